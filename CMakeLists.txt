@@ -1,0 +1,37 @@
+cmake_minimum_required(VERSION 3.28)
+project(tensor-operator VERSION 0.1.0 LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(SANITIZE "" CACHE STRING "A value for -fsanitize, such as address,undefined or thread")
+
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Werror -ffunction-sections)
+add_link_options(-Wl,--as-needed -Wl,--gc-sections)
+if(SANITIZE)
+  add_compile_options(-fsanitize=${SANITIZE} -fno-sanitize-recover=all -O1 -g1 -Wno-error)
+  add_link_options(-fsanitize=${SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+find_package(OpenSSL REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(yaml-cpp REQUIRED)
+find_package(spdlog REQUIRED)
+find_package(CLI11 REQUIRED)
+find_package(Protobuf CONFIG REQUIRED)
+find_package(Catch2 3 REQUIRED)
+find_library(PROMETHEUS_CORE prometheus-cpp-core REQUIRED)
+
+enable_testing()
+include(cmake/targets.cmake)
+
+# Each folder with a CMakeLists.txt is a library or a program.
+file(GLOB folders CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} */CMakeLists.txt)
+list(TRANSFORM folders REPLACE "/CMakeLists.txt" "")
+foreach(folder IN LISTS folders)
+  add_subdirectory(${folder})
+endforeach()

@@ -1,0 +1,22 @@
+# What `make build` compiles and links with.
+name: tensor-operator
+channels: [conda-forge, nodefaults]
+dependencies:
+  - cxx-compiler
+  - gxx=14
+  - cmake>=3.28
+  - ninja
+  - ccache
+  - libtensorflow=2.19.1=cpu*
+  - libprotobuf
+  - libgrpc
+  - cpp-httplib=0.43
+  - openssl=3
+  - nlohmann_json=3
+  - yaml-cpp=0.8
+  - spdlog
+  - cli11=2
+  - prometheus-cpp=1.3
+  - asio=1.36
+  - zlib
+  - catch2=3

@@ -1,0 +1,15 @@
+# Stock TensorFlow, and what the Python tests and checks run on.
+name: tensor-operator-python
+channels: [conda-forge, nodefaults]
+dependencies:
+  - python=3.12
+  - tensorflow-cpu=2.19.1
+  - scikit-learn
+  - python-kubernetes
+  - tqdm
+  - pyyaml
+  - pytest
+  - pip
+  - setuptools
+  - mypy
+  - types-pyyaml
