@@ -49,6 +49,8 @@ file(COPY_FILE ${httplib_dir}/new.cpp ${httplib_dir}/httplib.cpp ONLY_IF_DIFFERE
 add_library(httplib STATIC ${httplib_dir}/httplib.cpp)
 # Not SYSTEM, or the environment's own include folder could come first.
 target_include_directories(httplib BEFORE PUBLIC ${httplib_dir})
-target_compile_definitions(httplib PUBLIC CPPHTTPLIB_OPENSSL_SUPPORT CPPHTTPLIB_LISTEN_BACKLOG=128)
-target_compile_options(httplib PRIVATE -w)
+# Waiting for "100 Continue" would double the round trips of every write.
+target_compile_definitions(httplib PUBLIC CPPHTTPLIB_OPENSSL_SUPPORT CPPHTTPLIB_LISTEN_BACKLOG=128
+  CPPHTTPLIB_EXPECT_100_THRESHOLD=0)
+target_compile_options(httplib PRIVATE -w -O1)
 target_link_libraries(httplib PUBLIC OpenSSL::SSL OpenSSL::Crypto Threads::Threads)

@@ -1,0 +1,1 @@
+tensor_library(http connection.cpp server.cpp LINKS support httplib)

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+namespace tensor::http {
+
+struct Reply {
+  int status = 200;
+  std::string body;
+  std::string content_type = "text/plain; charset=utf-8";
+};
+
+inline constexpr const char* prometheus_text = "text/plain; version=0.0.4; charset=utf-8";
+
+// A small server for health checks and metrics. It closes each connection after one reply.
+class Server {
+ public:
+  Server();
+  ~Server();
+
+  void get(const std::string& path, std::function<Reply()> handler);
+
+  // Serves in the background, and returns the port, which 0 leaves to the system. An empty
+  // address means every IPv4 and IPv6 address. Throws if it cannot listen.
+  int start(int port, const std::string& address = "");
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace tensor::http

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+
+namespace tensor {
+
+// A fault in what the user gave us. The message names the file or field, and the cause.
+struct InputError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// Text as editors save it (a BOM, UTF-16, CRLF or CR) becomes UTF-8 with LF.
+[[nodiscard]] std::string normalize_text(std::string bytes);
+
+// Reads and normalizes a file, or throws InputError. Stops reading past `max_bytes`.
+[[nodiscard]] std::string read_text(const std::string& path, std::size_t max_bytes);
+
+}  // namespace tensor

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace tensor {
+
+// Ten hexadecimal digits. Revisions are named by it, so it must never change.
+[[nodiscard]] std::string short_hash(std::string_view text);
+
+}  // namespace tensor

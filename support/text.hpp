@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tensor {
+
+// The non-empty pieces between separators.
+[[nodiscard]] std::vector<std::string> split(std::string_view text, char separator);
+[[nodiscard]] std::string join(const std::vector<std::string>& pieces, std::string_view separator);
+[[nodiscard]] std::string_view trim(std::string_view text);
+
+// A whole decimal number and nothing else.
+[[nodiscard]] std::optional<std::int64_t> parse_integer(std::string_view text);
+
+// The first or last `bytes` bytes, cut between characters, with "..." where text is missing.
+[[nodiscard]] std::string head(std::string_view text, std::size_t bytes);
+[[nodiscard]] std::string tail(std::string_view text, std::size_t bytes);
+
+// "1 pod", "2 pods".
+[[nodiscard]] std::string counted(std::int64_t count, std::string_view noun);
+
+// Makes any text one path segment or query value.
+[[nodiscard]] std::string percent_encode(std::string_view text);
+[[nodiscard]] std::optional<std::string> base64_decode(std::string_view text);
+
+// host:port, with an IPv6 address in brackets.
+[[nodiscard]] std::string host_port(std::string_view host, int port);
+
+}  // namespace tensor

@@ -1,0 +1,200 @@
+#include "support/yaml.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <set>
+#include <sstream>
+
+#include <fmt/format.h>
+#include <yaml-cpp/eventhandler.h>
+#include <yaml-cpp/exceptions.h>
+#include <yaml-cpp/parser.h>
+
+#include "support/files.hpp"
+
+namespace tensor {
+namespace {
+
+std::optional<Json> read_number(std::string text) {
+  if (text.empty() || text[0] == '_') return std::nullopt;
+  std::erase(text, '_');
+  const int sign = text.starts_with('-') ? -1 : 1;
+  if (text.starts_with('-') || text.starts_with('+')) text.erase(0, 1);
+  if (text.empty() || text.find_first_of("0123456789.") != 0) return std::nullopt;
+  const char* const end = text.data() + text.size();
+  const bool prefixed = text.starts_with("0x") || text.starts_with("0o");
+  const int base = text.starts_with("0x") ? 16 : text.starts_with('0') ? 8 : 10;
+  std::int64_t whole = 0;
+  auto read = std::from_chars(text.data() + (prefixed ? 2 : 0), end, whole, base);
+  if (read.ec == std::errc() && read.ptr == end) return sign * whole;
+  double real = 0;
+  read = std::from_chars(text.data(), end, real);
+  if (read.ec == std::errc() && read.ptr == end) return sign * real;
+  return std::nullopt;
+}
+
+Json read_plain_scalar(const std::string& text) {
+  static const std::set<std::string> yes{"true", "True", "TRUE", "yes", "Yes", "YES",
+                                         "on",   "On",   "ON",   "y",   "Y"};
+  static const std::set<std::string> no{"false", "False", "FALSE", "no", "No", "NO",
+                                        "off",   "Off",   "OFF",   "n",  "N"};
+  if (yes.contains(text)) return true;
+  if (no.contains(text)) return false;
+  return read_number(text).value_or(text);
+}
+
+// What a value costs once its aliases are spelt out.
+struct Weight {
+  std::size_t values = 0;
+  std::size_t bytes = 0;
+  std::size_t depth = 0;
+};
+
+struct Value {
+  Json json;
+  Weight weight;
+};
+
+class DocumentBuilder final : public YAML::EventHandler {
+ public:
+  std::vector<YamlDocument> documents;
+
+  void OnDocumentStart(const YAML::Mark&) override { anchors_.clear(); }
+  void OnDocumentEnd() override {}
+
+  void OnNull(const YAML::Mark& mark, YAML::anchor_t anchor) override {
+    add_leaf(mark, anchor, {nullptr, {.values = 1}});
+  }
+
+  void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
+                const std::string& text) override {
+    const bool is_text = expects_key() || tag == "!" || tag.ends_with(":str");
+    add_leaf(mark, anchor,
+             {is_text ? Json(text) : read_plain_scalar(text), {.values = 1, .bytes = text.size()}});
+  }
+
+  void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
+    const auto found = anchors_.find(anchor);
+    if (found == anchors_.end()) throw YAML::Exception(mark, "an alias refers to itself");
+    add_leaf(mark, YAML::NullAnchor, found->second);
+  }
+
+  void OnSequenceStart(const YAML::Mark& mark, const std::string&, YAML::anchor_t anchor,
+                       YAML::EmitterStyle::value) override {
+    open(mark, anchor, Json::array());
+  }
+  void OnMapStart(const YAML::Mark& mark, const std::string&, YAML::anchor_t anchor,
+                  YAML::EmitterStyle::value) override {
+    open(mark, anchor, Json::object());
+  }
+  void OnSequenceEnd() override { close(); }
+  void OnMapEnd() override { close(); }
+
+ private:
+  struct Open {
+    Value value;
+    YAML::Mark mark;
+    YAML::anchor_t anchor;
+    Json::json_pointer pointer;
+    std::optional<std::string> key;
+  };
+
+  [[nodiscard]] bool expects_key() const {
+    return !open_.empty() && open_.back().value.json.is_object() && !open_.back().key;
+  }
+
+  [[nodiscard]] Json::json_pointer next_pointer() const {
+    if (open_.empty()) return Json::json_pointer();
+    const auto& parent = open_.back();
+    return parent.pointer / parent.key.value_or(std::to_string(parent.value.json.size()));
+  }
+
+  void charge(const YAML::Mark& mark, const Weight& weight) {
+    spent_.values += weight.values;
+    spent_.bytes += weight.bytes;
+    if (spent_.values > max_yaml_values || spent_.bytes > max_yaml_text_bytes) {
+      throw YAML::Exception(
+          mark, fmt::format("with aliases spelt out, this passes the limit of {} values or {} MiB",
+                            max_yaml_values, max_yaml_text_bytes >> 20U));
+    }
+    if (open_.size() + weight.depth > max_yaml_depth) {
+      throw YAML::Exception(mark, fmt::format("nested deeper than the limit of {}", max_yaml_depth));
+    }
+  }
+
+  void open(const YAML::Mark& mark, YAML::anchor_t anchor, Json empty) {
+    const Weight weight{.values = 1, .depth = 1};
+    charge(mark, weight);
+    open_.push_back({{std::move(empty), weight}, mark, anchor, next_pointer(), std::nullopt});
+  }
+
+  void close() {
+    auto done = std::move(open_.back());
+    open_.pop_back();
+    add(done.mark, done.anchor, std::move(done.value));
+  }
+
+  void add_leaf(const YAML::Mark& mark, YAML::anchor_t anchor, const Value& value) {
+    charge(mark, value.weight);
+    add(mark, anchor, value);
+  }
+
+  void add(const YAML::Mark& mark, YAML::anchor_t anchor, Value value) {
+    if (anchor != YAML::NullAnchor) anchors_.insert_or_assign(anchor, value);
+    if (open_.empty()) {
+      lines_[""] = mark.line + 1;
+      if (!value.json.is_null()) documents.push_back({std::move(value.json), std::move(lines_)});
+      lines_ = {};
+      return;
+    }
+    auto& parent = open_.back();
+    auto& [container, weight] = parent.value;
+    weight = {weight.values + value.weight.values, weight.bytes + value.weight.bytes,
+              std::max(weight.depth, value.weight.depth + 1)};
+    if (container.is_array()) {
+      lines_[next_pointer().to_string()] = mark.line + 1;
+      container.push_back(std::move(value.json));
+    } else if (!parent.key) {
+      if (value.json.is_structured()) throw YAML::Exception(mark, "a key must be plain text");
+      parent.key = value.json.is_string() ? value.json.get<std::string>() : dump(value.json);
+      lines_[next_pointer().to_string()] = mark.line + 1;
+    } else if (const auto key = *std::exchange(parent.key, std::nullopt); key == "<<") {
+      merge(mark, container, value.json);
+    } else {
+      container[key] = std::move(value.json);
+    }
+  }
+
+  static void merge(const YAML::Mark& mark, Json& into, const Json& from) {
+    if (from.is_array()) {
+      for (const auto& item : from) merge(mark, into, item);
+      return;
+    }
+    if (!from.is_object()) throw YAML::Exception(mark, "<< needs a mapping");
+    for (const auto& [key, value] : members_at(from, {})) into.emplace(key, value);
+  }
+
+  std::vector<Open> open_;
+  std::map<YAML::anchor_t, Value> anchors_;
+  std::map<std::string, int> lines_;
+  Weight spent_;
+};
+
+}  // namespace
+
+std::vector<YamlDocument> parse_yaml(const std::string& text, const std::string& source) {
+  std::istringstream stream(text);
+  DocumentBuilder builder;
+  try {
+    YAML::Parser parser(stream);
+    // yaml-cpp yields empty documents for ever at a token that it cannot place, such as a comma.
+    for (auto left = std::ranges::count(text, '\n') + 2; parser.HandleNextDocument(builder);) {
+      if (--left == 0) throw YAML::Exception(YAML::Mark(), "this is not YAML");
+    }
+  } catch (const YAML::Exception& error) {
+    throw InputError(fmt::format("{}:{}: {}", source, error.mark.line + 1, error.msg));
+  }
+  return std::move(builder.documents);
+}
+
+}  // namespace tensor

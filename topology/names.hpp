@@ -1,0 +1,52 @@
+#pragma once
+
+// Every name that users see.
+
+#include <compare>
+#include <map>
+#include <string>
+
+namespace tensor::topology {
+
+inline constexpr const char* cluster_label = "tensor-operator.dev/cluster";
+inline constexpr const char* job_label = "tensor-operator.dev/job";
+inline constexpr const char* index_label = "tensor-operator.dev/index";
+inline constexpr const char* revision_label = "tensor-operator.dev/revision";
+inline constexpr const char* component_label = "tensor-operator.dev/component";
+
+inline constexpr const char* main_container = "tensorflow";
+inline constexpr int metrics_port = 9090;
+inline constexpr int gateway_port = 8080;
+inline constexpr int max_tasks = 4000;
+
+struct TaskId {
+  std::string job;
+  int index = 0;
+  auto operator<=>(const TaskId&) const = default;
+};
+
+// The number of tasks in each job.
+using JobSizes = std::map<std::string, int>;
+
+[[nodiscard]] std::string pool_name(const std::string& cluster, const std::string& job);
+[[nodiscard]] std::string pod_name(const std::string& cluster, const TaskId& task);
+[[nodiscard]] std::string hostname(const TaskId& task);
+[[nodiscard]] std::string membership_name(const std::string& cluster);
+[[nodiscard]] std::string gateway_name(const std::string& cluster);
+
+// Where one cluster's tasks are found.
+struct Addressing {
+  std::string cluster;
+  std::string ns;
+  int port = 2222;
+  std::string domain;  // Empty leaves the rest of the name to the resolver's search path.
+
+  [[nodiscard]] std::string host(const TaskId& task) const;
+  [[nodiscard]] std::string address(const TaskId& task) const;
+  // An address with {job} and {index} in it.
+  [[nodiscard]] std::string pattern() const;
+  // What follows a task's hostname and its dot.
+  [[nodiscard]] std::string subdomain() const;
+};
+
+}  // namespace tensor::topology
