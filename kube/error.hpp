@@ -1,0 +1,34 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+
+namespace tensor::kube {
+
+class ApiError : public std::runtime_error {
+ public:
+  // `status` is 0 where no whole reply came.
+  ApiError(int status, std::string reason, const std::string& message)
+      : std::runtime_error(message), status_(status), reason_(std::move(reason)) {}
+
+  [[nodiscard]] int status() const { return status_; }
+  [[nodiscard]] const std::string& reason() const { return reason_; }
+
+  [[nodiscard]] bool not_found() const { return status_ == 404; }
+  [[nodiscard]] bool already_exists() const { return reason_ == "AlreadyExists"; }
+  [[nodiscard]] bool conflict() const { return status_ == 409 && !already_exists(); }
+  [[nodiscard]] bool namespace_terminating() const { return reason_ == "NamespaceTerminating"; }
+  // The write may have been applied all the same.
+  [[nodiscard]] bool outcome_unknown() const { return status_ == 0 || status_ >= 500; }
+  // The server understood the object, and will not have it as it is.
+  [[nodiscard]] bool refused() const {
+    return (status_ == 400 || status_ == 403 || status_ == 413 || status_ == 422) &&
+           !namespace_terminating();
+  }
+
+ private:
+  int status_;
+  std::string reason_;
+};
+
+}  // namespace tensor::kube
