@@ -89,11 +89,11 @@ TEST_CASE("a token file beats a token, and is read again once refused") {
 
 TEST_CASE("an exec plugin gets its arguments and variables, and runs again on expiry") {
   Folder folder;
-  const auto script = folder.write("plugin", R"(
+  const auto script = folder.write("plugin", R"sh(
     case $KUBERNETES_EXEC_INFO in *ExecCredential*) ;; *) exit 1 ;; esac
     printf x >>"$0.runs"
     printf '{"status": {"token": "%s", "expirationTimestamp": "2000-01-01T00:00:00Z"}}' \
-      "$1 $WHO $(cat "$0.runs")")");
+      "$1 $WHO $(cat "$0.runs")")sh");
   Credentials credentials(folder.load(
       server, "exec: {command: sh, args: [" + script + ", '$(a)'], env: [{name: WHO, value: me}]}"));
   CHECK(credentials.current().token == "$(a) me x");

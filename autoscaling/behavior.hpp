@@ -1,0 +1,40 @@
+#pragma once
+
+// From a recommended size to the one that windows, policies and bounds allow.
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "api/autoscaling.hpp"
+#include "api/pool.hpp"
+
+namespace tensor::autoscaling {
+
+struct Recommendation {
+  Time time;
+  int replicas = 0;
+};
+
+// Both are in order of time.
+struct History {
+  std::vector<Recommendation> recommendations;
+  std::vector<api::ScaleEvent> events;
+};
+
+struct Allowance {
+  int replicas = 0;
+  int stabilized = 0;  // After the windows alone.
+  // The reason of the ScalingLimited condition.
+  std::string_view limit = "DesiredWithinRange";
+  std::optional<api::Policy> policy;  // The one that binds, if one does.
+  std::optional<Time> held_until;
+};
+
+[[nodiscard]] Allowance apply_behavior(const api::Autoscaling& spec, int current,
+                                       int recommendation, const History& history, Time now);
+
+// Adds a recommendation, and drops whatever can no longer matter.
+void remember(History& history, const api::Autoscaling& spec, Recommendation recommendation);
+
+}  // namespace tensor::autoscaling
