@@ -1,0 +1,108 @@
+#include "worker/grpc_hooks.hpp"
+
+#include <atomic>
+#include <stdexcept>
+
+#include <grpcpp/generic/generic_stub.h>
+#include <grpcpp/grpcpp.h>
+#include <grpcpp/impl/server_builder_plugin.h>
+#include <grpcpp/support/server_interceptor.h>
+
+namespace tensor::worker {
+namespace {
+
+namespace rpc = grpc::experimental;
+
+// gRPC takes a plain function as a plugin's factory, which can capture nothing.
+Activity* counted_activity = nullptr;
+
+// Counts messages rather than calls, so that an open but quiet stream is not work.
+class Counter final : public rpc::Interceptor {
+ public:
+  ~Counter() override { end_all(); }
+
+  void Intercept(rpc::InterceptorBatchMethods* batch) override {
+    using Hook = rpc::InterceptionHookPoints;
+    if (batch->QueryInterceptionHookPoint(Hook::POST_RECV_MESSAGE) &&
+        batch->GetRecvMessage() != nullptr) {
+      counted_activity->begin();
+      ++unanswered_;
+    }
+    // TensorFlow answers a stream's messages one at a time.
+    if (batch->QueryInterceptionHookPoint(Hook::PRE_SEND_MESSAGE) ||
+        batch->QueryInterceptionHookPoint(Hook::PRE_SEND_STATUS)) {
+      end_all();
+    }
+    batch->Proceed();
+  }
+
+ private:
+  void end_all() {
+    if (const int count = unanswered_.exchange(0); count > 0) {
+      counted_activity->end(count, Activity::Clock::now());
+    }
+  }
+
+  std::atomic<int> unanswered_ = 0;
+};
+
+class CounterFactory final : public rpc::ServerInterceptorFactoryInterface {
+ public:
+  rpc::Interceptor* CreateServerInterceptor(rpc::ServerRpcInfo* call) override {
+    return call->method() != nullptr && is_work(call->method()) ? new Counter : nullptr;
+  }
+};
+
+class Plugin final : public grpc::ServerBuilderPlugin {
+ public:
+  std::string name() override { return "tensor-worker"; }
+
+  void UpdateServerBuilder(grpc::ServerBuilder* builder) override {
+    std::vector<std::unique_ptr<rpc::ServerInterceptorFactoryInterface>> factories;
+    factories.push_back(std::make_unique<CounterFactory>());
+    builder->experimental().SetInterceptorCreators(std::move(factories));
+  }
+
+  // By default the server hangs up on a client that pings during a long op.
+  void UpdateChannelArguments(grpc::ChannelArguments* arguments) override {
+    arguments->SetInt(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+    arguments->SetInt(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
+  }
+
+  void InitServer(grpc::ServerInitializer*) override {}
+  void Finish(grpc::ServerInitializer*) override {}
+  void ChangeArguments(const std::string&, void*) override {}
+};
+
+}  // namespace
+
+void install_grpc_hooks(Activity& activity) {
+  counted_activity = &activity;
+  grpc::EnableDefaultHealthCheckService(true);
+  grpc::ServerBuilder::InternalAddPluginFactory(
+      []() -> std::unique_ptr<grpc::ServerBuilderPlugin> { return std::make_unique<Plugin>(); });
+}
+
+void call_self(int port, const std::string& method, const std::string& request) {
+  grpc::ChannelArguments arguments;
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  grpc::GenericStub stub(grpc::CreateCustomChannel("ipv4:127.0.0.1:" + std::to_string(port),
+                                                   grpc::InsecureChannelCredentials(), arguments));
+  grpc::ClientContext context;
+  context.set_wait_for_ready(true);
+  context.set_deadline(std::chrono::system_clock::now() + std::chrono::minutes(1));
+  const grpc::Slice bytes(request);
+  const grpc::ByteBuffer message(&bytes, 1);
+  grpc::ByteBuffer response;
+  grpc::Status status;
+  grpc::CompletionQueue queue;
+  const auto call = stub.PrepareUnaryCall(&context, method, message, &queue);
+  call->StartCall();
+  call->Finish(&response, &status, &status);
+  void* tag = nullptr;
+  bool ok = false;
+  queue.Next(&tag, &ok);
+  if (!status.ok()) throw std::runtime_error(method + " failed: " + status.error_message());
+}
+
+}  // namespace tensor::worker

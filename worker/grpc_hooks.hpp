@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+
+#include "worker/activity.hpp"
+
+namespace tensor::worker {
+
+// Makes the gRPC server that TensorFlow builds afterwards count its requests, answer gRPC health
+// checks and allow keepalive pings. `activity` must live as long as the process.
+void install_grpc_hooks(Activity& activity);
+
+// Calls a unary method of this process's own server. Throws std::runtime_error.
+void call_self(int port, const std::string& method, const std::string& request);
+
+}  // namespace tensor::worker

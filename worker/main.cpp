@@ -1,0 +1,101 @@
+// tensor-worker: TensorFlow's own server, with health checks, metrics and a drain on SIGTERM.
+
+#include <atomic>
+#include <csignal>
+#include <fstream>
+#include <thread>
+
+#include <CLI/CLI.hpp>
+#include <sched.h>
+#include <semaphore.h>
+#include <unistd.h>
+
+#include "http/server.hpp"
+#include "support/logging.hpp"
+#include "topology/names.hpp"
+#include "worker/metrics.hpp"
+#include "worker/server.hpp"
+
+namespace tensor::worker {
+namespace {
+
+using Clock = Activity::Clock;
+constexpr auto quiet_before_exit = std::chrono::seconds(1);
+
+sem_t stop_requested;
+
+// A handler, unlike a blocked signal, also covers threads that a library started before main.
+void catch_stop_signals() {
+  sem_init(&stop_requested, 0, 0);
+  for (const int signal : {SIGTERM, SIGINT}) {
+    std::signal(signal, [](int) { sem_post(&stop_requested); });
+  }
+  std::signal(SIGPIPE, SIG_IGN);
+}
+
+int available_cpus() {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
+  return static_cast<int>(std::max(1U, std::thread::hardware_concurrency()));
+}
+
+std::optional<std::string> variable(const std::string& name) {
+  const char* value = std::getenv(name.c_str());
+  if (value == nullptr || *value == '\0') return std::nullopt;
+  return value;
+}
+
+[[noreturn]] void serve(int metrics_port) {
+  catch_stop_signals();
+  const auto settings = read_settings(variable, available_cpus());
+  static Activity activity(Clock::now());  // TensorFlow's threads outlive a failure below.
+  start_server(settings, activity);
+
+  std::atomic<bool> draining = false;
+  http::Server status;
+  status.get("/healthz", [] { return http::Reply{200, "ok\n"}; });
+  status.get("/readyz",
+             [&] { return draining ? http::Reply{503, "draining\n"} : http::Reply{200, "ok\n"}; });
+  status.get("/metrics", [] {
+    return http::Reply{200, metrics_text(activity.read(Clock::now()), tensorflow_version()),
+                       http::prometheus_text};
+  });
+  metrics_port = status.start(metrics_port);
+  log::info("serving", {{"task", settings.task},
+                        {"port", std::to_string(settings.port)},
+                        {"metricsPort", std::to_string(metrics_port)},
+                        {"interOpThreads", std::to_string(settings.inter_op_threads)},
+                        {"intraOpThreads", std::to_string(settings.intra_op_threads)},
+                        {"tensorflow", tensorflow_version()}});
+
+  while (sem_wait(&stop_requested) != 0) continue;
+  draining = true;
+  log::info("draining");
+  while (activity.read(Clock::now()).idle < quiet_before_exit) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  }
+  log::info("drained");
+  _exit(0);
+}
+
+}  // namespace
+}  // namespace tensor::worker
+
+int main(int argc, char** argv) {
+  CLI::App app("Serves TensorFlow as the task that the variable TENSOR_SERVER_DEF describes.");
+  app.set_version_flag("--version", std::string(TENSOR_VERSION " (TensorFlow ") +
+                                        tensor::worker::tensorflow_version() + ")");
+  int metrics_port = tensor::topology::metrics_port;
+  app.add_option("--metrics-port", metrics_port, "Port of /healthz, /readyz and /metrics")
+      ->check(CLI::Range(0, 65535))
+      ->capture_default_str();
+  CLI11_PARSE(app, argc, argv);
+  try {
+    tensor::worker::serve(metrics_port);
+  } catch (const std::exception& error) {
+    tensor::log::error(error.what());
+    // Kubernetes shows this file in the pod's status. Elsewhere it is absent, and stays so.
+    std::ofstream("/dev/termination-log", std::ios::in | std::ios::out) << error.what() << '\n';
+  }
+  _exit(1);  // Destructors would abort while TensorFlow's threads run.
+}

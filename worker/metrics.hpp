@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "worker/activity.hpp"
+
+namespace tensor::worker {
+
+// Prometheus text, with this process's CPU time and memory as they are now.
+[[nodiscard]] std::string metrics_text(const Activity::Reading& activity,
+                                       std::string_view tensorflow_version);
+
+}  // namespace tensor::worker

@@ -1,0 +1,63 @@
+#include "worker/server.hpp"
+
+#include <cstdlib>
+#include <cstring>
+
+#include "support/logging.hpp"
+#include "worker/grpc_hooks.hpp"
+#include "worker/plugins.hpp"
+#include "worker/status.hpp"
+
+// libtensorflow exports these, but ships without their header, tensorflow/c/env.h.
+extern "C" {
+struct TF_WritableFileHandle;
+void TF_NewWritableFile(const char* name, TF_WritableFileHandle** file, TF_Status* status);
+void TF_AppendWritableFile(TF_WritableFileHandle* file, const char* data, std::size_t length,
+                           TF_Status* status);
+void TF_CloseWritableFile(TF_WritableFileHandle* file, TF_Status* status);
+}
+
+namespace tensor::worker {
+namespace {
+
+// TensorFlow's protocol has no call for the version, so clients read this file with an op.
+void publish_version() {
+  const char* const name = "ram://tensor-worker/tensorflow-version";
+  const auto failure = std::string("cannot write ") + name;
+  TF_WritableFileHandle* file = nullptr;
+  checked(failure, [&](TF_Status* status) { TF_NewWritableFile(name, &file, status); });
+  checked(failure, [&](TF_Status* status) {
+    TF_AppendWritableFile(file, TF_Version(), std::strlen(TF_Version()), status);
+  });
+  checked(failure, [&](TF_Status* status) { TF_CloseWritableFile(file, status); });
+}
+
+}  // namespace
+
+const char* tensorflow_version() { return TF_Version(); }
+
+void start_server(const Settings& settings, Activity& activity) {
+  // Each client's context makes pools of its own, which obey these alone.
+  setenv("TF_NUM_INTEROP_THREADS", std::to_string(settings.inter_op_threads).c_str(), 1);
+  setenv("TF_NUM_INTRAOP_THREADS", std::to_string(settings.intra_op_threads).c_str(), 1);
+  if (settings.plugin_folder) {
+    for (const auto& file : load_plugins(*settings.plugin_folder)) {
+      log::info("loaded a plugin", {{"file", file.string()}});
+    }
+  }
+  publish_version();
+  install_grpc_hooks(activity);
+
+  const auto failure = "cannot serve TensorFlow on port " + std::to_string(settings.port);
+  TF_Server* server = nullptr;
+  checked(failure, [&](TF_Status* status) {
+    server = TF_NewServer(settings.server_def.data(), settings.server_def.size(), status);
+  });
+  checked(failure, [&](TF_Status* status) { TF_ServerStart(server, status); });
+  if (!settings.priming_request.empty()) {
+    call_self(settings.port, "/tensorflow.eager.EagerService/CreateContext",
+              settings.priming_request);
+  }
+}
+
+}  // namespace tensor::worker

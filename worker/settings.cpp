@@ -1,0 +1,126 @@
+#include "worker/settings.hpp"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include <google/protobuf/util/json_util.h>
+
+#include "support/files.hpp"
+#include "support/text.hpp"
+#include "topology/names.hpp"
+#include "topology/server_def.pb.h"
+#include "worker/wire.pb.h"
+
+namespace tensor::worker {
+namespace {
+
+using proto::ServerDef;
+
+// TensorFlow's handlers block a thread of the boot pool for as long as their op runs. Without
+// spare ones, a long op would hold up pings, membership changes and the ops that it waits for.
+constexpr int spare_handler_threads = 15;
+constexpr std::uint64_t priming_context_id = 1;
+
+std::optional<int> read_int(const Environment& environment, const std::string& name) {
+  const auto text = environment(name);
+  if (!text) return std::nullopt;
+  const auto number = parse_integer(*text);
+  if (!number || !std::in_range<int>(*number)) {
+    throw InputError(name + " must be a whole number, not \"" + *text + "\"");
+  }
+  return static_cast<int>(*number);
+}
+
+ServerDef parse_server_def(const std::optional<std::string>& json) {
+  if (!json) throw InputError("TENSOR_SERVER_DEF is not set");
+  ServerDef server_def;
+  if (const auto status = google::protobuf::util::JsonStringToMessage(*json, &server_def);
+      !status.ok()) {
+    throw InputError("TENSOR_SERVER_DEF is not a ServerDef in JSON: " +
+                     std::string(status.message()));
+  }
+  if (server_def.protocol().empty()) server_def.set_protocol("grpc");
+  return server_def;
+}
+
+std::string own_address(const ServerDef& server_def, const std::string& task) {
+  for (const auto& job : server_def.cluster().job()) {
+    if (job.name() == server_def.job_name() && job.tasks().contains(server_def.task_index())) {
+      return job.tasks().at(server_def.task_index());
+    }
+  }
+  throw InputError("TENSOR_SERVER_DEF: `cluster` has no address for " + task);
+}
+
+int port_of(const ServerDef& server_def, const std::string& address) {
+  const auto port = server_def.port() != 0
+                        ? server_def.port()
+                        : parse_integer(std::string_view(address).substr(address.rfind(':') + 1));
+  if (!port || *port < 1 || *port > 65535) {
+    throw InputError("TENSOR_SERVER_DEF: \"" + address + "\" needs a port from 1 to 65535");
+  }
+  return static_cast<int>(*port);
+}
+
+std::string priming_request(ServerDef server_def, const std::string& address,
+                            const std::string& job_list) {
+  const auto host = topology::hostname({server_def.job_name(), server_def.task_index()});
+  if (!address.starts_with(host + ".")) {
+    throw InputError("TENSOR_JOBS needs this task's address to start with \"" + host +
+                     ".\", as its peers' follow from it, but it is \"" + address + "\"");
+  }
+  const auto domain = address.substr(host.size());
+  std::set<std::string> jobs = {server_def.job_name()};
+  for (const auto& name : split(job_list, ',')) jobs.insert(name);
+  server_def.clear_cluster();
+  for (const auto& name : jobs) {
+    auto& job = *server_def.mutable_cluster()->add_job();
+    job.set_name(name);
+    for (int index = 0; index < topology::max_tasks; ++index) {
+      (*job.mutable_tasks())[index] = topology::hostname({name, index}) + domain;
+    }
+  }
+  // Every task must name the same leader, whatever the order of the jobs.
+  const auto leader = jobs.contains("worker") ? "worker" : *jobs.begin();
+  ServerDefSuffix suffix;
+  auto& config = *suffix.mutable_default_session_config();
+  config.mutable_experimental()->set_collective_group_leader("/job:" + leader +
+                                                             "/replica:0/task:0");
+  config.set_inter_op_parallelism_threads(1);  // This context runs nothing.
+  CreateContextRequest request;
+  request.set_server_def(server_def.SerializeAsString() + suffix.SerializeAsString());
+  request.set_context_id(priming_context_id);
+  return request.SerializeAsString();
+}
+
+}  // namespace
+
+Settings read_settings(const Environment& environment, int available_cpus) {
+  const auto server_def = parse_server_def(environment("TENSOR_SERVER_DEF"));
+  Settings settings;
+  settings.task =
+      "/job:" + server_def.job_name() + "/task:" + std::to_string(server_def.task_index());
+  const auto address = own_address(server_def, settings.task);
+  settings.port = port_of(server_def, address);
+
+  int cpus = available_cpus;
+  if (const int limit = read_int(environment, "TENSOR_CPU_LIMIT_MILLICORES").value_or(0);
+      limit > 0) {
+    cpus = std::min(cpus, (limit - 1) / 1000 + 1);
+  }
+  settings.inter_op_threads = read_int(environment, "TF_NUM_INTEROP_THREADS").value_or(cpus);
+  settings.intra_op_threads = read_int(environment, "TF_NUM_INTRAOP_THREADS").value_or(cpus);
+
+  ServerDefSuffix suffix;
+  suffix.mutable_default_session_config()->set_inter_op_parallelism_threads(cpus +
+                                                                            spare_handler_threads);
+  settings.server_def = server_def.SerializeAsString() + suffix.SerializeAsString();
+  if (const auto jobs = environment("TENSOR_JOBS")) {
+    settings.priming_request = priming_request(server_def, address, *jobs);
+  }
+  settings.plugin_folder = environment("TENSOR_PLUGIN_DIR");
+  return settings;
+}
+
+}  // namespace tensor::worker
