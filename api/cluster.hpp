@@ -121,6 +121,10 @@ struct Cluster {
   ClusterStatus status;
 
   [[nodiscard]] bool finished() const { return status.completion_time.has_value(); }
+  [[nodiscard]] bool runs_gateway() const {
+    return spec.gateway.enabled &&
+           !(finished() && spec.run && spec.run->clean != CleanPodPolicy::None);
+  }
 };
 
 // Never throws. What is absent takes its default.

@@ -92,12 +92,22 @@ class Informer final : public Watched {
   }
 
   // Reads from the server, so it also finds objects that we do not watch. Null if there is none.
-  Json fetch(const Key& key) {
+  Pointer fetch(const Key& key) {
     const auto known = get(key);
-    auto object = client_.find(resource_.path(key));
+    const auto object = client_.find(resource_.path(key));
     if (known && text_at(object, {"metadata", "uid"}) != known->meta.uid) forget(known->meta);
-    if (!object.is_null()) remember(object);
-    return object;
+    return object.is_null() ? nullptr : remember(object);
+  }
+
+  // The new object, or the one that already has its name, which may be anyone's.
+  Pointer create_or_fetch(const Key& key, const Json& object) {
+    try {
+      return write(key, [&] { return client_.create(resource_.collection(key.ns), object); });
+    } catch (const ApiError& error) {
+      auto existing = error.already_exists() ? fetch(key) : nullptr;
+      if (!existing) throw;
+      return existing;
+    }
   }
 
   // Makes the next settle() read the object back.

@@ -1,0 +1,186 @@
+#include "controllers/autoscaler/readings.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "support/text.hpp"
+
+namespace tensor::controllers {
+namespace {
+
+using api::MetricSource;
+using autoscaling::PodPhase;
+using autoscaling::Proposal;
+
+constexpr std::size_t samples_kept = 3;  // So a rate spans about two seconds.
+constexpr Seconds stale_after{10};
+constexpr Seconds cpu_startup{300};
+
+struct NativeMetric {
+  const char* name;
+  const char* series;
+  bool is_counter;
+};
+constexpr std::array<NativeMetric, 4> native_metrics{{
+    {"cpu", "process_cpu_seconds_total", true},
+    {"memory", "process_resident_memory_bytes", false},
+    {"inflight_requests", "tensor_worker_inflight_requests", false},
+    {"requests_per_second", "tensor_worker_requests_total", true},
+}};
+
+NativeMetric series_of(const api::Job& job, const api::Metric& metric) {
+  const auto* found = std::ranges::find(native_metrics, metric.name, &NativeMetric::name);
+  if (job.runtime == api::Runtime::Native && found != native_metrics.end()) return *found;
+  return {"", metric.name.c_str(), false};
+}
+
+std::string failure_of(const Series& series, Time now) {
+  if (!series.error.empty() || series.samples.empty()) return series.error;
+  return now - series.samples.back().time > stale_after ? "no answer for 10 s" : "";
+}
+
+std::optional<api::Milli> value_of(const Series& series, const NativeMetric& metric) {
+  if (series.samples.empty()) return std::nullopt;
+  const auto& [first, last] = std::tie(series.samples.front(), series.samples.back());
+  if (!first.values.contains(metric.series) || !last.values.contains(metric.series)) {
+    return std::nullopt;  // The metrics have just been changed.
+  }
+  const double latest = last.values.at(metric.series);
+  if (!metric.is_counter) return api::to_milli(latest);
+  const std::chrono::duration<double> span = last.time - first.time;
+  const double growth = latest - first.values.at(metric.series);
+  if (span < Duration(500) || growth < 0) return std::nullopt;
+  return api::to_milli(growth / span.count());
+}
+
+// Reads one metric for each pod, and notes the first that could not be read.
+struct PodReader {
+  const api::Job& job;
+  const api::Metric& metric;
+  const Readings& readings;
+  Time now;
+  std::string failure;
+
+  autoscaling::PodSample read(const Pod& pod) {
+    autoscaling::PodSample sample{
+        .phase = pod.leaving() || pod.exit ? PodPhase::Leaving
+                 : pod.pending             ? PodPhase::Pending
+                                           : PodPhase::Running,
+        .request = metric.name == "cpu" ? pod.cpu_request : pod.memory_request};
+    if (!pod.serving()) return sample;
+    if (job.runtime == api::Runtime::Custom && metric.source == MetricSource::Resource) {
+      read_usage(pod, sample);
+    } else if (const auto found = readings.tasks.find(pod.meta.uid);
+               found != readings.tasks.end()) {
+      const auto why = failure_of(found->second, now);
+      if (why.empty()) sample.value = value_of(found->second, series_of(job, metric));
+      if (!why.empty() && failure.empty()) failure = "cannot read " + pod.meta.key.name + ": " + why;
+    }
+    return sample;
+  }
+
+  void read_usage(const Pod& pod, autoscaling::PodSample& sample) {
+    failure = readings.usage_error;
+    const auto found = readings.usage.find(pod.meta.key.name);
+    if (found == readings.usage.end()) return;
+    const auto& usage = found->second;
+    sample.value = metric.name == "cpu" ? usage.cpu : usage.memory;
+    if (now < pod.meta.created + cpu_startup && usage.window_start < pod.ready_since) {
+      sample.phase = PodPhase::WarmingUp;
+    }
+  }
+};
+
+Proposal propose_per_pod(PodReader reader, int current, const Pods& pods) {
+  std::vector<autoscaling::PodSample> samples;
+  bool unread = false;
+  int present = 0;
+  for (const auto& pod : pods) {
+    samples.push_back(reader.read(*pod));
+    unread |= pod->serving() && !samples.back().value;
+    present += samples.back().phase == PodPhase::Leaving ? 0 : 1;
+  }
+  // A task that has yet to be made will take its share, as a pending one will.
+  for (; present < std::min(current, topology::max_tasks) && !samples.empty(); ++present) {
+    samples.push_back({.phase = PodPhase::Pending, .request = samples.front().request});
+  }
+  auto proposal =
+      autoscaling::propose_per_pod(*reader.job.autoscaling, reader.metric, current, samples);
+  // An HPA would shrink around a task that it cannot read. That one may be the busiest.
+  if (proposal.replicas) proposal.replicas = std::max(*proposal.replicas, unread ? current : 1);
+  if (!reader.failure.empty()) proposal.failure = reader.failure;
+  return proposal;
+}
+
+Proposal propose_from_gateway(const api::Job& job, const api::Metric& metric, int current,
+                              const Pods& pods, const Series& gateway, Time now) {
+  const auto why = failure_of(gateway, now);
+  const auto pending = value_of(gateway, {"", "pending_tasks", false});
+  if (!why.empty() || !pending) {
+    return {.failure = "cannot read the gateway: " + (why.empty() ? "no answer yet" : why)};
+  }
+  const auto ready = static_cast<int>(std::ranges::count_if(pods, &Pod::serving));
+  return autoscaling::propose_from_total(*job.autoscaling, metric, current, std::max(ready, 1),
+                                         *pending);
+}
+
+// An idle process still uses some memory and CPU, which would keep one task for ever.
+bool nobody_is_working(const api::Job& job, const Pods& pods, const Readings& readings) {
+  return std::ranges::all_of(pods, [&](const auto& pod) {
+    if (job.runtime == api::Runtime::Custom || !pod->serving()) return true;
+    const auto found = readings.tasks.find(pod->meta.uid);
+    return found != readings.tasks.end() &&
+           value_of(found->second, {"", idle_series, false}) >= api::to_milli(5);
+  });
+}
+
+}  // namespace
+
+void Series::add(Sample sample) {
+  error.clear();
+  samples.push_back(std::move(sample));
+  if (samples.size() > samples_kept) samples.pop_front();
+}
+
+void Series::fail(const std::string& why) {
+  error = head(why, 300);
+  samples.clear();
+}
+
+bool uses(const api::Job& job, MetricSource source) {
+  const auto& metrics = job.autoscaling->metrics;
+  return std::ranges::find(metrics, source, &api::Metric::source) != metrics.end();
+}
+
+std::vector<std::string> series_to_read(const api::Job& job) {
+  const bool native = job.runtime == api::Runtime::Native;
+  std::vector<std::string> names;
+  for (const auto& metric : job.autoscaling->metrics) {
+    if (metric.source == MetricSource::Pods || (metric.source == MetricSource::Resource && native)) {
+      names.emplace_back(series_of(job, metric).series);
+    }
+  }
+  if (native && !names.empty() && job.autoscaling->min_replicas == 0) {
+    names.emplace_back(idle_series);
+  }
+  return names;
+}
+
+std::vector<Proposal> propose(const api::Job& job, int current, const Pods& pods,
+                              const Readings& readings, Time now) {
+  const bool may_sleep =
+      job.autoscaling->min_replicas == 0 && nobody_is_working(job, pods, readings);
+  std::vector<Proposal> proposals;
+  for (const auto& metric : job.autoscaling->metrics) {
+    auto& proposal = proposals.emplace_back();
+    if (metric.source == MetricSource::External) {
+      proposal = propose_from_gateway(job, metric, current, pods, readings.gateway, now);
+    } else if (current > 0) {
+      proposal = propose_per_pod({job, metric, readings, now}, current, pods);
+      if (may_sleep && proposal.replicas == 1 && proposal.failure.empty()) proposal.replicas = 0;
+    }
+  }
+  return proposals;
+}
+
+}  // namespace tensor::controllers

@@ -1,0 +1,111 @@
+#include "controllers/autoscaler/reconciler.hpp"
+
+#include <fmt/format.h>
+
+namespace tensor::controllers {
+namespace {
+
+constexpr const char* manager = "tensor-operator-autoscaler";
+// A rate takes a few rounds, and until then a metric only seems to fail.
+constexpr Seconds warm_up{4};
+
+// Readings change all the time, so they are written only along with news.
+bool has_news(const api::AutoscalerStatus& status, const api::AutoscalerStatus& stored,
+              Duration since_written, Time now) {
+  if (!api::same_reasons(status.conditions, stored.conditions)) return since_written >= Seconds(1);
+  const auto* active = api::find(status.conditions, "ScalingActive");
+  const bool changed =
+      status.wanted != stored.wanted || (stored.held_until && *stored.held_until < now) ||
+      active->message != api::find(stored.conditions, "ScalingActive")->message;
+  return changed && since_written >= Seconds(5);
+}
+
+}  // namespace
+
+AutoscalerReconciler::AutoscalerReconciler(Context& context)
+    : controller("autoscaler", [this](const kube::Key& key) { return reconcile(key); }),
+      context_(context) {
+  context.caches.pools.on_change([this](const api::Pool& it) { controller.enqueue(it.meta.key); });
+  context.caches.clusters.on_change([this](const api::Cluster& cluster) {
+    for (const auto& pool : context_.caches.pools.owned_by(cluster.meta)) {
+      controller.enqueue(pool->meta.key);
+    }
+  });
+}
+
+kube::Requeue AutoscalerReconciler::reconcile(const kube::Key& key) {
+  auto& caches = context_.caches;
+  caches.pools.settle(key.ns);
+  const auto found = caches.pools.get(key);
+  auto view = caches.view_around(found.get());
+  const auto* job = view ? view->cluster->spec.job(found->spec.job) : nullptr;
+  if (job == nullptr || !job->autoscaling) {
+    memories_.forget(key);
+    if (view && !found->autoscaler.conditions.empty()) store(*found, {});
+    return std::nullopt;
+  }
+  auto& seen = view->jobs.at(job->name);
+  const auto& pool = *seen.pool;
+  if (pool.spec.job_hash != job->hash) return std::nullopt;  // It may still be pinned.
+
+  auto& memory = memories_.of(pool.meta);
+  const auto now = context_.clock();
+  if (!memory.first_seen) memory.first_seen = now;
+  std::optional<Time> next_turn;
+  std::vector<autoscaling::Proposal> proposals;
+  if (view->active()) {
+    caches.add_pods(seen);
+    next_turn = memory.sampler.sample(context_, *view, *job, [this, key] { controller.enqueue(key); });
+    proposals = memory.sampler.propose(*job, pool.spec.replicas, seen.pods, now);
+  }
+
+  const auto [replicas, status, must_store] =
+      step(*job->autoscaling, pool, proposals, memory.recommendations, now);
+  const bool warming_up = view->active() && now < *memory.first_seen + warm_up &&
+                          !api::holds(status.conditions, "ScalingActive");
+  if (must_store ||
+      (!warming_up && has_news(status, pool.autoscaler, now - memory.status_written, now))) {
+    const auto stored = store(pool, status);
+    memory.status_written = now;
+    if (replicas != pool.spec.replicas) rescale(*stored, replicas);
+  } else if (!api::same_reasons(status.conditions, pool.autoscaler.conditions) && !next_turn) {
+    next_turn = now + Sampler::interval;
+  }
+  return context_.until(next_turn);
+}
+
+std::shared_ptr<const api::Pool> AutoscalerReconciler::store(const api::Pool& pool,
+                                                             const api::AutoscalerStatus& status) {
+  // Only onto the pool as we saw it, or a decision could rest on a size that has since changed.
+  auto stored = context_.write_status(context_.caches.pools, pool.meta, api::status_json(status),
+                                      manager, /*only_if_unchanged=*/true);
+  context_.announce(api::pools, pool.meta, pool.autoscaler.conditions, status.conditions);
+  return stored;
+}
+
+void AutoscalerReconciler::rescale(const api::Pool& pool, int replicas) {
+  auto& pools = context_.caches.pools;
+  const auto& key = pool.meta.key;
+  try {
+    context_.client.merge_patch(
+        api::pools.path(key) + "/scale",
+        {{"metadata", {{"resourceVersion", std::to_string(pool.meta.version)}}},
+         {"spec", {{"replicas", replicas}}}});
+  } catch (const kube::ApiError&) {
+    pools.doubt(key);
+    throw;
+  }
+  const auto made = context_.clock();
+  pools.doubt(key);  // The reply is a Scale, not the pool.
+  const auto event = pool.autoscaler.events.back();
+  context_.events.record(api::pools, pool.meta,
+                         {false, "SuccessfulRescale",
+                          fmt::format("scaled from {} to {}: {}", event.from, event.to, event.reason)});
+  if (made <= event.time) return;
+  // The write was slow, and a policy's period counts from when it landed.
+  auto status = pool.autoscaler;
+  status.events.back().time = made;
+  context_.write_status(pools, pool.meta, api::status_json(status), manager);
+}
+
+}  // namespace tensor::controllers

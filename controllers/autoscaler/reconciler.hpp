@@ -1,0 +1,33 @@
+#pragma once
+
+#include "controllers/autoscaler/sampler.hpp"
+#include "controllers/autoscaler/step.hpp"
+#include "controllers/runtime/memories.hpp"
+#include "kube/controller.hpp"
+
+namespace tensor::controllers {
+
+// Sizes the pools whose jobs have autoscaling. It writes only /scale and its part of the status.
+class AutoscalerReconciler {
+ public:
+  explicit AutoscalerReconciler(Context& context);
+
+  kube::Controller controller;
+
+ private:
+  struct Memory {
+    Sampler sampler;
+    std::vector<autoscaling::Recommendation> recommendations;
+    std::optional<Time> first_seen;
+    Time status_written;
+  };
+
+  kube::Requeue reconcile(const kube::Key& key);
+  std::shared_ptr<const api::Pool> store(const api::Pool& pool, const api::AutoscalerStatus& status);
+  void rescale(const api::Pool& pool, int replicas);
+
+  Context& context_;
+  Memories<Memory> memories_;
+};
+
+}  // namespace tensor::controllers

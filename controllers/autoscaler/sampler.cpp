@@ -1,0 +1,144 @@
+#include "controllers/autoscaler/sampler.hpp"
+
+#include "support/parallel.hpp"
+#include "support/text.hpp"
+
+namespace tensor::controllers {
+namespace {
+
+// metrics-server has nothing new sooner than this.
+constexpr Seconds usage_interval{5};
+
+// Go's form, as in 15s, 1m0s or 20.043s.
+Duration parse_window(const std::string& text) {
+  const auto minute = text.ends_with("ms") ? text.npos : text.find('m');
+  const auto seconds = api::parse_quantity(text.substr(minute + 1, text.size() - minute - 2));
+  const auto minutes = minute == text.npos ? 0 : parse_integer(text.substr(0, minute)).value_or(0);
+  return Seconds(60 * std::clamp<std::int64_t>(minutes, 0, 60)) +
+         Duration(text.ends_with("ms") ? 0 : std::clamp<api::Milli>(seconds.value_or(0), 0, 3600000));
+}
+
+std::map<std::string, Usage> parse_usage(const Json& items) {
+  std::map<std::string, Usage> by_pod;
+  for (const auto& item : items_at(items, {})) {
+    const auto total = [&](std::string_view resource) {
+      double sum = 0;
+      for (const auto& container : items_at(item, {"containers"})) {
+        sum += static_cast<double>(api::read_quantity(at(container, {"usage", resource})).value_or(0));
+      }
+      return api::to_milli(sum / 1000);
+    };
+    by_pod[text_at(item, {"metadata", "name"})] = {
+        time_at(item, {"timestamp"}).value_or(Time()) - parse_window(text_at(item, {"window"})),
+        total("cpu"), total("memory")};
+  }
+  return by_pod;
+}
+
+}  // namespace
+
+class Sampler::Round {
+ public:
+  Context& context;
+  std::shared_ptr<Shared> shared;
+  Pods pods;
+  std::vector<std::string> names;
+  std::optional<GatewayTarget> gateway;
+  std::shared_ptr<const api::Pool> usage_of;
+
+  void run() const {
+    // The gateway goes first: it is what wakes a pool.
+    if (gateway) read_gateway();
+    parallel_for(pods.size(), reads_at_once, [&](std::size_t i) { read_task(*pods[i]); });
+    if (usage_of) read_usage();
+    std::set<std::string> present;
+    for (const auto& pod : pods) present.insert(pod->meta.uid);
+    const std::lock_guard lock(shared->mutex);
+    std::erase_if(shared->readings.tasks,
+                  [&](const auto& entry) { return !present.contains(entry.first); });
+    shared->sampling = false;
+  }
+
+ private:
+  void record(const std::function<Series&()>& series,
+              const std::function<std::map<std::string, double>()>& read) const {
+    try {
+      auto values = read();
+      const auto time = context.clock();
+      const std::lock_guard lock(shared->mutex);
+      series().add({time, std::move(values)});
+    } catch (const std::exception& error) {
+      const std::lock_guard lock(shared->mutex);
+      series().fail(error.what());
+    }
+  }
+
+  void read_gateway() const {
+    record([&]() -> Series& { return shared->readings.gateway; },
+           [&]() -> std::map<std::string, double> {
+             return {{"pending_tasks", context.prober.read_gateway(*gateway).pending_tasks}};
+           });
+  }
+
+  void read_task(const Pod& pod) const {
+    record(
+        [&]() -> Series& {
+          auto& series = shared->readings.tasks[pod.meta.uid];
+          if (series.restarts != pod.restarts) series = {.restarts = pod.restarts};
+          return series;
+        },
+        [&] { return context.prober.read_task(pod, names); });
+  }
+
+  void read_usage() const {
+    std::map<std::string, Usage> usage;
+    std::string error;
+    try {
+      usage = parse_usage(
+          context.prober.read_pod_metrics(usage_of->meta.key.ns, usage_of->status.selector));
+    } catch (const std::exception& failure) {
+      error = "a Custom job's CPU and memory come from metrics.k8s.io, so install metrics-server: " +
+              head(failure.what(), 300);
+    }
+    const std::lock_guard lock(shared->mutex);
+    shared->readings.usage = std::move(usage);
+    shared->readings.usage_error = std::move(error);
+  }
+};
+
+Time Sampler::sample(Context& context, const ClusterView& view, const api::Job& job,
+                     std::function<void()> on_done) {
+  const auto now = context.clock();
+  const std::lock_guard lock(shared_->mutex);
+  if (now < next_round_ && next_round_ <= now + interval) return next_round_;
+  if (shared_->sampling) return now + interval;
+  next_round_ = now + interval;
+
+  const auto& [pool, pods] = view.jobs.at(job.name);
+  Round round{.context = context, .shared = shared_, .names = series_to_read(job)};
+  for (const auto& pod : pods) {
+    if (pod->serving() && !round.names.empty()) round.pods.push_back(pod);
+  }
+  if (uses(job, api::MetricSource::External)) {
+    round.gateway = context.gateway_of(*view.cluster, job.name);
+  }
+  if (job.runtime == api::Runtime::Custom && uses(job, api::MetricSource::Resource) &&
+      now >= next_usage_ && !pool->status.selector.empty()) {
+    round.usage_of = pool;
+    next_usage_ = now + usage_interval;
+  }
+  context.prober.in_background([round = std::move(round), on_done = std::move(on_done)] {
+    round.run();
+    on_done();
+  });
+  shared_->sampling = true;
+  return next_round_;
+}
+
+std::vector<autoscaling::Proposal> Sampler::propose(const api::Job& job, int current,
+                                                    const Pods& pods, Time now) const {
+  const std::lock_guard lock(shared_->mutex);
+  return controllers::propose(job, current, pods, shared_->readings, now);
+}
+
+}  // namespace tensor::controllers

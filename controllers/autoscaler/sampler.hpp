@@ -1,0 +1,34 @@
+#pragma once
+
+#include "controllers/autoscaler/readings.hpp"
+#include "controllers/runtime/context.hpp"
+
+namespace tensor::controllers {
+
+// Reads one pool's metrics in the background, in rounds about a second apart.
+class Sampler {
+ public:
+  static constexpr Duration interval{1000};
+
+  // Starts a round if one is due and none is running; `on_done` is called from its thread.
+  // Returns when the next is due.
+  Time sample(Context& context, const ClusterView& view, const api::Job& job,
+              std::function<void()> on_done);
+
+  [[nodiscard]] std::vector<autoscaling::Proposal> propose(const api::Job& job, int current,
+                                                           const Pods& pods, Time now) const;
+
+ private:
+  struct Shared {
+    std::mutex mutex;
+    bool sampling = false;
+    Readings readings;
+  };
+  class Round;
+
+  std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
+  Time next_round_;
+  Time next_usage_;
+};
+
+}  // namespace tensor::controllers

@@ -1,0 +1,101 @@
+#include "controllers/cluster/membership.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace tensor::controllers {
+namespace {
+
+using topology::Member;
+using topology::Membership;
+using topology::TaskState;
+
+struct Census {
+  int wanted = 0;
+  int tasks = 0;
+  int addressed = 0;
+  int ready = 0;
+};
+
+Census census(const Membership& membership) {
+  Census count;
+  for (const auto& [name, job] : membership.jobs) {
+    count.wanted += job.replicas;
+    for (const auto& task : job.tasks) {
+      ++count.tasks;
+      count.addressed += task.ip.empty() ? 0 : 1;
+      count.ready += task.state == TaskState::Ready ? 1 : 0;
+    }
+  }
+  return count;
+}
+
+// Whether a task that clients may be using has changed, or a task has started to drain.
+bool loses_a_task(const Membership& published, const Membership& next) {
+  const auto has_all = [](const Membership& from, const Membership& in, TaskState state) {
+    return std::ranges::all_of(from.jobs, [&](const auto& entry) {
+      const auto other = in.jobs.find(entry.first);
+      return std::ranges::all_of(entry.second.tasks, [&](const Member& task) {
+        if (task.state != state) return true;
+        if (other == in.jobs.end()) return false;
+        const auto& tasks = other->second.tasks;
+        const auto found = std::ranges::lower_bound(tasks, task.index, {}, &Member::index);
+        return found != tasks.end() && *found == task;
+      });
+    });
+  };
+  return !has_all(published, next, TaskState::Ready) ||
+         !has_all(next, published, TaskState::Draining);
+}
+
+}  // namespace
+
+Membership current_membership(const ClusterView& view, const Settings& settings) {
+  const auto& cluster = *view.cluster;
+  Membership membership{.uid = cluster.meta.uid,
+                        .cluster = cluster.meta.key.name,
+                        .ns = cluster.meta.key.ns,
+                        .address_pattern = settings.addressing(cluster).pattern(),
+                        .port = cluster.spec.port};
+  for (const auto& [name, size] : view.sizes()) {
+    membership.jobs[name] = {api::to_string(cluster.spec.job(name)->runtime),
+                             view.active() ? size : 0};
+  }
+  for (const auto& [name, job] : view.jobs) {
+    for (const auto& pod : job.pods) {
+      if (pod->exit || pod->index < 0 || (pod->leaving() && !pod->running)) continue;
+      const auto state = pod->leaving()                   ? TaskState::Draining
+                         : pod->ready && !pod->ip.empty() ? TaskState::Ready
+                                                          : TaskState::Starting;
+      membership.jobs[name].tasks.push_back(
+          {pod->index, pod->ip, state, topology::incarnation(pod->meta.uid, pod->restarts)});
+    }
+  }
+  for (auto& [name, job] : membership.jobs) std::ranges::sort(job.tasks, {}, &Member::index);
+  return membership;
+}
+
+Time MembershipPacer::due(const Membership& published, const Membership& next, Time now) {
+  const auto before = census(published);
+  const auto after = census(next);
+  const bool grew = after.ready > before.ready;
+  const bool replaced = grew && before.ready < std::min(most_ready_, after.wanted);
+  const bool grew_enough = after.ready * 4 >= before.ready * 5 || after.ready == after.wanted;
+  if (replaced || (grew && grew_enough) || after.wanted != before.wanted ||
+      loses_a_task(published, next)) {
+    return now;
+  }
+  const int progress = after.tasks + after.addressed + after.ready;
+  if (std::exchange(last_progress_, progress) != progress) last_change_ = now;
+  if (!first_change_) first_change_ = now;
+  const Duration settling(100 + after.tasks / 4);
+  return std::min(last_change_ + settling, *first_change_ + 20 * settling);
+}
+
+void MembershipPacer::published(const Membership& membership) {
+  const auto count = census(membership);
+  most_ready_ = std::min(std::max(most_ready_, count.ready), count.wanted);
+  first_change_.reset();
+}
+
+}  // namespace tensor::controllers

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+
+#include "controllers/model/settings.hpp"
+#include "controllers/model/view.hpp"
+#include "topology/membership.hpp"
+
+namespace tensor::controllers {
+
+// The membership as it is now, with no generation.
+[[nodiscard]] topology::Membership current_membership(const ClusterView& view,
+                                                      const Settings& settings);
+
+// Decides when a changed membership is written. Each write costs the whole cluster's size, so
+// writing each new task of a large cluster would cost that size squared.
+class MembershipPacer {
+ public:
+  // When `next`, which differs from `published`, is due.
+  [[nodiscard]] Time due(const topology::Membership& published, const topology::Membership& next,
+                         Time now);
+  void published(const topology::Membership& membership);
+
+ private:
+  int most_ready_ = 0;
+  int last_progress_ = -1;
+  Time last_change_;
+  std::optional<Time> first_change_;
+};
+
+}  // namespace tensor::controllers

@@ -1,0 +1,239 @@
+#include "controllers/cluster/reconciler.hpp"
+
+#include "controllers/objects/objects.hpp"
+#include "support/text.hpp"
+
+namespace tensor::controllers {
+namespace {
+
+constexpr Seconds retry_interval{3};
+
+}  // namespace
+
+class ClusterReconciler::Turn {
+ public:
+  Turn(Context& context, Memory& memory, std::shared_ptr<const api::Cluster> cluster)
+      : context_(context),
+        caches_(context.caches),
+        memory_(memory),
+        view_(caches_.view_of(std::move(cluster))),
+        cluster_(*view_.cluster),
+        now_(context.clock()) {}
+
+  kube::Requeue run() {
+    const auto deadline = next_deadline(cluster_);
+    if (cluster_.finished() && deadline && now_ >= *deadline) {
+      caches_.clusters.remove(cluster_.meta);
+      return std::nullopt;
+    }
+    if (now_ >= memory_.retry_at || memory_.retry_generation != cluster_.meta.generation) {
+      memory_.problems.clear();
+      memory_.retry_at = now_ + retry_interval;
+      memory_.retry_generation = cluster_.meta.generation;
+    }
+    // The policy comes before the pods that it protects.
+    keep_network_policy();
+    keep(caches_.services, headless_service(cluster_));
+    keep_pools();
+    for (auto& [name, job] : view_.jobs) caches_.add_pods(job);
+    keep_membership();
+    keep_gateway();
+    publish();
+    wake_at(deadline);
+    if (!memory_.problems.empty()) wake_at(memory_.retry_at);
+    return requeue_;
+  }
+
+ private:
+  void wake_at(std::optional<Time> time) { requeue_ = kube::sooner(requeue_, context_.until(time)); }
+
+  // False if the object has a problem, found now or too recently to try again.
+  bool attempt(const std::string& what, const std::function<std::optional<Problem>()>& action) {
+    if (memory_.problems.contains(what)) return false;
+    const auto problem = action();
+    if (problem) memory_.problems[what] = *problem;
+    return !problem;
+  }
+
+  bool keep(Children& children, const Json& wanted) {
+    return attempt(text_at(wanted, {"kind"}) + text_at(wanted, {"metadata", "name"}),
+                   [&] { return children.ensure(wanted, memory_.verified); });
+  }
+
+  void keep_network_policy() {
+    const auto& name = cluster_.meta.key.name;
+    auto& policies = caches_.network_policies;
+    if (!cluster_.spec.network_policy) return policies.remove(cluster_.meta, name);
+    std::set<std::string> operators;
+    if (const auto live = policies.find(cluster_.meta, name)) {
+      const auto listed =
+          text_at(parse_json(live->text), {"metadata", "annotations", operators_annotation});
+      for (auto& ns : split(listed, ',')) operators.insert(std::move(ns));
+    }
+    if (const auto& ours = context_.settings.operator_namespace; !ours.empty()) {
+      operators.insert(ours);
+    }
+    keep(policies, network_policy(cluster_, operators));
+  }
+
+  void keep_pools() {
+    for (const auto& job : cluster_.spec.jobs) {
+      attempt("TensorPool" + job.name,
+              [&] { return keep_pool(pool_spec(cluster_, job, view_.pool(job.name))); });
+    }
+    for (const auto& [name, job] : std::map(view_.jobs)) {
+      const auto& pool = *job.pool;
+      if (cluster_.spec.job(name) != nullptr || pool.meta.deletion) continue;
+      if (!pool.spec.job_hash.empty()) {  // Its tasks drain first.
+        auto retired = pool.spec;
+        retired.job_hash.clear();
+        attempt("TensorPool" + name, [&] { return keep_pool(retired); });
+      } else if (caches_.pods.owned_by(pool.meta).empty()) {
+        caches_.pools.remove(pool.meta);
+      }
+    }
+  }
+
+  std::optional<Problem> keep_pool(const api::PoolSpec& spec) {
+    const auto* existing = view_.pool(spec.job);
+    if (existing != nullptr && (existing->spec == spec || existing->meta.deletion)) {
+      return std::nullopt;
+    }
+    auto object = pool_object(cluster_, spec);
+    const auto key = kube::parse_meta(object).key;
+    try {
+      auto pool = existing == nullptr ? caches_.pools.create_or_fetch(key, object)
+                                      : update_pool(*existing, std::move(object));
+      if (pool->meta.owner_uid != cluster_.meta.uid) return name_taken(api::pools, key.name);
+      view_.jobs[spec.job].pool = std::move(pool);
+      return std::nullopt;
+    } catch (const kube::ApiError& error) {
+      return refusal_of(api::pools, key.name, with_crd_remedy(error));
+    }
+  }
+
+  // Leaves the size out unless it is ours to set, so that a racing /scale is not undone.
+  std::shared_ptr<const api::Pool> update_pool(const api::Pool& pool, Json object) {
+    auto& spec = object["spec"];
+    if (!spec.contains("pinnedReplicas")) {
+      spec["pinnedReplicas"] = nullptr;
+      if (spec["replicas"] == pool.spec.replicas) spec.erase("replicas");
+    }
+    const Json patch{{"metadata", {{"uid", pool.meta.uid}}}, {"spec", std::move(spec)}};
+    return caches_.pools.write(pool.meta.key, [&] {
+      return context_.client.merge_patch(api::pools.path(pool.meta.key), patch);
+    });
+  }
+
+  void keep_membership() {
+    const auto name = topology::membership_name(cluster_.meta.key.name);
+    const auto live = caches_.config_maps.find(cluster_.meta, name);
+    auto& published = memory_.published;
+    if (!published && live) {
+      published = topology::parse_membership(
+          text_at(parse_json(live->text), {"data", topology::membership_key}));
+    }
+    auto next = current_membership(view_, context_.settings);
+    // With no record of the last generation, the cluster's age is sure to be beyond it.
+    next.generation = published ? published->generation
+                                : std::max<std::int64_t>((now_ - cluster_.meta.created).count(), 0);
+    const bool intact = live && live->meta.version == memory_.membership_version;
+    if (next == published) {
+      if (intact) return;
+    } else {
+      const auto due = intact ? memory_.pacer.due(*published, next, now_) : now_;
+      if (now_ < due) return wake_at(due);
+      ++next.generation;
+    }
+    // Kept first: a write whose reply is lost must not let its generation be used twice.
+    memory_.membership_version = 0;
+    memory_.pacer.published(next);
+    published = std::move(next);
+    if (!keep(caches_.config_maps, membership_config_map(cluster_, *published))) return;
+    memory_.membership_version =
+        memory_.verified.at(kube::config_maps.path({cluster_.meta.key.ns, name})).first;
+  }
+
+  void keep_gateway() {
+    const auto name = topology::gateway_name(cluster_.meta.key.name);
+    if (!cluster_.runs_gateway()) {
+      for (auto* children : {&caches_.deployments, &caches_.services, &caches_.role_bindings,
+                             &caches_.roles, &caches_.service_accounts}) {
+        children->remove(cluster_.meta, name);
+      }
+      return;
+    }
+    // In turn, so that we never bind, or run as, an account or a Role that is someone else's.
+    const bool kept = keep(caches_.service_accounts, gateway_service_account(cluster_)) &&
+                      keep(caches_.roles, gateway_role(cluster_)) &&
+                      keep(caches_.role_bindings, gateway_role_binding(cluster_)) &&
+                      keep(caches_.services, gateway_service(cluster_)) &&
+                      keep(caches_.deployments, gateway_deployment(cluster_, context_.settings));
+    const auto deployment = caches_.deployments.find(cluster_.meta, name);
+    upkeep_.gateway = gateway_pin(cluster_, context_.settings);
+    upkeep_.gateway_ready = kept && deployment && deployment->available;
+  }
+
+  void publish() {
+    for (const auto& [what, problem] : memory_.problems) upkeep_.problems.push_back(problem);
+    const auto status = report(view_, upkeep_, now_);
+    const auto& stored = cluster_.status;
+    if (status == stored) return;
+    const auto due = memory_.status_written + status_interval;
+    if (now_ < due && status.gateway == stored.gateway &&
+        api::same_reasons(status.conditions, stored.conditions)) {
+      return wake_at(due);
+    }
+    context_.write_status(caches_.clusters, cluster_.meta, api::status_json(status),
+                          "tensor-operator");
+    memory_.status_written = now_;
+    context_.announce(api::clusters, cluster_.meta, stored.conditions, status.conditions);
+    if (api::holds(status.conditions, "Ready") && !api::holds(stored.conditions, "Ready")) {
+      context_.events.record(api::clusters, cluster_.meta, {false, "Ready", "every job is ready"});
+    }
+  }
+
+  Context& context_;
+  Caches& caches_;
+  Memory& memory_;
+  ClusterView view_;
+  const api::Cluster& cluster_;
+  Time now_;
+  Upkeep upkeep_;
+  kube::Requeue requeue_;
+};
+
+ClusterReconciler::ClusterReconciler(Context& context)
+    : controller("cluster", [this](const kube::Key& key) { return reconcile(key); }),
+      context_(context) {
+  auto& caches = context.caches;
+  const auto enqueue = [this](const kube::Meta& meta, const std::string& cluster) {
+    if (!cluster.empty()) controller.enqueue({meta.key.ns, cluster});
+  };
+  caches.clusters.on_change([=](const api::Cluster& it) { enqueue(it.meta, it.meta.key.name); });
+  caches.pools.on_change([=](const api::Pool& it) { enqueue(it.meta, it.spec.cluster); });
+  caches.pods.on_change([=](const Pod& it) { enqueue(it.meta, it.cluster); });
+  for (auto* children : caches.cluster_children()) {
+    children->informer.on_change([=](const Child& it) { enqueue(it.meta, it.meta.owner_name); });
+  }
+}
+
+kube::Requeue ClusterReconciler::reconcile(const kube::Key& key) {
+  context_.caches.settle(key.ns);
+  auto cluster = context_.caches.clusters.get(key);
+  if (!cluster || cluster->meta.deletion) {
+    memories_.forget(key);
+    return std::nullopt;
+  }
+  auto& memory = memories_.of(cluster->meta);
+  if (memory.namespace_ending) return std::nullopt;
+  try {
+    return Turn(context_, memory, std::move(cluster)).run();
+  } catch (const kube::ApiError& error) {
+    if (!error.namespace_terminating()) throw;
+    memory.namespace_ending = true;
+    return std::nullopt;
+  }
+}
+
+}  // namespace tensor::controllers

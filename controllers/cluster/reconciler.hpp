@@ -1,0 +1,39 @@
+#pragma once
+
+#include "controllers/cluster/membership.hpp"
+#include "controllers/cluster/report.hpp"
+#include "controllers/runtime/context.hpp"
+#include "controllers/runtime/memories.hpp"
+#include "kube/controller.hpp"
+
+namespace tensor::controllers {
+
+// Gives each cluster its pools, its Service, its membership, its NetworkPolicy and its gateway.
+class ClusterReconciler {
+ public:
+  explicit ClusterReconciler(Context& context);
+
+  kube::Controller controller;
+
+ private:
+  struct Memory {
+    Verified verified;
+    std::optional<topology::Membership> published;
+    std::uint64_t membership_version = 0;
+    MembershipPacer pacer;
+    // Objects that could not be made are tried again then, or when the spec changes.
+    Time retry_at;
+    std::int64_t retry_generation = 0;
+    std::map<std::string, Problem> problems;
+    Time status_written;
+    bool namespace_ending = false;
+  };
+  class Turn;
+
+  kube::Requeue reconcile(const kube::Key& key);
+
+  Context& context_;
+  Memories<Memory> memories_;
+};
+
+}  // namespace tensor::controllers

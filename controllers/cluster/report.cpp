@@ -1,0 +1,138 @@
+#include "controllers/cluster/report.hpp"
+
+#include <algorithm>
+
+#include "controllers/model/run.hpp"
+#include "support/text.hpp"
+
+namespace tensor::controllers {
+namespace {
+
+using api::Condition;
+
+// Null until the job's pool has reported on the job as it is now.
+const api::PoolStatus* fresh_status(const ClusterView& view, const api::Job& job) {
+  const auto* pool = view.pool(job.name);
+  const bool fresh = pool != nullptr && pool->spec.job_hash == job.hash &&
+                     pool->status.observed_generation == pool->meta.generation;
+  return fresh ? &pool->status : nullptr;
+}
+
+// The first job whose condition of this type has this status speaks for the cluster.
+std::optional<Condition> from_jobs(const ClusterView& view, const char* type, bool holds) {
+  for (const auto& job : view.cluster->spec.jobs) {
+    const auto* status = fresh_status(view, job);
+    const auto* found = status == nullptr ? nullptr : api::find(status->conditions, type);
+    if (found != nullptr && found->holds == holds) {
+      return Condition{type, holds, found->reason, "job " + job.name + ": " + found->message};
+    }
+  }
+  return std::nullopt;
+}
+
+// What the cluster itself, rather than a pool, is waiting for.
+std::optional<Problem> own_wait(const ClusterView& view, const Upkeep& upkeep) {
+  for (const auto& job : view.cluster->spec.jobs) {
+    if (fresh_status(view, job) != nullptr) continue;
+    return Problem{"Reconciling", "waiting for the pool of the job " + job.name};
+  }
+  if (!upkeep.gateway_ready) {
+    return Problem{"GatewayNotReady",
+                   "waiting for the Deployment " + topology::gateway_name(view.cluster->meta.key.name)};
+  }
+  return std::nullopt;
+}
+
+Condition ready(const ClusterView& view, const Upkeep& upkeep, bool finished) {
+  if (finished) return {"Ready", false, "Finished", "the run has ended"};
+  if (view.cluster->spec.suspend) return {"Ready", false, "Suspended", "spec.suspend is set"};
+  if (!upkeep.problems.empty()) {
+    return {"Ready", false, upkeep.problems[0].reason, upkeep.problems[0].message};
+  }
+  if (auto unready = from_jobs(view, "Ready", false)) return *unready;
+  if (const auto wait = own_wait(view, upkeep)) return {"Ready", false, wait->reason, wait->message};
+  return {"Ready", true, "TasksReady", "every job is ready"};
+}
+
+Condition progressing(const ClusterView& view, const Upkeep& upkeep) {
+  if (auto busy = from_jobs(view, "Progressing", true)) return *busy;
+  if (const auto wait = own_wait(view, upkeep)) {
+    return {"Progressing", true, wait->reason, wait->message};
+  }
+  for (const auto& [name, job] : view.jobs) {
+    if (view.cluster->spec.job(name) == nullptr) {
+      return {"Progressing", true, "ScalingDown", "waiting for the removed job " + name + " to go"};
+    }
+    const auto* held = api::find(job.pool->status.conditions, "Progressing");
+    if (held != nullptr && held->reason != "Complete") {
+      return {"Progressing", false, held->reason, "job " + name + ": " + held->message};
+    }
+  }
+  return {"Progressing", false, "Complete", "every task is up to date"};
+}
+
+Condition degraded(const ClusterView& view, const Upkeep& upkeep) {
+  if (!upkeep.problems.empty()) {
+    return {"Degraded", true, upkeep.problems[0].reason, upkeep.problems[0].message};
+  }
+  if (auto troubled = from_jobs(view, "Degraded", true)) return *troubled;
+  // A pool that has yet to report has not recovered by that alone.
+  const auto& cluster = *view.cluster;
+  const auto* before = api::find(cluster.status.conditions, "Degraded");
+  const bool all_reported = std::ranges::all_of(
+      cluster.spec.jobs, [&](const auto& job) { return fresh_status(view, job) != nullptr; });
+  if (!all_reported && before != nullptr && before->generation == cluster.meta.generation) {
+    return *before;
+  }
+  return {"Degraded", false, "Healthy", ""};
+}
+
+// An ending is final, whatever becomes of the pools.
+std::optional<Condition> ending(const ClusterView& view, Time now) {
+  const auto& stored = view.cluster->status.conditions;
+  for (const char* type : {"Succeeded", "Failed"}) {
+    if (api::holds(stored, type)) return *api::find(stored, type);
+  }
+  return verdict(view, now);
+}
+
+}  // namespace
+
+api::ClusterStatus report(const ClusterView& view, const Upkeep& upkeep, Time now) {
+  const auto& cluster = *view.cluster;
+  const auto end = ending(view, now);
+  api::ClusterStatus status{.observed_generation = cluster.meta.generation,
+                            .gateway = upkeep.gateway};
+  for (const auto& job : cluster.spec.jobs) {
+    const auto* pool = view.pool(job.name);
+    status.jobs.push_back(pool == nullptr
+                              ? api::JobStatus{job.name, job.initial_size(), 0}
+                              : api::JobStatus{job.name, pool->status.desired, pool->status.ready});
+  }
+  api::Conditions conditions{ready(view, upkeep, end.has_value()), progressing(view, upkeep),
+                             degraded(view, upkeep)};
+  if (cluster.spec.run) {
+    const auto second = std::chrono::floor<Seconds>(now);
+    if (!cluster.spec.suspend || end) status.start_time = cluster.status.start_time.value_or(second);
+    if (end) status.completion_time = cluster.status.completion_time.value_or(second);
+    status.failures = std::max(count_failures(view), cluster.status.failures);
+    for (const char* type : {"Succeeded", "Failed"}) {
+      const char* otherwise = end ? "Finished" : cluster.spec.suspend ? "Suspended" : "Running";
+      conditions.push_back(end && end->type == type ? *end : Condition{type, false, otherwise, ""});
+    }
+  }
+  status.conditions =
+      api::stamped(std::move(conditions), cluster.status.conditions, cluster.meta.generation, now);
+  return status;
+}
+
+std::optional<Time> next_deadline(const api::Cluster& cluster) {
+  const auto& run = cluster.spec.run;
+  if (!run) return std::nullopt;
+  const auto& from = cluster.finished() ? cluster.status.completion_time : cluster.status.start_time;
+  const auto& span = cluster.finished() ? run->ttl : run->active_deadline;
+  if (!from || !span) return std::nullopt;
+  return *from + *span;
+}
+
+}  // namespace tensor::controllers

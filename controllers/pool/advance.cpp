@@ -1,0 +1,187 @@
+#include "controllers/pool/advance.hpp"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "controllers/model/run.hpp"
+
+namespace tensor::controllers {
+namespace {
+
+template <class State>
+void store(Snapshot& snapshot, State api::PoolStatus::* field, State state) {
+  if (snapshot.pool().status.*field == state) return;
+  auto pool = std::make_shared<api::Pool>(snapshot.pool());
+  pool->status.*field = std::move(state);
+  snapshot.view.jobs.at(snapshot.job.name).pool = std::move(pool);
+}
+
+bool vouches(const Snapshot& snapshot, const Pod& pod) {
+  return pod.serving() &&
+         snapshot.now >= available_at(snapshot, pod, pod.native ? Seconds(0) : proving_time);
+}
+
+api::RolloutState track_progress(const Snapshot& snapshot) {
+  auto state = snapshot.pool().status.rollout;
+  if (state.current_revision == snapshot.revision || !state.failure.empty()) return state;
+  const auto slots = slots_of(snapshot);
+  int vouching = 0;
+  bool any_serving = false;
+  bool waiting = false;
+  bool between_pods = false;
+  for (const auto& [index, pod] : slots) {
+    if (pod == nullptr || pod->leaving()) {
+      between_pods |= revision_for(snapshot, index) == snapshot.revision;
+    } else if (pod->revision == snapshot.revision) {
+      any_serving |= pod->serving();
+      vouching += vouches(snapshot, *pod) ? 1 : 0;
+      waiting |= !vouches(snapshot, *pod);
+    }
+  }
+  // A first revision is the best there is as soon as it works anywhere.
+  if (state.current_revision.empty() ? any_serving : vouching > 0 && vouching == std::ssize(slots)) {
+    return {snapshot.revision, snapshot.revision};
+  }
+  if (vouching > state.available_before || (!waiting && !between_pods)) {
+    state.waiting_since.reset();
+    state.available_before = 0;
+  }
+  if (waiting && !state.waiting_since) {
+    state.waiting_since = std::chrono::ceil<Seconds>(snapshot.now);
+    state.available_before = vouching;
+  }
+  return state;
+}
+
+api::RolloutState roll_back_if_overdue(const Snapshot& snapshot) {
+  const auto& state = snapshot.pool().status.rollout;
+  const auto& rollout = snapshot.job.rollout;
+  const bool may = rollout.auto_rollback && !snapshot.view.cluster->spec.run &&
+                   !state.current_revision.empty();
+  const auto* pod = may ? overdue_pod(snapshot) : nullptr;
+  if (pod == nullptr) return state;
+  return {.current_revision = state.current_revision,
+          .update_revision = state.update_revision,
+          .failure = fmt::format("revision {} was not ready within {} s, so it was rolled back to "
+                                 "{}; {}",
+                                 state.update_revision, rollout.progress_deadline.count(),
+                                 state.current_revision, describe_unready(*pod))};
+}
+
+bool is_fatal(api::RestartPolicy policy, int exit_code) {
+  return policy == api::RestartPolicy::Never ||
+         (policy == api::RestartPolicy::ExitCode && exit_code < 128);
+}
+
+api::RunState record_outcomes(const Snapshot& snapshot) {
+  auto state = snapshot.pool().status.run;
+  const auto& job = snapshot.job;
+  if (!snapshot.view.cluster->spec.run || snapshot.view.cluster->finished() ||
+      verdict(snapshot.view, snapshot.now)) {
+    return state;
+  }
+  const auto group = group_of(snapshot.view, job);
+  const bool success_is_final = job.restart_policy != api::RestartPolicy::Always ||
+                                deciding_tasks(snapshot.view).contains(job.name);
+  std::set<std::string> counted;
+  std::vector<const Pod*> failed;
+  for (const auto& pod : snapshot.pods()) {
+    // How a task ends once it has been told to stop says nothing about its work.
+    if (state.counted_pods.contains(pod->meta.uid)) {
+      counted.insert(pod->meta.uid);
+    } else if (pod->native || !pod->exit || pod->exit->disrupted || pod->meta.deletion) {
+      continue;
+    } else if (pod->exit->code == 0) {
+      if (success_is_final) state.succeeded.insert(pod->index);
+    } else if (job.elastic || pod->group == group.key) {
+      failed.push_back(pod.get());
+    }
+  }
+  // In a group, the first failure brings the others down: it is one incident, with one cause.
+  std::ranges::stable_sort(failed, {}, [](const Pod* pod) { return pod->exit->time; });
+  if (!job.elastic && failed.size() > 1) failed.resize(1);
+  for (const auto* pod : failed) {
+    counted.insert(pod->meta.uid);
+    ++state.failures;
+    if (state.last_failure && state.last_failure->fatal) continue;
+    state.last_failure = {pod->index, pod->exit->code, pod->exit->message,
+                          std::chrono::floor<Seconds>(snapshot.now),
+                          is_fatal(job.restart_policy, pod->exit->code)};
+  }
+  state.counted_pods = std::move(counted);
+  return state;
+}
+
+api::GroupState track_group(const Snapshot& snapshot) {
+  auto state = snapshot.pool().status.group;
+  const auto group = group_of(snapshot.view, snapshot.job);
+  const auto slots = slots_of(snapshot);
+  if (group.key.empty() || slots.empty()) return {state.restarts, ""};
+  bool whole = true;
+  bool broken = false;
+  for (const auto& [index, pod] : slots) {
+    whole &= pod != nullptr && pod->group == group.key && !pod->leaving();
+    if (pod == nullptr || pod->group != group.key) continue;
+    broken |= pod->leaving() || pod->exit || (group.size > 1 && pod->restarts > 0) ||
+              is_outdated(snapshot, *pod);
+  }
+  if (broken || (state.formed == group.key && !whole)) return {state.restarts + 1, ""};
+  if (whole) state.formed = group.key;
+  return state;
+}
+
+}  // namespace
+
+std::string describe_unready(const Pod& pod) {
+  const auto& name = pod.meta.key.name;
+  if (!pod.problem.empty()) return name + " is not ready: " + pod.problem;
+  if (pod.ready) return name + " keeps restarting";
+  if (pod.awaits_peers) return name + " is starting, once its peers' names resolve";
+  return name + (pod.running ? " is running, but not ready" : " is starting");
+}
+
+api::RolloutState rollout_at_start(const Snapshot& snapshot) {
+  const auto& old = snapshot.pool().status.rollout;
+  if (old.update_revision == snapshot.revision) return old;
+  // The revision before is good if it had got everywhere.
+  const auto slots = slots_of(snapshot);
+  const bool was_done = !slots.empty() && std::ranges::all_of(slots, [&](const Slot& slot) {
+    return slot.pod != nullptr && slot.pod->revision == old.update_revision &&
+           slot.pod->serving() && slot.pod->restarts == 0 &&
+           snapshot.now >= available_at(snapshot, *slot.pod);
+  });
+  return {was_done ? old.update_revision : old.current_revision, snapshot.revision};
+}
+
+const Pod* overdue_pod(const Snapshot& snapshot) {
+  const auto& since = snapshot.pool().status.rollout.waiting_since;
+  const auto deadline = snapshot.job.rollout.progress_deadline;
+  if (!since || snapshot.now < *since + deadline) return nullptr;
+  const Pod* overdue = nullptr;
+  for (const auto& [index, pod] : slots_of(snapshot)) {
+    if (pod == nullptr || pod->leaving() || pod->revision != snapshot.revision ||
+        vouches(snapshot, *pod)) {
+      continue;
+    }
+    if (pod->failing) return pod;
+    // A pod that was made late, as under a quota, has had no fair chance yet.
+    const bool slow = !pod->ready && snapshot.now >= pod->meta.created + deadline;
+    if (overdue == nullptr && (slow || pod->restarts > 0 || pod->exit)) overdue = pod;
+  }
+  return overdue;
+}
+
+Snapshot advance(Snapshot snapshot) {
+  using api::PoolStatus;
+  store(snapshot, &PoolStatus::run, record_outcomes(snapshot));
+  store(snapshot, &PoolStatus::rollout, rollout_at_start(snapshot));
+  store(snapshot, &PoolStatus::rollout, track_progress(snapshot));
+  store(snapshot, &PoolStatus::rollout, roll_back_if_overdue(snapshot));
+  if (!verdict(snapshot.view, snapshot.now)) {
+    store(snapshot, &PoolStatus::group, track_group(snapshot));
+  }
+  return snapshot;
+}
+
+}  // namespace tensor::controllers

@@ -1,0 +1,62 @@
+#include "controllers/pool/drain_watch.hpp"
+
+#include "controllers/autoscaler/readings.hpp"
+#include "support/logging.hpp"
+#include "support/parallel.hpp"
+#include "topology/membership.hpp"
+
+namespace tensor::controllers {
+namespace {
+
+// False if `question` could not be asked.
+bool answer(const std::string& whom, const std::function<bool()>& question) {
+  try {
+    return question();
+  } catch (const std::exception& error) {
+    log::debug("cannot tell how a drain is going", {{"asked", whom}, {"error", error.what()}});
+    return false;
+  }
+}
+
+Pods released_by(Prober& prober, const GatewayTarget& gateway, Pods pods) {
+  GatewayLoad load;
+  answer("the gateway", [&] { return !(load = prober.read_gateway(gateway)).released.empty(); });
+  std::erase_if(pods, [&](const auto& pod) {
+    return !load.released.contains(
+        {pod->index, topology::incarnation(pod->meta.uid, pod->restarts)});
+  });
+  return pods;
+}
+
+bool is_idle(Prober& prober, const Pod& pod) {
+  return answer(pod.meta.key.text(),
+                [&] { return prober.read_task(pod, {idle_series}).at(idle_series) >= 1; });
+}
+
+}  // namespace
+
+std::set<std::string> DrainWatch::poll(Prober& prober, const Pods& draining,
+                                       const std::optional<GatewayTarget>& gateway, Time now) {
+  const std::lock_guard lock(findings_->mutex);
+  if (draining.empty() || findings_->looking || now - last_look_ < interval) {
+    return findings_->drained;
+  }
+  last_look_ = now;
+  findings_->looking = true;
+  prober.in_background([&prober, draining, gateway, findings = findings_] {
+    // In this order, so that the idle second cannot come before a client's last request.
+    const auto released = gateway ? released_by(prober, *gateway, draining) : draining;
+    std::set<std::string> drained;
+    parallel_for(released.size(), reads_at_once, [&](std::size_t i) {
+      if (!is_idle(prober, *released[i])) return;
+      const std::lock_guard found(findings->mutex);
+      drained.insert(released[i]->meta.uid);
+    });
+    const std::lock_guard done(findings->mutex);
+    findings->drained = std::move(drained);
+    findings->looking = false;
+  });
+  return findings_->drained;
+}
+
+}  // namespace tensor::controllers

@@ -1,0 +1,163 @@
+#include "controllers/pool/executor.hpp"
+
+#include "controllers/objects/objects.hpp"
+#include "support/files.hpp"
+#include "support/logging.hpp"
+#include "support/parallel.hpp"
+
+namespace tensor::controllers {
+namespace {
+
+// A turn ends after this many, so that a large pool reports, and hears of changes, as it goes.
+constexpr std::size_t actions_per_turn = 250;
+constexpr std::size_t writes_at_once = 8;
+// A pod that lived this long before it crashed starts a new count.
+constexpr Seconds long_life{600};
+
+void patch_metadata(Context& context, const Pod& pod, const char* part, Json entries) {
+  const Json patch{{"metadata", {{"uid", pod.meta.uid}, {part, std::move(entries)}}}};
+  auto& pods = context.caches.pods;
+  try {
+    pods.write(pod.meta.key,
+               [&] { return context.client.merge_patch(kube::pods.path(pod.meta.key), patch); });
+  } catch (const kube::ApiError& error) {
+    const auto live = error.outcome_unknown() ? nullptr : pods.fetch(pod.meta.key);
+    if (error.outcome_unknown() || (live && live->meta.uid == pod.meta.uid)) throw;
+  }
+}
+
+void relabel(Context& context, const api::Pool& pool, const Pod& pod) {
+  patch_metadata(context, pod, "labels", pod_labels(pool.spec, pod.index, pod.revision));
+}
+
+}  // namespace
+
+struct Executor::Turn {
+  Context& context;
+  const Snapshot& snapshot;
+  const RevisionHistory& history;
+};
+
+void Executor::recall(Snapshot& snapshot) {
+  if (std::exchange(generation_, snapshot.pool().meta.generation) != generation_) {
+    retry_at_ = {};  // The user may have just mended it.
+  }
+  const int desired = snapshot.desired();
+  crashes_.erase(crashes_.lower_bound(desired), crashes_.end());
+  obstacles_.erase(obstacles_.lower_bound(desired), obstacles_.end());
+  if (!obstacles_.empty()) {
+    for (const auto& pod : snapshot.pods()) obstacles_.erase(pod->index);
+  }
+  snapshot.crashes = crashes_;
+  snapshot.obstacles = obstacles_;
+}
+
+std::optional<Time> Executor::run(Context& context, const Snapshot& snapshot,
+                                  const RevisionHistory& history,
+                                  const std::vector<Action>& actions) {
+  const bool retrying = snapshot.now >= retry_at_;
+  if (retrying) refused_ = false;
+  std::vector<const Action*> due;
+  for (const auto& action : actions) {
+    const auto* create = std::get_if<Create>(&action);
+    const bool backing_off =
+        create != nullptr && !retrying && (refused_ || obstacles_.contains(create->index));
+    if (!backing_off && due.size() < actions_per_turn) due.push_back(&action);
+  }
+  const auto known = obstacles_.size();
+  const Turn turn{context, snapshot, history};
+  const auto perform_one = [&](std::size_t i) {
+    std::visit([&](const auto& action) { perform(turn, action); }, *due[i]);
+  };
+  // One goes first, so that a refusal is met once and not eight times.
+  if (!due.empty()) {
+    perform_one(0);
+    parallel_for(due.size() - 1, writes_at_once, [&](std::size_t i) { perform_one(i + 1); });
+  }
+
+  if (obstacles_.empty()) {
+    refused_ = false;
+    retry_backoff_ = {};
+  } else if (retrying) {
+    retry_backoff_ = std::clamp(2 * retry_backoff_, Seconds(1), Seconds(15));
+    retry_at_ = context.clock() + retry_backoff_;
+  }
+  if (obstacles_.size() != known) return snapshot.now;  // To report it.
+  return obstacles_.empty() ? std::nullopt : std::optional(retry_at_);
+}
+
+std::optional<Problem> Executor::make_pod(const Turn& turn, const Create& action,
+                                          bool name_was_taken) {
+  const auto& [context, snapshot, history] = turn;
+  const auto& pool = snapshot.pool();
+  const kube::Key key{pool.meta.key.ns,
+                      topology::pod_name(pool.spec.cluster, {pool.spec.job, action.index})};
+  try {
+    auto pod = name_was_taken ? context.caches.pods.fetch(key) : nullptr;
+    if (!pod) {
+      pod = context.caches.pods.create_or_fetch(
+          key, task_pod(snapshot.view, snapshot.job, history.blueprint(action.revision),
+                        action.index, context.settings));
+    }
+    if (pod->meta.owner_uid != pool.meta.uid) return name_taken(kube::pods, key.name);
+    // Ours after all, but out of the watch's sight.
+    if (!pod->labels_intact) relabel(context, pool, *pod);
+    return std::nullopt;
+  } catch (const InputError& error) {
+    return Problem{"InvalidTemplate", error.what()};
+  } catch (const kube::ApiError& error) {
+    return refusal_of(kube::pods, key.name, error);
+  }
+}
+
+void Executor::perform(const Turn& turn, const Create& action) {
+  std::unique_lock lock(mutex_);
+  if (refused_) return;
+  const auto before = obstacles_.find(action.index);
+  const bool name_was_taken = before != obstacles_.end() && before->second.reason == "NameTaken";
+  lock.unlock();
+  const auto problem = make_pod(turn, action, name_was_taken);
+  lock.lock();
+  if (problem) {
+    obstacles_[action.index] = *problem;
+    refused_ |= problem->reason != "NameTaken";
+  } else {
+    obstacles_.erase(action.index);
+  }
+}
+
+void Executor::perform(const Turn& turn, const Drain& action) {
+  patch_metadata(turn.context, *action.pod, "annotations",
+                 {{drain_annotation, format_micro_time(action.deadline)}});
+  log::debug("draining", {{"pod", action.pod->meta.key.text()}});
+}
+
+void Executor::perform(const Turn& turn, const Delete& action) {
+  const auto& [context, snapshot, history] = turn;
+  const auto& pod = *action.pod;
+  context.caches.pods.remove(pod.meta, action.grace);
+  const auto warn = [&](const char* reason, const std::string& text) {
+    turn.context.events.record(api::pools, turn.snapshot.pool().meta,
+                               {true, reason, pod.meta.key.name + text});
+  };
+  if (action.grace == Seconds(0)) {
+    warn("ForceDeleted", " was force-deleted, as its node " + pod.node + " never confirmed its end");
+  } else if (pod.drain_deadline && snapshot.now >= *pod.drain_deadline) {
+    warn("DrainDeadline", " was removed at the end of drainSeconds, and may have been in use");
+  } else if (action.crashed) {
+    warn("Replaced", " ended, and is replaced" + (pod.problem.empty() ? "" : ": " + pod.problem));
+    const std::lock_guard lock(mutex_);
+    auto& crashes = crashes_[pod.index];
+    crashes = snapshot.now - pod.meta.created > long_life ? 1 : crashes + 1;
+  }
+}
+
+void Executor::perform(const Turn& turn, const Relabel& action) {
+  relabel(turn.context, turn.snapshot.pool(), *action.pod);
+}
+
+void Executor::perform(const Turn& turn, const Introduce& action) {
+  patch_metadata(turn.context, *action.pod, "annotations", {{peers_annotation, action.peers}});
+}
+
+}  // namespace tensor::controllers

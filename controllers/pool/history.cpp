@@ -1,0 +1,115 @@
+#include "controllers/pool/history.hpp"
+
+#include "controllers/objects/objects.hpp"
+#include "controllers/pool/advance.hpp"
+#include "support/files.hpp"
+#include "support/text.hpp"
+
+namespace tensor::controllers {
+namespace {
+
+void store(Context& context, const api::Pool& pool, const Blueprint& blueprint, int number) {
+  const auto object = revision_object(pool, blueprint, number);
+  const auto key = kube::parse_meta(object).key;
+  auto& revisions = context.caches.revisions;
+  const auto stored = revisions.create_or_fetch(key, object);
+  // A predecessor's revision has the same content, and goes when it is collected.
+  if (stored->meta.owner_uid != pool.meta.uid) return;
+  if (stored->number == number && revisions.get(key)) return;
+  // Patching one can fail, when the server encodes its immutable data anew.
+  revisions.remove(stored->meta);
+  revisions.create_or_fetch(key, object);
+}
+
+void warn_of_gpu(Context& context, const Snapshot& snapshot) {
+  const kube::Event event{true, "GpuUnused",
+                          "the job " + snapshot.job.name +
+                              " asks for a GPU, but the default worker image is CPU-only; name an "
+                              "image in its template, or use runtime Custom"};
+  context.events.record(api::pools, snapshot.pool().meta, event);
+  context.events.record(api::clusters, snapshot.view.cluster->meta, event);
+}
+
+}  // namespace
+
+void RevisionHistory::prepare(Context& context, Snapshot& snapshot) {
+  const auto& pool = snapshot.pool();
+  const auto stored = context.caches.revisions.owned_by(pool.meta);
+  if (job_hash_ != snapshot.job.hash) {
+    job_hash_ = snapshot.job.hash;
+    update_ = pinned_blueprint(snapshot.job, pool.status, stored, context.settings.worker_image);
+    revision_ = update_.hash();
+  }
+  snapshot.revision = revision_;
+  const auto* newest = newest_revision(stored);
+  if (newest == nullptr || newest->hash != revision_) {
+    store(context, pool, update_, newest == nullptr ? 1 : newest->number + 1);
+    if (pool.status.rollout.update_revision != revision_ && wastes_gpu(update_)) {
+      warn_of_gpu(context, snapshot);
+    }
+  }
+  keep_current(context, snapshot, stored);
+  check(context, snapshot);
+  snapshot.refusal = refusal_;
+}
+
+void RevisionHistory::keep_current(Context& context, Snapshot& snapshot, const Revisions& stored) {
+  const auto& pool = snapshot.pool();
+  // The revision that was being rolled out becomes the current one this turn, if it was done.
+  const auto settled = rollout_at_start(snapshot).current_revision;
+  if (settled.empty()) return;
+  const auto* found = find_revision(stored, settled);
+  if (settled == revision_ || found != nullptr) {
+    if (settled != current_revision_) current_ = found != nullptr ? found->blueprint : update_;
+    current_revision_ = settled;
+  } else if (settled == current_revision_) {
+    store(context, pool, *current_, 0);
+  } else {  // It was deleted while no operator ran, so there is nothing to go back to.
+    auto bereft = std::make_shared<api::Pool>(pool);
+    bereft->status.rollout = {.update_revision = revision_};
+    snapshot.view.jobs.at(snapshot.job.name).pool = std::move(bereft);
+  }
+}
+
+void RevisionHistory::check(Context& context, const Snapshot& snapshot) {
+  const auto& cluster = *snapshot.view.cluster;
+  const bool unchanged = checked_generation_ == cluster.meta.generation;
+  if (unchanged && (refusal_.empty() || snapshot.now < next_check_)) return;
+  std::string refusal;
+  try {
+    // Another job's size can make this one's TF_CONFIG too large, so this part is always redone.
+    const auto pod = task_pod(snapshot.view, snapshot.job, update_, 0, context.settings);
+    const bool accepted_before =
+        revision_ == snapshot.pool().status.rollout.current_revision ||
+        std::ranges::find(snapshot.pods(), revision_, &Pod::revision) != snapshot.pods().end();
+    if (!accepted_before) {
+      context.client.create(kube::pods.collection(cluster.meta.key.ns), pod, /*dry_run=*/true);
+    }
+  } catch (const InputError& error) {
+    refusal = error.what();
+  } catch (const kube::ApiError& error) {
+    // The name and the quota are looked at last, so the template itself has passed.
+    if (!error.already_exists() && !is_over_quota(error)) {
+      if (!error.refused()) throw;
+      refusal = "the API server refuses the template: " + head(error.what(), 2000);
+    }
+  }
+  // A refusal may lift by itself, as when a ServiceAccount or a PriorityClass appears.
+  check_backoff_ = unchanged ? std::min(2 * check_backoff_, Seconds(30)) : Seconds(1);
+  next_check_ = snapshot.now + check_backoff_;
+  checked_generation_ = cluster.meta.generation;
+  refusal_ = std::move(refusal);
+}
+
+void RevisionHistory::prune(Context& context, const Snapshot& snapshot) {
+  const auto stored = context.caches.revisions.owned_by(snapshot.pool().meta);
+  const int limit = snapshot.job.rollout.history_limit;
+  if (std::ssize(stored) <= limit + 1) return;
+  std::set<std::string> in_use{revision_, snapshot.pool().status.rollout.current_revision};
+  for (const auto& pod : snapshot.pods()) in_use.insert(pod->revision);
+  for (const auto& revision : expired_revisions(stored, in_use, limit)) {
+    context.caches.revisions.remove(revision->meta);
+  }
+}
+
+}  // namespace tensor::controllers

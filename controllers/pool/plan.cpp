@@ -1,0 +1,212 @@
+#include "controllers/pool/plan.hpp"
+
+#include <algorithm>
+
+#include "controllers/model/run.hpp"
+#include "support/hash.hpp"
+
+namespace tensor::controllers {
+namespace {
+
+class Planner {
+ public:
+  explicit Planner(const Snapshot& snapshot)
+      : snapshot_(snapshot),
+        job_(snapshot.job),
+        group_(group_of(snapshot.view, job_)),
+        slots_(slots_of(snapshot)) {}
+
+  Plan run() && {
+    const auto& cluster = *snapshot_.view.cluster;
+    // Once the outcome is known, nothing moves until the cluster has stored it.
+    if (!cluster.finished() && verdict(snapshot_.view, snapshot_.now)) return {};
+    see_off_unwanted();
+    if (job_.elastic) {
+      heal_and_roll();
+    } else {
+      clear_old_group();
+    }
+    fill_gaps();
+    introduce_peers();
+    watch_the_clock();
+    return std::move(plan_);
+  }
+
+ private:
+  // False, and a wake-up call, if `time` is still to come.
+  bool reached(Time time) {
+    if (snapshot_.now >= time) return true;
+    plan_.wake = std::min(time, plan_.wake.value_or(time));
+    return false;
+  }
+
+  // Never 0, which would free the name while the process still runs.
+  void remove(const Pod& pod, Seconds grace, bool crashed = false) {
+    plan_.actions.emplace_back(Delete{&pod, std::max(grace, Seconds(1)), crashed});
+  }
+
+  void retire(const Pod& pod) {
+    if (pod.native && pod.serving() && job_.drain > Seconds(0)) {
+      plan_.actions.emplace_back(Drain{&pod, snapshot_.now + job_.drain});
+    } else {
+      remove(pod, job_.drain);
+    }
+  }
+
+  // The crashed pod stays through the backoff, with its logs.
+  void replace_crashed(const Pod& pod) {
+    const bool superseded = pod.revision != revision_for(snapshot_, pod.index);
+    if (superseded || reached(replaceable_at(snapshot_, pod))) remove(pod, job_.drain, !superseded);
+  }
+
+  [[nodiscard]] bool is_unwanted(const Pod& pod, int desired) const {
+    const auto& cluster = *snapshot_.view.cluster;
+    if (!cluster.finished() || !cluster.spec.run) return pod.index < 0 || pod.index >= desired;
+    const auto clean = cluster.spec.run->clean;
+    return clean == api::CleanPodPolicy::All ||
+           (clean == api::CleanPodPolicy::Running && (!pod.exit || pod.sidecars_running));
+  }
+
+  void see_off_unwanted() {
+    const int desired = snapshot_.desired();
+    std::vector<const Pod*> unwanted;
+    for (const auto& pod : snapshot_.pods()) {
+      if (pod->meta.deletion) {
+        force_if_stuck(*pod);
+      } else if (pod->drain_deadline) {
+        finish_drain(*pod);
+      } else if (is_unwanted(*pod, desired)) {
+        unwanted.push_back(pod.get());
+      } else if (!pod->labels_intact) {
+        plan_.actions.emplace_back(Relabel{pod.get()});
+      }
+    }
+    std::ranges::sort(unwanted, std::greater(), &Pod::index);
+    for (const auto* pod : unwanted) retire(*pod);
+  }
+
+  void force_if_stuck(const Pod& pod) {
+    reached(*pod.meta.deletion + stuck_after);
+    const auto& timeout = job_.force_delete_after;
+    if (timeout && !pod.force_deleted && reached(*pod.meta.deletion + *timeout)) {
+      plan_.actions.emplace_back(Delete{&pod, Seconds(0)});
+    }
+  }
+
+  void finish_drain(const Pod& pod) {
+    // What is left of the drain becomes the grace period, in case a request slips in.
+    if (snapshot_.drained.contains(pod.meta.uid) || !pod.running || pod.exit ||
+        reached(*pod.drain_deadline)) {
+      remove(pod, std::chrono::ceil<Seconds>(*pod.drain_deadline - snapshot_.now));
+    }
+  }
+
+  void heal_and_roll() {
+    int budget = job_.rollout.allowed_down(snapshot_.desired());
+    std::vector<const Pod*> outdated;
+    for (const auto& [index, pod] : slots_) {
+      if (pod == nullptr || !pod->serving() || !reached(available_at(snapshot_, *pod))) --budget;
+      if (pod == nullptr || pod->leaving()) continue;
+      if (pod->exit) {
+        replace_crashed(*pod);
+      } else if (is_outdated(snapshot_, *pod)) {
+        // One that is down already costs nothing to replace, and must not block a fix.
+        if (pod->ready) {
+          outdated.push_back(pod);
+        } else {
+          retire(*pod);
+        }
+      }
+    }
+    for (const auto* pod : outdated) {
+      if (budget-- <= 0) break;
+      retire(*pod);
+    }
+  }
+
+  void clear_old_group() {
+    for (const auto& [index, pod] : slots_) {
+      if (pod == nullptr || pod->leaving() || pod->group == group_.key) continue;
+      if (pod->exit || pod->restarts > 0) {
+        replace_crashed(*pod);
+      } else {
+        retire(*pod);
+      }
+    }
+  }
+
+  // A new member must not meet one of the old group, nor be told of a cluster that is half made.
+  [[nodiscard]] bool may_create() const {
+    const auto& view = snapshot_.view;
+    if (job_.runtime == api::Runtime::Native) return true;
+    for (const auto& job : view.cluster->spec.jobs) {
+      if (view.pool(job.name) == nullptr) return false;
+    }
+    for (const auto& name : group_.jobs) {
+      const auto& [pool, pods] = view.jobs.at(name);
+      for (const auto& pod : pods) {
+        if (pod->group != group_.key && !pool->status.run.succeeded.contains(pod->index)) {
+          return false;
+        }
+      }
+    }
+    return true;
+  }
+
+  void fill_gaps() {
+    if (!may_create()) return;
+    for (auto slot = slots_.rbegin(); slot != slots_.rend(); ++slot) {
+      const auto& revision = revision_for(snapshot_, slot->index);
+      if (slot->pod == nullptr && (snapshot_.refusal.empty() || revision != snapshot_.revision)) {
+        plan_.actions.emplace_back(Create{slot->index, revision});
+      }
+    }
+  }
+
+  void introduce_peers() {
+    const auto waits = [](const Slot& slot) {
+      return slot.pod != nullptr && slot.pod->awaits_peers && !slot.pod->leaving();
+    };
+    if (std::ranges::none_of(slots_, waits)) return;
+    const auto peers = peer_addresses(snapshot_.view, job_);
+    if (!peers) return;
+    const auto hash = short_hash(*peers);
+    for (const auto& slot : slots_) {
+      if (waits(slot) && slot.pod->peers_hash != hash) {
+        plan_.actions.emplace_back(Introduce{slot.pod, *peers});
+      }
+    }
+  }
+
+  // The moments at which advance() may come to another conclusion.
+  void watch_the_clock() {
+    const auto& since = snapshot_.pool().status.rollout.waiting_since;
+    const auto deadline = job_.rollout.progress_deadline;
+    if (since) reached(*since + deadline);
+    for (const auto& [index, pod] : slots_) {
+      if (pod == nullptr) continue;
+      if (pod->serving()) reached(available_at(snapshot_, *pod));
+      if (!since) continue;
+      reached(pod->serving() ? available_at(snapshot_, *pod, proving_time)
+                             : pod->meta.created + deadline);
+    }
+  }
+
+  const Snapshot& snapshot_;
+  const api::Job& job_;
+  Group group_;
+  std::vector<Slot> slots_;
+  Plan plan_;
+};
+
+}  // namespace
+
+Time replaceable_at(const Snapshot& snapshot, const Pod& pod) {
+  const auto found = snapshot.crashes.find(pod.index);
+  if (found == snapshot.crashes.end() || found->second == 0) return {};
+  return pod.meta.created + std::min(Seconds(1 << std::min(found->second - 1, 9)), Seconds(300));
+}
+
+Plan plan(const Snapshot& snapshot) { return Planner(snapshot).run(); }
+
+}  // namespace tensor::controllers

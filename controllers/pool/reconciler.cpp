@@ -1,0 +1,153 @@
+#include "controllers/pool/reconciler.hpp"
+
+#include "controllers/objects/objects.hpp"
+#include "controllers/pool/advance.hpp"
+#include "controllers/pool/report.hpp"
+
+namespace tensor::controllers {
+namespace {
+
+// The job as the pool's generation knows it. Absent while the pool's spec lags the cluster's.
+std::optional<api::Job> job_of(const api::Cluster& cluster, const api::Pool& pool) {
+  if (const auto* job = cluster.spec.job(pool.spec.job)) {
+    return job->hash == pool.spec.job_hash ? std::optional(*job) : std::nullopt;
+  }
+  if (!pool.spec.job_hash.empty()) return std::nullopt;
+  return api::Job{.name = pool.spec.job, .drain = pool.spec.drain};
+}
+
+bool is_removed(const Snapshot& snapshot) { return snapshot.job.hash.empty(); }
+
+}  // namespace
+
+PoolReconciler::PoolReconciler(Context& context)
+    : controller("pool", [this](const kube::Key& key) { return reconcile(key); }),
+      context_(context) {
+  auto& caches = context.caches;
+  const auto enqueue_owner = [this](const auto& object) {
+    if (object.meta.owner_name.empty()) return;
+    controller.enqueue({object.meta.key.ns, object.meta.owner_name});
+  };
+  const auto is_custom = [](const api::Job& job) { return job.runtime == api::Runtime::Custom; };
+  const auto any_job = [](const api::Job&) { return true; };
+  caches.revisions.on_change(enqueue_owner);
+  caches.budgets.informer.on_change(enqueue_owner);
+  caches.pods.on_change([=, this](const Pod& pod) {
+    if (pod.cluster.empty()) return;  // A gateway's.
+    enqueue_owner(pod);
+    enqueue_jobs({pod.meta.key.ns, pod.cluster}, is_custom);
+  });
+  caches.pools.on_change([=, this](const api::Pool& pool) {
+    controller.enqueue(pool.meta.key);
+    enqueue_jobs({pool.meta.key.ns, pool.spec.cluster}, any_job);
+  });
+  caches.clusters.on_change([this](const api::Cluster& cluster) {
+    for (const auto& pool : context_.caches.pools.owned_by(cluster.meta)) {
+      controller.enqueue(pool->meta.key);
+    }
+  });
+}
+
+void PoolReconciler::enqueue_jobs(const kube::Key& key,
+                                  const std::function<bool(const api::Job&)>& chosen) {
+  const auto cluster = context_.caches.clusters.get(key);
+  if (!cluster) return;
+  for (const auto& job : cluster->spec.jobs) {
+    if (chosen(job)) controller.enqueue({key.ns, topology::pool_name(key.name, job.name)});
+  }
+}
+
+kube::Requeue PoolReconciler::reconcile(const kube::Key& key) {
+  auto& caches = context_.caches;
+  caches.settle(key.ns);
+  const auto found = caches.pools.get(key);
+  auto view = caches.view_around(found.get());
+  if (!view) {
+    memories_.forget(key);
+    return std::nullopt;
+  }
+  auto& memory = memories_.of(found->meta);
+  auto job = job_of(*view->cluster, *view->pool(found->spec.job));
+  if (!job || memory.namespace_ending) return std::nullopt;
+  for (auto& [name, each] : view->jobs) {
+    if (name == job->name || job->runtime == api::Runtime::Custom) caches.add_pods(each);
+  }
+  try {
+    return take_turn({context_.clock(), std::move(*view), std::move(*job)}, memory);
+  } catch (const kube::ApiError& error) {
+    if (!error.namespace_terminating()) throw;
+    memory.namespace_ending = true;
+    return std::nullopt;
+  }
+}
+
+kube::Requeue PoolReconciler::take_turn(Snapshot snapshot, Memory& memory) {
+  const auto stored = snapshot.view.jobs.at(snapshot.job.name).pool;
+  memory.executor.recall(snapshot);
+  auto requeue = watch_drains(snapshot, memory);
+  if (is_removed(snapshot)) {
+    snapshot.revision = stored->status.rollout.update_revision;
+  } else {
+    memory.history.prepare(context_, snapshot);
+    const int allowed_down = snapshot.job.rollout.allowed_down(snapshot.desired());
+    const auto problem =
+        context_.caches.budgets.ensure(disruption_budget(*stored, allowed_down), memory.verified);
+    if (problem) snapshot.obstacles[topology::max_tasks] = *problem;
+    if (problem || !snapshot.refusal.empty()) {
+      requeue = kube::sooner(requeue, Seconds(problem ? 5 : 1));
+    }
+  }
+
+  snapshot = advance(std::move(snapshot));
+  const auto [actions, wake] = plan(snapshot);
+  // The actions will bring another turn, with more to report.
+  const bool acting = !actions.empty() && snapshot.obstacles.empty();
+  if (!acting || must_store(snapshot.pool().status, stored->status) ||
+      snapshot.now - memory.status_written >= status_interval) {
+    requeue = kube::sooner(requeue, publish(snapshot, *stored, memory));
+  }
+  const auto resume = memory.executor.run(context_, snapshot, memory.history, actions);
+  if (!is_removed(snapshot)) memory.history.prune(context_, snapshot);
+  if (acting) requeue = kube::sooner(requeue, status_interval);
+  return kube::sooner(requeue, kube::sooner(context_.until(wake), context_.until(resume)));
+}
+
+kube::Requeue PoolReconciler::watch_drains(Snapshot& snapshot, Memory& memory) {
+  Pods draining;
+  for (const auto& pod : snapshot.pods()) {
+    if (pod->drain_deadline && !pod->meta.deletion) draining.push_back(pod);
+  }
+  if (draining.empty()) return std::nullopt;
+  snapshot.drained = memory.drains.poll(
+      context_.prober, draining, context_.gateway_of(*snapshot.view.cluster, snapshot.job.name),
+      snapshot.now);
+  return DrainWatch::interval / 2;
+}
+
+kube::Requeue PoolReconciler::publish(const Snapshot& snapshot, const api::Pool& stored,
+                                      Memory& memory) {
+  auto status = report(snapshot);
+  status.worker_image = is_removed(snapshot)
+                            ? stored.status.worker_image
+                            : memory.history.blueprint(snapshot.revision).worker_image;
+  if (!status.worker_image.empty() && status.worker_image != context_.settings.worker_image) {
+    status.newer_worker_image = context_.settings.worker_image;
+  }
+  if (status == stored.status) return std::nullopt;
+  const auto due = memory.status_written + status_interval;
+  if (snapshot.now < due && !must_store(status, stored.status) &&
+      api::same_reasons(status.conditions, stored.status.conditions)) {
+    return context_.until(due);
+  }
+  context_.write_status(context_.caches.pools, stored.meta, api::status_json(status),
+                        "tensor-operator");
+  memory.status_written = snapshot.now;
+  context_.announce(api::pools, stored.meta, stored.status.conditions, status.conditions);
+  if (status.group.restarts > stored.status.group.restarts) {
+    context_.events.record(api::pools, stored.meta,
+                           {false, "GroupRestart", "a member was lost or changed, so all restart"});
+  }
+  return std::nullopt;
+}
+
+}  // namespace tensor::controllers

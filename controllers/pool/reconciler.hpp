@@ -1,0 +1,37 @@
+#pragma once
+
+#include "controllers/pool/drain_watch.hpp"
+#include "controllers/pool/executor.hpp"
+#include "controllers/runtime/memories.hpp"
+#include "kube/controller.hpp"
+
+namespace tensor::controllers {
+
+// Gives each pool its pods, its revisions and its disruption budget.
+class PoolReconciler {
+ public:
+  explicit PoolReconciler(Context& context);
+
+  kube::Controller controller;
+
+ private:
+  struct Memory {
+    RevisionHistory history;
+    Executor executor;
+    DrainWatch drains;
+    Verified verified;
+    Time status_written;
+    bool namespace_ending = false;
+  };
+
+  kube::Requeue reconcile(const kube::Key& key);
+  kube::Requeue take_turn(Snapshot snapshot, Memory& memory);
+  kube::Requeue watch_drains(Snapshot& snapshot, Memory& memory);
+  kube::Requeue publish(const Snapshot& snapshot, const api::Pool& stored, Memory& memory);
+  void enqueue_jobs(const kube::Key& cluster, const std::function<bool(const api::Job&)>& chosen);
+
+  Context& context_;
+  Memories<Memory> memories_;
+};
+
+}  // namespace tensor::controllers

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "api/cluster.hpp"
+#include "api/pool.hpp"
+#include "kube/controller.hpp"
+
+namespace tensor {
+
+// The operator's Prometheus metrics. Thread-safe.
+class Metrics {
+ public:
+  Metrics();
+  ~Metrics();
+
+  void count_request(const std::string& method, int status, std::size_t bytes_sent);
+  void set_backlog(const std::string& controller, std::size_t keys);
+  [[nodiscard]] kube::Controller::Observer turn_observer(const std::string& controller);
+
+  [[nodiscard]] std::string render(bool leading,
+                                   const std::vector<std::shared_ptr<const api::Cluster>>& clusters,
+                                   const std::vector<std::shared_ptr<const api::Pool>>& pools) const;
+
+ private:
+  struct Families;
+  std::unique_ptr<Families> families_;
+};
+
+}  // namespace tensor

@@ -1,0 +1,183 @@
+#include "operator/operator.hpp"
+
+#include <array>
+#include <atomic>
+#include <csignal>
+#include <random>
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include "controllers/autoscaler/reconciler.hpp"
+#include "controllers/cluster/reconciler.hpp"
+#include "controllers/pool/reconciler.hpp"
+#include "http/server.hpp"
+#include "kube/lease.hpp"
+#include "operator/metrics.hpp"
+#include "support/hash.hpp"
+#include "support/logging.hpp"
+#include "support/parallel.hpp"
+#include "support/text.hpp"
+
+namespace tensor {
+namespace {
+
+// Made before any thread, so that all of them leave these signals to wait().
+class StopSignals {
+ public:
+  StopSignals() {
+    std::signal(SIGPIPE, SIG_IGN);
+    sigemptyset(&signals_);
+    sigaddset(&signals_, SIGTERM);
+    sigaddset(&signals_, SIGINT);
+    pthread_sigmask(SIG_BLOCK, &signals_, nullptr);
+  }
+
+  [[nodiscard]] bool wait(Duration time) const {
+    const timespec timeout{.tv_nsec = std::chrono::nanoseconds(time).count()};
+    return sigtimedwait(&signals_, nullptr, &timeout) > 0;
+  }
+
+ private:
+  sigset_t signals_{};
+};
+
+std::string make_identity() {
+  std::array<char, 256> host{};
+  gethostname(host.data(), host.size() - 1);
+  return fmt::format("{}_{:08x}", host.data(), std::random_device()());
+}
+
+// Operators of the same namespaces take turns; those of other namespaces run side by side.
+std::string lease_name(const std::vector<std::string>& namespaces) {
+  const std::set sorted(namespaces.begin(), namespaces.end());
+  if (sorted.empty()) return "tensor-operator";
+  return "tensor-operator-" + short_hash(join({sorted.begin(), sorted.end()}, ","));
+}
+
+class Operator {
+ public:
+  Operator(const OperatorOptions& options, const kube::Config& config)
+      : options_(options),
+        lease_(config, {options.lease_namespace, lease_name(options.namespaces)}, make_identity()),
+        client_(config, client_options()),
+        caches_(client_, options.namespaces, Seconds(options.watch_timeout_seconds)),
+        events_(client_, wall_time, "tensor-operator"),
+        prober_(config, options.probe == "proxy"),
+        context_{options.settings, wall_time, client_, caches_, events_, prober_},
+        clusters_(context_),
+        pools_(context_),
+        autoscaler_(context_) {}
+
+  int run(const StopSignals& signals) {
+    http::Server server;
+    if (options_.metrics_port >= 0) serve(server);
+    std::atomic<bool> lost = false;
+    std::jthread election;
+    if (options_.leader_election) {
+      election = std::jthread([&](const std::stop_token& stop) {
+        lease_.run(stop);
+        lost = !stop.stop_requested();
+      });
+    }
+    const auto wait_until = [&](const std::function<bool()>& condition, Duration pause) {
+      while (!condition()) {
+        if (lost || signals.wait(pause)) return false;
+      }
+      return true;
+    };
+
+    // Watching starts only now, so that a new leader sees all that the last one wrote.
+    if (wait_until([&] { return may_write(); }, Duration(20))) {
+      log::info("leading", {{"version", TENSOR_VERSION}});
+      std::ranges::for_each(caches_.all(), &kube::Watched::start);
+      if (wait_until([&] { return synced(); }, Duration(20))) {
+        start_controllers();
+        wait_until([] { return false; }, Duration(250));
+      }
+    }
+    if (lost) log::error("the Lease is lost, so this replica exits");
+    stop_work();
+    election = {};
+    if (options_.leader_election && !lost) lease_.release();
+    return lost ? 1 : 0;
+  }
+
+ private:
+  kube::ClientOptions client_options() {
+    return {.user_agent = "tensor-operator/" TENSOR_VERSION,
+            .requests_per_second = options_.requests_per_second,
+            .may_write = [this] { return may_write(); },
+            .on_reply = [this](const std::string& method, int status,
+                               std::size_t bytes) { metrics_.count_request(method, status, bytes); }};
+  }
+
+  bool may_write() { return !stopping_ && (!options_.leader_election || lease_.may_write()); }
+  bool synced() { return std::ranges::all_of(caches_.all(), &kube::Watched::synced); }
+
+  std::array<kube::Controller*, 3> controllers() {
+    return {&clusters_.controller, &pools_.controller, &autoscaler_.controller};
+  }
+
+  void serve(http::Server& server) {
+    server.get("/healthz", [this] {
+      if (std::ranges::none_of(caches_.all(), &kube::Watched::stale)) return http::Reply{200, "ok\n"};
+      return http::Reply{503, "a watch is stale; the log says why\n"};
+    });
+    // A standby is ready too, or an upgrade would wait for it for ever.
+    server.get("/readyz", [this] {
+      if (!may_write() || synced()) return http::Reply{200, "ok\n"};
+      return http::Reply{503, "listing; if this lasts, see that the CRDs are installed\n"};
+    });
+    server.get("/metrics", [this] {
+      for (auto* each : controllers()) metrics_.set_backlog(each->name(), each->backlog());
+      return http::Reply{200, metrics_.render(may_write(), caches_.clusters.all(), caches_.pools.all()),
+                         http::prometheus_text};
+    });
+    server.start(options_.metrics_port, client_.config().in_pod ? "" : "127.0.0.1");
+  }
+
+  void start_controllers() {
+    for (auto* controller : controllers()) {
+      controller->start(options_.threads, metrics_.turn_observer(controller->name()));
+    }
+    log::info("the caches are filled, and the controllers run");
+  }
+
+  void stop_work() {
+    stopping_ = true;
+    std::ranges::for_each(controllers(), &kube::Controller::stop);
+    prober_.stop();
+    const auto watched = caches_.all();
+    parallel_for(watched.size(), watched.size(), [&](std::size_t i) { watched[i]->stop(); });
+  }
+
+  OperatorOptions options_;
+  Metrics metrics_;
+  std::atomic<bool> stopping_ = false;
+  kube::Lease lease_;
+  kube::Client client_;
+  controllers::Caches caches_;
+  kube::EventRecorder events_;
+  controllers::Prober prober_;
+  controllers::Context context_;
+  controllers::ClusterReconciler clusters_;
+  controllers::PoolReconciler pools_;
+  controllers::AutoscalerReconciler autoscaler_;
+};
+
+}  // namespace
+
+int run_operator(OperatorOptions options) {
+  const StopSignals signals;
+  const auto config = kube::load_config(options.cluster);
+  if (options.lease_namespace.empty()) options.lease_namespace = config.ns;
+  if (options.probe == "auto") options.probe = config.in_pod ? "direct" : "proxy";
+  if (config.in_pod) {
+    options.settings.operator_namespace = config.ns;
+    if (options.metrics_port < 0) options.metrics_port = topology::metrics_port;
+  }
+  return Operator(options, config).run(signals);
+}
+
+}  // namespace tensor

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "controllers/model/settings.hpp"
+#include "kube/config.hpp"
+
+namespace tensor {
+
+struct OperatorOptions {
+  kube::ConfigChoice cluster;
+  controllers::Settings settings;
+  std::vector<std::string> namespaces;  // None means all.
+  bool leader_election = true;
+  std::string lease_namespace;  // Else our own.
+  std::string probe = "auto";
+  int metrics_port = -1;  // By default 9090 in a pod, and none outside.
+  double requests_per_second = 500;
+  int threads = 4;
+  int watch_timeout_seconds = 20;
+};
+
+// Runs until SIGTERM or SIGINT, and returns 0; or until the Lease is lost, and returns 1.
+int run_operator(OperatorOptions options);
+
+}  // namespace tensor
