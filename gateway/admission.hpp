@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <optional>
+#include <string>
+
+namespace tensor::gateway {
+
+// Shares a fixed number of connections between clients. Each client has a queue of its own, and a
+// freed place goes to the waiting client that holds the fewest, taking turns among equals.
+class Admission {
+ public:
+  using Ticket = std::uint64_t;
+  enum class Verdict { Admitted, Queued, Refused };
+  // Bounds the queues together, however many names callers give themselves.
+  static constexpr std::size_t max_queues = 64;
+
+  Admission(std::size_t max_connections, std::size_t queue_length_limit)
+      : max_connections_(max_connections), queue_length_limit_(queue_length_limit) {}
+
+  Verdict arrive(const std::string& client, Ticket ticket);
+  void leave_queue(const std::string& client, Ticket ticket);
+  // Frees one of the client's places, and returns the ticket that now has it.
+  std::optional<Ticket> release(const std::string& client);
+
+  // The client that holds the most, if it would still hold no fewer than `waiting` after giving
+  // that one a place.
+  [[nodiscard]] std::optional<std::string> over_its_share(const std::string& waiting) const;
+
+  [[nodiscard]] std::size_t held() const { return held_; }
+  [[nodiscard]] std::size_t queued() const { return queued_; }
+
+ private:
+  struct Client {
+    std::size_t held = 0;
+    std::uint64_t turn = 0;  // When it last began to wait.
+    std::deque<Ticket> queue;
+  };
+  void forget_if_gone(const std::string& client);
+
+  std::size_t max_connections_;
+  std::size_t queue_length_limit_;
+  std::size_t held_ = 0;
+  std::size_t queued_ = 0;
+  std::uint64_t turns_ = 0;
+  std::map<std::string, Client> clients_;
+};
+
+}  // namespace tensor::gateway

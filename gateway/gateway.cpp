@@ -1,0 +1,195 @@
+#include "gateway/gateway.hpp"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include <asio/post.hpp>
+
+#include "gateway/clients.hpp"
+#include "http/server.hpp"
+#include "support/text.hpp"
+
+namespace tensor::gateway {
+namespace {
+
+constexpr std::uint64_t default_wait_seconds = 30;
+constexpr std::uint64_t max_wait_seconds = 300;
+constexpr std::size_t max_client_id_length = 64;
+
+struct Refusal {
+  Response response;
+};
+
+void expect_method(const Request& request, const std::string& method) {
+  if (request.method != method) throw Refusal{{405, "this path takes " + method + "\n"}};
+}
+
+std::optional<std::uint64_t> parameter(const Request& request, const std::string& name) {
+  if (!request.query.contains(name)) return std::nullopt;
+  const auto number = parse_number(request.query.at(name));
+  if (!number) throw Refusal{{400, "`" + name + "` must be a whole number\n"}};
+  return number;
+}
+
+std::chrono::seconds wait_of(const Request& request) {
+  const auto seconds = parameter(request, "timeout").value_or(default_wait_seconds);
+  if (seconds > max_wait_seconds) throw Refusal{{400, "`timeout` is at most 300 seconds\n"}};
+  return std::chrono::seconds(seconds);
+}
+
+}  // namespace
+
+class Gateway::State {
+ public:
+  explicit State(Options options)
+      : options_(std::move(options)),
+        relay_(io, Admission(options_.max_connections, options_.queue_length_limit)),
+        clients_(io, relay_, options_.pod_ip) {
+    std::error_code malformed;
+    asio::ip::make_address(options_.pod_ip, malformed);
+    if (malformed) {
+      throw std::runtime_error("POD_IP must be an IP address, not \"" + options_.pod_ip + "\"");
+    }
+    listen(for_clients, options_.port, &State::serve_client);
+    listen(for_operator, options_.metrics_port, &State::serve_operator);
+  }
+
+  void set_directory(std::shared_ptr<const Directory> directory) {
+    if (!directory_) warm_at_ = Monotonic::now() + options_.warm_up;
+    if (directory_ && directory_->membership() == directory->membership()) return;
+    directory_ = std::move(directory);
+    relay_.set_directory(directory_);
+    watchers_.answer_all();
+  }
+
+  asio::io_context io{1};
+  std::optional<Listener> for_clients;
+  std::optional<Listener> for_operator;
+
+ private:
+  using Routes = void (State::*)(const CallerPtr&, const Request&);
+
+  void listen(std::optional<Listener>& listener, std::uint16_t port, Routes routes) {
+    const auto reception = std::make_shared<Reception>();
+    reception->request_timeout = options_.request_timeout;
+    reception->handle = [this, routes](const CallerPtr& caller, const Request& request) {
+      try {
+        (this->*routes)(caller, request);
+      } catch (const Refusal& refusal) {
+        caller->respond(refusal.response);
+      }
+    };
+    try {
+      listener.emplace(io, options_.listen_address, port,
+                       [reception](Socket socket) { Caller::serve(std::move(socket), reception); });
+    } catch (const std::system_error& error) {
+      throw std::runtime_error("cannot listen on port " + std::to_string(port) + ": " +
+                               error.code().message());
+    }
+  }
+
+  void serve_client(const CallerPtr& caller, const Request& request) {
+    expect_membership();
+    if (request.method == "CONNECT") return relay_.connect(caller, request);
+    if (request.target.starts_with("/v1/clients/")) return serve_lease(caller, request);
+    expect_method(request, "GET");
+    if (request.target == "/v1/membership") return serve_membership(caller, request);
+    if (request.target == "/metrics") return caller->respond(metrics());
+    caller->respond({404, "there is nothing here; see /v1/membership\n"});
+  }
+
+  void serve_operator(const CallerPtr& caller, const Request& request) {
+    expect_method(request, "GET");
+    if (request.target == "/healthz") return caller->respond({200, "ok\n"});
+    expect_membership();
+    if (request.target == "/readyz") return caller->respond({200, "ok\n"});
+    if (request.target == "/metrics") return caller->respond(metrics());
+    if (request.target != "/v1/load") return caller->respond({404, "there is nothing here\n"});
+    if (Monotonic::now() < warm_at_) {
+      return caller->respond({503, "the gateway has just started, and awaits clients' reports\n"});
+    }
+    caller->respond(json_response(load_json(load(), directory_->membership().uid)));
+  }
+
+  void serve_membership(const CallerPtr& caller, const Request& request) {
+    const auto answer = [this] { return json_response(directory_->document()); };
+    const auto wait = wait_of(request);
+    const auto generation = static_cast<std::uint64_t>(directory_->membership().generation);
+    if (parameter(request, "after") != generation) return caller->respond(answer());
+    watchers_.add(caller, wait, answer);
+  }
+
+  // /v1/clients/ID, /v1/clients/ID/callers and /v1/clients/ID/tunnels/NUMBER.
+  void serve_lease(const CallerPtr& caller, const Request& request) {
+    const auto path = split(request.target, '/');
+    if (path.size() < 3 || path[2].size() > max_client_id_length) {
+      return caller->respond({400, "a client's id has 1 to 64 characters\n"});
+    }
+    const auto& id = path[2];
+    if (path.size() == 3) return caller->respond(change_lease(id, request));
+    if (path.size() == 4 && path[3] == "callers") {
+      expect_method(request, "GET");
+      return clients_.await_callers(caller, id, parameter(request, "after").value_or(0),
+                                    wait_of(request));
+    }
+    const auto tunnel = parse_number(path.back());
+    if (path.size() != 5 || path[3] != "tunnels" || !tunnel) {
+      return caller->respond({404, "there is nothing here\n"});
+    }
+    if (request.method == "DELETE") {
+      relay_.close(id, *tunnel);
+      return caller->respond({});
+    }
+    expect_method(request, "POST");
+    relay_.resume(caller, id, *tunnel, parameter(request, "received").value_or(0));
+  }
+
+  Response change_lease(const std::string& id, const Request& request) {
+    if (request.method == "DELETE") {
+      clients_.remove(id);
+      return {};
+    }
+    expect_method(request, "PUT");
+    auto report = parse_report(request.body, directory_->membership(), Monotonic::now());
+    if (const auto* fault = std::get_if<std::string>(&report)) return {400, *fault + "\n"};
+    return clients_.report(id, std::get<Report>(std::move(report)));
+  }
+
+  void expect_membership() const {
+    if (!directory_) throw Refusal{{503, "the gateway has not read the membership yet\n"}};
+  }
+
+  [[nodiscard]] Load load() const {
+    return total_load(clients_.reports(), directory_->membership(), Monotonic::now());
+  }
+
+  [[nodiscard]] Response metrics() const {
+    return {200, metrics_text(relay_.counts(), clients_.reports().size(), load()),
+            http::prometheus_text};
+  }
+
+  Options options_;
+  Relay relay_;
+  Clients clients_;
+  LongPoll watchers_;
+  std::shared_ptr<const Directory> directory_;
+  Monotonic::time_point warm_at_;
+};
+
+Gateway::Gateway(Options options) : state_(std::make_unique<State>(std::move(options))) {}
+Gateway::~Gateway() = default;
+
+std::uint16_t Gateway::port() const { return state_->for_clients->port(); }
+std::uint16_t Gateway::metrics_port() const { return state_->for_operator->port(); }
+
+void Gateway::run() { state_->io.run(); }
+void Gateway::stop() { state_->io.stop(); }
+
+void Gateway::set_membership(topology::Membership membership) {
+  // Indexed here, so that a large cluster's changes do not hold up the tunnels.
+  asio::post(state_->io, [this, directory = std::make_shared<Directory>(std::move(membership))] {
+    state_->set_directory(directory);
+  });
+}
+
+}  // namespace tensor::gateway

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "topology/membership.hpp"
+
+namespace tensor::gateway {
+
+struct Options {
+  std::string pod_ip;          // Where tasks reach clients.
+  std::string listen_address;  // Empty means all.
+  std::uint16_t port = topology::gateway_port;
+  std::uint16_t metrics_port = topology::metrics_port;
+  std::size_t max_connections = 1024;
+  std::size_t queue_length_limit = 50;
+  std::chrono::milliseconds request_timeout = std::chrono::seconds(10);
+  // Clients of the gateway before this one need time to come back. Until then, no load is known.
+  std::chrono::milliseconds warm_up = std::chrono::seconds(5);
+};
+
+// Everything runs on the thread that calls `run`.
+class Gateway {
+ public:
+  // Throws std::runtime_error if it cannot listen.
+  explicit Gateway(Options options);
+  ~Gateway();
+
+  [[nodiscard]] std::uint16_t port() const;
+  [[nodiscard]] std::uint16_t metrics_port() const;
+
+  void run();
+  // These two may be called from any thread.
+  void set_membership(topology::Membership membership);
+  void stop();
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace tensor::gateway

@@ -1,0 +1,82 @@
+// tensor-gateway: one port through which clients reach a cluster's tasks, and tasks reach them.
+
+#include <csignal>
+
+#include <CLI/CLI.hpp>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "gateway/gateway.hpp"
+#include "kube/watcher.hpp"
+#include "support/json.hpp"
+#include "support/logging.hpp"
+
+namespace tensor::gateway {
+namespace {
+
+// A tunnel takes two descriptors, and the usual soft limit is 1,024.
+void allow_many_connections() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+// A deleted or spoilt ConfigMap changes nothing: the tasks still run, and the operator repairs it.
+kube::WatchHandler follow_membership(Gateway& gateway) {
+  const auto take = [&gateway](const Json& config_map) {
+    auto membership =
+        topology::parse_membership(text_at(config_map, {"data", topology::membership_key}));
+    if (!membership) return log::warning("ignoring a membership that cannot be read");
+    gateway.set_membership(*std::move(membership));
+  };
+  return {.begin_list = [] {},
+          .list_item = take,
+          .end_list = [](std::uint64_t) {},
+          .event =
+              [take](const Json& config_map, bool deleted) {
+                if (!deleted) take(config_map);
+              }};
+}
+
+void serve(const Options& options, const std::string& cluster, const std::string& ns) {
+  // The gateway holds nothing that a clean end would save: clients find its successor.
+  for (const int signal : {SIGTERM, SIGINT}) std::signal(signal, [](int) { _exit(0); });
+  std::signal(SIGPIPE, SIG_IGN);
+  allow_many_connections();
+  Gateway gateway(options);
+  kube::Client client(kube::load_config(), {.user_agent = "tensor-gateway/" TENSOR_VERSION});
+  kube::Watcher watcher(client, kube::config_maps, ns, {.name = topology::membership_name(cluster)},
+                        follow_membership(gateway));
+  watcher.start();
+  log::info("serving", {{"cluster", cluster}, {"namespace", ns}});
+  gateway.run();
+}
+
+}  // namespace
+}  // namespace tensor::gateway
+
+int main(int argc, char** argv) {
+  CLI::App app("Relays between a TensorCluster's clients and its tasks. The operator runs it.");
+  app.set_version_flag("--version", TENSOR_VERSION);
+  tensor::gateway::Options options;
+  std::string cluster;
+  std::string ns;
+  app.add_option("--cluster", cluster, "Name of the TensorCluster")->required();
+  app.add_option("--namespace", ns, "Its namespace")->required();
+  app.add_option("--max-connections", options.max_connections, "Most CONNECT tunnels at once")
+      ->check(CLI::PositiveNumber)
+      ->capture_default_str();
+  app.add_option("--queue-length-limit", options.queue_length_limit,
+                 "Most callers of one client that wait for a tunnel")
+      ->check(CLI::NonNegativeNumber)
+      ->capture_default_str();
+  CLI11_PARSE(app, argc, argv);
+  if (const char* ip = std::getenv("POD_IP")) options.pod_ip = ip;
+  try {
+    tensor::gateway::serve(options, cluster, ns);
+  } catch (const std::exception& error) {
+    tensor::log::error(error.what());
+    return 1;
+  }
+}

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+
+namespace tensor::gateway {
+
+inline constexpr std::size_t max_head_bytes = std::size_t{8} * 1024;
+inline constexpr std::size_t max_body_bytes = std::size_t{256} * 1024;
+
+struct Request {
+  std::string method;
+  std::string target;                          // Without the query.
+  std::map<std::string, std::string> query;    // Not decoded: our parameters are numbers.
+  std::map<std::string, std::string> headers;  // Names in lower case.
+  std::string body;
+  bool keep_alive = true;
+
+  [[nodiscard]] std::string header(const std::string& name) const;
+};
+
+struct Response {
+  int status = 200;
+  std::string body;
+  std::string content_type = "text/plain; charset=utf-8";
+};
+
+[[nodiscard]] inline Response json_response(std::string body) {
+  return {200, std::move(body), "application/json"};
+}
+
+struct Incomplete {};
+struct Parsed {
+  Request request;
+  std::size_t length = 0;
+};
+
+// Reads one HTTP/1 request from the start of `input`. A Response is the refusal to send.
+[[nodiscard]] std::variant<Incomplete, Parsed, Response> parse_request(std::string_view input);
+[[nodiscard]] std::string serialise(const Response& response, bool keep_alive);
+
+[[nodiscard]] std::optional<std::uint64_t> parse_number(std::string_view text);
+[[nodiscard]] std::string lower_case(std::string_view text);
+
+}  // namespace tensor::gateway
