@@ -1,0 +1,270 @@
+"""`connect`, and the Cluster that it returns."""
+
+import atexit
+import itertools
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack, suppress
+from types import TracebackType
+from typing import Any
+
+from tqdm import tqdm
+
+from . import _tensorflow
+from ._calls import Tracer, check_function
+from ._errors import ClusterError, ClusterTimeoutError
+from ._link import Link, Route
+from ._membership import PS, READY, STARTING
+from ._roster import Roster
+from ._tensorflow import tf
+
+_REPORT_SECONDS = 0.05
+# A pod that exists may be waiting for a new node or for its image.
+_PATIENCE_WITH_STARTING_PODS = 10
+
+_one_connection = threading.Lock()
+
+
+def connect(
+    name: str,
+    *,
+    namespace: str | None = None,
+    context: str | None = None,
+    gateway: str | None = None,
+    timeout: float = 60,
+) -> "Cluster":
+    """Connects this process's TensorFlow to the TensorCluster `name`.
+
+    In a pod it dials the gateway's Service. Elsewhere it runs `kubectl port-forward`, and reopens
+    it when it drops. It waits for every `ps`, but for no worker. Until the connection is closed,
+    new variables go to `ps` unless a `tf.device` scope says otherwise.
+
+    Args:
+        namespace: Defaults to the pod's own, or to that of the kubeconfig's context.
+        context: The kubeconfig context to use.
+        gateway: `HOST:PORT` of the gateway, if you have your own way to it.
+        timeout: Seconds to wait for the gateway and `ps`, and later for items to get a worker.
+
+    Raises:
+        ClusterTimeoutError: The gateway or a `ps` did not answer; the message says why.
+    """
+    return Cluster(Route.choose(name, namespace, context, gateway), timeout)
+
+
+class Cluster:
+    """An open connection, made by `connect`. A process has at most one at a time."""
+
+    def __init__(self, route: Route, timeout: float) -> None:
+        _tensorflow.check_version()
+        if not _one_connection.acquire(blocking=False):
+            raise ClusterError("this process is already connected; close that connection first")
+        self._route = route
+        self._timeout = timeout
+        self._tracer = Tracer()
+        self._closed = threading.Event()
+        self._variables = itertools.count()
+        self._undo = ExitStack()
+        self._undo.callback(_one_connection.release)
+        try:
+            self._open()
+        except BaseException:
+            self._closed.set()
+            self._undo.close()
+            raise
+        atexit.register(self.close, wait=False)
+
+    def submit(
+        self, function: Any, /, *args: Any, job: str | None = None, **kwargs: Any
+    ) -> "Future[Any]":
+        """Queues one call of a `tf.function`, and returns a future of its result, as local tensors.
+
+        Delivery is at least once: a call whose worker is lost runs again, side effects included.
+        Numbers, strings and arrays among the arguments become tensors.
+
+        Args:
+            job: The job to run on. Defaults to `worker`, or to the only Native job besides `ps`.
+        """
+        check_function(function)
+        job = self._choose_job(job)
+        with self._roster.change_lock:
+            call = self._tracer.bind(function, args, kwargs)
+        return self._roster.scheduler.submit(job, call)
+
+    def map(
+        self,
+        function: Any,
+        items: Iterable[Any],
+        /,
+        *more_items: Iterable[Any],
+        job: str | None = None,
+        progress: bool = True,
+    ) -> Iterator[Any]:
+        """Like the built-in `map`: submits every item now, and yields the results in order.
+
+        An item's error is raised at its place in that order, and cancels the items not yet begun.
+
+        Args:
+            progress: Whether to show a progress bar when standard error is a terminal.
+        """
+        check_function(function)
+        job = self._choose_job(job)
+        futures: deque[Future[Any]] = deque()
+        try:
+            for args in zip(items, *more_items, strict=False):
+                futures.append(self.submit(function, *args, job=job))
+        except BaseException:
+            _cancel(futures)
+            raise
+        return _results(futures, progress)
+
+    def devices(self, job: str | None = None, *, at_least: int = 0) -> list[str]:
+        """Names, for `tf.device`, of the job's tasks that are ready now, in order of index.
+
+        Args:
+            at_least: Waits for this many, up to the connection's timeout.
+        """
+        job = self._choose_job(job)
+
+        def ready() -> list[str]:
+            tasks = self._roster.joined & self._link.view.membership.tasks(READY)
+            return [task.name for task in sorted(tasks) if task.job == job]
+
+        deadline = time.monotonic() + self._timeout
+        while len(names := ready()) < at_least:
+            if not self._roster.wait_for(
+                lambda: len(ready()) >= at_least, deadline - time.monotonic()
+            ):
+                raise self._timed_out(f"{at_least} tasks of job {job!r}", job, self._timeout)
+        return names
+
+    def close(self, *, wait: bool = True) -> None:
+        """Disconnects, which discards this client's variables on the cluster.
+
+        Args:
+            wait: Whether to finish the submitted items first, rather than cancel them.
+        """
+        if self._closed.is_set():
+            return
+        try:
+            if wait:
+                self._roster.scheduler.wait_until_empty()
+        finally:
+            self._closed.set()
+            atexit.unregister(self.close)
+            self._undo.close()
+
+    def __enter__(self) -> "Cluster":
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self.close(wait=error is None)
+
+    def __repr__(self) -> str:
+        return f"<tensor_operator.Cluster {self._route.name}{' closed' * self._closed.is_set()}>"
+
+    def _open(self) -> None:
+        deadline = time.monotonic() + self._timeout
+        self._link = Link(self._route, _tensorflow.start_server(), self._timeout)
+        self._undo.callback(self._link.close)
+        self._undo.callback(_tensorflow.Environment(self._link.proxy, fail_fast=True).restore)
+        self._roster = Roster(self._link)
+        self._undo.callback(self._leave)
+        threading.Thread(target=self._report, name="report", daemon=True).start()
+        self._wait_for_ps(deadline - time.monotonic())
+
+        placement = tf.variable_creator_scope(self._place_variable)
+        placement.__enter__()
+
+        @self._undo.callback
+        def end_placement() -> None:
+            # From another thread or scope it cannot be removed, but it does nothing any more.
+            with suppress(RuntimeError):
+                placement.__exit__(None, None, None)
+
+    def _leave(self) -> None:
+        self._roster.scheduler.close()
+        if self._link.problem:
+            self._link.close()  # Or saying goodbye to the tasks would wait for it to come back.
+        self._roster.stop()
+        self._link.close()
+        self._roster.scheduler.join(timeout=5)
+
+    def _has_every_ps(self) -> bool:
+        return self._link.view.membership.has_every_ps(self._roster.joined)
+
+    def _wait_for_ps(self, seconds: float) -> None:
+        if not self._roster.wait_for(self._has_every_ps, seconds):
+            raise self._timed_out("every ps", PS, self._timeout)
+
+    def _place_variable(self, create: Callable[..., Any], **options: Any) -> Any:
+        count = self._link.view.membership.replicas.get(PS, 0)
+        if self._closed.is_set() or count == 0 or _tensorflow.device_is_chosen():
+            return create(**options)
+        self._wait_for_ps(self._timeout)
+        with tf.device(f"/job:{PS}/replica:0/task:{next(self._variables) % count}/device:CPU:0"):
+            return create(**options)
+
+    def _choose_job(self, job: str | None) -> str:
+        if self._closed.is_set():
+            raise ClusterError("the connection is closed")
+        jobs = self._link.view.membership.replicas.keys()
+        if job is None:
+            others = jobs - {PS}
+            job = others.pop() if len(others) == 1 else "worker"
+        if job not in jobs:
+            raise ValueError(
+                f"cluster {self._route.name!r} has no Native job {job!r};"
+                f" pass one of {sorted(jobs)} as `job`"
+            )
+        return job
+
+    def _timed_out(self, what: str, job: str, seconds: float) -> ClusterTimeoutError:
+        reason = self._link.problem or (
+            f"{self._link.view.membership.describe(job)};"
+            f" see `kubectl describe tensorpool {self._route.name}-{job}`"
+        )
+        return ClusterTimeoutError(f"waited {seconds:g} s for {what} of {self._route}: {reason}")
+
+    def _report(self) -> None:
+        """Tells the gateway of our load, and fails the items that no worker comes for."""
+        scheduler = self._roster.scheduler
+        starved_since: dict[str, float] = {}
+        while not self._closed.wait(_REPORT_SECONDS):
+            pending = scheduler.pending()
+            self._link.report(pending, self._roster.released)
+            served = {task.job for task in scheduler.open_tasks() | scheduler.busy()}
+            now = time.monotonic()
+            starved_since = {job: starved_since.get(job, now) for job in pending.keys() - served}
+            for job, since in starved_since.items():
+                awaited = job if self._has_every_ps() else PS
+                starting = {task.job for task in self._link.view.membership.tasks(STARTING)}
+                patient = awaited in starting and not self._link.problem
+                limit = self._timeout * (_PATIENCE_WITH_STARTING_PODS if patient else 1)
+                if now - since > limit:
+                    error = self._timed_out(f"a task of job {awaited!r}", awaited, limit)
+                    scheduler.fail_waiting(job, error)
+
+
+def _cancel(futures: "deque[Future[Any]]") -> None:
+    for future in reversed(futures):
+        future.cancel()
+
+
+def _results(futures: "deque[Future[Any]]", progress: bool) -> Iterator[Any]:
+    try:
+        with tqdm(total=len(futures), unit="item", disable=None if progress else True) as bar:
+            while futures:
+                result = futures[0].result()
+                futures.popleft()
+                bar.update()
+                yield result
+    finally:
+        _cancel(futures)

@@ -1,0 +1,10 @@
+"""The way to the gateway: the port-forward, the tunnels, reports and the membership watch.
+
+It all runs in a child process, because some TensorFlow calls hold the GIL while they wait for the
+network, which threads of this process could then not serve.
+"""
+
+from .handle import Link, View
+from .route import Route
+
+__all__ = ["Link", "Route", "View"]

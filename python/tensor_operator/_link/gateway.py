@@ -1,0 +1,91 @@
+"""Connections to the gateway, through a port-forward that is reopened whenever it ends."""
+
+import asyncio
+import re
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from .route import Route, split_address
+from .wire import Answer, Stream
+
+_FORWARDING = re.compile(r"Forwarding from 127\.0\.0\.1:(\d+)")
+
+
+class Gateway:
+    def __init__(self, route: Route, on_problem: Callable[[str], None]) -> None:
+        self.last_heard = time.monotonic()
+        self._route = route
+        self._on_problem = on_problem
+        self._kubectl: asyncio.subprocess.Process | None = None
+        self._open = asyncio.Event()
+        if route.gateway:
+            self._address = split_address(route.gateway)
+            self._open.set()
+
+    async def dial(self) -> Stream:
+        await self._open.wait()
+        return await Stream.open(*self._address)
+
+    async def keep_forwarding(self) -> None:
+        delay = 0.0
+        while self._route.command:
+            started = time.monotonic()
+            self._on_problem(f"kubectl port-forward ended: {await self._forward()}")
+            delay = 0 if time.monotonic() - started > 2 else min(delay + 0.25, 2)
+            await asyncio.sleep(delay)
+
+    def end_forward(self) -> None:
+        if self._kubectl is not None and self._open.is_set():
+            with suppress(ProcessLookupError):
+                self._kubectl.kill()
+
+    async def _forward(self) -> str:
+        """Runs kubectl until it ends, and returns its last words."""
+        self._kubectl = kubectl = await asyncio.create_subprocess_exec(
+            *self._route.command,
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.STDOUT,
+        )
+        assert kubectl.stdout is not None
+        last_words = ""
+        try:
+            async for raw in kubectl.stdout:
+                line = raw.decode(errors="replace").strip()
+                if match := _FORWARDING.match(line):
+                    self._address = ("127.0.0.1", int(match[1]))
+                    self.last_heard = time.monotonic()
+                    self._open.set()
+                elif line and not line.startswith("Handling connection"):
+                    last_words = line
+        finally:
+            self._open.clear()
+            if not kubectl.stdout.at_eof():
+                with suppress(ProcessLookupError):
+                    kubectl.kill()
+            await kubectl.wait()
+        return last_words or f"status {kubectl.returncode}"
+
+
+class Session:
+    """A connection for one request after another: each new one costs a port-forward round trip."""
+
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._stream: Stream | None = None
+
+    async def ask(self, method: str, target: str, body: bytes = b"", *, timeout: float) -> Answer:
+        stream, self._stream = self._stream or await self._gateway.dial(), None
+        try:
+            answer = await asyncio.wait_for(stream.ask(method, target, body), timeout)
+        except BaseException:
+            stream.close()
+            raise
+        self._stream = stream
+        self._gateway.last_heard = time.monotonic()
+        return answer
+
+    def close(self) -> None:
+        if self._stream is not None:
+            self._stream.close()

@@ -1,0 +1,170 @@
+"""The link process. It ends when its parent closes the socket that is its standard input."""
+
+import asyncio
+import json
+import secrets
+import socket
+import time
+from contextlib import closing, suppress
+from typing import Any
+
+from .gateway import Gateway, Session
+from .route import Route, split_address
+from .tunnels import Tunnel, serve_connect
+from .wire import BROKEN, Answer, Stream
+
+_HEARTBEAT_SECONDS = 2
+_SILENCE_SECONDS = 8
+_POLL_SECONDS = 20
+_RETRY_SECONDS = 0.2
+
+
+class WrongClusterError(Exception):
+    pass
+
+
+class LinkProcess:
+    def __init__(self, route: Route, local_port: int | None, parent: Stream) -> None:
+        self._route = route
+        self._local_port = local_port
+        self._parent = parent
+        self._gateway = Gateway(route, self._set_problem)
+        self._client = secrets.token_hex(16)
+        self._path = f"/v1/clients/{self._client}"
+        self._report = b'{"pending": {}, "released": []}'
+        self._report_changed = asyncio.Event()
+        self._view: dict[str, Any] = {}
+        self._tunnels: set[asyncio.Task[None]] = set()
+
+    async def run(self) -> None:
+        self._view["proxy"] = await self._start_proxy()
+        duties = [
+            asyncio.create_task(duty)
+            for duty in (
+                self._read_reports(),
+                self._send_reports(),
+                self._watch_membership(),
+                self._accept_callers(),
+            )
+        ]
+        forward = asyncio.create_task(self._gateway.keep_forwarding())
+        done, _ = await asyncio.wait(
+            [*duties, forward] if self._route.command else duties,
+            return_when=asyncio.FIRST_COMPLETED,
+        )
+        for duty in duties:
+            duty.cancel()
+        if error := done.pop().exception():
+            self._set_problem(str(error) or repr(error))
+        if "address" in self._view:
+            with closing(Session(self._gateway)) as session, suppress(*BROKEN):
+                await asyncio.wait_for(session.ask("DELETE", self._path, timeout=1), 1)
+        forward.cancel()
+        await asyncio.gather(forward, return_exceptions=True)
+
+    async def _start_proxy(self) -> str:
+        if self._route.direct:
+            # The gateway tells clients apart by the user name.
+            return f"http://{self._client}@{self._route.gateway}"
+
+        def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+            self._keep(serve_connect(self._gateway, self._client, Stream(reader, writer)))
+
+        self._proxy = await asyncio.start_server(serve, "127.0.0.1", 0, backlog=1024)
+        return f"http://127.0.0.1:{self._proxy.sockets[0].getsockname()[1]}"
+
+    def _keep(self, tunnel: Any) -> None:
+        task = asyncio.create_task(tunnel)
+        self._tunnels.add(task)
+        task.add_done_callback(self._tunnels.discard)
+
+    def _tell(self, message: dict[str, Any]) -> None:
+        if not self._parent.writer.is_closing():
+            self._parent.writer.write(json.dumps(message).encode() + b"\n")
+
+    def _set_problem(self, problem: str | None) -> None:
+        self._tell({"problem": problem})
+
+    def _update_view(self, key: str, value: Any) -> None:
+        if self._view.get(key) != value:
+            self._view[key] = value
+            if {"membership", "address"} <= self._view.keys():
+                self._tell(self._view)
+
+    async def _read_reports(self) -> None:
+        with suppress(OSError):
+            async for line in self._parent.reader:
+                self._report = line
+                self._report_changed.set()
+
+    async def _send_reports(self) -> None:
+        """Also the heartbeat, which keeps our port leased and finds a link that has gone silent."""
+        session = Session(self._gateway)
+        while True:
+            self._report_changed.clear()
+            try:
+                answer = await session.ask(
+                    "PUT", self._path, self._report, timeout=_SILENCE_SECONDS
+                )
+                self._update_view("address", _document(answer)["address"])
+            except (*BROKEN, ValueError, KeyError) as error:
+                self._set_problem(f"no usable answer from the gateway: {error!s:.300}".strip(": "))
+                if time.monotonic() - self._gateway.last_heard > _SILENCE_SECONDS:
+                    self._gateway.end_forward()
+                await asyncio.sleep(_RETRY_SECONDS)
+                continue
+            self._set_problem(None)
+            with suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(self._report_changed.wait(), _HEARTBEAT_SECONDS)
+
+    async def _poll(self, session: Session, path: str, after: int | None) -> Any:
+        """Returns None after a failure. The heartbeat meets the same one, and reports it."""
+        query = "" if after is None else f"?after={after}&timeout={_POLL_SECONDS}"
+        try:
+            return _document(await session.ask("GET", path + query, timeout=_POLL_SECONDS + 10))
+        except (*BROKEN, ValueError):
+            await asyncio.sleep(_RETRY_SECONDS)
+            return None
+
+    async def _watch_membership(self) -> None:
+        session, generation = Session(self._gateway), None
+        while True:
+            membership = await self._poll(session, "/v1/membership", generation)
+            generation = membership and membership["generation"]
+            if membership is None:
+                continue
+            found = Route(membership["cluster"], self._route.namespace and membership["namespace"])
+            if (found.name, found.namespace) != (self._route.name, self._route.namespace):
+                raise WrongClusterError(f"that gateway belongs to {found}")
+            self._update_view("membership", membership)
+
+    async def _accept_callers(self) -> None:
+        session, last = Session(self._gateway), 0
+        while True:
+            waiting = await self._poll(session, f"{self._path}/callers", last)
+            for last in waiting["tunnels"] if waiting else ():
+                self._keep(self._accept(last))
+
+    async def _accept(self, tunnel: int) -> None:
+        port = self._local_port or split_address(self._view["address"])[1]
+        with suppress(*BROKEN):  # The gateway soon drops a tunnel that nobody takes.
+            local = await Stream.open("127.0.0.1", port)
+            await Tunnel(self._gateway, f"{self._path}/tunnels/{tunnel}", local).run()
+
+
+def _document(answer: Answer) -> Any:
+    if answer.status != 200:
+        raise ConnectionError(str(answer))
+    return json.loads(answer.body)
+
+
+def main(settings: str) -> None:
+    parsed = json.loads(settings)
+
+    async def run() -> None:
+        channel = socket.socket(fileno=0)
+        parent = Stream(*await asyncio.open_connection(sock=channel, limit=1024 * 1024))
+        with closing(parent):
+            await LinkProcess(Route(**parsed["route"]), parsed["local_port"], parent).run()
+
+    asyncio.run(run())

@@ -1,0 +1,65 @@
+"""Decides how to reach a cluster's gateway."""
+
+import os
+import re
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from .._errors import ClusterError
+from .._names import check_names
+
+GATEWAY_PORT = 8080
+_HOST_AND_PORT = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+):(\d{1,5})")
+
+
+@dataclass(frozen=True)
+class Route:
+    name: str
+    namespace: str | None = None
+    gateway: str | None = None  # HOST:PORT; without it, `command` opens a port-forward.
+    command: tuple[str, ...] = ()
+    # Within the cluster no link drops, so TensorFlow dials the gateway itself and saves a hop.
+    direct: bool = False
+
+    @staticmethod
+    def choose(
+        name: str,
+        namespace: str | None,
+        context: str | None,
+        gateway: str | None,
+        environ: Mapping[str, str] = os.environ,
+    ) -> "Route":
+        check_names(name=name, namespace=namespace)
+        if gateway is not None:
+            match = _HOST_AND_PORT.fullmatch(gateway)
+            if not match or not 0 < int(match[2]) < 65536:
+                raise ValueError(f"gateway must be HOST:PORT, not {gateway!r}")
+            return Route(name, namespace, gateway)
+        if in_pod(context, environ):
+            host = f"{name}-gateway.{namespace}.svc" if namespace else f"{name}-gateway"
+            return Route(name, namespace, f"{host}:{GATEWAY_PORT}", direct=True)
+        kubectl = shutil.which("kubectl", path=environ.get("PATH"))
+        if kubectl is None:
+            raise ClusterError(
+                "kubectl is not on PATH, and outside a pod it opens the port-forward;"
+                " install it, or pass gateway='HOST:PORT'"
+            )
+        options = {"namespace": namespace, "context": context, "address": "127.0.0.1"}
+        command = [kubectl, "port-forward", f"service/{name}-gateway", f":{GATEWAY_PORT}"]
+        command += [f"--{option}={value}" for option, value in options.items() if value]
+        return Route(name, namespace, command=tuple(command))
+
+    def __str__(self) -> str:
+        where = f" in namespace {self.namespace!r}" if self.namespace else ""
+        return f"cluster {self.name!r}{where}"
+
+
+def in_pod(context: str | None, environ: Mapping[str, str] = os.environ) -> bool:
+    """Whether to use the cluster around this process. A kubeconfig means another is meant."""
+    return "KUBERNETES_SERVICE_HOST" in environ and not context and not environ.get("KUBECONFIG")
+
+
+def split_address(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    return host.strip("[]"), int(port)

@@ -1,0 +1,50 @@
+"""Just enough HTTP for the gateway, whose tunnels take over the connection after the head."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+# Everything that a broken or slow connection raises.
+BROKEN = (OSError, EOFError, asyncio.TimeoutError, asyncio.LimitOverrunError)
+
+
+@dataclass
+class Answer:
+    status: int
+    headers: dict[str, str]
+    body: bytes
+
+    def __str__(self) -> str:
+        return f"the gateway answered {self.status}: {self.body.decode(errors='replace').strip()}"
+
+
+@dataclass
+class Stream:
+    reader: asyncio.StreamReader
+    writer: asyncio.StreamWriter
+
+    @staticmethod
+    async def open(host: str, port: int) -> "Stream":
+        return Stream(*await asyncio.wait_for(asyncio.open_connection(host, port), 5))
+
+    async def read_head(self) -> tuple[list[str], dict[str, str]]:
+        """The words of the first line, and the headers."""
+        first, *lines = (await self.reader.readuntil(b"\r\n\r\n")).decode("latin-1").split("\r\n")
+        fields = (line.partition(":") for line in lines)
+        return first.split(), {name.lower(): value.strip() for name, _, value in fields}
+
+    async def ask(
+        self, method: str, target: str, body: bytes = b"", headers: Mapping[str, str] | None = None
+    ) -> Answer:
+        fields = {"Host": "gateway", "Content-Length": str(len(body)), **(headers or {})}
+        head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
+        self.writer.write(f"{method} {target} HTTP/1.1\r\n{head}\r\n".encode() + body)
+        words, answered = await self.read_head()
+        try:
+            status, length = int(words[1]), int(answered.get("content-length", 0))
+        except (IndexError, ValueError):
+            raise ConnectionError("the answer is not HTTP") from None
+        return Answer(status, answered, await self.reader.readexactly(length))
+
+    def close(self) -> None:
+        self.writer.close()

@@ -1,0 +1,183 @@
+"""Making, sizing and deleting clusters, for notebooks, on the official Kubernetes client."""
+
+import json
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any
+
+import urllib3
+from kubernetes import client, config
+
+from ._errors import ClusterError, ClusterTimeoutError
+from ._link.route import in_pod
+from ._names import check_names
+
+_GROUP = "tensor-operator.dev"
+_VERSION = "v1alpha1"
+_CLUSTERS = "tensorclusters"
+_POOLS = "tensorpools"
+_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_POLL_SECONDS = 0.25
+_REQUEST_SECONDS = 30
+
+
+def create(
+    name: str,
+    spec: Mapping[str, Any] | None = None,
+    *,
+    namespace: str | None = None,
+    context: str | None = None,
+) -> None:
+    """Creates a TensorCluster, and returns at once.
+
+    Args:
+        spec: The manifest's `spec`. Defaults to one job named `worker`.
+    """
+    body = {
+        "apiVersion": f"{_GROUP}/{_VERSION}",
+        "kind": "TensorCluster",
+        "metadata": {"name": name},
+        "spec": {"jobs": [{"name": "worker"}]} if spec is None else dict(spec),
+    }
+    with _api("create", name, namespace, context) as api:
+        api.call("create_namespaced_custom_object", _CLUSTERS, body, field_validation="Strict")
+
+
+def scale(
+    name: str,
+    replicas: int,
+    *,
+    job: str = "worker",
+    namespace: str | None = None,
+    context: str | None = None,
+) -> None:
+    """Sets a job's size, and returns at once. An autoscaler may change it again."""
+    check_names(job=job)
+    with _api("scale", name, namespace, context) as api:
+        cluster = api.get(_CLUSTERS, name)
+        jobs = {entry["name"]: entry for entry in cluster["spec"]["jobs"]}
+        if job not in jobs:
+            raise ValueError(f"cluster {name!r} has no job {job!r}, only {sorted(jobs)}")
+        if "replicas" in jobs[job]:  # A pinned pool refuses /scale.
+            api.pin(cluster, job, replicas)
+            return
+        # Just after `create`, the operator has yet to make the pool.
+        for _ in _until(_REQUEST_SECONDS):
+            if any(pool["metadata"]["name"] == f"{name}-{job}" for pool in api.pools(name)):
+                break
+        patch = {"spec": {"replicas": replicas}}
+        api.call("patch_namespaced_custom_object_scale", _POOLS, f"{name}-{job}", patch)
+
+
+def wait(
+    name: str, *, namespace: str | None = None, context: str | None = None, timeout: float = 300
+) -> None:
+    """Waits until the cluster is Ready, with every job at its latest size.
+
+    Raises:
+        ClusterTimeoutError: With what the cluster's conditions say.
+    """
+    with _api("wait for", name, namespace, context) as api:
+        for _ in _until(timeout):
+            objects = [api.get(_CLUSTERS, name), *api.pools(name)]
+            if not (obstacles := [text for each in objects for text in obstacles_of(each)]):
+                return
+    raise ClusterTimeoutError(f"waited {timeout:g} s for cluster {name!r}: {'; '.join(obstacles)}")
+
+
+def delete(name: str, *, namespace: str | None = None, context: str | None = None) -> None:
+    """Deletes a TensorCluster, and returns at once. Kubernetes then removes its pods."""
+    with _api("delete", name, namespace, context) as api:
+        api.call("delete_namespaced_custom_object", _CLUSTERS, name)
+
+
+def obstacles_of(resource: Mapping[str, Any]) -> list[str]:
+    """Why a cluster or a pool is not yet what its spec asks for."""
+    name = resource["metadata"]["name"]
+    conditions = {each["type"]: each for each in resource.get("status", {}).get("conditions", [])}
+    ready = conditions.get("Ready", {})
+    if ready.get("observedGeneration") != resource["metadata"]["generation"]:
+        return [f"the operator has not yet seen the latest change to {name}"]
+    wanted = {"Ready": "True", "Progressing": "False"}
+    unmet = [kind for kind in wanted if conditions.get(kind, {}).get("status") != wanted[kind]]
+    if unmet and conditions.get("Degraded", {}).get("status") == "True":
+        unmet.append("Degraded")
+    return [f"{name}: {conditions.get(kind, {}).get('message', kind)}" for kind in unmet]
+
+
+def _until(seconds: float) -> Iterator[None]:
+    deadline = time.monotonic() + seconds
+    yield
+    while time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+        yield
+
+
+class _Api:
+    def __init__(self, connection: Any, namespace: str) -> None:
+        self._connection = connection
+        self._namespace = namespace
+
+    def call(self, method: str, *args: Any, **options: Any) -> Any:
+        return getattr(client.CustomObjectsApi(self._connection), method)(
+            _GROUP, _VERSION, self._namespace, *args, _request_timeout=_REQUEST_SECONDS, **options
+        )
+
+    def get(self, plural: str, name: str) -> Any:
+        return self.call("get_namespaced_custom_object", plural, name)
+
+    def pin(self, cluster: Any, job: str, replicas: int) -> None:
+        """Writes the whole list of jobs, so it starts over if the cluster changed meanwhile."""
+        name = cluster["metadata"]["name"]
+        while True:
+            for entry in cluster["spec"]["jobs"]:
+                if entry["name"] == job:
+                    entry["replicas"] = replicas
+            try:
+                self.call("replace_namespaced_custom_object", _CLUSTERS, name, cluster)
+                return
+            except client.ApiException as error:
+                if error.status != HTTPStatus.CONFLICT:
+                    raise
+            cluster = self.get(_CLUSTERS, name)
+
+    def pools(self, cluster: str) -> Any:
+        selector = f"{_GROUP}/cluster={cluster}"
+        return self.call("list_namespaced_custom_object", _POOLS, label_selector=selector)["items"]
+
+
+@contextmanager
+def _api(action: str, name: str, namespace: str | None, context: str | None) -> Iterator[_Api]:
+    """Finds credentials as `connect` does, and turns each failure into one line."""
+    check_names(name=name, namespace=namespace)
+    failure = f"cannot {action} cluster {name!r}"
+    try:
+        settings = client.Configuration()
+        if in_pod(context):
+            config.load_incluster_config(settings)
+            namespace = namespace or _POD_NAMESPACE.read_text().strip()
+        else:
+            # The client itself reads this variable only once, when it is imported.
+            files = os.environ.get("KUBECONFIG") or None
+            config.load_kube_config(files, context, settings)
+            contexts, current = config.list_kube_config_contexts(files)
+            chosen = next((each for each in contexts if each["name"] == context), current)
+            namespace = namespace or chosen["context"].get("namespace", "default")
+        with client.ApiClient(settings) as connection:
+            yield _Api(connection, namespace)
+    except client.ApiException as error:
+        raise ClusterError(f"{failure}: {_message_of(error)}") from error
+    except (config.ConfigException, urllib3.exceptions.HTTPError) as error:
+        raise ClusterError(f"{failure}: {error}") from error
+
+
+def _message_of(error: Any) -> str:
+    try:
+        return str(json.loads(error.body)["message"])
+    except (TypeError, ValueError, KeyError):
+        hint = "; is the operator installed?" if error.status == 404 else ""
+        return f"{error.status} {error.reason}{hint}"

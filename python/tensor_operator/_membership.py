@@ -1,0 +1,76 @@
+"""The gateway's /v1/membership, and what a client concludes from it. No I/O."""
+
+from collections.abc import Mapping, Set
+from dataclasses import dataclass
+from typing import Any
+
+PS = "ps"
+READY = "Ready"
+STARTING = "Starting"
+DRAINING = "Draining"
+
+
+@dataclass(frozen=True, order=True)
+class Task:
+    """One life of one task: after a restart it is another Task."""
+
+    job: str
+    index: int
+    incarnation: str
+    endpoint: str  # IP and port
+    address: str  # DNS name and port
+
+    @property
+    def device(self) -> str:
+        return f"/job:{self.job}/replica:0/task:{self.index}/device:CPU:0"
+
+    @property
+    def name(self) -> str:
+        return f"/job:{self.job}/replica:0/task:{self.index}"
+
+
+@dataclass(frozen=True)
+class Membership:
+    """The Native jobs alone: a Custom task need not be a TensorFlow server."""
+
+    replicas: Mapping[str, int]
+    states: Mapping[Task, str]
+
+    @staticmethod
+    def parse(document: Mapping[str, Any]) -> "Membership":
+        jobs = {name: job for name, job in document["jobs"].items() if job["runtime"] == "Native"}
+        states: dict[Task, str] = {}
+        for name, job in jobs.items():
+            for row in job["tasks"]:
+                task = Task(name, row["index"], row["incarnation"], row["endpoint"], row["address"])
+                states[task] = row["state"]
+        return Membership({name: job["replicas"] for name, job in jobs.items()}, states)
+
+    def tasks(self, state: str) -> set[Task]:
+        return {task for task, its_state in self.states.items() if its_state == state}
+
+    def wanted(self, joined: Set[Task], busy: Set[Task]) -> set[Task]:
+        """The tasks that TensorFlow should know, given those it knows and those at work.
+
+        Dropping a task discards its variables and results, so one that is merely not ready stays,
+        and a draining one stays while it may be needed.
+        """
+        kept = {
+            task
+            for task in joined & self.states.keys()
+            if self.states[task] != DRAINING or task in busy or (task.job == PS and busy)
+        }
+        return self.tasks(READY) | kept
+
+    def has_every_ps(self, joined: Set[Task]) -> bool:
+        """Whether work can start: each `ps` has joined, and none is about to go."""
+        servers = [task for task in joined if task.job == PS]
+        staying = {task.index for task in servers if self.states.get(task) in (READY, STARTING)}
+        return len(staying) == len(servers) and staying >= set(range(self.replicas.get(PS, 0)))
+
+    def describe(self, job: str) -> str:
+        states = [state for task, state in self.states.items() if task.job == job]
+        return (
+            f"job {job!r} wants {self.replicas.get(job, 0)} tasks, and has"
+            f" {states.count(READY)} ready and {states.count(STARTING)} starting"
+        )

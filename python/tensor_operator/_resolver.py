@@ -1,0 +1,89 @@
+"""A ClusterResolver for ParameterServerStrategy."""
+
+import socket
+import time
+
+from . import _tensorflow
+from ._errors import ClusterError, ClusterTimeoutError
+from ._link import Link, Route, View
+from ._membership import DRAINING, PS, READY, Membership
+from ._tensorflow import tf
+
+_WORKER = "worker"
+
+
+class ClusterResolver(tf.distribute.cluster_resolver.SimpleClusterResolver):  # type: ignore[misc]
+    """A snapshot of the TensorCluster `name`, with this process as its `chief`.
+
+    It waits for every `ps` and for workers 0 to n-1, and keeps the way to them open until the
+    process ends. TensorFlow's coordinator does not follow scaling: for that, use `connect`, whose
+    other arguments these are. A process uses one of the two.
+
+    Args:
+        workers: n. Defaults to the pool's size, and is at least 1.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        workers: int | None = None,
+        namespace: str | None = None,
+        context: str | None = None,
+        gateway: str | None = None,
+        timeout: float = 60,
+    ) -> None:
+        if workers is not None and workers < 1:
+            raise ValueError(f"workers must be at least 1, not {workers}")
+        route = Route.choose(name, namespace, context, gateway)
+        deadline = time.monotonic() + timeout
+        link = _open_link(route, timeout)
+
+        def report(view: View) -> None:
+            # Pending work wakes a pool at zero. The coordinator survives the loss of a worker.
+            link.report({_WORKER: workers or 1}, view.membership.tasks(DRAINING))
+
+        try:
+            if missing := {PS, _WORKER} - link.view.membership.replicas.keys():
+                raise ClusterError(
+                    f"ParameterServerStrategy needs a Native job named {min(missing)!r} in {route}"
+                )
+            link.on_change(report)
+            while (jobs := snapshot((view := link.view).membership, workers)) is None:
+                if not link.wait_for_change(view, deadline - time.monotonic()):
+                    reason = "; ".join(view.membership.describe(job) for job in (PS, _WORKER))
+                    raise ClusterTimeoutError(
+                        f"waited {timeout:g} s for the tasks of {route}: {link.problem or reason}"
+                    )
+        except BaseException:
+            link.close()
+            raise
+        _tensorflow.Environment(link.proxy, fail_fast=False)
+        spec = tf.train.ClusterSpec({**jobs, "chief": [view.client_address]})
+        super().__init__(spec, task_type="chief", task_id=0, num_accelerators={}, rpc_layer="grpc")
+
+
+def snapshot(membership: Membership, workers: int | None) -> dict[str, list[str]] | None:
+    """The addresses of every `ps` and of the first `workers` workers, if all of them are ready.
+
+    They are DNS names, under which the coordinator finds a worker again after a restart.
+    """
+    ready = {(task.job, task.index): task.address for task in membership.tasks(READY)}
+    sizes = {PS: membership.replicas.get(PS), _WORKER: workers or membership.replicas.get(_WORKER)}
+    try:
+        return {job: [ready[job, at] for at in range(size or 1)] for job, size in sizes.items()}
+    except KeyError:
+        return None
+
+
+def _open_link(route: Route, timeout: float) -> Link:
+    """The strategy listens here on the port number leased there, so that one must be free."""
+    for _ in range(5):
+        link = Link(route, None, timeout)
+        try:
+            socket.create_server(("", int(link.view.client_address.rpartition(":")[2]))).close()
+        except OSError:
+            link.close()
+        else:
+            return link
+    raise ClusterError(f"every port that {route} leased is taken on this machine")

@@ -1,0 +1,178 @@
+"""Every use of TensorFlow's private API, and every reliance on its wording, is in this module."""
+
+import enum
+import os
+import re
+import socket
+import threading
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ._errors import ClusterError
+from ._membership import Task
+
+try:
+    import tensorflow
+except ModuleNotFoundError as error:
+    if error.name != "tensorflow":
+        raise
+    raise ModuleNotFoundError(
+        "tensor_operator needs TensorFlow: pip install 'tensorflow==2.19.*'", name="tensorflow"
+    ) from None
+from tensorflow.python.eager import context, executor
+
+# The other modules import it from here, so that its absence has one message.
+tf: Any = tensorflow
+
+TESTED_RELEASE = "2.19"
+# Under the name that TensorFlow starts with, tensors made before connecting stay usable.
+CLIENT_JOB = "localhost"
+CLIENT_DEVICE = f"/job:{CLIENT_JOB}/replica:0/task:0/device:CPU:0"
+_VERSION_FILE = "ram://tensor-worker/tensorflow-version"
+_KEEPALIVE = (
+    "grpc.keepalive_time_ms=5000,grpc.keepalive_timeout_ms=20000,"
+    "grpc.http2.ping_timeout_ms=20000,grpc.http2.max_pings_without_data=0"
+)
+
+_server_port: int | None = None
+_thread = threading.local()
+
+
+def check_version(version: str = tf.__version__, module: Any = context) -> None:
+    needed = ("context", "executor_scope", "get_server_def", "set_server_def", "update_server_def")
+    if missing := [name for name in needed if not hasattr(module, name)]:
+        raise ClusterError(
+            f"TensorFlow {version} lacks {', '.join(missing)}; install TensorFlow {TESTED_RELEASE}"
+        )
+    if not version.startswith(TESTED_RELEASE + "."):
+        warnings.warn(
+            f"tensor_operator uses private calls of TensorFlow {TESTED_RELEASE},"
+            f" and is untested with {version}",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+
+
+class Environment:
+    """Sends TensorFlow's connections through `proxy`, and has them fail rather than hang."""
+
+    def __init__(self, proxy: str, *, fail_fast: bool) -> None:
+        values = {
+            "grpc_proxy": proxy,
+            "no_grpc_proxy": "",  # Or gRPC would obey no_proxy, which often lists pods' addresses.
+        }
+        self._before = {name: os.environ.get(name) for name in values}
+        os.environ.update(values)
+        # These stay for good: TensorFlow still tries its old tasks while it shuts down.
+        os.environ["TF_ENABLE_EAGER_CLIENT_STREAMING_ENQUEUE"] = "false"
+        os.environ["GRPC_FAIL_FAST"] = "true" if fail_fast else "use_caller"
+        os.environ.setdefault("TF_GRPC_DEFAULT_OPTIONS", _KEEPALIVE)
+
+    def restore(self) -> None:
+        for name, value in self._before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+def _server_def(client_address: str, tasks: Iterable[Task]) -> Any:
+    jobs = {CLIENT_JOB: {0: client_address}}
+    for task in tasks:
+        jobs.setdefault(task.job, {})[task.index] = task.endpoint
+    return tf.train.ServerDef(
+        cluster=tf.train.ClusterSpec(jobs).as_cluster_def(),
+        job_name=CLIENT_JOB,
+        protocol="grpc",
+        port=_server_port,
+        default_session_config=context.context().config,
+    )
+
+
+def start_server() -> int:
+    """Starts this process's own TensorFlow server, which can never be stopped; returns its port."""
+    global _server_port
+    if not tf.executing_eagerly():
+        raise ClusterError("connect needs eager execution")
+    current = context.get_server_def()
+    if current is not None and (current.job_name, current.port) != (CLIENT_JOB, _server_port):
+        raise ClusterError(
+            "TensorFlow is already connected to a cluster, by a strategy or connect_to_cluster;"
+            " use another process"
+        )
+    if _server_port is None:
+        context.ensure_initialized()
+        with socket.create_server(("", 0)) as spare:
+            _server_port = spare.getsockname()[1]
+        context.set_server_def(_server_def(f"localhost:{_server_port}", []))
+    return _server_port
+
+
+def set_tasks(client_address: str, tasks: Iterable[Task]) -> None:
+    """Changes the cluster, keeping variables and functions. Overlapping calls crash TensorFlow."""
+    context.update_server_def(_server_def(client_address, tasks))
+
+
+@contextmanager
+def own_executor() -> Iterator[None]:
+    """Keeps this thread's ops out of the shared executor, for all of whose ops a change waits."""
+    if not hasattr(_thread, "executor"):
+        _thread.executor = executor.new_executor(enable_async=False)
+    with context.executor_scope(_thread.executor):
+        try:
+            yield
+        except BaseException:
+            _thread.executor.clear_error()  # Or it would raise the error again when it is deleted.
+            raise
+
+
+def worker_version(task: Task) -> str | None:
+    """Asks a joined task, without holding the GIL. None if it answers but is not tensor-worker."""
+    with tf.device(CLIENT_DEVICE):
+        path = tf.constant(_VERSION_FILE)
+    try:
+        with own_executor():
+            with tf.device(task.device):
+                version = tf.io.read_file(path)
+            with tf.device(CLIENT_DEVICE):
+                return str(tf.identity(version).numpy().decode())
+    except tf.errors.NotFoundError:
+        return None
+
+
+def device_is_chosen() -> bool:
+    """Whether the caller is inside a `tf.device` scope that names a job or a kind of device."""
+    return bool(context.context().device_name)
+
+
+def is_jit_compiled(function: Any) -> bool:
+    return bool(getattr(function, "_jit_compile", False))
+
+
+class Failure(enum.Enum):
+    OWN = enum.auto()  # The function's fault.
+    UNREACHABLE = enum.auto()
+    FORGOTTEN = enum.auto()  # A task answers, but no longer knows this client.
+    FUNCTION_MISSING = enum.auto()  # It was traced while the task was out of reach.
+    TENSOR_MISSING = enum.auto()
+
+
+_WORDINGS = {
+    Failure.FORGOTTEN: re.compile(r"Unable to find a context_id"),
+    Failure.TENSOR_MISSING: re.compile(r"Unable to find the relevant tensor remote_handle"),
+    Failure.FUNCTION_MISSING: re.compile(
+        r"(Op type not registered '__inference_|'__inference_\S+' is neither a type)"
+    ),
+}
+
+
+def classify(error: BaseException) -> Failure:
+    if not isinstance(error, tf.errors.OpError):
+        return Failure.OWN
+    for failure, wording in _WORDINGS.items():
+        if wording.search(error.message):
+            return failure
+    lost = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
+    return Failure.UNREACHABLE if isinstance(error, lost) else Failure.OWN

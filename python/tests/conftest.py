@@ -1,0 +1,34 @@
+import faulthandler
+import os
+import sys
+from contextlib import closing
+
+import pytest
+import tensor_operator
+from loopback import Loopback
+
+os.environ["NO_GCE_CHECK"] = "true"
+
+
+@pytest.fixture(autouse=True)
+def no_hang():
+    """A hang inside TensorFlow can hold the GIL, so only this kind of timer is sure to fire."""
+    faulthandler.dump_traceback_later(120, exit=True, file=sys.__stderr__)
+    yield
+    faulthandler.cancel_dump_traceback_later()
+
+
+@pytest.fixture
+def operator():
+    with closing(Loopback()) as loopback:
+        yield loopback
+
+
+@pytest.fixture
+def cluster(operator):
+    """A connection to one ps and two workers."""
+    for job, index in [("ps", 0), ("worker", 0), ("worker", 1)]:
+        operator.add(job, index)
+    connection = tensor_operator.connect("demo", gateway=operator.address, timeout=30)
+    yield connection
+    connection.close(wait=False)

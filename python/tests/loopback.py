@@ -1,0 +1,196 @@
+"""A cluster without Kubernetes: real workers and the real gateway, as processes on loopback."""
+
+import itertools
+import json
+import os
+import signal
+import socket
+import subprocess
+import time
+import urllib.request
+from contextlib import suppress
+from pathlib import Path
+
+BIN = Path(__file__).parents[2] / "build" / "bin"
+DIES_WITH_US = ["setpriv", "--pdeathsig", "KILL"]
+_http = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def wait_until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"waited {seconds} s in vain"
+        time.sleep(0.02)
+    return value
+
+
+def get(port, path):
+    with _http.open(f"http://127.0.0.1:{port}{path}", timeout=10) as answer:
+        return answer.read().decode()
+
+
+def metric(port, name):
+    lines = get(port, "/metrics").splitlines()
+    return next(float(line.split()[-1]) for line in lines if line.startswith(name))
+
+
+def free_port(_ports=itertools.count(20000 + os.getpid() % 100 * 100)):  # noqa: B008
+    """From below the range that the system hands out, so nothing takes it in the meantime."""
+    for port in _ports:
+        with suppress(OSError):
+            socket.create_server(("", port)).close()
+            return port
+
+
+def listening(host, port):
+    with suppress(OSError), socket.create_connection((host, port), 1):
+        return True
+    return False
+
+
+class Forward:
+    """A TCP relay whose connections all break when it is cut."""
+
+    def __init__(self, host, port, to_port):
+        listen = f"TCP-LISTEN:{port},bind={host},fork,reuseaddr,nodelay,backlog=64"
+        self.process = subprocess.Popen(
+            [*DIES_WITH_US, "socat", "-b262144", listen, f"TCP:127.0.0.1:{to_port},nodelay"],
+            start_new_session=True,
+            stderr=subprocess.DEVNULL,
+        )
+        wait_until(lambda: listening(host, port))
+
+    def cut(self):
+        if self.process.poll() is None:
+            os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait()
+
+
+class Worker:
+    def __init__(self, job, index, address, variables):
+        self.port, self.metrics_port = free_port(), free_port()
+        cluster = {"job": [{"name": job, "tasks": {index: address}}]}
+        server_def = json.dumps(
+            {"cluster": cluster, "jobName": job, "taskIndex": index, "port": self.port}
+        )
+        self.process = subprocess.Popen(
+            [*DIES_WITH_US, BIN / "tensor-worker", "--metrics-port", str(self.metrics_port)],
+            env={"NO_GCE_CHECK": "true", "TENSOR_SERVER_DEF": server_def, **variables},
+        )
+        wait_until(
+            lambda: self.process.poll() is not None or listening("127.0.0.1", self.metrics_port)
+        )
+
+    def metric(self, name):
+        return metric(self.metrics_port, name)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+class Loopback:
+    """Plays the operator. Tasks share a port number, so each gets an address through a relay."""
+
+    def __init__(self):
+        self.replicas = {"worker": 0}
+        self.workers = {}
+        self._rows = {}
+        self._relays = []
+        self._counter = itertools.count(2)
+        self._task_port, self._gateway_port, self._forward_port = (free_port() for _ in range(3))
+        self.address = f"127.0.0.1:{self._forward_port}"
+        self._start_gateway()
+        self.forward = Forward("127.0.0.1", self._forward_port, self._gateway_port)
+
+    def add(self, job, index, **variables):
+        address = f"{job}-{index}.demo.ml.svc:{self._task_port}"
+        # With no DNS here, tasks reach each other's names through the gateway.
+        variables["grpc_proxy"] = f"http://127.0.0.1:{self._gateway_port}"
+        variables |= {"no_grpc_proxy": "127.0.0.0/8", "TENSOR_JOBS": "ps,worker"}
+        worker = self.workers[job, index] = Worker(job, index, address, variables)
+        number = next(self._counter)
+        ip = f"127.0.{1 + number // 250}.{1 + number % 250}"
+        self._relays.append(Forward(ip, self._task_port, worker.port))
+        self._rows[job, index] = [index, ip, "Ready", f"pod{number}-0"]
+        self.replicas[job] = max(self.replicas.get(job, 0), index + 1)
+        self.publish()
+        return worker
+
+    def replace(self, job, index):
+        self.workers[job, index].kill()
+        return self.add(job, index)
+
+    def mark_draining(self, job, index):
+        self._rows[job, index][2] = "Draining"
+        self.publish()
+
+    def is_released(self, job, index):
+        return [index, self._rows[job, index][3]] in self.load()["released"].get(job, [])
+
+    def drain(self, job, index):
+        self.mark_draining(job, index)
+        wait_until(lambda: self.is_released(job, index))
+        self.workers.pop((job, index)).kill()
+        del self._rows[job, index]
+        self.publish()
+
+    def load(self):
+        return json.loads(get(self._metrics_port, "/v1/load"))
+
+    def gateway_metric(self, name):
+        return metric(self._metrics_port, name)
+
+    def reopen_forward(self):
+        self.forward.cut()
+        self.forward = Forward("127.0.0.1", self._forward_port, self._gateway_port)
+
+    def restart_gateway(self):
+        self._gateway.kill()
+        self._gateway.communicate()
+        self._start_gateway()
+
+    def publish(self):
+        rows = sorted(self._rows.items())
+        generation = next(self._counter)
+        membership = {
+            "uid": "uid",
+            "generation": generation,
+            "cluster": "demo",
+            "namespace": "ml",
+            "address": f"{{job}}-{{index}}.demo.ml.svc:{self._task_port}",
+            "port": self._task_port,
+            "jobs": {
+                job: {
+                    "runtime": "Native",
+                    "replicas": replicas,
+                    "tasks": [row for (its_job, _), row in rows if its_job == job],
+                }
+                for job, replicas in self.replicas.items()
+            },
+        }
+        print(json.dumps(membership), file=self._gateway.stdin, flush=True)
+
+        def published():
+            with suppress(OSError):
+                return f'"generation":{generation},' in get(self._gateway_port, "/v1/membership")
+
+        wait_until(published)
+
+    def close(self):
+        for relay in [self.forward, *self._relays]:
+            relay.cut()
+        for worker in self.workers.values():
+            worker.kill()
+        self._gateway.communicate(timeout=10)
+        assert self._gateway.returncode == 0
+
+    def _start_gateway(self):
+        self._gateway = subprocess.Popen(
+            [BIN / "loopback-gateway", str(self._gateway_port)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        self._metrics_port = int(self._gateway.stdout.readline().split()[1])
+        self.publish()

@@ -1,0 +1,160 @@
+"""`connect`, `map` and `submit` on a cluster that stays as it is."""
+
+import concurrent.futures
+import io
+import os
+import sys
+
+import numpy as np
+import pytest
+import tensor_operator
+import tensorflow as tf
+from functions import hold, square, values
+from loopback import free_port, wait_until
+from tensor_operator import _tensorflow
+
+
+def test_results_keep_their_order_and_come_from_every_worker(operator, cluster):
+    assert values(cluster.map(square, range(200))) == [x * x for x in range(200)]
+    for index in (0, 1):
+        assert operator.workers["worker", index].metric("tensor_worker_requests_total") > 50
+
+
+def test_arguments_and_results_of_every_shape(cluster):
+    @tf.function
+    def mixed(pair, scale=1.0):
+        return {"sum": (pair[0] + pair[1]) * scale, "ragged": tf.ragged.range([1, 2]), "none": None}
+
+    result = cluster.submit(mixed, (np.float32([1, 2]), 3.0), scale=2.0).result()
+    assert result["sum"].numpy().tolist() == [8, 10]
+    assert "/job:localhost" in result["sum"].device
+    assert result["ragged"].to_list() == [[0], [0, 1]]
+    assert result["none"] is None
+
+    typed = tf.function(lambda x, y: x + y, input_signature=[tf.TensorSpec([2], tf.float64)] * 2)
+    for function in (typed, typed.get_concrete_function()):
+        assert values(cluster.map(function, [[1, 2]], [[10, 20]])) == [[11, 22]]
+    assert values(cluster.map(tf.function(lambda x: x + 1, jit_compile=True), [1, 2])) == [2, 3]
+    assert list(cluster.map(square, [])) == []
+
+
+def test_python_numbers_do_not_retrace(cluster):
+    double = tf.function(lambda x: 2 * x)
+    assert values(cluster.map(double, range(10))) == list(range(0, 20, 2))
+    assert double.experimental_get_tracing_count() == 1
+
+
+def test_variables_go_to_ps_unless_told_otherwise(operator):
+    before = tf.Variable(2.0)
+    for job, index in [("ps", 0), ("ps", 1), ("worker", 0)]:
+        operator.add(job, index)
+    with tensor_operator.connect("demo", gateway=operator.address) as cluster:
+        first, second = tf.Variable(3.0), tf.Variable(5.0)
+        with tf.device("CPU"):
+            local = tf.Variable(7.0)
+        assert "/job:ps/replica:0/task:0" in first.device
+        assert "/job:ps/replica:0/task:1" in second.device
+        assert "/job:localhost" in local.device
+        # The worker reaches two of these by the reverse path.
+        product = tf.function(lambda: before * first * second * local)
+        assert cluster.submit(product).result() == 210
+    assert "/job:localhost" in tf.Variable(1.0).device
+    assert before + local == 9
+    assert "grpc_proxy" not in os.environ
+
+
+def test_the_functions_own_error_is_raised_once_and_the_cluster_goes_on(cluster):
+    runs = tf.Variable(0)
+
+    @tf.function
+    def picky(x):
+        with tf.control_dependencies([runs.assign_add(tf.cast(x == 3, tf.int32))]):
+            tf.debugging.assert_none_equal(x, 3, message="no threes")
+        return x
+
+    results = cluster.map(picky, range(6))
+    assert values(next(results) for _ in range(3)) == [0, 1, 2]
+    with pytest.raises(tf.errors.InvalidArgumentError, match="no threes"):
+        next(results)
+    assert runs.numpy() == 1
+    with pytest.raises(tf.errors.NotFoundError, match="/no/such/file"):
+        cluster.submit(tf.function(tf.io.read_file), "/no/such/file").result()
+    assert values(cluster.map(picky, [4, 5])) == [4, 5]
+
+
+def test_mistakes_are_named_at_the_call(operator, cluster):
+    with pytest.raises(TypeError, match=r"@tf\.function"):
+        cluster.map(lambda x: x, [1])
+    with pytest.raises(ValueError, match=r"no Native job 'gpu'.*\['ps', 'worker'\]"):
+        cluster.submit(square, 1, job="gpu")
+    with pytest.raises(tensor_operator.ClusterError, match="already connected"):
+        tensor_operator.connect("demo", gateway=operator.address)
+    cluster.close()
+    with pytest.raises(tensor_operator.ClusterError, match="closed"):
+        cluster.submit(square, 1)
+
+
+def test_pending_work_is_reported_and_cancelled_work_is_not(operator):
+    with tensor_operator.connect("demo", gateway=operator.address) as cluster:
+        futures = [cluster.submit(square, x) for x in range(5)]
+        wait_until(lambda: operator.load()["pendingTasks"] == {"worker": 5})
+        assert futures[0].cancel()
+        wait_until(lambda: operator.load()["pendingTasks"] == {"worker": 4})
+        operator.add("worker", 0)
+        assert not concurrent.futures.wait(futures, timeout=30).not_done
+        wait_until(lambda: operator.load()["pendingTasks"] == {"worker": 0})
+        futures += [cluster.submit(square, x) for x in range(5, 50)]
+    assert values(future.result(0) for future in futures[1:]) == [x * x for x in range(1, 50)]
+    assert operator.gateway_metric("tensor_gateway_clients") == 0
+
+
+def test_closing_does_not_wait_for_a_running_item_when_told_not_to(cluster, tmp_path):
+    futures = [cluster.submit(hold, f"{tmp_path}/{x}", f"{tmp_path}/never") for x in range(3)]
+    wait_until(lambda: len(list(tmp_path.iterdir())) == 2)
+    cluster.close(wait=False)
+    assert isinstance(futures[0].exception(0), tensor_operator.ClusterError)
+    assert futures[2].cancelled()
+
+
+@pytest.mark.parametrize("terminal", [True, False])
+def test_progress_shows_on_a_terminal_alone(cluster, monkeypatch, terminal):
+    screen = io.StringIO()
+    screen.isatty = lambda: terminal
+    monkeypatch.setattr(sys, "stderr", screen)
+    list(cluster.map(square, range(7)))
+    assert ("7/7" in screen.getvalue()) == terminal
+
+
+def test_timeouts_say_what_was_missing(operator):
+    timed_out = tensor_operator.ClusterTimeoutError
+    with pytest.raises(timed_out, match=r"gateway of cluster 'demo'.*Connect call failed"):
+        tensor_operator.connect("demo", gateway=f"127.0.0.1:{free_port()}", timeout=3)
+    with (
+        tensor_operator.connect("demo", gateway=operator.address, timeout=3) as cluster,
+        pytest.raises(timed_out, match=r"'worker' wants 0 tasks.*tensorpool demo-worker"),
+    ):
+        cluster.submit(square, 1).result()
+    operator.replicas["ps"] = 1
+    operator.publish()
+    with pytest.raises(timed_out, match=r"every ps.*wants 1 tasks, and has 0 ready"):
+        tensor_operator.connect("demo", gateway=operator.address, timeout=3)
+
+
+def test_another_clusters_gateway_is_refused(operator):
+    with pytest.raises(tensor_operator.ClusterError, match="belongs to cluster 'demo'"):
+        tensor_operator.connect("other", gateway=operator.address)
+
+
+def test_a_version_that_differs_from_the_workers_is_named(operator, monkeypatch):
+    operator.add("worker", 0)
+    theirs = tf.__version__
+    monkeypatch.setattr(tf, "__version__", "2.19.99")
+    with pytest.warns(RuntimeWarning, match=f"has TensorFlow 2.19.99, but .*task:0 has {theirs}"):
+        tensor_operator.connect("demo", gateway=operator.address).close()
+
+
+def test_private_calls_are_checked_against_the_version():
+    with pytest.warns(RuntimeWarning, match="untested with 2.21.0"):
+        _tensorflow.check_version("2.21.0")
+    with pytest.raises(tensor_operator.ClusterError, match=r"3.0.0 lacks .*update_server_def"):
+        _tensorflow.check_version("3.0.0", object())
