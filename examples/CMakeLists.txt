@@ -1,0 +1,1 @@
+add_subdirectory(c_api_client)
