@@ -61,7 +61,8 @@ class Environment:
     def __init__(self, proxy: str, *, fail_fast: bool) -> None:
         values = {
             "grpc_proxy": proxy,
-            "no_grpc_proxy": "",  # Or gRPC would obey no_proxy, which often lists pods' addresses.
+            # TensorFlow also dials itself. This overrides no_proxy, which often lists pods' IPs.
+            "no_grpc_proxy": "localhost",
         }
         self._before = {name: os.environ.get(name) for name in values}
         os.environ.update(values)
