@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ._membership import Task
-from ._tensorflow import CLIENT_DEVICE, is_jit_compiled, own_executor, tf
+from ._tensorflow import CLIENT_DEVICE, own_executor, tf, wrapper_for_workers
 
 Call = Callable[[Task], Any]
 _CONVERTED = (int, float, complex, str, bytes, np.ndarray, np.generic)
@@ -36,7 +37,7 @@ def check_function(function: Any) -> None:
 
 class Tracer:
     def __init__(self) -> None:
-        self._wrappers: dict[Any, Any] = {}
+        self._wrappers: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
     def bind(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
         """Traces in the caller's thread, so that tracing errors and new variables arise there."""
@@ -50,7 +51,11 @@ class Tracer:
             ]
             kwargs = tf.nest.map_structure(_as_tensor, kwargs)
         if not is_concrete:
-            function = self._remotely_callable(function).get_concrete_function(*args, **kwargs)
+            function = function.get_concrete_function(*args, **kwargs)
+        if function not in self._wrappers:
+            self._wrappers[function] = wrapper_for_workers(function)
+        if wrapper := self._wrappers[function]:
+            function = wrapper.get_concrete_function(*args, **kwargs)
 
         @own_executor()
         def call(task: Task) -> Any:
@@ -61,11 +66,3 @@ class Tracer:
                 return tf.nest.map_structure(_fetch, result, expand_composites=True)
 
         return call
-
-    def _remotely_callable(self, function: Any) -> Any:
-        """A worker runs an XLA-compiled function only from within a plain one."""
-        if not is_jit_compiled(function):
-            return function
-        if function not in self._wrappers:
-            self._wrappers[function] = tf.function(lambda *args, **kw: function(*args, **kw))
-        return self._wrappers[function]

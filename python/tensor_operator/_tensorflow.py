@@ -148,8 +148,27 @@ def device_is_chosen() -> bool:
     return bool(context.context().device_name)
 
 
-def is_jit_compiled(function: Any) -> bool:
-    return bool(getattr(function, "_jit_compile", False))
+def wrapper_for_workers(concrete: Any) -> Any | None:
+    """A `tf.function` to call in place of one that a worker cannot run as it is, or None.
+
+    A worker runs XLA-compiled functions only from within plain ones, and cannot return a result
+    that was computed on the client unless it first takes it over.
+    """
+    attributes = concrete.function_def.attr
+    compiled = "_XlaMustCompile" in attributes and attributes["_XlaMustCompile"].b
+    bodies = [concrete.function_def, *concrete.graph.as_graph_def().library.function]
+    calls_python = any("PyFunc" in node.op for body in bodies for node in body.node_def)
+    uses_local_state = any(
+        captured.dtype == tf.resource and f"/job:{CLIENT_JOB}/" in captured.device
+        for captured in concrete.captured_inputs
+    )
+    if not (compiled or calls_python or uses_local_state):
+        return None
+    return tf.function(
+        lambda *args, **kwargs: concrete(*args, **kwargs),
+        autograph=False,
+        experimental_attributes={"_OutputsOnOpDevice": True},
+    )
 
 
 class Failure(enum.Enum):

@@ -38,6 +38,13 @@ def test_arguments_and_results_of_every_shape(cluster):
     assert list(cluster.map(square, [])) == []
 
 
+def test_results_computed_on_the_client_come_back(cluster):
+    in_python = tf.function(lambda x: tf.py_function(lambda y: y + 1, [x], tf.int32))
+    assert values(cluster.map(in_python, [1, 2])) == [2, 3]
+    numbers = iter(tf.data.Dataset.range(7, 9))
+    assert cluster.submit(tf.function(lambda: next(numbers))).result() == 7
+
+
 def test_python_numbers_do_not_retrace(cluster):
     double = tf.function(lambda x: 2 * x)
     assert values(cluster.map(double, range(10))) == list(range(0, 20, 2))
