@@ -65,6 +65,7 @@ Allowance allowed_by(const api::ScalingRules& rules, int direction, int current,
 
 Allowance apply_behavior(const api::Autoscaling& spec, int current, int recommendation,
                          const History& history, Time now) {
+  if (is_paused(spec, current)) return {};
   if (current > spec.max_replicas) return {spec.max_replicas, recommendation, "TooManyReplicas"};
   if (current < spec.min_replicas) return {spec.min_replicas, recommendation, "TooFewReplicas"};
 

@@ -31,6 +31,11 @@ struct Allowance {
   std::optional<Time> held_until;
 };
 
+// Scaling a pool to 0 by hand turns its autoscaling off, unless it may scale to 0 itself.
+[[nodiscard]] inline bool is_paused(const api::Autoscaling& spec, int current) {
+  return current == 0 && spec.min_replicas > 0;
+}
+
 [[nodiscard]] Allowance apply_behavior(const api::Autoscaling& spec, int current,
                                        int recommendation, const History& history, Time now);
 

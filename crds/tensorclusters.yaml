@@ -227,7 +227,9 @@ spec:
                             minimum: 0
                             maximum: 100
                         x-kubernetes-validations:
-                          - rule: self.progressDeadlineSeconds > self.minReadySeconds
+                          - rule: >-
+                              !has(self.minReadySeconds) ||
+                              self.progressDeadlineSeconds > self.minReadySeconds
                             fieldPath: .progressDeadlineSeconds
                             message: progressDeadlineSeconds must be above minReadySeconds
                       autoscaling:

@@ -1,0 +1,43 @@
+# Each target does its own set-up. See the README.
+
+TOOLS := scripts/with-tools
+IMAGES := build/images/tensor-operator.tar build/images/tensor-worker.tar
+PROGRAMS := tensor-operator tensor-gateway tensor-worker kubectl-tensor
+
+.PHONY: build images up down demo lint test test-full host clean
+.NOTPARALLEL:
+
+build:
+	@$(TOOLS) build scripts/build build $(TARGETS)
+
+host:
+	@scripts/prepare-host $(PACKAGES)
+
+images: TARGETS ?= $(PROGRAMS)
+images: host build
+	@$(MAKE) --no-print-directory --silent $(IMAGES)
+
+build/images/tensor-operator.tar: build/bin/tensor-operator build/bin/tensor-gateway
+build/images/tensor-worker.tar: build/bin/tensor-worker
+$(IMAGES): build/images/tensor-%.tar: Dockerfile scripts/stage-image
+	@$(TOOLS) build scripts/build-image $* $(filter build/bin/%,$^)
+
+up: images
+	@$(TOOLS) kubernetes e2e/up
+
+down:
+	@e2e/local-cluster down
+
+demo: images
+	@$(TOOLS) kubernetes,python e2e/demo
+
+lint: build
+	@$(TOOLS) build,kubernetes,python,lint scripts/lint
+
+test test-full: TARGETS := all
+test test-full: PACKAGES := chromium
+test test-full: host build images
+	@$(TOOLS) lint,build,kubernetes,python scripts/test $(if $(filter test-full,$@),--full)
+
+clean:
+	rm -rf build

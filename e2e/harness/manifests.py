@@ -1,0 +1,84 @@
+"""Short ways to write TensorClusters."""
+
+import os
+import sys
+
+
+def cluster(*jobs, name="demo", gateway=False, **spec):
+    """Each job is named worker unless it says otherwise. Only tests that use a gateway get one."""
+    return {
+        "apiVersion": "tensor-operator.dev/v1alpha1",
+        "kind": "TensorCluster",
+        "metadata": {"name": name},
+        "spec": {
+            "jobs": [{"name": "worker", **job} for job in jobs],
+            "gateway": {"enabled": gateway},
+            **spec,
+        },
+    }
+
+
+def template(**container):
+    return {"spec": {"containers": [{"name": "tensorflow", **container}]}}
+
+
+def version(text):
+    """A template that differs from others by this text alone."""
+    return template(env=[{"name": "VERSION", "value": str(text)}])
+
+
+def busybox(script="trap exit TERM; sleep inf & wait", **container):
+    """The fields of a Custom job that runs a shell script."""
+    command = ["/bin/sh", "-c", script]
+    return {
+        "runtime": "Custom",
+        "template": template(image="localhost/pause:local", command=command, **container),
+    }
+
+
+def python_task(folder, *arguments):
+    """The fields of a Custom job that runs this Python in `folder`, which it may write to."""
+    mounts = {
+        sys.prefix: sys.prefix,
+        "/usr/lib/x86_64-linux-gnu": "/lib/x86_64-linux-gnu",
+        "/usr/lib64": "/lib64",
+        os.fspath(folder): "/data",
+    }
+    pod = template(
+        image="localhost/pause:local",
+        command=[sys.executable, "-u", *arguments],
+        workingDir="/data",
+        env=[
+            {"name": name, "value": value}
+            for name, value in {"NO_GCE_CHECK": "true", "HOME": "/tmp", "PYTHONPATH": "/data"}.items()
+        ],
+        volumeMounts=[{"name": "tmp", "mountPath": "/tmp"}]
+        + [
+            {"name": f"host{i}", "mountPath": target, "readOnly": target != "/data"}
+            for i, target in enumerate(mounts.values())
+        ],
+    )
+    pod["spec"]["volumes"] = [{"name": "tmp", "emptyDir": {}}] + [
+        {"name": f"host{i}", "hostPath": {"path": source}} for i, source in enumerate(mounts)
+    ]
+    return {"runtime": "Custom", "template": pod}
+
+
+def scaler(metric, least=1, most=4, up=None, down=None):
+    """Autoscaling that shrinks soon. `up` and `down` are (pods, periodSeconds)."""
+    behavior = {"scaleUp": {}, "scaleDown": {"stabilizationWindowSeconds": 2}}
+    for rules, policy in (("scaleUp", up), ("scaleDown", down)):
+        if policy:
+            value, period = policy
+            behavior[rules]["policies"] = [{"type": "Pods", "value": value, "periodSeconds": period}]
+    return {"minReplicas": least, "maxReplicas": most, "metrics": [metric], "behavior": behavior}
+
+
+def resource_metric(name, **target):
+    kind = "Utilization" if "averageUtilization" in target else "AverageValue"
+    return {"type": "Resource", "resource": {"name": name, "target": {"type": kind, **target}}}
+
+
+def pods_metric(name, average):
+    target = {"type": "AverageValue", "averageValue": average}
+    return {"type": "Pods", "pods": {"metric": {"name": name}, "target": target}}

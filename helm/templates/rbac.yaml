@@ -1,0 +1,88 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "tensor.metadata" . | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "tensor.metadata" . | nindent 2 }}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{- include "tensor.metadata" . | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ include "tensor.name" . }}}
+{{ include "tensor.subjects" . }}
+
+{{- $kind := ternary "ClusterRole" "Role" (empty .Values.watchNamespaces) }}
+{{- range $namespace := .Values.watchNamespaces | default (list "") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  name: {{ include "tensor.uniqueName" $ }}
+  {{- with $namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels: {{- include "tensor.labels" $ | nindent 4 }}
+rules:
+  # Deleting is for ttlSecondsAfterFinished.
+  - apiGroups: [tensor-operator.dev]
+    resources: [tensorclusters]
+    verbs: [get, list, watch, delete]
+  - apiGroups: [tensor-operator.dev]
+    resources: [tensorpools]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [tensor-operator.dev]
+    resources: [tensorclusters/status, tensorpools/status, tensorpools/scale]
+    verbs: [patch]
+  # Owner references that block deletion need this.
+  - apiGroups: [tensor-operator.dev]
+    resources: [tensorclusters/finalizers, tensorpools/finalizers]
+    verbs: [update]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [apps]
+    resources: [controllerrevisions]
+    verbs: [get, list, watch, create, delete]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, watch, create, update]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [get, list, watch, create, update]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [""]
+    resources: [services, serviceaccounts]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [get, list, watch, create, update, delete]
+  # For gateways. Without escalate and bind, it can grant only what it has itself.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [roles, rolebindings]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+  - apiGroups: [metrics.k8s.io]
+    resources: [pods]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  name: {{ include "tensor.uniqueName" $ }}
+  {{- with $namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels: {{- include "tensor.labels" $ | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $kind }}
+  name: {{ include "tensor.uniqueName" $ }}
+{{ include "tensor.subjects" $ }}
+{{- end }}

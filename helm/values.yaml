@@ -1,0 +1,39 @@
+# The operator's image, which holds the gateway too.
+image: localhost/tensor-operator:dev
+# The default image of Native tasks. A running pool keeps its own until its template changes.
+workerImage: localhost/tensor-worker:dev
+# A Secret for pulling both. It must exist here and in each namespace that has a cluster.
+imagePullSecret: ""
+
+# Appended to addresses after .svc. Empty works under any domain.
+clusterDomain: ""
+# With namespaces listed, the operator gets a Role in each, and nothing cluster-wide.
+watchNamespaces: []
+# Installs and upgrades the CRDs, unless something else installed them.
+installCRDs: true
+
+# One replica leads, and the others stand by.
+replicas: 1
+# Requests a second to the API server. 0 lifts the limit.
+apiQPS: 500
+logLevel: info
+
+resources:
+  requests: {cpu: 50m, memory: 64Mi}
+  limits: {memory: 512Mi}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+priorityClassName: ""
+
+# For the Prometheus operator: scrapes the operator, the tasks and the gateways.
+serviceMonitor:
+  enabled: false
+  labels: {}
+# Alert rules, as a PrometheusRule.
+alerts:
+  enabled: false
+  labels: {}
+# A Grafana dashboard, as a ConfigMap for Grafana's sidecar.
+dashboard:
+  enabled: false
