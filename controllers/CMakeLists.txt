@@ -13,3 +13,10 @@ tensor_library(controllers
   pool/drain_watch.cpp pool/history.cpp pool/executor.cpp pool/reconciler.cpp
   cluster/reconciler.cpp autoscaler/sampler.cpp autoscaler/reconciler.cpp
   LINKS objects kube-control)
+
+tensor_test(controllers-test pool/plan_test.cpp cluster/cluster_test.cpp
+  autoscaler/autoscaler_test.cpp objects/objects_test.cpp LINKS objects)
+# A library, so that it is optimised.
+tensor_library(simulation simulation/world.cpp simulation/operator.cpp simulation/history.cpp
+  LINKS planners)
+tensor_test(simulation-test simulation/simulation_test.cpp LINKS simulation)

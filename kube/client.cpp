@@ -75,9 +75,10 @@ Json Client::apply(const std::string& path, const Json& object, const std::strin
                   "application/apply-patch+yaml");
 }
 
-Json Client::remove(const std::string& path, const std::string& uid, std::optional<Seconds> grace) {
+Json Client::remove(const std::string& path, const std::string& uid, const Removal& how) {
   Json options = {{"preconditions", {{"uid", uid}}}, {"propagationPolicy", "Background"}};
-  if (grace) options["gracePeriodSeconds"] = grace->count();
+  if (how.grace) options["gracePeriodSeconds"] = how.grace->count();
+  if (how.version) options["preconditions"]["resourceVersion"] = std::to_string(*how.version);
   try {
     auto reply = exchange("DELETE", path, options);
     const auto& meta = at(reply, {"metadata"});
@@ -85,7 +86,7 @@ Json Client::remove(const std::string& path, const std::string& uid, std::option
                          !items_at(meta, {"finalizers"}).empty();
     if (lingers) return reply;
   } catch (const ApiError& error) {
-    if (!error.not_found() && !error.conflict()) throw;
+    if (!error.not_found() && (!error.conflict() || how.version)) throw;
   }
   return nullptr;
 }

@@ -24,6 +24,12 @@ struct ClientOptions {
   std::function<void(const std::string&, int, std::size_t)> on_reply;
 };
 
+struct Removal {
+  std::optional<Seconds> grace;
+  // If set, an object that has changed since this version is spared, with a conflict.
+  std::optional<std::uint64_t> version;
+};
+
 // Thread-safe. Paths are already encoded (see Resource). Failures throw ApiError.
 class Client {
  public:
@@ -38,8 +44,7 @@ class Client {
   // Server-side apply, taking over any conflicting fields.
   Json apply(const std::string& path, const Json& object, const std::string& manager);
   // Deletes only the object with this UID. Returns it if it lingers, and null if it is gone.
-  Json remove(const std::string& path, const std::string& uid,
-              std::optional<Seconds> grace = std::nullopt);
+  Json remove(const std::string& path, const std::string& uid, const Removal& how = {});
 
   // For what is not JSON, or is streamed. A stop request ends the exchange.
   std::string send(http::Request request, const std::stop_token& stop = {});

@@ -81,9 +81,9 @@ class Informer final : public Watched {
     return remember(guarded(key, request));
   }
 
-  void remove(const Meta& meta, std::optional<Seconds> grace = std::nullopt) {
+  void remove(const Meta& meta, const Removal& how = {}) {
     const auto lingering = guarded(
-        meta.key, [&] { return client_.remove(resource_.path(meta.key), meta.uid, grace); });
+        meta.key, [&] { return client_.remove(resource_.path(meta.key), meta.uid, how); });
     if (lingering.is_null()) {
       forget(meta);
     } else {

@@ -135,7 +135,8 @@ void Executor::perform(const Turn& turn, const Drain& action) {
 void Executor::perform(const Turn& turn, const Delete& action) {
   const auto& [context, snapshot, history] = turn;
   const auto& pod = *action.pod;
-  context.caches.pods.remove(pod.meta, action.grace);
+  const auto version = action.only_if_unchanged() ? std::optional(pod.meta.version) : std::nullopt;
+  context.caches.pods.remove(pod.meta, {action.grace, version});
   const auto warn = [&](const char* reason, const std::string& text) {
     turn.context.events.record(api::pools, turn.snapshot.pool().meta,
                                {true, reason, pod.meta.key.name + text});
@@ -144,7 +145,7 @@ void Executor::perform(const Turn& turn, const Delete& action) {
     warn("ForceDeleted", " was force-deleted, as its node " + pod.node + " never confirmed its end");
   } else if (pod.drain_deadline && snapshot.now >= *pod.drain_deadline) {
     warn("DrainDeadline", " was removed at the end of drainSeconds, and may have been in use");
-  } else if (action.crashed) {
+  } else if (action.cause == Delete::Crashed) {
     warn("Replaced", " ended, and is replaced" + (pod.problem.empty() ? "" : ": " + pod.problem));
     const std::lock_guard lock(mutex_);
     auto& crashes = crashes_[pod.index];

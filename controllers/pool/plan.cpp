@@ -41,8 +41,8 @@ class Planner {
   }
 
   // Never 0, which would free the name while the process still runs.
-  void remove(const Pod& pod, Seconds grace, bool crashed = false) {
-    plan_.actions.emplace_back(Delete{&pod, std::max(grace, Seconds(1)), crashed});
+  void remove(const Pod& pod, Seconds grace, Delete::Cause cause = Delete::Unwanted) {
+    plan_.actions.emplace_back(Delete{&pod, std::max(grace, Seconds(1)), cause});
   }
 
   void retire(const Pod& pod) {
@@ -55,8 +55,11 @@ class Planner {
 
   // The crashed pod stays through the backoff, with its logs.
   void replace_crashed(const Pod& pod) {
-    const bool superseded = pod.revision != revision_for(snapshot_, pod.index);
-    if (superseded || reached(replaceable_at(snapshot_, pod))) remove(pod, job_.drain, !superseded);
+    if (pod.revision != revision_for(snapshot_, pod.index)) {
+      remove(pod, job_.drain);
+    } else if (reached(replaceable_at(snapshot_, pod))) {
+      remove(pod, job_.drain, Delete::Crashed);
+    }
   }
 
   [[nodiscard]] bool is_unwanted(const Pod& pod, int desired) const {
@@ -114,7 +117,7 @@ class Planner {
         if (pod->ready) {
           outdated.push_back(pod);
         } else {
-          retire(*pod);
+          remove(*pod, job_.drain, Delete::Broken);
         }
       }
     }

@@ -20,7 +20,10 @@ struct Drain {
 struct Delete {
   const Pod* pod;
   Seconds grace;  // 0 forces.
-  bool crashed = false;
+  enum Cause { Unwanted, Crashed, Broken } cause = Unwanted;
+
+  // A broken pod goes outside the budget, so not if it has become ready behind a stale cache.
+  [[nodiscard]] bool only_if_unchanged() const { return cause == Broken; }
   bool operator==(const Delete&) const = default;
 };
 struct Relabel {

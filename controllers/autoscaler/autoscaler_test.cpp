@@ -1,0 +1,83 @@
+#include <catch2/catch_test_macros.hpp>
+
+#include "controllers/autoscaler/exposition.hpp"
+#include "controllers/autoscaler/readings.hpp"
+#include "controllers/autoscaler/step.hpp"
+#include "controllers/fixtures_test.hpp"
+
+namespace tensor::controllers {
+namespace {
+
+using api::MetricSource;
+using api::TargetType;
+
+TEST_CASE("a series is summed over its labels") {
+  const auto* text = "# HELP up x\r\nup{a=\"} \\\" 9\"} 1 1700000000\r\nupper 50\nup 2.5e0";
+  CHECK(parse_exposition(text, {"up"}).at("up") == 3.5);
+  for (const char* bad : {"", "upper 1", "up", "up NaN", "up +Inf", "up -1", "up{a=\" 1", "up 1x"}) {
+    CAPTURE(bad);
+    CHECK_THROWS(parse_exposition(bad, {"up"}));
+  }
+}
+
+void add_cpu(Readings& readings, int index, double cores, double idle_seconds = 0) {
+  for (const int ago : {2, 1, 0}) {
+    readings.tasks[ready_pod(index).meta.uid].add(
+        {noon - Seconds(ago),
+         {{"process_cpu_seconds_total", 100 - cores * ago}, {idle_series, idle_seconds}}});
+  }
+}
+
+api::Job job_on_cpu() {
+  const api::Metric half_a_core{MetricSource::Resource, "cpu", TargetType::AverageValue, 500};
+  return {.name = "worker", .autoscaling = {{.max_replicas = 9, .metrics = {half_a_core}}}};
+}
+
+TEST_CASE("CPU is a rate, and a task that cannot be read holds the size") {
+  const auto pods = share({ready_pod(0), ready_pod(1), ready_pod(2)});
+  const auto propose_for = [&](const Readings& readings, Time now = noon) {
+    return propose(job_on_cpu(), 3, pods, readings, now).at(0);
+  };
+  Readings readings;
+  for (const int index : {0, 1}) add_cpu(readings, index, 0.001);
+  CHECK(propose_for(readings).replicas == 3);
+  add_cpu(readings, 2, 0.001);
+  CHECK(propose_for(readings).replicas == 1);
+  CHECK_FALSE(propose_for(readings, noon + Seconds(11)).replicas);
+  readings.tasks[pods[2]->meta.uid].fail("timed out");
+  CHECK(propose_for(readings).failure == "cannot read demo-worker-2: timed out");
+  for (const int index : {0, 1}) add_cpu(readings, index, 1.5);
+  CHECK(propose_for(readings).replicas == 6);
+}
+
+TEST_CASE("an idle process does not keep a pool from zero, but an unreachable gateway does") {
+  auto job = job_on_cpu();
+  job.autoscaling->min_replicas = 0;
+  job.autoscaling->metrics.push_back(
+      {MetricSource::External, "pending_tasks", TargetType::AverageValue, 1000});
+  const auto pods = share({ready_pod(0)});
+  Readings readings;
+  add_cpu(readings, 0, 0.01);
+  CHECK(propose(job, 1, pods, readings, noon)[0].replicas == 1);
+  add_cpu(readings, 0, 0.01, /*idle_seconds=*/60);
+  CHECK(propose(job, 1, pods, readings, noon)[0].replicas == 0);
+  CHECK_FALSE(propose(job, 1, pods, readings, noon)[1].replicas);
+  readings.gateway.add({noon, {{"pending_tasks", 3}}});
+  CHECK(propose(job, 0, {}, readings, noon)[1].replicas == 3);
+}
+
+TEST_CASE("a stored event counts only if the size was then changed") {
+  auto spec = *job_on_cpu().autoscaling;
+  spec.up.policies = {{api::PolicyType::Pods, 2, Seconds(60)}};
+  std::vector<autoscaling::Recommendation> memory;
+  api::Pool pool{.meta = {.generation = 5}};
+  pool.autoscaler = step(spec, pool, {{9}}, memory, noon).status;
+  const auto retried = step(spec, pool, {{9}}, memory, noon + Seconds(1));
+  CHECK((retried.replicas == 3 && retried.status.events.size() == 1));
+  pool.spec.replicas = 3;
+  ++pool.meta.generation;
+  CHECK_FALSE(step(spec, pool, {{9}}, memory, noon + Seconds(2)).must_store);
+}
+
+}  // namespace
+}  // namespace tensor::controllers

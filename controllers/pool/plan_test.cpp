@@ -1,0 +1,167 @@
+#include "controllers/pool/plan.hpp"
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+
+#include "controllers/fixtures_test.hpp"
+#include "controllers/pool/advance.hpp"
+#include "controllers/pool/report.hpp"
+#include "support/text.hpp"
+
+namespace tensor::controllers {
+namespace {
+
+// A pool whose last good revision is "old", and whose template is "new".
+Snapshot rolling(const api::Job& job, const std::vector<Pod>& pods) {
+  Snapshot snapshot{noon, view_of({.jobs = {job}}), job, "new"};
+  snapshot.view.jobs.at(job.name).pods = share(pods);
+  edit_pool(snapshot.view, job.name).status.rollout = {"old", "new"};
+  return snapshot;
+}
+
+std::string describe(const Snapshot& snapshot) {
+  std::vector<std::string> words;
+  for (const auto& action : plan(snapshot).actions) {
+    if (const auto* create = std::get_if<Create>(&action)) {
+      words.push_back("create " + std::to_string(create->index) + " " + create->revision);
+    } else if (const auto* drain = std::get_if<Drain>(&action)) {
+      words.push_back("drain " + std::to_string(drain->pod->index));
+    } else {
+      const auto& removal = std::get<Delete>(action);
+      words.push_back("delete " + std::to_string(removal.pod->index) + " in " +
+                      std::to_string(removal.grace.count()));
+    }
+  }
+  return join(words, ", ");
+}
+
+Pod old_pod(int index) { return ready_pod(index, "old"); }
+
+Pod broken(Pod pod) {
+  pod.ready = pod.running = false;
+  pod.failing = true;
+  pod.problem = "ErrImagePull";
+  return pod;
+}
+
+Pod draining(Pod pod, int seconds_left) {
+  pod.drain_deadline = noon + Seconds(seconds_left);
+  return pod;
+}
+
+TEST_CASE("a pool of three moves toward its spec, and says what it waits for") {
+  struct Row {
+    std::string name;
+    api::Rollout rollout;
+    std::vector<Pod> pods;
+    std::string actions;
+    std::string progress;
+  };
+  const auto row = GENERATE(values<Row>({
+      {"converged", {}, {ready_pod(0), ready_pod(1), ready_pod(2)}, "", "every task is up to date"},
+      {"fills gaps", {}, {ready_pod(1)}, "create 0 new, create 2 new", "demo-worker-2 to be made"},
+      {"drains the surplus from the top",
+       {},
+       {ready_pod(0), ready_pod(1), ready_pod(2), ready_pod(3), broken(ready_pod(4)), ready_pod(5)},
+       "drain 5, delete 4 in 30, drain 3",
+       "demo-worker-3 to stop"},
+      {"rolls from the top", {}, {old_pod(0), old_pod(1), old_pod(2)}, "drain 2", "2 to be replaced"},
+      {"uses its whole budget",
+       {.max_unavailable = {2, false}},
+       {old_pod(0), old_pod(1), old_pod(2)},
+       "drain 2, drain 1",
+       "to be replaced"},
+      {"waits for a drain", {}, {old_pod(0), old_pod(1), draining(old_pod(2), 5)}, "", "2 to drain"},
+      {"ends a drain at its deadline",
+       {},
+       {old_pod(0), old_pod(1), draining(old_pod(2), 0)},
+       "delete 2 in 1",
+       "2 to drain"},
+      {"waits for a new pod", {}, {old_pod(0), old_pod(1), broken(ready_pod(2))}, "", "ErrImagePull"},
+      {"replaces a broken old pod first",
+       {},
+       {broken(old_pod(0)), old_pod(1), old_pod(2)},
+       "delete 0 in 30",
+       "demo-worker-0 is not ready"},
+      {"waits out minReadySeconds",
+       {.min_ready = Seconds(5)},
+       {old_pod(0), old_pod(1), with(ready_pod(2), [](Pod& pod) { pod.ready_since = noon; })},
+       "",
+       "(minReadySeconds)"},
+      {"heals below the partition with the old revision",
+       {.partition = 2},
+       {old_pod(1), ready_pod(2)},
+       "create 0 old",
+       "demo-worker-0 to be made"},
+      {"OnDelete waits", {.on_delete = true}, {old_pod(0), old_pod(1), old_pod(2)}, "", "you to delete"},
+  }));
+  CAPTURE(row.name);
+  const auto snapshot =
+      advance(rolling({.name = "worker", .replicas = 3, .rollout = row.rollout}, row.pods));
+  CHECK(describe(snapshot) == row.actions);
+  const auto progress = report(snapshot).conditions.at(1).message;
+  CAPTURE(progress);
+  CHECK(progress.find(row.progress) != std::string::npos);
+}
+
+TEST_CASE("a refused template takes nothing down, and gaps get the last good revision") {
+  auto snapshot = rolling({.name = "worker", .replicas = 2}, {old_pod(1)});
+  snapshot.refusal = "no";
+  CHECK(describe(advance(snapshot)) == "create 0 old");
+}
+
+TEST_CASE("a revision is rolled back at its deadline, until the template changes") {
+  auto snapshot = advance(rolling({.name = "worker", .replicas = 1}, {broken(ready_pod(0))}));
+  CHECK(plan(snapshot).wake == noon + Seconds(600));
+  snapshot.now += Seconds(599);
+  CHECK(describe(advance(snapshot)).empty());
+  snapshot.now += Seconds(1);
+  snapshot = advance(snapshot);
+  CHECK(describe(snapshot) == "delete 0 in 30");
+  CHECK(report(snapshot).conditions.at(2).reason == "RolledBack");
+  CHECK(revision_for(snapshot, 0) == "old");
+  snapshot.revision = "newer";
+  CHECK(revision_for(advance(snapshot), 0) == "newer");
+}
+
+TEST_CASE("time spent waiting for quota does not count against a revision") {
+  auto snapshot = advance(rolling({.name = "worker", .replicas = 1}, {}));
+  snapshot.now += Seconds(5000);
+  CHECK_FALSE(advance(snapshot).pool().status.rollout.waiting_since);
+}
+
+TEST_CASE("a pod that is ready between crashes does not pass for good") {
+  const auto flapping = with(ready_pod(1), [](Pod& pod) {
+    pod.restarts = 3;
+    pod.ready_since = noon - Seconds(1);
+  });
+  CHECK(describe(advance(rolling({.name = "worker", .replicas = 2}, {old_pod(0), flapping}))).empty());
+}
+
+TEST_CASE("the backoff of a crashing index doubles, up to five minutes") {
+  auto snapshot = rolling({.name = "worker"}, {});
+  const auto pod = ready_pod(0);
+  CHECK(replaceable_at(snapshot, pod) < pod.meta.created);
+  for (const auto& [crashes, seconds] : {std::pair(1, 1), std::pair(4, 8), std::pair(90, 300)}) {
+    snapshot.crashes[0] = crashes;
+    CHECK(replaceable_at(snapshot, pod) == pod.meta.created + Seconds(seconds));
+  }
+}
+
+TEST_CASE("a group that loses a member restarts whole") {
+  auto snapshot = rolling(custom_job("worker", 2), {});
+  const auto member = [key = group_of(snapshot.view, snapshot.job).key](Pod& pod) {
+    pod.group = key;
+    pod.native = false;
+  };
+  auto& pods = snapshot.view.jobs.at("worker").pods;
+  pods = share({with(ready_pod(0), member)});
+  CHECK(describe(advance(snapshot)) == "create 1 new");  // It is still forming.
+  pods = share({with(ready_pod(0), member), with(ready_pod(1), member)});
+  snapshot = advance(snapshot);
+  snapshot.view.jobs.at("worker").pods.pop_back();
+  CHECK(describe(advance(snapshot)) == "delete 0 in 30");
+}
+
+}  // namespace
+}  // namespace tensor::controllers

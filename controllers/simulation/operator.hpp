@@ -1,0 +1,47 @@
+#pragma once
+
+// The real planners and the real cache, wired to the model as the reconcilers wire them to a server.
+
+#include "autoscaling/behavior.hpp"
+#include "controllers/simulation/history.hpp"
+#include "controllers/simulation/world.hpp"
+#include "kube/store.hpp"
+
+namespace tensor::controllers::simulation {
+
+class Operator {
+ public:
+  // Lists everything, and remembers nothing.
+  Operator(World& world, Bug bug);
+
+  int percent_of_writes_failing = 0;
+
+  void deliver_events(std::size_t at_most);
+  void reconcile_cluster();
+  // When it asks for its next turn.
+  std::optional<Time> reconcile_pool(const std::string& job);
+  void autoscale(const std::string& job, int wanted);
+
+ private:
+  struct WriteFailed {};
+
+  // The write may fail before or after it takes effect, which ends the turn. Afterwards, the
+  // object is read back, as settle() does.
+  template <class T>
+  void write(Table<T>& table, kube::Store<T>& store, const std::string& name,
+             const std::function<void()>& effect);
+  [[nodiscard]] ClusterView view() const;
+  [[nodiscard]] std::optional<Snapshot> snapshot_of(const std::string& job);
+  [[nodiscard]] Plan plan_with_bug(Snapshot snapshot) const;
+  void perform(const Snapshot& snapshot, const Action& action);
+
+  World& world_;
+  Bug bug_;
+  kube::Store<api::Cluster> clusters_;
+  kube::Store<api::Pool> pools_;
+  kube::Store<Pod> pods_;
+  std::map<std::string, std::map<int, int>> crashes_;
+  std::vector<autoscaling::Recommendation> recommendations_;
+};
+
+}  // namespace tensor::controllers::simulation

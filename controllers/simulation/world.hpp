@@ -1,0 +1,84 @@
+#pragma once
+
+// A model of the API server, the kubelet and the tasks, which checks what is done to it.
+
+#include <deque>
+#include <random>
+#include <stdexcept>
+
+#include "controllers/pool/plan.hpp"
+
+namespace tensor::controllers::simulation {
+
+struct Violation : std::logic_error {
+  using std::logic_error::logic_error;
+};
+
+// One kind of object, and the events that the operator's watch has yet to deliver.
+template <class T>
+struct Table {
+  std::map<std::string, std::shared_ptr<const T>> objects;
+  std::deque<std::pair<std::shared_ptr<const T>, bool>> in_transit;
+  std::uint64_t version = 0;
+
+  std::shared_ptr<const T> put(T object, bool deleted = false) {
+    object.meta.version = ++version;
+    auto stored = std::make_shared<const T>(std::move(object));
+    objects[stored->meta.key.name] = stored;
+    if (deleted) objects.erase(stored->meta.key.name);
+    in_transit.emplace_back(stored, deleted);
+    return stored;
+  }
+
+  std::shared_ptr<const T> edit(const std::string& name, const std::function<void(T&)>& change) {
+    auto object = *objects.at(name);
+    change(object);
+    return put(std::move(object));
+  }
+
+  [[nodiscard]] std::shared_ptr<const T> find(const std::string& name) const {
+    const auto found = objects.find(name);
+    return found == objects.end() ? nullptr : found->second;
+  }
+};
+
+class World {
+ public:
+  explicit World(unsigned seed) : random_(seed) {}
+
+  Time now{Seconds(1'000'000)};
+  Table<api::Cluster> clusters;
+  Table<api::Pool> pools;
+  Table<Pod> pods;
+  std::set<std::string> busy;  // UIDs of pods that a client is using.
+
+  [[nodiscard]] int roll(int sides) { return static_cast<int>(random_() % sides); }
+  [[nodiscard]] const api::Cluster& cluster() const { return *clusters.objects.begin()->second; }
+
+  // The operator's writes, each with the snapshot that it was decided from. Null is a conflict.
+  std::shared_ptr<const Pod> create(const Snapshot& snapshot, const Create& action);
+  std::shared_ptr<const Pod> drain(const Snapshot& snapshot, const Drain& action);
+  std::shared_ptr<const Pod> remove(const Snapshot& snapshot, const Delete& action);
+  void rescale(const api::Pool& pool, int replicas);
+
+  // Moves each pod on, if the dice or `surely` say so.
+  void run_kubelet(bool surely);
+  void exit_task(const std::string& name, int code);
+  void delete_pod(const std::string& name);
+
+ private:
+  void check_takedown(const Snapshot& snapshot, const Pod& pod);
+
+  std::minstd_rand random_;
+  // Processes whose pods were force-deleted, which the kubelet has yet to stop.
+  std::set<std::string> orphans_;
+  std::set<std::string> taken_down_;  // Names, until they are ready again.
+  std::set<std::string> succeeded_;   // Names whose success the operator has seen.
+  int failures_replaced_ = 0;
+  std::vector<std::pair<Time, int>> rescales_;
+};
+
+// Pods of such a revision never become ready.
+[[nodiscard]] inline bool is_bad(const std::string& revision) { return revision.starts_with("bad"); }
+
+}  // namespace tensor::controllers::simulation

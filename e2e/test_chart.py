@@ -1,0 +1,114 @@
+"""Installing, upgrading and removing the chart."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import yaml
+from harness import ROOT, busybox, chart, cluster, eventually, run
+from harness.manifests import version
+
+pytestmark = pytest.mark.bare
+CRD = "crd/tensorclusters.tensor-operator.dev"
+
+
+@pytest.fixture(autouse=True)
+def nothing_installed(installed_operator):
+    run("kubectl", "delete", "-f", ROOT / "crds", "--ignore-not-found")
+    yield
+    chart.uninstall()
+
+
+def node(*command):
+    return run(ROOT / "e2e/local-cluster", "enter", *command)
+
+
+def test_kubectl_first_then_two_releases_under_any_domain(kube):
+    run("kubectl", "apply", "-f", ROOT / "crds")
+    notes = chart.install().stdout
+    assert "worker-0.demo.tensor-operator.svc:2222" in notes and "port-forward service/" in notes
+    chart.install(namespace=kube.namespace)
+
+    # A Custom task starts only once its peer's address resolves.
+    kube.apply(cluster({"replicas": 2, **busybox()}))
+    kube.wait()
+    domain = os.environ.get("CLUSTER_DOMAIN", "cluster.local")
+    host = f"worker-1.demo.{kube.namespace}.svc"
+    assert host + ":2222" in kube.get("configmap", "demo-membership")["data"]["cluster.json"]
+    found = run(ROOT / "e2e/local-cluster", "client", "getent", "hosts", host).stdout.split()
+    assert found == [kube.pods()[1]["status"]["podIP"], f"{host}.{domain}"]
+    eventually(lambda: len(kube.get("networkpolicy", "demo")["spec"]["ingress"][1]["from"]) == 2)
+    chart.uninstall(namespace=kube.namespace)
+
+    for role, verb, answer in [("view", "get", "yes"), ("view", "create", "no"), ("admin", "create", "yes")]:
+        kube.kubectl("create", "rolebinding", role + verb, "--clusterrole", role, "--user", role)
+        asked = kube.kubectl("auth", "can-i", verb, "tensorclusters", "--as", role, check=False)
+        assert asked.stdout.strip() == answer
+
+
+def test_an_upgrade_restarts_nothing_and_an_uninstall_spares_clusters(kube, tmp_path):
+    chart.install()
+    run("kubectl", "apply", "-f", ROOT / "crds")
+    kube.apply(cluster({"replicas": 2}, gateway=True))
+    kube.wait()
+
+    def pods():
+        return {pod["metadata"]["uid"]: pod["status"]["containerStatuses"] for pod in kube.list("pod")}
+
+    before = pods()
+    newer = Path(shutil.copytree(ROOT / "helm", tmp_path / "helm"))
+    crd = newer / "crd-files/tensorclusters.yaml"
+    crd.write_text(crd.read_text().replace("shortNames: [tc]", "shortNames: [tc, newer]"))
+    for name in ("operator", "worker"):
+        tags = [f"localhost/tensor-{name}:{tag}" for tag in ("dev", "next")]
+        node("ctr", "--namespace", "k8s.io", "images", "tag", "--force", *tags)
+    images = "image=localhost/tensor-operator:next,workerImage=localhost/tensor-worker:next"
+    chart.install("--set", images, "--force-conflicts", chart=newer)
+
+    assert "newer" in run("kubectl", "get", CRD, "-o", "jsonpath={.spec.names.shortNames}").stdout
+    eventually(lambda: kube.get("tp", "demo-worker")["status"]["newerWorkerImage"].endswith(":next"))
+    kube.apply(cluster({"replicas": 3}, gateway=True))
+    kube.settle(3)
+    assert before.items() <= pods().items()
+    assert kube.pods()[2]["spec"]["containers"][0]["image"].endswith(":dev")
+
+    kube.apply(cluster({"replicas": 1, "template": version(2), "drainSeconds": 0}, gateway=True))
+    kube.settle(1)
+    assert kube.pods()[0]["spec"]["containers"][0]["image"].endswith(":next")
+
+    before = pods()
+    chart.uninstall()
+    assert kube.get("tc", "demo") and pods() == before
+
+
+def test_watch_namespaces_needs_only_roles(kube):
+    domain = os.environ.get("CLUSTER_DOMAIN", "cluster.local")
+    chart.install("--set", f"watchNamespaces={{{kube.namespace}}},replicas=2,clusterDomain={domain}")
+    kinds = {each["kind"] for each in yaml.safe_load_all(chart.helm("get", "manifest", chart.RELEASE).stdout) if each}
+    assert "Role" in kinds and not {"ClusterRole", "ClusterRoleBinding"} & kinds
+    kube.apply(cluster({}, gateway=True))
+    kube.wait()
+    addresses = json.loads(kube.get("configmap", "demo-membership")["data"]["cluster.json"])
+    assert addresses == {"worker": {"0": f"worker-0.demo.{kube.namespace}.svc.{domain}:2222"}}
+
+
+def test_outdated_crds_are_named_with_the_remedy(kube):
+    for file in (ROOT / "crds").iterdir():
+        kube.kubectl("apply", "-f", "-", input=file.read_text().replace("jobHash:", "older:"))
+    chart.install()
+    kube.apply(cluster({}))
+    assert "kubectl apply -f crds/" in kube.wait("Degraded")["message"]
+
+
+def test_values_are_checked_and_monitors_are_rendered():
+    def render(values, **options):
+        return chart.helm("template", ROOT / "helm", "--set", values, **options)
+
+    assert "workerImag" in render("workerImag=x", check=False).stderr
+    rendered = render("serviceMonitor.enabled=true,serviceMonitor.labels.release=prometheus").stdout
+    objects = {each["kind"]: each for each in yaml.safe_load_all(rendered) if each}
+    monitor = objects["ServiceMonitor"]
+    assert monitor["metadata"]["labels"]["release"] == "prometheus"
+    assert monitor["spec"]["selector"]["matchLabels"].items() <= objects["Service"]["metadata"]["labels"].items()

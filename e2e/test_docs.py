@@ -1,0 +1,79 @@
+"""Every manifest and command in the manual. Other tests cover the pages in ELSEWHERE."""
+
+import os
+import re
+import shlex
+import sys
+
+import pytest
+from harness import ROOT, cluster, run
+
+ELSEWHERE = {"cli.md", "tfjob.md", "connecting.md", "worker.md"}
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+IMAGES = {"OPERATOR_IMAGE": "registry.example/operator:1", "WORKER_IMAGE": "registry.example/worker:1"}
+
+
+def blocks(page):
+    return re.findall(r"^```(yaml|sh|python)\n(.*?)^```", page.read_text(), re.M | re.S)
+
+
+def check_command(line, environment):
+    """Runs it, or as much of it as leaves this machine and the other tests' cluster alone."""
+    words = shlex.split(re.sub(r"\$(\w+)", lambda name: IMAGES[name[1]], line), comments=True)
+    match words:
+        case ["make", target]:
+            run("make", "--dry-run", target, cwd=ROOT)
+        case ["docker", "build", "--target", stage, "--tag", _, "."]:
+            assert f" AS {stage}\n" in (ROOT / "Dockerfile").read_text()
+        case ["docker", "push", image]:
+            assert image in IMAGES.values()
+        case ["helm", "install", *arguments]:
+            rendered = run("helm", "template", *arguments, cwd=ROOT).stdout
+            assert all(image in rendered for image in IMAGES.values())
+        case ["kubectl", "apply", *_]:
+            run(*words, "--dry-run=server", cwd=ROOT, env=environment)
+        case ["kubectl", "wait", *_]:
+            run(*words, "--timeout=180s", env=environment)
+        case ["kubectl", *_]:
+            assert run(*words, env=environment).stdout
+        case _:
+            pytest.fail(f"nothing checks this command: {line}")
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if page.name not in ELSEWHERE and blocks(page)], ids=lambda page: page.name
+)
+def test_a_page_works_as_written(kube, tmp_path, page):
+    config = tmp_path / "kubeconfig"
+    config.write_text(run("kubectl", "config", "view", "--raw").stdout)
+    environment = os.environ | {
+        "KUBECONFIG": str(config),
+        "PATH": f"{ROOT}/build/bin:{os.environ['PATH']}",
+        "PYTHONPATH": str(ROOT / "python"),
+    }
+    run("kubectl", "config", "set-context", "--current", "--namespace", kube.namespace, env=environment)
+    if page.name == "troubleshooting.md":
+        kube.apply(cluster({}))
+        kube.wait()
+    for language, text in blocks(page):
+        if language == "yaml":
+            kube.kubectl("apply", "-f", "-", input=text.replace("my-trainer", "localhost/pause:local"))
+        elif language == "python":
+            assert "[0, 1, 4, 9," in run(sys.executable, "-c", text, env=environment).stdout
+        else:
+            for line in text.replace("\\\n", "").splitlines():
+                check_command(line, environment)
+
+
+def test_every_link_leads_somewhere():
+    links = [
+        (page, link)
+        for page in PAGES
+        for link in re.findall(r"\]\((?!http)([^)#]+)", re.sub(r"`[^`]*`", "", page.read_text()))
+    ]
+    assert len(links) > 20
+    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_crds_stay_small():
+    assert [file.stat().st_size < 100_000 for file in (ROOT / "crds").iterdir()] == [True, True]

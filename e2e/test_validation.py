@@ -1,0 +1,63 @@
+"""What `kubectl apply` refuses."""
+
+import pytest
+from harness import Kube, busybox, cluster, scaler
+from harness.manifests import pods_metric, resource_metric
+
+CPU = resource_metric("cpu", averageUtilization=70)
+PENDING = {
+    "type": "External",
+    "external": {"metric": {"name": "pending_tasks"}, "target": {"type": "Value", "value": 5}},
+}
+
+
+def scaled(*arguments, **options):
+    return {"autoscaling": scaler(*arguments, **options)}
+
+
+REFUSED = [
+    (cluster(scaled(CPU, least=3, most=2)), "autoscaling.maxReplicas"),
+    (cluster(scaled(CPU, up=(0, 10))), "policies[0].value"),
+    (cluster(scaled(CPU, up=(1, 0))), "policies[0].periodSeconds"),
+    (cluster(scaled(CPU, down=(1, 1801))), "policies[0].periodSeconds"),
+    (cluster({"replicas": 1, **scaled(CPU)}), "jobs[0].replicas"),
+    (cluster({"name": "ps", **scaled(CPU)}), "jobs[0].autoscaling"),
+    (cluster({}, {}), 'spec.jobs[1]: Duplicate value: {"name":"worker"}'),
+    (cluster({}, name="1st"), "metadata.name"),
+    (cluster({}, name="a.b"), "metadata.name"),
+    (cluster({}, name="a" * 56), "metadata.name"),
+    (cluster({}, name="a-gateway"), "metadata.name"),
+    (cluster({"name": "Work_er"}), "jobs[0].name"),
+    (cluster({"name": "client"}), "jobs[0].name"),
+    (cluster({"rollout": {"maxUnavailable": "ten"}}), "rollout.maxUnavailable"),
+    (cluster({"rollout": {"minReadySeconds": 600}}), "rollout.progressDeadlineSeconds"),
+    (cluster({"replicas": 4000}, {"name": "ps"}), "replicas and maxReplicas add up"),
+    (cluster({"replicas": 4001}), "jobs[0].replicas"),
+    (cluster({}, port=9090), "spec.port"),
+    (cluster(scaled(CPU, least=0)), "autoscaling.minReplicas"),
+    (cluster(scaled(PENDING)), "spec.gateway.enabled"),
+    (cluster(scaled(pods_metric("mine", 1))), "autoscaling.metrics"),
+    (cluster(scaled(resource_metric("cpu", averageValue="0m"))), "target.averageValue"),
+    (cluster({"runtime": "Custom"}), "jobs[0].template"),
+    (cluster({}, runPolicy={}), "spec.runPolicy"),
+    (cluster({"restartPolicy": "Never", **busybox()}), "restartPolicy needs spec.runPolicy"),
+    (cluster({"replica": 1}), "jobs[0].replica"),
+]
+
+
+@pytest.mark.parametrize(("manifest", "field"), REFUSED, ids=[field for _, field in REFUSED])
+def test_a_mistake_is_refused_by_name(module_namespace, manifest, field):
+    result = Kube(module_namespace).apply(manifest, check=False)
+    assert result.returncode != 0
+    assert field in result.stderr.rpartition("Error from server")[2]
+
+
+def test_the_smallest_cluster_gets_the_defaults_and_keeps_its_port(kube):
+    manifest = cluster({}) | {"spec": {"jobs": [{"name": "worker"}], "suspend": True}}
+    kube.apply(manifest)
+    spec = kube.get("tc", "demo")["spec"]
+    assert spec["gateway"] == {"enabled": True, "maxConnections": 1024, "queueLengthLimit": 50}
+    assert (spec["port"], spec["jobs"][0]["rollout"]["maxUnavailable"]) == (2222, "25%")
+    manifest["spec"]["port"] = 3333
+    assert "port is immutable" in kube.apply(manifest, check=False).stderr
+    assert "Pins the size" in kube.kubectl("explain", "tc.spec.jobs.replicas").stdout
