@@ -67,7 +67,7 @@ AutoscalerStatus parse_autoscaler(const Json& status) {
   for (const auto& event : items_at(json, {"scaleEvents"})) {
     parsed.events.push_back({time_at(event, {"time"}).value_or(Time()), count_at(event, {"from"}),
                              count_at(event, {"to"}), text_at(event, {"reason"}),
-                             count_at(event, {"generation"})});
+                             flag_at(event, {"pending"})});
   }
   return parsed;
 }
@@ -136,8 +136,8 @@ Json status_json(const AutoscalerStatus& status) {
   for (const auto& event : status.events) {
     Json entry = {{"time", format_micro_time(event.time)},
                   {"from", event.from},
-                  {"to", event.to},
-                  {"generation", event.generation}};
+                  {"to", event.to}};
+    if (event.pending) entry["pending"] = true;
     set_if_any(entry, "reason", event.reason);
     json["scaleEvents"].push_back(std::move(entry));
   }

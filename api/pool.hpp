@@ -79,7 +79,7 @@ struct ScaleEvent {
   int from = 0;
   int to = 0;
   std::string reason;
-  std::int64_t generation = 0;
+  bool pending = false;
   bool operator==(const ScaleEvent&) const = default;
 };
 

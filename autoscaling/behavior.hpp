@@ -20,6 +20,8 @@ struct Recommendation {
 struct History {
   std::vector<Recommendation> recommendations;
   std::vector<api::ScaleEvent> events;
+  // How much sooner than its time an event may really have happened.
+  Duration uncertainty{0};
 };
 
 struct Allowance {

@@ -32,7 +32,8 @@ inline Pods share(const std::vector<Pod>& pods) {
 }
 
 // Each job has the pool that it should, and no pods.
-inline ClusterView view_of(const api::ClusterSpec& spec) {
+inline ClusterView view_of(api::ClusterSpec spec) {
+  for (auto& job : spec.jobs) job.hash = "hash";
   ClusterView view{std::make_shared<api::Cluster>(kube::Meta{.key = {"ml", "demo"}}, spec)};
   for (const auto& job : spec.jobs) {
     view.jobs[job.name].pool = std::make_shared<api::Pool>(

@@ -184,7 +184,7 @@ spec:
                           from: {type: integer, description: The size before.}
                           to: {type: integer, description: The size after.}
                           reason: {type: string, description: Why.}
-                          generation: {type: integer, description: The pool's generation before.}
+                          pending: {type: boolean, description: It has not been seen made yet.}
                 conditions:
                   type: array
                   description: >-

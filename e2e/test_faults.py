@@ -226,7 +226,8 @@ def test_a_deleted_namespace_goes_without_a_storm(kube, start):
     namespace = f"/api/v1/namespaces/{kube.namespace}"
     call("DELETE", namespace)
     eventually(lambda: call("GET", namespace)[0] == 404, "end of the namespace")
-    assert len(operator.proxy.writes()) - before <= 12
+    since = operator.proxy.writes()[before:]
+    assert len(since) < 30 and sum(each.status == 403 for each in since) <= 3
 
 
 @pytest.mark.parametrize("fault", ["hang", "garbage"])

@@ -70,13 +70,13 @@ TEST_CASE("a stored event counts only if the size was then changed") {
   auto spec = *job_on_cpu().autoscaling;
   spec.up.policies = {{api::PolicyType::Pods, 2, Seconds(60)}};
   std::vector<autoscaling::Recommendation> memory;
-  api::Pool pool{.meta = {.generation = 5}};
+  api::Pool pool;
   pool.autoscaler = step(spec, pool, {{9}}, memory, noon).status;
   const auto retried = step(spec, pool, {{9}}, memory, noon + Seconds(1));
   CHECK((retried.replicas == 3 && retried.status.events.size() == 1));
   pool.spec.replicas = 3;
-  ++pool.meta.generation;
-  CHECK_FALSE(step(spec, pool, {{9}}, memory, noon + Seconds(2)).must_store);
+  const auto held = step(spec, pool, {{9}}, memory, noon + Seconds(2));
+  CHECK((held.replicas == 3 && !held.status.events.at(0).pending));
 }
 
 }  // namespace
