@@ -89,7 +89,8 @@ ClusterSpec parse_spec(const Json& json) {
   ClusterSpec spec;
   spec.port = int_at(json, {"port"}).value_or(spec.port);
   spec.suspend = flag_at(json, {"suspend"});
-  for (const auto& job : items_at(json, {"jobs"})) spec.jobs.push_back(parse_job(job, spec.suspend));
+  for (const auto& job : items_at(json, {"jobs"}))
+    spec.jobs.push_back(parse_job(job, spec.suspend));
   if (const auto& run = at(json, {"runPolicy"}); run.is_object()) spec.run = parse_run_policy(run);
   auto& gateway = spec.gateway;
   gateway.enabled = flag_at(json, {"gateway", "enabled"}, gateway.enabled);

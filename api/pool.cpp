@@ -134,9 +134,7 @@ Json status_json(const AutoscalerStatus& status) {
         {{"name", reading.name}, {"value", reading.value}, {"target", reading.target}});
   }
   for (const auto& event : status.events) {
-    Json entry = {{"time", format_micro_time(event.time)},
-                  {"from", event.from},
-                  {"to", event.to}};
+    Json entry = {{"time", format_micro_time(event.time)}, {"from", event.from}, {"to", event.to}};
     if (event.pending) entry["pending"] = true;
     set_if_any(entry, "reason", event.reason);
     json["scaleEvents"].push_back(std::move(entry));

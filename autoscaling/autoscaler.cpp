@@ -53,11 +53,10 @@ void explain(Decision& decision, const api::Autoscaling& spec, int current,
   const bool growing = decision.wanted > current;
   decision.replicas = allowed.replicas;
   decision.held_until = allowed.held_until;
-  decision.explanation =
-      allowed.replicas == decision.wanted
-          ? fmt::format("wants {} ({})", decision.wanted, decision.cause)
-          : fmt::format("wants {}, held at {} by {}", decision.wanted, allowed.replicas,
-                        obstacle(spec, allowed, growing));
+  decision.explanation = allowed.replicas == decision.wanted
+                             ? fmt::format("wants {} ({})", decision.wanted, decision.cause)
+                             : fmt::format("wants {}, held at {} by {}", decision.wanted,
+                                           allowed.replicas, obstacle(spec, allowed, growing));
   Condition able{"AbleToScale", true, "ReadyForNewScale", "the size can be changed"};
   if (allowed.replicas != current) {
     able.reason = "SucceededRescale";

@@ -20,7 +20,10 @@ def test_cpu_load_grows_a_pool_and_idleness_shrinks_it_within_the_policies(kube)
     changes = size_changes(states)
     assert most_within([each for each in changes if each[1] > 0], period=3) == 1
     assert most_within([each for each in changes if each[1] < 0], period=4) <= 2
-    said = {pools["demo-worker"]["status"].get("autoscaling", {}).get("explanation") for _, pools in states}
+    said = {
+        pools["demo-worker"]["status"].get("autoscaling", {}).get("explanation")
+        for _, pools in states
+    }
     assert any("held at 2 by the policy of 1 pod per 3 s" in str(each) for each in said), said
 
     kube.apply(cluster({"template": worker["template"]}))

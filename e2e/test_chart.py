@@ -42,7 +42,11 @@ def test_kubectl_first_then_two_releases_under_any_domain(kube):
     eventually(lambda: len(kube.get("networkpolicy", "demo")["spec"]["ingress"][1]["from"]) == 2)
     chart.uninstall(namespace=kube.namespace)
 
-    for role, verb, answer in [("view", "get", "yes"), ("view", "create", "no"), ("admin", "create", "yes")]:
+    for role, verb, answer in [
+        ("view", "get", "yes"),
+        ("view", "create", "no"),
+        ("admin", "create", "yes"),
+    ]:
         kube.kubectl("create", "rolebinding", role + verb, "--clusterrole", role, "--user", role)
         asked = kube.kubectl("auth", "can-i", verb, "tensorclusters", "--as", role, check=False)
         assert asked.stdout.strip() == answer
@@ -55,7 +59,9 @@ def test_an_upgrade_restarts_nothing_and_an_uninstall_spares_clusters(kube, tmp_
     kube.wait()
 
     def pods():
-        return {pod["metadata"]["uid"]: pod["status"]["containerStatuses"] for pod in kube.list("pod")}
+        return {
+            pod["metadata"]["uid"]: pod["status"]["containerStatuses"] for pod in kube.list("pod")
+        }
 
     before = pods()
     newer = Path(shutil.copytree(ROOT / "helm", tmp_path / "helm"))
@@ -68,7 +74,9 @@ def test_an_upgrade_restarts_nothing_and_an_uninstall_spares_clusters(kube, tmp_
     chart.install("--set", images, "--force-conflicts", chart=newer)
 
     assert "newer" in run("kubectl", "get", CRD, "-o", "jsonpath={.spec.names.shortNames}").stdout
-    eventually(lambda: kube.get("tp", "demo-worker")["status"]["newerWorkerImage"].endswith(":next"))
+    eventually(
+        lambda: kube.get("tp", "demo-worker")["status"]["newerWorkerImage"].endswith(":next")
+    )
     kube.apply(cluster({"replicas": 3}, gateway=True))
     kube.settle(3)
     assert before.items() <= pods().items()
@@ -85,8 +93,14 @@ def test_an_upgrade_restarts_nothing_and_an_uninstall_spares_clusters(kube, tmp_
 
 def test_watch_namespaces_needs_only_roles(kube):
     domain = os.environ.get("CLUSTER_DOMAIN", "cluster.local")
-    chart.install("--set", f"watchNamespaces={{{kube.namespace}}},replicas=2,clusterDomain={domain}")
-    kinds = {each["kind"] for each in yaml.safe_load_all(chart.helm("get", "manifest", chart.RELEASE).stdout) if each}
+    chart.install(
+        "--set", f"watchNamespaces={{{kube.namespace}}},replicas=2,clusterDomain={domain}"
+    )
+    kinds = {
+        each["kind"]
+        for each in yaml.safe_load_all(chart.helm("get", "manifest", chart.RELEASE).stdout)
+        if each
+    }
     assert "Role" in kinds and not {"ClusterRole", "ClusterRoleBinding"} & kinds
     kube.apply(cluster({}, gateway=True))
     kube.wait()
@@ -111,4 +125,7 @@ def test_values_are_checked_and_monitors_are_rendered():
     objects = {each["kind"]: each for each in yaml.safe_load_all(rendered) if each}
     monitor = objects["ServiceMonitor"]
     assert monitor["metadata"]["labels"]["release"] == "prometheus"
-    assert monitor["spec"]["selector"]["matchLabels"].items() <= objects["Service"]["metadata"]["labels"].items()
+    assert (
+        monitor["spec"]["selector"]["matchLabels"].items()
+        <= objects["Service"]["metadata"]["labels"].items()
+    )

@@ -20,7 +20,9 @@ def variables(pod):
 
 def operator_metric(pattern):
     (pod,) = Kube(chart.RELEASE).list("pod")
-    text = call("GET", Kube(chart.RELEASE).path("pod", pod["metadata"]["name"]) + ":9090/proxy/metrics")[1]
+    text = call(
+        "GET", Kube(chart.RELEASE).path("pod", pod["metadata"]["name"]) + ":9090/proxy/metrics"
+    )[1]
     values = [float(line.split()[-1]) for line in text.splitlines() if re.match(pattern, line)]
     assert values, text
     return sum(values)
@@ -70,18 +72,8 @@ def test_tensorflow_reads_what_is_generated(kube):
         "cluster": kube.get("configmap", "demo-membership")["data"]["cluster.json"],
         "tf_configs": [variables(kube.pods(job["name"])[0])["TF_CONFIG"] for job in custom],
     }
-    program = """
-import json, os, sys, tensorflow as tf
-from google.protobuf import json_format
-given = json.load(sys.stdin)
-server = json_format.Parse(given["server_def"], tf.train.ServerDef())
-read = [[server.job_name, server.task_index, server.port, tf.train.ClusterSpec(server.cluster).as_dict()],
-        tf.train.ClusterSpec(json.loads(given["cluster"])).as_dict()]
-for os.environ["TF_CONFIG"] in given["tf_configs"]:
-    resolver = tf.distribute.cluster_resolver.TFConfigClusterResolver()
-    read.append([resolver.task_type, resolver.task_id, resolver.master(), resolver.cluster_spec().as_dict()])
-print(json.dumps(read))"""
-    read = json.loads(run(sys.executable, "-c", program, input=json.dumps(given)).stdout)
+    program = ROOT / "e2e/programs/read_generated.py"
+    read = json.loads(run(sys.executable, program, input=json.dumps(given)).stdout)
 
     def address(task):
         return f"{task}.demo.{kube.namespace}.svc:2345"
@@ -97,7 +89,9 @@ print(json.dumps(read))"""
 
 
 def test_an_idle_cluster_costs_no_writes_and_leaves_nothing(kube):
-    kube.kubectl("label", "namespace", kube.namespace, "pod-security.kubernetes.io/enforce=restricted")
+    kube.kubectl(
+        "label", "namespace", kube.namespace, "pod-security.kubernetes.io/enforce=restricted"
+    )
     worker = {
         "autoscaling": scaler(resource_metric("cpu", averageUtilization=70)),
         "template": template(resources={"requests": {"cpu": "200m"}}),
@@ -195,7 +189,9 @@ def test_the_template_reaches_the_pod_and_a_wasted_gpu_is_named(kube):
     assert toleration in made["spec"]["tolerations"]
     assert made["spec"]["automountServiceAccountToken"] is False
     assert eventually(lambda: kube.events("GpuUnused"))[0]["type"] == "Warning"
-    eventually(lambda: "nvidia.com/gpu" in kube.wait("Progressing")["message"], "scheduler's reason")
+    eventually(
+        lambda: "nvidia.com/gpu" in kube.wait("Progressing")["message"], "scheduler's reason"
+    )
 
 
 @pytest.mark.parametrize(
@@ -221,7 +217,10 @@ def test_scaling_past_the_limit_and_a_quota_are_reported(kube):
     quota = ("quota", "few", "--hard", "pods=1")
     kube.kubectl("create", *quota)
     kube.kubectl("wait", "quota/few", "--for", "jsonpath={.status.used.pods}=0")
-    reserve = {"name": "big", "autoscaling": scaler(resource_metric("cpu", averageValue=1), most=3998)}
+    reserve = {
+        "name": "big",
+        "autoscaling": scaler(resource_metric("cpu", averageValue=1), most=3998),
+    }
     kube.apply(cluster(busybox() | {"elastic": True}, reserve))
     kube.wait("Degraded", reason="QuotaExceeded")
     kube.kubectl("delete", "quota/few")

@@ -10,7 +10,10 @@ from harness import ROOT, cluster, run
 
 ELSEWHERE = {"cli.md", "tfjob.md", "connecting.md", "worker.md"}
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-IMAGES = {"OPERATOR_IMAGE": "registry.example/operator:1", "WORKER_IMAGE": "registry.example/worker:1"}
+IMAGES = {
+    "OPERATOR_IMAGE": "registry.example/operator:1",
+    "WORKER_IMAGE": "registry.example/worker:1",
+}
 
 
 def blocks(page):
@@ -41,7 +44,9 @@ def check_command(line, environment):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if page.name not in ELSEWHERE and blocks(page)], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if page.name not in ELSEWHERE and blocks(page)],
+    ids=lambda page: page.name,
 )
 def test_a_page_works_as_written(kube, tmp_path, page):
     config = tmp_path / "kubeconfig"
@@ -51,13 +56,23 @@ def test_a_page_works_as_written(kube, tmp_path, page):
         "PATH": f"{ROOT}/build/bin:{os.environ['PATH']}",
         "PYTHONPATH": str(ROOT / "python"),
     }
-    run("kubectl", "config", "set-context", "--current", "--namespace", kube.namespace, env=environment)
+    run(
+        "kubectl",
+        "config",
+        "set-context",
+        "--current",
+        "--namespace",
+        kube.namespace,
+        env=environment,
+    )
     if page.name == "troubleshooting.md":
         kube.apply(cluster({}))
         kube.wait()
     for language, text in blocks(page):
         if language == "yaml":
-            kube.kubectl("apply", "-f", "-", input=text.replace("my-trainer", "localhost/pause:local"))
+            kube.kubectl(
+                "apply", "-f", "-", input=text.replace("my-trainer", "localhost/pause:local")
+            )
         elif language == "python":
             assert "[0, 1, 4, 9," in run(sys.executable, "-c", text, env=environment).stdout
         else:

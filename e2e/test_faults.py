@@ -245,7 +245,9 @@ def test_unreadable_metrics_shrink_nothing_and_delay_nobody(kube, start, fault):
     kube.settle(3)
     kube.apply(cluster({"autoscaling": scaler(pods_metric("inflight_requests", 1))}))
     eventually(
-        lambda: "demo-worker-2" in condition(kube.get("tp", "demo-worker"), "ScalingActive")["message"]
+        lambda: (
+            "demo-worker-2" in condition(kube.get("tp", "demo-worker"), "ScalingActive")["message"]
+        )
     )
     growing = scaler(resource_metric("memory", averageValue="1Mi"), most=2)
     kube.apply(cluster({"name": "busy", "autoscaling": growing}, name="other"))
@@ -273,7 +275,10 @@ def test_a_custom_job_scales_on_the_metrics_api_and_holds_without_it(kube, start
         def answer(exchange):
             if exchange.path.startswith("/apis/metrics.k8s.io/v1beta1/"):
                 now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-                items = [{"metadata": pod["metadata"], "timestamp": now, **usage} for pod in kube.pods().values()]
+                items = [
+                    {"metadata": pod["metadata"], "timestamp": now, **usage}
+                    for pod in kube.pods().values()
+                ]
                 exchange.answer(200, {"items": items})
 
         operator.proxy.fault = answer
@@ -306,7 +311,11 @@ def test_ipv6_addresses_are_bracketed(kube, start):
     job["template"]["spec"]["schedulerName"] = "nobody"
     kube.apply(cluster({"autoscaling": scaler(pods_metric("queue", 10), most=2), **job}))
     has_pods(kube, 1)
-    ready = {"phase": "Running", "podIP": "::1", "conditions": [{"type": "Ready", "status": "True"}]}
+    ready = {
+        "phase": "Running",
+        "podIP": "::1",
+        "conditions": [{"type": "Ready", "status": "True"}],
+    }
     kube.patch("pod", "demo-worker-0/status", {"status": ready})
     has_pods(kube, 2)
     task.shutdown()

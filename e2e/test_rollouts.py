@@ -9,7 +9,9 @@ from harness.manifests import template, version
 
 
 def revisions(kube, job="worker"):
-    return [pod["metadata"]["labels"][f"{LABEL}/revision"] for _, pod in sorted(kube.pods(job).items())]
+    return [
+        pod["metadata"]["labels"][f"{LABEL}/revision"] for _, pod in sorted(kube.pods(job).items())
+    ]
 
 
 @pytest.mark.parametrize("removal", ["scaled away", "rolled", "deleted"])
@@ -21,10 +23,18 @@ def test_a_long_call_returns_its_result(kube, removal):
         if removal == "deleted":
             kube.delete("pod", "demo-worker-1")
         else:
-            job = {"replicas": 1} if removal == "scaled away" else {"replicas": 2, "template": version(2)}
+            job = (
+                {"replicas": 1}
+                if removal == "scaled away"
+                else {"replicas": 2, "template": version(2)}
+            )
             kube.apply(cluster(job, gateway=removal == "rolled"))
             eventually(lambda: "demo-worker-1 to drain" in kube.wait("Progressing")["message"])
-        eventually(lambda: "worker-1" not in kube.get("configmap", "demo-membership")["data"]["cluster.json"])
+        eventually(
+            lambda: (
+                "worker-1" not in kube.get("configmap", "demo-membership")["data"]["cluster.json"]
+            )
+        )
         assert client.poll() is None
         assert client.communicate(timeout=60)[0] == "100\n"
     eventually(lambda: kube.identities().get(1) != old, "end of the old pod")
@@ -59,7 +69,9 @@ def test_partition_min_ready_on_delete_and_history(kube):
     old, ps = revisions(kube)[0], kube.identities("ps")
 
     apply(2, partition=2)
-    assert "partition" in kube.wait("Progressing", "False", "Partitioned", "tp/demo-worker")["message"]
+    assert (
+        "partition" in kube.wait("Progressing", "False", "Partitioned", "tp/demo-worker")["message"]
+    )
     new = revisions(kube)[2]
     assert revisions(kube) == [old, old, new] and new != old
     lost = kube.identities()[0]

@@ -31,6 +31,8 @@ def test_multi_worker_mirrored_resumes_after_a_kill_and_succeeds(kube, volume):
     first = kube.identities()
     kube.kubectl("delete", "pod", "demo-worker-1", "--now", "--wait=false")
 
+    eventually(lambda: kube.identities()[0] != first[0], "restart of the other worker")
+    (volume / "hold").unlink()
     kube.kubectl("wait", "tc/demo", "--for", "condition=Succeeded", "--timeout", "280s")
     assert not set(first.values()) & set(kube.identities().values())
     log = kube.kubectl("logs", "demo-worker-0").stdout
@@ -72,13 +74,18 @@ def test_a_python_chief_trains_on_native_workers_and_frees_them(kube, volume):
         ("Never", 130, "TaskFailed", 1),
     ],
 )
-def test_a_failing_script_fails_the_run_with_its_last_words(kube, volume, policy, code, reason, tries):
+def test_a_failing_script_fails_the_run_with_its_last_words(
+    kube, volume, policy, code, reason, tries
+):
     job = shell(volume, f"echo no such dataset; exit {code}", restartPolicy=policy)
     kube.apply(cluster(job, runPolicy={"backoffLimit": 2}))
     said = f"task worker-0 exited with code {code}: no such dataset"
     assert said in kube.wait("Failed", reason=reason)["message"]
     assert starts(volume) == ["worker-0"] * tries
-    assert said in run(ROOT / "build/bin/kubectl-tensor", "status", "demo", "-n", kube.namespace).stdout
+    assert (
+        said
+        in run(ROOT / "build/bin/kubectl-tensor", "status", "demo", "-n", kube.namespace).stdout
+    )
 
 
 def test_what_has_succeeded_never_runs_again(kube, volume):
@@ -113,7 +120,9 @@ def test_a_run_fails_at_its_deadline(kube):
 
 
 def test_a_group_starts_once_names_resolve_and_restarts_on_a_new_size(kube, volume):
-    resolve = 'nslookup worker-1.demo.$NS.svc.cluster.local >/data/dns-$I; echo "$TF_CONFIG" >/data/$I'
+    resolve = (
+        'nslookup worker-1.demo.$NS.svc.cluster.local >/data/dns-$I; echo "$TF_CONFIG" >/data/$I'
+    )
     script = f"NS={kube.namespace}; {resolve}; sleep inf & wait"
     kube.apply(cluster(shell(volume, script, replicas=2)))
     kube.settle(2)

@@ -20,7 +20,10 @@ def main() -> None:
     work = tf.function(multiply)
     namespace = sys.argv[2] if len(sys.argv) > 2 else None
     done = 0
-    with suppress(KeyboardInterrupt), tensor_operator.connect(sys.argv[1], namespace=namespace) as it:
+    with (
+        suppress(KeyboardInterrupt),
+        tensor_operator.connect(sys.argv[1], namespace=namespace) as it,
+    ):
         while True:
             done += len(list(it.map(work, range(16), progress=False)))
     print(f"{done} items were computed, and none failed")

@@ -40,8 +40,9 @@ ApiError status_error(int code, const Json& status, const std::string& fallback)
     const auto name = text_at(cause, {"reason"});
     if (name == "NamespaceTerminating" || name == "ResourceVersionTooLarge") reason = name;
   }
-  return {code, reason,
-          text_at(status, {"message"}, fmt::format("HTTP {}: {}", code, head(trim(fallback), 200)))};
+  return {
+      code, reason,
+      text_at(status, {"message"}, fmt::format("HTTP {}: {}", code, head(trim(fallback), 200)))};
 }
 
 Client::Client(Config config, ClientOptions options)

@@ -70,7 +70,8 @@ TEST_CASE("an informer pages, resumes from a bookmark, and lists again after a 4
   };
   const std::vector<std::pair<std::string, std::string>> script{
       {"limit=", R"({"metadata":{"resourceVersion":"5","continue":"x+y"},"items":[]})"},
-      {"continue=x%2By", R"({"metadata":{"resourceVersion":"5"},"items":[)" + thing("a", "1") + "]}"},
+      {"continue=x%2By",
+       R"({"metadata":{"resourceVersion":"5"},"items":[)" + thing("a", "1") + "]}"},
       {"resourceVersion=5", R"({"type":"BOOKMARK","object":)" + thing("", "7") + "}\n{\"type\":"},
       {"resourceVersion=7", "{\"type\":\"ERROR\",\"object\":{\"code\":410}}\n"},
       {"limit=", R"({"metadata":{"resourceVersion":"9"},"items":[)" + thing("b", "8") + "]}"},

@@ -94,8 +94,8 @@ TEST_CASE("an exec plugin gets its arguments and variables, and runs again on ex
     printf x >>"$0.runs"
     printf '{"status": {"token": "%s", "expirationTimestamp": "2000-01-01T00:00:00Z"}}' \
       "$1 $WHO $(cat "$0.runs")")sh");
-  Credentials credentials(folder.load(
-      server, "exec: {command: sh, args: [" + script + ", '$(a)'], env: [{name: WHO, value: me}]}"));
+  Credentials credentials(folder.load(server, "exec: {command: sh, args: [" + script +
+                                                  ", '$(a)'], env: [{name: WHO, value: me}]}"));
   CHECK(credentials.current().token == "$(a) me x");
   CHECK(credentials.current().token == "$(a) me xx");
 

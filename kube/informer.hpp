@@ -82,8 +82,8 @@ class Informer final : public Watched {
   }
 
   void remove(const Meta& meta, const Removal& how = {}) {
-    const auto lingering = guarded(
-        meta.key, [&] { return client_.remove(resource_.path(meta.key), meta.uid, how); });
+    const auto lingering =
+        guarded(meta.key, [&] { return client_.remove(resource_.path(meta.key), meta.uid, how); });
     if (lingering.is_null()) {
       forget(meta);
     } else {

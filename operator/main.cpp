@@ -8,7 +8,8 @@ namespace {
 
 void add_options(CLI::App& app, tensor::OperatorOptions& options) {
   auto& settings = options.settings;
-  app.add_option("--kubeconfig", options.cluster.kubeconfig, "Else KUBECONFIG, or the pod's account");
+  app.add_option("--kubeconfig", options.cluster.kubeconfig,
+                 "Else KUBECONFIG, or the pod's account");
   app.add_option("--context", options.cluster.context, "The kubeconfig's context to use");
   app.add_option("--watch-namespaces", options.namespaces, "Comma-separated; all by default")
       ->delimiter(',');

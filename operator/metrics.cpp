@@ -82,8 +82,9 @@ void add_pools(Registry& registry, const std::vector<std::shared_ptr<const api::
 
 struct Metrics::Families {
   Registry registry;
-  Family<prometheus::Counter>& requests = counter(registry, "tensor_operator_api_requests_total",
-                                                  "Requests to the API server; code 0 got no reply.");
+  Family<prometheus::Counter>& requests =
+      counter(registry, "tensor_operator_api_requests_total",
+              "Requests to the API server; code 0 got no reply.");
   prometheus::Counter& bytes_sent =
       counter(registry, "tensor_operator_api_sent_bytes_total", "Bytes of request bodies.").Add({});
   Family<prometheus::Counter>& errors =

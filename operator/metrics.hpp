@@ -20,9 +20,9 @@ class Metrics {
   void set_backlog(const std::string& controller, std::size_t keys);
   [[nodiscard]] kube::Controller::Observer turn_observer(const std::string& controller);
 
-  [[nodiscard]] std::string render(bool leading,
-                                   const std::vector<std::shared_ptr<const api::Cluster>>& clusters,
-                                   const std::vector<std::shared_ptr<const api::Pool>>& pools) const;
+  [[nodiscard]] std::string render(
+      bool leading, const std::vector<std::shared_ptr<const api::Cluster>>& clusters,
+      const std::vector<std::shared_ptr<const api::Pool>>& pools) const;
 
  private:
   struct Families;

@@ -105,11 +105,12 @@ class Operator {
 
  private:
   kube::ClientOptions client_options() {
-    return {.user_agent = "tensor-operator/" TENSOR_VERSION,
-            .requests_per_second = options_.requests_per_second,
-            .may_write = [this] { return may_write(); },
-            .on_reply = [this](const std::string& method, int status,
-                               std::size_t bytes) { metrics_.count_request(method, status, bytes); }};
+    return {
+        .user_agent = "tensor-operator/" TENSOR_VERSION,
+        .requests_per_second = options_.requests_per_second,
+        .may_write = [this] { return may_write(); },
+        .on_reply = [this](const std::string& method, int status,
+                           std::size_t bytes) { metrics_.count_request(method, status, bytes); }};
   }
 
   bool may_write() { return !stopping_ && (!options_.leader_election || lease_.may_write()); }
@@ -121,7 +122,8 @@ class Operator {
 
   void serve(http::Server& server) {
     server.get("/healthz", [this] {
-      if (std::ranges::none_of(caches_.all(), &kube::Watched::stale)) return http::Reply{200, "ok\n"};
+      if (std::ranges::none_of(caches_.all(), &kube::Watched::stale))
+        return http::Reply{200, "ok\n"};
       return http::Reply{503, "a watch is stale; the log says why\n"};
     });
     // A standby is ready too, or an upgrade would wait for it for ever.
@@ -131,7 +133,8 @@ class Operator {
     });
     server.get("/metrics", [this] {
       for (auto* each : controllers()) metrics_.set_backlog(each->name(), each->backlog());
-      return http::Reply{200, metrics_.render(may_write(), caches_.clusters.all(), caches_.pools.all()),
+      return http::Reply{200,
+                         metrics_.render(may_write(), caches_.clusters.all(), caches_.pools.all()),
                          http::prometheus_text};
     });
     server.start(options_.metrics_port, client_.config().in_pod ? "" : "127.0.0.1");

@@ -43,13 +43,13 @@ def tables(path: str, schema: Schema) -> Iterator[str]:
 
 def reference() -> Iterator[str]:
     yield "# API reference\n"
-    yield "Generated from `crds/` by `scripts/api_reference.py`. `kubectl explain tc.spec` shows it too."
+    yield "Generated from `crds/` by `scripts/api_reference.py`."
     for file in sorted((ROOT / "crds").glob("*.yaml")):
         spec = yaml.safe_load(file.read_text())["spec"]
         (version,) = spec["versions"]
         schema = version["schema"]["openAPIV3Schema"]
         yield f"\n## {spec['names']['kind']}\n"
-        yield f"`{spec['group']}/{version['name']}`, or `{spec['names']['shortNames'][0]}` for short."
+        yield f"`{spec['group']}/{version['name']}`, short name `{spec['names']['shortNames'][0]}`."
         yield schema["description"]
         for part in ("spec", "status"):
             yield from tables(part, schema["properties"][part])

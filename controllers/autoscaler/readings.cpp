@@ -74,7 +74,8 @@ struct PodReader {
                found != readings.tasks.end()) {
       const auto why = failure_of(found->second, now);
       if (why.empty()) sample.value = value_of(found->second, series_of(job, metric));
-      if (!why.empty() && failure.empty()) failure = "cannot read " + pod.meta.key.name + ": " + why;
+      if (!why.empty() && failure.empty())
+        failure = "cannot read " + pod.meta.key.name + ": " + why;
     }
     return sample;
   }
@@ -156,7 +157,8 @@ std::vector<std::string> series_to_read(const api::Job& job) {
   const bool native = job.runtime == api::Runtime::Native;
   std::vector<std::string> names;
   for (const auto& metric : job.autoscaling->metrics) {
-    if (metric.source == MetricSource::Pods || (metric.source == MetricSource::Resource && native)) {
+    if (metric.source == MetricSource::Pods ||
+        (metric.source == MetricSource::Resource && native)) {
       names.emplace_back(series_of(job, metric).series);
     }
   }

@@ -14,9 +14,9 @@ bool has_news(const api::AutoscalerStatus& status, const api::AutoscalerStatus& 
               Duration since_written, Time now) {
   if (!api::same_reasons(status.conditions, stored.conditions)) return since_written >= Seconds(1);
   const auto* active = api::find(status.conditions, "ScalingActive");
-  const bool changed =
-      status.wanted != stored.wanted || (stored.held_until && *stored.held_until < now) ||
-      active->message != api::find(stored.conditions, "ScalingActive")->message;
+  const bool changed = status.wanted != stored.wanted ||
+                       (stored.held_until && *stored.held_until < now) ||
+                       active->message != api::find(stored.conditions, "ScalingActive")->message;
   return changed && since_written >= Seconds(5);
 }
 
@@ -55,7 +55,8 @@ kube::Requeue AutoscalerReconciler::reconcile(const kube::Key& key) {
   std::vector<autoscaling::Proposal> proposals;
   if (view->active()) {
     caches.add_pods(seen);
-    next_turn = memory.sampler.sample(context_, *view, *job, [this, key] { controller.enqueue(key); });
+    next_turn =
+        memory.sampler.sample(context_, *view, *job, [this, key] { controller.enqueue(key); });
     proposals = memory.sampler.propose(*job, pool.spec.replicas, seen.pods, now);
   }
 
@@ -98,9 +99,10 @@ void AutoscalerReconciler::rescale(const api::Pool& pool, int replicas) {
   const auto made = context_.clock();
   pools.doubt(key);  // The reply is a Scale, not the pool.
   const auto event = pool.autoscaler.events.back();
-  context_.events.record(api::pools, pool.meta,
-                         {false, "SuccessfulRescale",
-                          fmt::format("scaled from {} to {}: {}", event.from, event.to, event.reason)});
+  context_.events.record(
+      api::pools, pool.meta,
+      {false, "SuccessfulRescale",
+       fmt::format("scaled from {} to {}: {}", event.from, event.to, event.reason)});
   if (made <= event.time) return;
   // The write was slow, and a policy's period counts from when it landed.
   auto status = pool.autoscaler;

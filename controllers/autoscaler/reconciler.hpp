@@ -23,7 +23,8 @@ class AutoscalerReconciler {
   };
 
   kube::Requeue reconcile(const kube::Key& key);
-  std::shared_ptr<const api::Pool> store(const api::Pool& pool, const api::AutoscalerStatus& status);
+  std::shared_ptr<const api::Pool> store(const api::Pool& pool,
+                                         const api::AutoscalerStatus& status);
   void rescale(const api::Pool& pool, int replicas);
 
   Context& context_;

@@ -15,7 +15,8 @@ Duration parse_window(const std::string& text) {
   const auto seconds = api::parse_quantity(text.substr(minute + 1, text.size() - minute - 2));
   const auto minutes = minute == text.npos ? 0 : parse_integer(text.substr(0, minute)).value_or(0);
   return Seconds(60 * std::clamp<std::int64_t>(minutes, 0, 60)) +
-         Duration(text.ends_with("ms") ? 0 : std::clamp<api::Milli>(seconds.value_or(0), 0, 3600000));
+         Duration(text.ends_with("ms") ? 0
+                                       : std::clamp<api::Milli>(seconds.value_or(0), 0, 3600000));
 }
 
 std::map<std::string, Usage> parse_usage(const Json& items) {
@@ -24,7 +25,8 @@ std::map<std::string, Usage> parse_usage(const Json& items) {
     const auto total = [&](std::string_view resource) {
       double sum = 0;
       for (const auto& container : items_at(item, {"containers"})) {
-        sum += static_cast<double>(api::read_quantity(at(container, {"usage", resource})).value_or(0));
+        sum +=
+            static_cast<double>(api::read_quantity(at(container, {"usage", resource})).value_or(0));
       }
       return api::to_milli(sum / 1000);
     };
@@ -97,8 +99,9 @@ class Sampler::Round {
       usage = parse_usage(
           context.prober.read_pod_metrics(usage_of->meta.key.ns, usage_of->status.selector));
     } catch (const std::exception& failure) {
-      error = "a Custom job's CPU and memory come from metrics.k8s.io, so install metrics-server: " +
-              head(failure.what(), 300);
+      error =
+          "a Custom job's CPU and memory come from metrics.k8s.io, so install metrics-server: " +
+          head(failure.what(), 300);
     }
     const std::lock_guard lock(shared->mutex);
     shared->readings.usage = std::move(usage);

@@ -23,12 +23,11 @@ Step step(const api::Autoscaling& spec, const api::Pool& pool,
                               /*pending=*/true});
   }
   if (decision.held_until) decision.held_until = std::chrono::ceil<Seconds>(*decision.held_until);
-  Step result{decision.replicas,
-              {spec.min_replicas, spec.max_replicas, decision.wanted,
-               std::move(decision.explanation), decision.held_until, std::move(decision.readings),
-               std::move(history.events),
-               api::stamped(std::move(decision.conditions), stored.conditions,
-                            pool.meta.generation, now)}};
+  Step result{
+      decision.replicas,
+      {spec.min_replicas, spec.max_replicas, decision.wanted, std::move(decision.explanation),
+       decision.held_until, std::move(decision.readings), std::move(history.events),
+       api::stamped(std::move(decision.conditions), stored.conditions, pool.meta.generation, now)}};
   result.must_store = unsettled || result.replicas != current;
   return result;
 }

@@ -34,7 +34,8 @@ TEST_CASE("a chief and its workers are one group, unless there are parameter ser
 
 TEST_CASE("a run is decided by its chief, else worker 0, else every Custom task") {
   const auto deciding = [](std::vector<api::Job> jobs, bool all_workers = false) {
-    return deciding_tasks(view_of({.jobs = std::move(jobs), .run = {{.all_workers = all_workers}}}));
+    return deciding_tasks(
+        view_of({.jobs = std::move(jobs), .run = {{.all_workers = all_workers}}}));
   };
   const auto workers = custom_job("worker", 3);
   CHECK(deciding({workers, custom_job("chief", 1)}) == JobSizes{{"chief", 1}});

@@ -45,7 +45,9 @@ class ClusterReconciler::Turn {
   }
 
  private:
-  void wake_at(std::optional<Time> time) { requeue_ = kube::sooner(requeue_, context_.until(time)); }
+  void wake_at(std::optional<Time> time) {
+    requeue_ = kube::sooner(requeue_, context_.until(time));
+  }
 
   // False if the object has a problem, found now or too recently to try again.
   bool attempt(const std::string& what, const std::function<std::optional<Problem>()>& action) {

@@ -37,8 +37,8 @@ std::optional<Problem> own_wait(const ClusterView& view, const Upkeep& upkeep) {
     return Problem{"Reconciling", "waiting for the pool of the job " + job.name};
   }
   if (!upkeep.gateway_ready) {
-    return Problem{"GatewayNotReady",
-                   "waiting for the Deployment " + topology::gateway_name(view.cluster->meta.key.name)};
+    return Problem{"GatewayNotReady", "waiting for the Deployment " +
+                                          topology::gateway_name(view.cluster->meta.key.name)};
   }
   return std::nullopt;
 }
@@ -50,7 +50,8 @@ Condition ready(const ClusterView& view, const Upkeep& upkeep, bool finished) {
     return {"Ready", false, upkeep.problems[0].reason, upkeep.problems[0].message};
   }
   if (auto unready = from_jobs(view, "Ready", false)) return *unready;
-  if (const auto wait = own_wait(view, upkeep)) return {"Ready", false, wait->reason, wait->message};
+  if (const auto wait = own_wait(view, upkeep))
+    return {"Ready", false, wait->reason, wait->message};
   return {"Ready", true, "TasksReady", "every job is ready"};
 }
 
@@ -113,7 +114,8 @@ api::ClusterStatus report(const ClusterView& view, const Upkeep& upkeep, Time no
                              degraded(view, upkeep)};
   if (cluster.spec.run) {
     const auto second = std::chrono::floor<Seconds>(now);
-    if (!cluster.spec.suspend || end) status.start_time = cluster.status.start_time.value_or(second);
+    if (!cluster.spec.suspend || end)
+      status.start_time = cluster.status.start_time.value_or(second);
     if (end) status.completion_time = cluster.status.completion_time.value_or(second);
     status.failures = std::max(count_failures(view), cluster.status.failures);
     for (const char* type : {"Succeeded", "Failed"}) {
@@ -129,7 +131,8 @@ api::ClusterStatus report(const ClusterView& view, const Upkeep& upkeep, Time no
 std::optional<Time> next_deadline(const api::Cluster& cluster) {
   const auto& run = cluster.spec.run;
   if (!run) return std::nullopt;
-  const auto& from = cluster.finished() ? cluster.status.completion_time : cluster.status.start_time;
+  const auto& from =
+      cluster.finished() ? cluster.status.completion_time : cluster.status.start_time;
   const auto& span = cluster.finished() ? run->ttl : run->active_deadline;
   if (!from || !span) return std::nullopt;
   return *from + *span;

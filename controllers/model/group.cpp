@@ -15,7 +15,8 @@ Group group_of(const ClusterView& view, const api::Job& job) {
   if (job.elastic) return {};
   const auto& spec = view.cluster->spec;
   const auto mirrored = [&](const api::Job& each) {
-    return !each.elastic && spec.job("ps") == nullptr && (leads(each.name) || each.name == "worker");
+    return !each.elastic && spec.job("ps") == nullptr &&
+           (leads(each.name) || each.name == "worker");
   };
   Group group;
   std::string text;

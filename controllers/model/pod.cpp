@@ -100,8 +100,8 @@ void read_status(const Json& object, Pod& pod) {
   if (pod.exit) {
     pod.sidecars_running = !over;
     const bool turned_away = phase == "Failed" && status.contains("reason") && task.is_null();
-    pod.exit->disrupted =
-        turned_away || text_at(find_by(conditions, "type", "DisruptionTarget"), {"status"}) == "True";
+    pod.exit->disrupted = turned_away || text_at(find_by(conditions, "type", "DisruptionTarget"),
+                                                 {"status"}) == "True";
   }
 }
 
@@ -151,12 +151,12 @@ Pod parse_pod(const Json& object) {
       text_at(annotations, {revision_annotation}, text_at(labels, {topology::revision_label}));
   pod.group = text_at(annotations, {group_annotation});
   pod.native = text_at(annotations, {runtime_annotation}) != "Custom";
-  pod.labels_intact =
-      text_at(labels, {topology::cluster_label}) == pod.cluster &&
-      topology::pod_name(pod.cluster, {text_at(labels, {topology::job_label}), pod.index}) == name &&
-      text_at(labels, {topology::component_label}) == "task" &&
-      text_at(labels, {topology::index_label}) == index &&
-      text_at(labels, {topology::revision_label}) == pod.revision;
+  pod.labels_intact = text_at(labels, {topology::cluster_label}) == pod.cluster &&
+                      topology::pod_name(pod.cluster, {text_at(labels, {topology::job_label}),
+                                                       pod.index}) == name &&
+                      text_at(labels, {topology::component_label}) == "task" &&
+                      text_at(labels, {topology::index_label}) == index &&
+                      text_at(labels, {topology::revision_label}) == pod.revision;
   pod.node = text_at(object, {"spec", "nodeName"});
   read_status(object, pod);
 

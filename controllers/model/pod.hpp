@@ -51,8 +51,8 @@ struct Pod {
   int restarts = 0;
   std::optional<Exit> exit;
   bool sidecars_running = false;  // Although the task has ended.
-  std::string problem;   // Why it is not ready, if it says.
-  bool failing = false;  // The problem is an error, not a wait.
+  std::string problem;            // Why it is not ready, if it says.
+  bool failing = false;           // The problem is an error, not a wait.
 
   std::optional<Time> drain_deadline;
   bool force_deleted = false;

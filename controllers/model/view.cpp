@@ -38,13 +38,13 @@ api::PoolSpec pool_spec(const api::Cluster& cluster, const api::Job& job,
                         const api::Pool* existing) {
   // A job that was removed and is back starts afresh, whether or not its old pool has gone yet.
   const bool keeps_size = existing != nullptr && !existing->spec.job_hash.empty();
-  return {.cluster = cluster.meta.key.name,
-          .job = job.name,
-          .replicas = job.replicas.value_or(keeps_size ? existing->spec.replicas
-                                                       : job.initial_size()),
-          .pinned_replicas = job.replicas,
-          .drain = job.drain,
-          .job_hash = job.hash};
+  return {
+      .cluster = cluster.meta.key.name,
+      .job = job.name,
+      .replicas = job.replicas.value_or(keeps_size ? existing->spec.replicas : job.initial_size()),
+      .pinned_replicas = job.replicas,
+      .drain = job.drain,
+      .job_hash = job.hash};
 }
 
 }  // namespace tensor::controllers

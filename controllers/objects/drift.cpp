@@ -14,7 +14,8 @@ bool is_exact(const std::string& key) {
 
 bool covers(const Json& live, const Json& wanted) {
   if (wanted.is_array()) {
-    return live.is_array() && std::equal(live.begin(), live.end(), wanted.begin(), wanted.end(), covers);
+    return live.is_array() &&
+           std::equal(live.begin(), live.end(), wanted.begin(), wanted.end(), covers);
   }
   if (!wanted.is_object()) return live == wanted;
   return std::ranges::all_of(members_at(wanted, {}), [&](const auto& member) {

@@ -39,10 +39,10 @@ Json gateway_container(const api::Cluster& cluster, const std::string& image) {
     "terminationMessagePolicy": "FallbackToLogsOnError"})");
   const auto& gateway = cluster.spec.gateway;
   container["image"] = image;
-  container["args"] = Json::array(
-      {"--cluster=" + cluster.meta.key.name, "--namespace=" + cluster.meta.key.ns,
-       fmt::format("--max-connections={}", gateway.max_connections),
-       fmt::format("--queue-length-limit={}", gateway.queue_length_limit)});
+  container["args"] =
+      Json::array({"--cluster=" + cluster.meta.key.name, "--namespace=" + cluster.meta.key.ns,
+                   fmt::format("--max-connections={}", gateway.max_connections),
+                   fmt::format("--queue-length-limit={}", gateway.queue_length_limit)});
   container["securityContext"] = restricted_security_context();
   return container;
 }

@@ -19,7 +19,8 @@ Json pod_from(const std::string& pod_template, api::Job job = {.name = "worker"}
 }
 
 std::string with_container(const std::string& fields, const std::string& pod_fields = "") {
-  return R"({"spec": {)" + pod_fields + R"("containers": [{"name": "tensorflow", )" + fields + "}]}}";
+  return R"({"spec": {)" + pod_fields + R"("containers": [{"name": "tensorflow", )" + fields +
+         "}]}}";
 }
 
 // If this changes, upgrading the operator restarts every worker.
@@ -59,7 +60,8 @@ TEST_CASE("a Custom container keeps its security context, and waits only if it h
   const auto alone = pod_from(pod_template, custom_job("worker", 1));
   CHECK_FALSE(task_container(alone).contains("securityContext"));
   CHECK(items_at(alone, {"spec", "initContainers"}).empty());
-  CHECK(items_at(pod_from(pod_template, custom_job("worker", 2)), {"spec", "initContainers"}).size() == 1);
+  CHECK(items_at(pod_from(pod_template, custom_job("worker", 2)), {"spec", "initContainers"})
+            .size() == 1);
 }
 
 TEST_CASE("a template of the wrong shape is refused by field") {
@@ -75,7 +77,8 @@ TEST_CASE("a template of the wrong shape is refused by field") {
 TEST_CASE("a pod's own error is read from its status") {
   const auto [status, problem] = GENERATE(table<std::string, std::string>({
       {R"({"containerStatuses": [{"state": {"waiting": {"reason": "ContainerCreating"}}}]})", ""},
-      {R"({"initContainerStatuses": [{"name": "a", "state": {"terminated": {"exitCode": 0}}}]})", ""},
+      {R"({"initContainerStatuses": [{"name": "a", "state": {"terminated": {"exitCode": 0}}}]})",
+       ""},
       {R"({"containerStatuses": [{"name": "a", "state": {"waiting": {"reason": "CrashLoopBackOff"}},
            "lastState": {"terminated": {"exitCode": 137, "reason": "OOMKilled"}}}]})",
        "CrashLoopBackOff: container a exited with code 137: OOMKilled"},
@@ -92,7 +95,8 @@ TEST_CASE("a task has ended even while its sidecar runs") {
 }
 
 TEST_CASE("a metrics path stays inside its pod") {
-  const auto pod = parse_json(R"({"metadata": {"annotations": {"prometheus.io/path": "/../a b?c"}}})");
+  const auto pod =
+      parse_json(R"({"metadata": {"annotations": {"prometheus.io/path": "/../a b?c"}}})");
   CHECK(metrics_endpoint(pod).path == "/a%20b%3Fc");
 }
 

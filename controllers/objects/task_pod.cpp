@@ -126,7 +126,8 @@ void make_native(Json& spec, Json& container, const api::Cluster& cluster,
   if (auto& mounts = list(container, "volumeMounts", in_container);
       !lists(mounts, "mountPath", "/tmp")) {
     mounts.push_back({{"name", "tensor-tmp"}, {"mountPath", "/tmp"}});
-    list(spec, "volumes", in_spec).push_back({{"name", "tensor-tmp"}, {"emptyDir", Json::object()}});
+    list(spec, "volumes", in_spec)
+        .push_back({{"name", "tensor-tmp"}, {"emptyDir", Json::object()}});
   }
 }
 
@@ -221,7 +222,8 @@ bool wastes_gpu(const Blueprint& blueprint) {
   const auto pod = parse_json(blueprint.pod_template);
   for (const char* kind : {"limits", "requests"}) {
     for (const auto& [resource, amount] : members_at(task_container(pod), {"resources", kind})) {
-      const bool is_gpu = resource.find("gpu") != resource.npos || resource.starts_with("nvidia.com/");
+      const bool is_gpu =
+          resource.find("gpu") != resource.npos || resource.starts_with("nvidia.com/");
       if (is_gpu && api::read_quantity(amount) > 0) return true;
     }
   }

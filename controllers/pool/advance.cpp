@@ -40,7 +40,8 @@ api::RolloutState track_progress(const Snapshot& snapshot) {
     }
   }
   // A first revision is the best there is as soon as it works anywhere.
-  if (state.current_revision.empty() ? any_serving : vouching > 0 && vouching == std::ssize(slots)) {
+  if (state.current_revision.empty() ? any_serving
+                                     : vouching > 0 && vouching == std::ssize(slots)) {
     return {snapshot.revision, snapshot.revision};
   }
   if (vouching > state.available_before || (!waiting && !between_pods)) {
@@ -57,8 +58,8 @@ api::RolloutState track_progress(const Snapshot& snapshot) {
 api::RolloutState roll_back_if_overdue(const Snapshot& snapshot) {
   const auto& state = snapshot.pool().status.rollout;
   const auto& rollout = snapshot.job.rollout;
-  const bool may = rollout.auto_rollback && !snapshot.view.cluster->spec.run &&
-                   !state.current_revision.empty();
+  const bool may =
+      rollout.auto_rollback && !snapshot.view.cluster->spec.run && !state.current_revision.empty();
   const auto* pod = may ? overdue_pod(snapshot) : nullptr;
   if (pod == nullptr) return state;
   return {.current_revision = state.current_revision,

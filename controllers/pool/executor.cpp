@@ -142,7 +142,8 @@ void Executor::perform(const Turn& turn, const Delete& action) {
                                {true, reason, pod.meta.key.name + text});
   };
   if (action.grace == Seconds(0)) {
-    warn("ForceDeleted", " was force-deleted, as its node " + pod.node + " never confirmed its end");
+    warn("ForceDeleted",
+         " was force-deleted, as its node " + pod.node + " never confirmed its end");
   } else if (pod.drain_deadline && snapshot.now >= *pod.drain_deadline) {
     warn("DrainDeadline", " was removed at the end of drainSeconds, and may have been in use");
   } else if (action.cause == Delete::Crashed) {

@@ -65,19 +65,31 @@ TEST_CASE("a pool of three moves toward its spec, and says what it waits for") {
        {ready_pod(0), ready_pod(1), ready_pod(2), ready_pod(3), broken(ready_pod(4)), ready_pod(5)},
        "drain 5, delete 4 in 30, drain 3",
        "demo-worker-3 to stop"},
-      {"rolls from the top", {}, {old_pod(0), old_pod(1), old_pod(2)}, "drain 2", "2 to be replaced"},
+      {"rolls from the top",
+       {},
+       {old_pod(0), old_pod(1), old_pod(2)},
+       "drain 2",
+       "2 to be replaced"},
       {"uses its whole budget",
        {.max_unavailable = {2, false}},
        {old_pod(0), old_pod(1), old_pod(2)},
        "drain 2, drain 1",
        "to be replaced"},
-      {"waits for a drain", {}, {old_pod(0), old_pod(1), draining(old_pod(2), 5)}, "", "2 to drain"},
+      {"waits for a drain",
+       {},
+       {old_pod(0), old_pod(1), draining(old_pod(2), 5)},
+       "",
+       "2 to drain"},
       {"ends a drain at its deadline",
        {},
        {old_pod(0), old_pod(1), draining(old_pod(2), 0)},
        "delete 2 in 1",
        "2 to drain"},
-      {"waits for a new pod", {}, {old_pod(0), old_pod(1), broken(ready_pod(2))}, "", "ErrImagePull"},
+      {"waits for a new pod",
+       {},
+       {old_pod(0), old_pod(1), broken(ready_pod(2))},
+       "",
+       "ErrImagePull"},
       {"replaces a broken old pod first",
        {},
        {broken(old_pod(0)), old_pod(1), old_pod(2)},
@@ -93,7 +105,11 @@ TEST_CASE("a pool of three moves toward its spec, and says what it waits for") {
        {old_pod(1), ready_pod(2)},
        "create 0 old",
        "demo-worker-0 to be made"},
-      {"OnDelete waits", {.on_delete = true}, {old_pod(0), old_pod(1), old_pod(2)}, "", "you to delete"},
+      {"OnDelete waits",
+       {.on_delete = true},
+       {old_pod(0), old_pod(1), old_pod(2)},
+       "",
+       "you to delete"},
   }));
   CAPTURE(row.name);
   const auto snapshot =
@@ -135,7 +151,8 @@ TEST_CASE("a pod that is ready between crashes does not pass for good") {
     pod.restarts = 3;
     pod.ready_since = noon - Seconds(1);
   });
-  CHECK(describe(advance(rolling({.name = "worker", .replicas = 2}, {old_pod(0), flapping}))).empty());
+  CHECK(describe(advance(rolling({.name = "worker", .replicas = 2}, {old_pod(0), flapping})))
+            .empty());
 }
 
 TEST_CASE("the backoff of a crashing index doubles, up to five minutes") {

@@ -42,7 +42,8 @@ class Reporter {
     if (cluster.spec.suspend) return {"Ready", false, "Suspended", "spec.suspend is set"};
     const auto serving = std::ranges::count_if(
         slots_, [&](const Slot& slot) { return slot.pod != nullptr && in_service(*slot.pod); });
-    const auto message = fmt::format("{} of {} ready", serving, counted(std::ssize(slots_), "task"));
+    const auto message =
+        fmt::format("{} of {} ready", serving, counted(std::ssize(slots_), "task"));
     if (rolling()) return {"Ready", false, rollout_reason(), message};
     if (serving < std::ssize(slots_)) return {"Ready", false, "TasksNotReady", message};
     return {"Ready", true, "TasksReady", message};
@@ -57,7 +58,8 @@ class Reporter {
       return {"Progressing", true, "Starting", message};
     }
     for (const auto& pod : snapshot_.pods()) {
-      if (!pod->leaving() && (pod->index < desired_ || snapshot_.view.cluster->finished())) continue;
+      if (!pod->leaving() && (pod->index < desired_ || snapshot_.view.cluster->finished()))
+        continue;
       return {"Progressing", true, "ScalingDown", "waiting for " + describe_leaving(*pod)};
     }
     const auto* old =
@@ -86,7 +88,8 @@ class Reporter {
   }
 
   [[nodiscard]] bool rolling() const {
-    return first_pod(slots_, [&](const Pod& pod) { return is_outdated(snapshot_, pod); }) != nullptr;
+    return first_pod(slots_, [&](const Pod& pod) { return is_outdated(snapshot_, pod); }) !=
+           nullptr;
   }
 
   [[nodiscard]] const char* rollout_reason() const {

@@ -35,8 +35,8 @@ bool is_outdated(const Snapshot& snapshot, const Pod& pod) {
   if (!snapshot.refusal.empty() || pod.revision == revision_for(snapshot, pod.index)) return false;
   if (!snapshot.job.rollout.on_delete) return true;
   // OnDelete protects what a running task holds in memory, and a broken task holds nothing.
-  const bool rolled_back = pod.revision == snapshot.revision &&
-                           !snapshot.pool().status.rollout.failure.empty();
+  const bool rolled_back =
+      pod.revision == snapshot.revision && !snapshot.pool().status.rollout.failure.empty();
   return !pod.running || (rolled_back && !pod.ready);
 }
 

@@ -11,7 +11,7 @@ namespace tensor::controllers {
 // An object that we only keep as we made it.
 struct Child {
   kube::Meta meta;
-  std::string text;  // Its JSON, without status.
+  std::string text;        // Its JSON, without status.
   std::string cluster_ip;  // Of a Service.
   bool available = false;  // Of a Deployment.
 };

@@ -85,11 +85,13 @@ void Context::announce(const kube::Resource& resource, const kube::Meta& meta,
   for (const auto& condition : after) {
     const auto& type = condition.type;
     const auto* old = api::find(before, type);
-    if (old != nullptr && old->holds == condition.holds && old->reason == condition.reason) continue;
+    if (old != nullptr && old->holds == condition.holds && old->reason == condition.reason)
+      continue;
     const bool bad = type == "ScalingActive"
                          ? !condition.holds && condition.reason != "ScalingDisabled"
                          : condition.holds && (type == "Degraded" || type == "Failed");
-    const bool news = condition.holds && (type == "Succeeded" || condition.reason == "RollingUpdate");
+    const bool news =
+        condition.holds && (type == "Succeeded" || condition.reason == "RollingUpdate");
     if (bad || news) events.record(resource, meta, {bad, condition.reason, condition.message});
   }
 }

@@ -12,7 +12,8 @@
 
 namespace tensor::controllers {
 
-// The watches that all controllers share. They select by our label, so other workloads cost nothing.
+// The watches that all controllers share. They select by our label, so other workloads cost
+// nothing.
 class Caches {
  public:
   Caches(kube::Client& client, const std::vector<std::string>& namespaces, Seconds watch_timeout);

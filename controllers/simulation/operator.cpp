@@ -115,7 +115,8 @@ Plan Operator::plan_with_bug(Snapshot snapshot) const {
   }
   std::erase_if(planned.actions, [&](const Action& action) {
     const auto* removal = std::get_if<Delete>(&action);
-    return bug_ == Bug::WaitsForBrokenPods && removal != nullptr && removal->cause == Delete::Broken;
+    return bug_ == Bug::WaitsForBrokenPods && removal != nullptr &&
+           removal->cause == Delete::Broken;
   });
   if (bug_ == Bug::ForgetsToWake) planned.wake.reset();
   return planned;
@@ -147,7 +148,8 @@ void Operator::perform(const Snapshot& snapshot, const Action& action) {
     write(world_.pods, pods_, drain->pod->meta.key.name, [&] { world_.drain(snapshot, *drain); });
   } else {
     const auto& removal = std::get<Delete>(action);
-    write(world_.pods, pods_, removal.pod->meta.key.name, [&] { world_.remove(snapshot, removal); });
+    write(world_.pods, pods_, removal.pod->meta.key.name,
+          [&] { world_.remove(snapshot, removal); });
     if (removal.cause == Delete::Crashed) ++crashes_[snapshot.job.name][removal.pod->index];
   }
 }
@@ -158,7 +160,8 @@ void Operator::autoscale(const std::string& job, int wanted) try {
   auto pool = snapshot->pool();
   // A new operator has no recommendations yet.
   if (bug_ == Bug::KeepsEventsInMemory && recommendations_.empty()) pool.autoscaler.events.clear();
-  const auto next = step(*snapshot->job.autoscaling, pool, {{wanted}}, recommendations_, world_.now);
+  const auto next =
+      step(*snapshot->job.autoscaling, pool, {{wanted}}, recommendations_, world_.now);
   if (!next.must_store) return;
   bool stored = false;
   write(world_.pools, pools_, job, [&] {

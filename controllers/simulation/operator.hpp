@@ -1,6 +1,7 @@
 #pragma once
 
-// The real planners and the real cache, wired to the model as the reconcilers wire them to a server.
+// The real planners and the real cache, wired to the model as the reconcilers wire them to a
+// server.
 
 #include "autoscaling/behavior.hpp"
 #include "controllers/simulation/history.hpp"

@@ -15,7 +15,8 @@ constexpr unsigned default_histories = 5000;
 
 TEST_CASE("every history keeps the invariants, and converges") {
   const char* chosen = std::getenv("SIMULATION_SEEDS");
-  const auto range = split(chosen != nullptr ? chosen : "1-" + std::to_string(default_histories), '-');
+  const auto range =
+      split(chosen != nullptr ? chosen : "1-" + std::to_string(default_histories), '-');
   const auto last = parse_integer(range.back()).value();
   for (auto seed = parse_integer(range.front()).value(); seed <= last; ++seed) {
     CAPTURE(seed);

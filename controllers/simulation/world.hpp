@@ -79,6 +79,8 @@ class World {
 };
 
 // Pods of such a revision never become ready.
-[[nodiscard]] inline bool is_bad(const std::string& revision) { return revision.starts_with("bad"); }
+[[nodiscard]] inline bool is_bad(const std::string& revision) {
+  return revision.starts_with("bad");
+}
 
 }  // namespace tensor::controllers::simulation

@@ -60,7 +60,10 @@ def eventually(probe, what="", timeout=120):
 def condition(resource, kind):
     """A condition that describes the present generation, or {}."""
     for each in resource.get("status", {}).get("conditions", []):
-        if each["type"] == kind and each["observedGeneration"] == resource["metadata"]["generation"]:
+        if (
+            each["type"] == kind
+            and each["observedGeneration"] == resource["metadata"]["generation"]
+        ):
             return each
     return {}
 
@@ -131,7 +134,9 @@ class Kube:
 
     def patch(self, kind, name, patch):
         flavour = "json" if isinstance(patch, list) else "merge"
-        status, reply = call("PATCH", self.path(kind, name), patch, f"application/{flavour}-patch+json")
+        status, reply = call(
+            "PATCH", self.path(kind, name), patch, f"application/{flavour}-patch+json"
+        )
         assert status == 200, reply
 
     def delete(self, kind, name):
@@ -215,5 +220,7 @@ class Kube:
         """For the report of a failed test."""
         wide = self.kubectl("get", "tc,tp,pods,events", "-o", "wide", check=False).stdout
         with contextlib.suppress(OSError, KeyError):
-            wide += yaml.safe_dump([each.get("status") for each in self.list("tc") + self.list("tp")])
+            wide += yaml.safe_dump(
+                [each.get("status") for each in self.list("tc") + self.list("tp")]
+            )
         return wide

@@ -50,7 +50,11 @@ def python_task(folder, *arguments):
         workingDir="/data",
         env=[
             {"name": name, "value": value}
-            for name, value in {"NO_GCE_CHECK": "true", "HOME": "/tmp", "PYTHONPATH": "/data"}.items()
+            for name, value in {
+                "NO_GCE_CHECK": "true",
+                "HOME": "/tmp",
+                "PYTHONPATH": "/data",
+            }.items()
         ],
         volumeMounts=[{"name": "tmp", "mountPath": "/tmp"}]
         + [
@@ -70,7 +74,9 @@ def scaler(metric, least=1, most=4, up=None, down=None):
     for rules, policy in (("scaleUp", up), ("scaleDown", down)):
         if policy:
             value, period = policy
-            behavior[rules]["policies"] = [{"type": "Pods", "value": value, "periodSeconds": period}]
+            behavior[rules]["policies"] = [
+                {"type": "Pods", "value": value, "periodSeconds": period}
+            ]
     return {"minReplicas": least, "maxReplicas": most, "metrics": [metric], "behavior": behavior}
 
 

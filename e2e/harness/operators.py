@@ -31,7 +31,12 @@ class Operator:
         }
         (folder / "kubeconfig").write_text(json.dumps(config))
         self.environment = {**os.environ, "KUBECONFIG": str(folder / "kubeconfig")}
-        self.command = [PROGRAM, f"--watch-namespaces={namespace}", f"--metrics-port={self.port}", *flags]
+        self.command = [
+            PROGRAM,
+            f"--watch-namespaces={namespace}",
+            f"--metrics-port={self.port}",
+            *flags,
+        ]
         self.start()
 
     def start(self):
@@ -64,7 +69,7 @@ class Operator:
         eventually(lambda: self.metric(turns) >= goal, f"{count} turns")
 
     def finish(self):
-        """Checks that it stops cleanly, and that its log is all JSON: a sanitizer's report is not."""
+        """Checks for a clean stop, and a log that is all JSON, as a sanitizer's report is not."""
         try:
             if self.process.returncode is None:
                 self.process.send_signal(signal.SIGCONT)

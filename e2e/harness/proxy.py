@@ -65,7 +65,9 @@ class Handler(BaseHTTPRequestHandler):
         reply = exchange.reply
         if not reply or exchange.forward:
             self.upstream = self.upstream or connect(as_admin="Authorization" not in self.headers)
-            passed = {k: v for k, v in self.headers.items() if k in ("Content-Type", "Authorization")}
+            passed = {
+                k: v for k, v in self.headers.items() if k in ("Content-Type", "Authorization")
+            }
             self.upstream.request(self.command, self.path, exchange.body or None, passed)
             real = self.upstream.getresponse()
             exchange.status = real.status
@@ -92,7 +94,9 @@ class Handler(BaseHTTPRequestHandler):
         lines = queue.SimpleQueue()
 
         def receive():
-            with contextlib.suppress(OSError, ValueError, AttributeError, http.client.HTTPException):
+            with contextlib.suppress(
+                OSError, ValueError, AttributeError, http.client.HTTPException
+            ):
                 for line in real:
                     lines.put((time.time() + self.server.watch_delay, line))
             lines.put((0, b""))
@@ -140,7 +144,9 @@ class FaultProxy(ThreadingHTTPServer):
         return [
             each
             for each in self.exchanges
-            if each.is_write and (not plural or each.touches(plural)) and method in (None, each.method)
+            if each.is_write
+            and (not plural or each.touches(plural))
+            and method in (None, each.method)
         ]
 
     def close(self):

@@ -37,4 +37,4 @@ while step < STEPS:
         Path(f"/data/halfway-{index}").touch()
         while os.path.exists("/data/hold"):
             time.sleep(0.1)
-print(f"weight {float(weight):.2f}")
+print(f"weight {weight.numpy():.2f}")
