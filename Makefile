@@ -2,7 +2,7 @@
 
 TOOLS := scripts/with-tools
 IMAGES := build/images/tensor-operator.tar build/images/tensor-worker.tar
-PROGRAMS := tensor-operator tensor-gateway tensor-worker kubectl-tensor
+TARGETS := tensor-operator tensor-gateway tensor-worker kubectl-tensor
 
 .PHONY: build images up down demo lint test test-full host clean
 .NOTPARALLEL:
@@ -13,7 +13,6 @@ build:
 host:
 	@scripts/prepare-host $(PACKAGES)
 
-images: TARGETS ?= $(PROGRAMS)
 images: host build
 	@$(MAKE) --no-print-directory --silent $(IMAGES)
 
@@ -34,7 +33,7 @@ demo: images
 lint: build
 	@$(TOOLS) build,kubernetes,python,lint scripts/lint
 
-test test-full: TARGETS := all
+lint test test-full: TARGETS := all
 test test-full: PACKAGES := chromium
 test test-full: host build images
 	@$(TOOLS) lint,build,kubernetes,python scripts/test $(if $(filter test-full,$@),--full)

@@ -20,7 +20,7 @@ inline Pod ready_pod(int index, const std::string& revision = "new") {
 }
 
 template <class Change>
-Pod with(Pod pod, Change change) {
+Pod with(Pod pod, const Change& change) {
   change(pod);
   return pod;
 }

@@ -66,14 +66,14 @@ def test_an_upgrade_restarts_nothing_and_an_uninstall_spares_clusters(kube, tmp_
     before = pods()
     newer = Path(shutil.copytree(ROOT / "helm", tmp_path / "helm"))
     crd = newer / "crd-files/tensorclusters.yaml"
-    crd.write_text(crd.read_text().replace("shortNames: [tc]", "shortNames: [tc, newer]"))
+    crd.write_text(crd.read_text().replace("The cluster that you want.", "A newer one."))
     for name in ("operator", "worker"):
         tags = [f"localhost/tensor-{name}:{tag}" for tag in ("dev", "next")]
         node("ctr", "--namespace", "k8s.io", "images", "tag", "--force", *tags)
     images = "image=localhost/tensor-operator:next,workerImage=localhost/tensor-worker:next"
-    chart.install("--set", images, "--force-conflicts", chart=newer)
+    chart.install("--set", images, chart=newer)
 
-    assert "newer" in run("kubectl", "get", CRD, "-o", "jsonpath={.spec.names.shortNames}").stdout
+    assert "A newer one." in run("kubectl", "get", CRD, "-o", "json").stdout
     eventually(
         lambda: kube.get("tp", "demo-worker")["status"]["newerWorkerImage"].endswith(":next")
     )

@@ -92,3 +92,15 @@ def test_every_link_leads_somewhere():
 
 def test_the_crds_stay_small():
     assert [file.stat().st_size < 100_000 for file in (ROOT / "crds").iterdir()] == [True, True]
+
+
+def test_a_missing_prerequisite_is_named_with_its_remedy(tmp_path):
+    script = (ROOT / "scripts/prepare-host").read_text()
+    as_nobody = run("setpriv", "--reuid=65534", "bash", "-c", script, check=False)
+    assert as_nobody.returncode == 1 and "needs root" in as_nobody.stderr
+
+    (tmp_path / "uname").write_text("#!/bin/sh\necho $SYSTEM\n")
+    (tmp_path / "uname").chmod(0o755)
+    for system, remedy in [("Darwin arm64", "virtual machine"), ("Linux x86_64", "install micromamba")]:
+        bare = {"PATH": str(tmp_path), "SYSTEM": system}
+        assert remedy in run("/bin/bash", "-c", script, env=bare, check=False).stderr
