@@ -18,6 +18,8 @@ MAX_ATTEMPTS = 8
 _RETRY_SECONDS = 0.25
 # A change waits this long for running items, and is then made beside them.
 _PATIENCE_SECONDS = 1.0
+_NOTICEABLE_SECONDS = 0.05
+_FETCH_SECONDS = 1.0
 
 log = logging.getLogger("tensor_operator")
 
@@ -161,12 +163,22 @@ class Roster:
         if tasks == self._joined and not self._half_changed and not any(map(failures.get, tasks)):
             return True
 
+        if (self._joined - tasks) & view.membership.tasks(DRAINING):
+            self._let_own_ops_finish()
         self.scheduler.pause(_PATIENCE_SECONDS)
         one_newcomer_a_job = {task.job: task for task in tasks - self._joined}
         if not self._change_to(tasks, view.client_address):
             return False
         list(probes.map(self._ping, one_newcomer_a_job.values()))  # For their versions.
         return True
+
+    def _let_own_ops_finish(self) -> None:
+        """The program may have an op of its own on a draining task, whose result it then needs."""
+        began = time.monotonic()
+        _tensorflow.wait_for_shared_executor()
+        if time.monotonic() - began > _NOTICEABLE_SECONDS:
+            self._stopped.wait(_FETCH_SECONDS)
+            _tensorflow.wait_for_shared_executor()
 
     def _change_to(self, tasks: frozenset[Task], client_address: str) -> bool:
         try:

@@ -7,7 +7,7 @@ import socket
 import threading
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from ._errors import ClusterError
@@ -41,7 +41,7 @@ _thread = threading.local()
 
 
 def check_version(version: str = tf.__version__, module: Any = context) -> None:
-    needed = ("context", "executor_scope", "get_server_def", "set_server_def", "update_server_def")
+    needed = ("context", "get_server_def", "set_server_def", "update_server_def")
     if missing := [name for name in needed if not hasattr(module, name)]:
         raise ClusterError(
             f"TensorFlow {version} lacks {', '.join(missing)}; install TensorFlow {TESTED_RELEASE}"
@@ -118,15 +118,25 @@ def set_tasks(client_address: str, tasks: Iterable[Task]) -> None:
 
 @contextmanager
 def own_executor() -> Iterator[None]:
-    """Keeps this thread's ops out of the shared executor, for all of whose ops a change waits."""
+    """For our own threads: a change waits for every op of the executor that threads share.
+
+    The thread keeps its executor, as leaving an `executor_scope` would wait for those ops too.
+    """
     if not hasattr(_thread, "executor"):
-        _thread.executor = executor.new_executor(enable_async=False)
-    with context.executor_scope(_thread.executor):
-        try:
-            yield
-        except BaseException:
-            _thread.executor.clear_error()  # Or it would raise the error again when it is deleted.
-            raise
+        context.context().executor = _thread.executor = executor.new_executor(enable_async=False)
+    try:
+        yield
+    except BaseException:
+        _thread.executor.clear_error()  # Or it would raise the error again when it is deleted.
+        raise
+
+
+def wait_for_shared_executor() -> None:
+    """Waits for the remote ops that the program itself has started, with `tf.device`."""
+    shared = context.context().executor
+    with suppress(tf.errors.OpError):  # The program gets its own errors.
+        shared.wait()
+    shared.clear_error()
 
 
 def worker_version(task: Task) -> str | None:

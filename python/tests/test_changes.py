@@ -3,6 +3,7 @@
 import random
 import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
@@ -91,6 +92,27 @@ def test_a_long_item_neither_delays_newcomers_nor_loses_its_draining_worker(oper
         (tmp_path / "gate").touch()
         assert future.result() == 11
         wait_until(lambda: operator.is_released("worker", 0))
+
+
+def test_the_programs_own_op_on_a_draining_worker_returns_its_result(operator, cluster, tmp_path):
+    with pytest.raises(tf.errors.NotFoundError), tf.device("/job:worker/task:1"):
+        tf.io.read_file("/no/such/file")
+    files = [tf.constant(f"{tmp_path}/{name}") for name in ("started", "gate")]
+
+    def compute():
+        with tf.device("/job:worker/task:1"):
+            result = hold(*files)
+        time.sleep(0.3)  # Stands for other work before the result is fetched.
+        return result.numpy()
+
+    with ThreadPoolExecutor() as thread:
+        computed = thread.submit(compute)
+        wait_until((tmp_path / "started").exists)
+        operator.mark_draining("worker", 1)
+        assert not wait([computed], timeout=1).done
+        (tmp_path / "gate").touch()
+        assert computed.result() == b"done"
+    wait_until(lambda: operator.is_released("worker", 1))
 
 
 def test_a_worker_that_is_listed_but_dead_holds_up_nobody(operator, cluster):
