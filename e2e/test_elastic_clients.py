@@ -1,4 +1,4 @@
-"""Each way to connect that docs/connecting.md gives, as a program of its own."""
+"""Each way to connect that the manual gives, as a program of its own."""
 
 import json
 import os
@@ -8,7 +8,8 @@ import subprocess
 import sys
 
 import pytest
-from elastic.steering import ROOT, Demo, Program, eventually
+from elastic.steering import Demo, Program, port_forward
+from harness import ROOT, chart, eventually
 
 MANUAL = (ROOT / "docs" / "connecting.md").read_text()
 
@@ -23,7 +24,7 @@ def first_program(namespace):
 
 
 def cluster_json(demo):
-    return demo.kubectl("get", "cm/demo-membership", "-o", r"jsonpath={.data.cluster\.json}")
+    return demo.get("configmap", "demo-membership")["data"]["cluster.json"]
 
 
 @pytest.fixture(scope="module")
@@ -71,15 +72,13 @@ def test_in_the_pods_network_it_needs_neither_kubectl_nor_credentials(demo):
         assert user.finish().endswith(" 328350\n")
 
 
-def test_stock_tensorflow_computes_through_the_gateway(demo, tmp_path):
-    (tmp_path / "cluster.json").write_text(cluster_json(demo))
-    exported = re.search("export (.*)", code_under("## Stock TensorFlow", "sh"))[1]
-    program = "import json, tensorflow as tf\n" + code_under("## Stock TensorFlow", "python")
-    with demo.port_forward() as port:
-        variables = dict(each.split("=") for each in exported.replace("8080", str(port)).split())
-        with Program.python(
-            "-c", program, env={**variables, "PYTHONPATH": ""}, cwd=tmp_path
-        ) as user:
+def test_stock_tensorflow_computes_by_the_steps_in_the_helm_notes(demo, tmp_path):
+    notes = chart.helm("get", "notes", chart.RELEASE).stdout
+    steps = re.search(r"(.*port-forward.*)\n((?:.*\n)*?END\n)", notes)
+    assert steps[1].split()[3:] == ["port-forward", "service/demo-gateway", "8080", "&"]
+    with port_forward(demo) as port:  # The same, but on a port that is sure to be free.
+        script = steps[2].replace(f"-n {chart.RELEASE}", f"-n {demo.namespace}")
+        with Program("bash", "-ec", script.replace("8080", str(port)), cwd=tmp_path) as user:
             assert "tf.Tensor(45," in user.finish()
 
 
@@ -89,12 +88,12 @@ def test_parameter_server_strategy_runs_on_the_resolver(demo):
 
 
 def test_the_c_api_client_keeps_its_tensor_while_the_pool_changes(demo):
-    with demo.port_forward() as port:
+    with port_forward(demo) as port:
         environment = {**os.environ, "grpc_proxy": f"http://127.0.0.1:{port}", "no_grpc_proxy": ""}
         program = ROOT / "build" / "bin" / "c-api-client"
         with Program(program, stdin=subprocess.PIPE, env=environment) as user:
             for workers, total in [(2, 2), (3, 5), (2, 7)]:
-                demo.scale(workers)
+                demo.resize(workers)
                 eventually(lambda n=workers: len(json.loads(cluster_json(demo))["worker"]) == n)
                 print(cluster_json(demo), file=user.process.stdin, flush=True)
                 user.expect(f"^{workers} workers, total {total}$")

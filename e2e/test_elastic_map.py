@@ -14,7 +14,8 @@ import pytest
 import tensor_operator
 import tensorflow as tf
 from elastic import computations
-from elastic.steering import ROOT, Demo, Program, eventually, gateway_metrics
+from elastic.steering import Demo, Program, gateway_metrics, port_forward
+from harness import ROOT, eventually
 from tensorflow.python.data.experimental.ops.testing import sleep
 
 
@@ -43,9 +44,9 @@ def test_planned_changes_run_each_of_2000_items_exactly_once(namespace):
             return tf.data.Dataset.from_tensors(item).apply(pause).get_single_element()
 
         def change():
-            for step in (lambda: demo.scale(4), lambda: demo.scale(2), demo.roll):
-                step()
-                demo.settle()
+            demo.resize(4)
+            demo.resize(2)
+            demo.roll()
 
         changes = beside.submit(change)
         results = []
@@ -70,7 +71,7 @@ def test_a_replacement_works_within_5_seconds_though_dns_is_stale(namespace):
         return subprocess.check_output(command, text=True).split()[0]
 
     def address_of_pod():
-        return demo.kubectl("get", "pod", "demo-worker-0", "-o", "jsonpath={.status.podIP}")
+        return demo.pods()[0]["status"]["podIP"]
 
     with demo.connect() as cluster:
         cluster.submit(tf.function(tf.io.write_file), "/tmp/old-pod", "").result()
@@ -102,7 +103,7 @@ def test_values_match_a_local_run_on_a_cluster_that_grew(namespace, tmp_path):
         variable = tf.Variable(computations.MATRIX)
         assert "/job:ps" in variable.device
         assert np.array_equal(computations.all_reduce(devices(2))[0], 3 * computations.MATRIX)
-        demo.scale(3)
+        demo.resize(3)
         grown = devices(3)
         assert np.array_equal(variable.numpy(), computations.MATRIX)
 
@@ -149,7 +150,7 @@ def flood(port, target, callers):
 def test_two_clients_work_at_once_while_a_third_floods_the_gateway(namespace):
     demo = Demo(namespace, workers=1, gateway={"maxConnections": 12, "queueLengthLimit": 4})
     predict = ROOT / "examples" / "batch_inference" / "predict.py"
-    with demo.port_forward() as port, flood(port, f"ps-0.demo.{namespace}.svc:2222", callers=20):
+    with port_forward(demo) as port, flood(port, f"ps-0.demo.{namespace}.svc:2222", callers=20):
         full = ["tensor_gateway_connections 12\n", "tensor_gateway_queued_connections 4\n"]
         eventually(lambda: all(line in gateway_metrics(port) for line in full))
         with (

@@ -1,15 +1,14 @@
 """The example of elastic training, run as on a laptop while the cluster changes under it."""
 
-import json
 import random
 import re
 import signal
-import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from elastic.steering import ROOT, Demo, Program, cut_port_forward, eventually, gateway_metrics
+from elastic.steering import Demo, Program, cut_port_forward, gateway_metrics, port_forward
+from harness import ROOT, eventually
 
 EXAMPLE = ROOT / "examples" / "elastic_training"
 SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.full) for seed in range(1, 21))]
@@ -34,19 +33,21 @@ def test_training_survives_scaling_a_roll_a_kill_and_a_cut(namespace, tmp_path, 
     chance = random.Random(seed)
     demo = Demo(namespace, workers=0)
     with train("demo", namespace, tmp_path, seed) as training:
-        with demo.port_forward() as port:
+        with port_forward(demo) as port:
             eventually(lambda: 'tensor_job="worker"} 100' in gateway_metrics(port))
 
         def resize(workers):
-            demo.scale(workers)
-            demo.settle()
+            demo.resize(workers)
             training.expect_next(f": {workers} workers")
 
         def kill():
-            chance.choice([demo.delete_pod, demo.kill_process])(f"worker-{chance.randrange(2)}")
-            training.expect_next("round")
-            training.expect(": [24] workers")
-            demo.settle()
+            index, before = chance.randrange(2), demo.identities()
+            demo.kill_process(f"worker-{index}")
+            if chance.random() < 0.5:  # Then it comes back at another IP.
+                demo.delete_pod(f"worker-{index}")
+            eventually(lambda: demo.identities()[index] != before[index], "a new worker")
+            demo.settle(len(before))
+            training.expect_next(f": {len(before)} workers")
 
         steps = [lambda: resize(2), demo.roll, kill]
         chance.shuffle(steps)
@@ -62,24 +63,16 @@ def test_training_survives_scaling_a_roll_a_kill_and_a_cut(namespace, tmp_path, 
         assert "ps restarted" not in stop_and_check(training)
 
 
-def test_a_pool_wakes_from_zero_and_a_checkpoint_outlives_ps(namespace, tmp_path):
-    def kubectl(*args):
-        return subprocess.check_output(["kubectl", "-n", namespace, *args], text=True)
-
-    def pool_is_empty():
-        pools = json.loads(kubectl("get", "tp", "-o", "json"))["items"]
-        sizes = {pool["metadata"]["name"]: pool["spec"]["replicas"] for pool in pools}
-        return sizes.get("elastic-worker") == 0 and "worker" not in kubectl("get", "pods")
-
-    kubectl("apply", "-f", EXAMPLE / "cluster.yaml")
-    eventually(pool_is_empty)
-    with train("elastic", namespace, tmp_path) as training:
+def test_a_pool_wakes_from_zero_and_a_checkpoint_outlives_ps(kube, tmp_path):
+    kube.kubectl("apply", "-f", EXAMPLE / "cluster.yaml")
+    kube.settle(0, "elastic-worker")
+    with train("elastic", kube.namespace, tmp_path) as training:
         reached = float(training.expect(r"round 5: [1-4] workers, accuracy (\S+)")[1])
-        kubectl("delete", "pod", "elastic-ps-0", "--force", "--wait=false")
+        kube.kubectl("delete", "pod", "elastic-ps-0", "--force", "--wait=false")
         saved_round = int(training.expect(r"ps restarted: going on from round (\d+)")[1])
         resumed = training.expect(r"round (\d+): .* accuracy (\S+)")
         assert int(resumed[1]) == saved_round + 1 > 5
         assert float(resumed[2]) >= reached - 0.015
         stop_and_check(training)
     assert list(tmp_path.glob("ckpt-*.index"))
-    eventually(pool_is_empty)
+    kube.settle(0, "elastic-worker")

@@ -6,6 +6,7 @@
 #include <asio/post.hpp>
 
 #include "gateway/clients.hpp"
+#include "gateway/page_files.hpp"
 #include "http/server.hpp"
 #include "support/text.hpp"
 
@@ -44,7 +45,8 @@ class Gateway::State {
   explicit State(Options options)
       : options_(std::move(options)),
         relay_(io, Admission(options_.max_connections, options_.queue_length_limit)),
-        clients_(io, relay_, options_.pod_ip) {
+        clients_(io, relay_, options_.pod_ip),
+        observer_(options_.read_resource) {
     std::error_code malformed;
     asio::ip::make_address(options_.pod_ip, malformed);
     if (malformed) {
@@ -55,11 +57,14 @@ class Gateway::State {
   }
 
   void set_directory(std::shared_ptr<const Directory> directory) {
-    if (!directory_) warm_at_ = Monotonic::now() + options_.warm_up;
-    if (directory_ && directory_->membership() == directory->membership()) return;
+    const bool first = !directory_;
+    if (!first && directory_->membership() == directory->membership()) return;
     directory_ = std::move(directory);
     relay_.set_directory(directory_);
     watchers_.answer_all();
+    if (!first) return;
+    warm_at_ = Monotonic::now() + options_.warm_up;
+    keep_recording();
   }
 
   asio::io_context io{1};
@@ -88,6 +93,14 @@ class Gateway::State {
     }
   }
 
+  void keep_recording() {
+    observer_.record(directory_, load());
+    next_record_.expires_after(Observer::interval);
+    next_record_.async_wait([this](std::error_code cancelled) {
+      if (!cancelled) keep_recording();
+    });
+  }
+
   void serve_client(const CallerPtr& caller, const Request& request) {
     expect_membership();
     if (request.method == "CONNECT") return relay_.connect(caller, request);
@@ -95,6 +108,11 @@ class Gateway::State {
     expect_method(request, "GET");
     if (request.target == "/v1/membership") return serve_membership(caller, request);
     if (request.target == "/metrics") return caller->respond(metrics());
+    if (request.target == "/page/state") return caller->respond(json_response(observer_.state()));
+    for (const auto& [path, content_type, text] : page_files) {
+      if (request.target != path) continue;
+      return caller->respond({200, std::string(text), std::string(content_type)});
+    }
     caller->respond({404, "there is nothing here; see /v1/membership\n"});
   }
 
@@ -171,6 +189,8 @@ class Gateway::State {
   Options options_;
   Relay relay_;
   Clients clients_;
+  Observer observer_;
+  asio::steady_timer next_record_{io};
   LongPoll watchers_;
   std::shared_ptr<const Directory> directory_;
   Monotonic::time_point warm_at_;

@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 
+#include "gateway/observer.hpp"
 #include "topology/membership.hpp"
 
 namespace tensor::gateway {
@@ -20,6 +21,7 @@ struct Options {
   std::chrono::milliseconds request_timeout = std::chrono::seconds(10);
   // Clients of the gateway before this one need time to come back. Until then, no load is known.
   std::chrono::milliseconds warm_up = std::chrono::seconds(5);
+  ReadResource read_resource;  // For the live page, which without it shows no statuses.
 };
 
 // Everything runs on the thread that calls `run`.

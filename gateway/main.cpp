@@ -6,6 +6,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "api/cluster.hpp"
+#include "api/pool.hpp"
 #include "gateway/gateway.hpp"
 #include "kube/watcher.hpp"
 #include "support/json.hpp"
@@ -39,13 +41,17 @@ kube::WatchHandler follow_membership(Gateway& gateway) {
               }};
 }
 
-void serve(const Options& options, const std::string& cluster, const std::string& ns) {
+void serve(Options options, const std::string& cluster, const std::string& ns) {
   // The gateway holds nothing that a clean end would save: clients find its successor.
   for (const int signal : {SIGTERM, SIGINT}) std::signal(signal, [](int) { _exit(0); });
   std::signal(SIGPIPE, SIG_IGN);
   allow_many_connections();
-  Gateway gateway(options);
   kube::Client client(kube::load_config(), {.user_agent = "tensor-gateway/" TENSOR_VERSION});
+  options.read_resource = [&](const std::string& job) {
+    return client.find(job.empty() ? api::clusters.path({ns, cluster})
+                                   : api::pools.path({ns, topology::pool_name(cluster, job)}));
+  };
+  Gateway gateway(std::move(options));
   kube::Watcher watcher(client, kube::config_maps, ns, {.name = topology::membership_name(cluster)},
                         follow_membership(gateway));
   watcher.start();

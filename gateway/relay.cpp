@@ -13,6 +13,11 @@ namespace {
 // that has waited this long takes one from a client that holds more than its share.
 constexpr auto eviction_delay = std::chrono::seconds(2);
 
+// Enough for most cuts while tunnels are few, without using up the pod's memory when they are many.
+std::size_t replay_bytes(std::size_t open_tunnels) {
+  return std::size_t{1024} * (open_tunnels < 128 ? 1024 : 32);
+}
+
 // Through a port-forward everyone comes from one address, so callers can name themselves.
 std::string client_of(const Caller& caller, const Request& request) {
   for (const char* header : {"tensor-client", "proxy-authorization"}) {
@@ -182,7 +187,8 @@ std::pair<Relay::TunnelId, Tunnel&> Relay::add(Socket task, const std::string& c
                                                bool resumable,
                                                const std::optional<Destination>& destination) {
   const TunnelId id = ++last_id_;
-  const auto tunnel = std::make_shared<Tunnel>(std::move(task), resumable, [this, id] {
+  const auto kept = resumable ? replay_bytes(tunnels_.size()) : 0;
+  const auto tunnel = std::make_shared<Tunnel>(std::move(task), kept, [this, id] {
     const auto open = std::move(tunnels_.extract(id).mapped());
     if (open.destination) release(open.client);
   });

@@ -7,17 +7,16 @@ namespace tensor::gateway {
 namespace {
 
 constexpr std::size_t buffer_bytes = std::size_t{256} * 1024;
-constexpr std::size_t replay_bytes = std::size_t{1024} * 1024;
 constexpr auto resume_within = std::chrono::seconds(30);
 
 }  // namespace
 
-Tunnel::Tunnel(Socket task, bool resumable, std::function<void()> on_close)
+Tunnel::Tunnel(Socket task, std::size_t replay_bytes, std::function<void()> on_close)
     : task_(std::move(task)),
       client_(task_.get_executor()),
       abandoned_(task_.get_executor()),
       on_close_(std::move(on_close)) {
-  if (resumable) replay_.emplace(replay_bytes);
+  if (replay_bytes > 0) replay_.emplace(replay_bytes);
 }
 
 bool Tunnel::can_resume(std::uint64_t received) const {

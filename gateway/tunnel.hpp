@@ -21,7 +21,8 @@ class Tunnel : public std::enable_shared_from_this<Tunnel> {
  public:
   using Clock = std::chrono::steady_clock;
 
-  Tunnel(Socket task, bool resumable, std::function<void()> on_close);
+  // It is resumable unless `replay_bytes` is 0.
+  Tunnel(Socket task, std::size_t replay_bytes, std::function<void()> on_close);
 
   // Whether the client can go on after the first `received` bytes.
   [[nodiscard]] bool can_resume(std::uint64_t received) const;

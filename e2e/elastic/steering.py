@@ -1,7 +1,6 @@
 """What the tests of elastic clients do to a cluster, and to their client programs."""
 
 import http.client
-import json
 import os
 import queue
 import re
@@ -14,65 +13,51 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import tensor_operator
-
-ROOT = Path(__file__).parents[2]
-
-
-def eventually(condition, seconds=90):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"waited {seconds} s in vain"
-        time.sleep(0.1)
-    return value
+from harness import ROOT, Kube, eventually
+from harness.kube import call
+from harness.manifests import version
 
 
-class Demo:
+class Demo(Kube):
     """The TensorCluster `demo`, with one ps and a pool of workers that the test sizes."""
 
     def __init__(self, namespace, workers, **spec):
-        self.namespace = namespace
+        super().__init__(namespace)
         spec = {"jobs": [{"name": "ps"}, {"name": "worker"}], **spec}
         tensor_operator.create("demo", spec, namespace=namespace)
-        self.scale(workers)
-        self.settle()
-
-    def kubectl(self, *args):
-        command = ["kubectl", "--namespace", self.namespace, *args]
-        return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+        self.resize(workers)
 
     def connect(self):
         return tensor_operator.connect("demo", namespace=self.namespace)
 
-    def scale(self, workers):
+    def resize(self, workers):
         tensor_operator.scale("demo", workers, namespace=self.namespace)
-
-    def settle(self):
         tensor_operator.wait("demo", namespace=self.namespace, timeout=120)
-
-    def workers(self):
-        pods = self.kubectl("get", "pods", "-l", "tensor-operator.dev/job=worker", "-o", "json")
-        return {pod["metadata"]["uid"] for pod in json.loads(pods)["items"]}
+        assert len(self.pods()) == workers
 
     def roll(self):
         """Returns once every worker has been replaced."""
-        old = self.workers()
-        template = {"metadata": {"annotations": {"rolled": str(time.time())}}}
-        patch = [{"op": "add", "path": "/spec/jobs/1/template", "value": template}]
-        self.kubectl("patch", "tc/demo", "--type", "json", "--patch", json.dumps(patch))
-        self.settle()
-        assert not old & self.workers()
+        old = {uid for uid, _ in self.identities().values()}
+        patch = [{"op": "add", "path": "/spec/jobs/1/template", "value": version(time.time())}]
+        self.patch("tc", "demo", patch)
+        eventually(lambda: not old & {uid for uid, _ in self.identities().values()}, "new pods")
+        self.settle(len(old))
 
     def delete_pod(self, task):
-        self.kubectl("delete", "pod", f"demo-{task}", "--force", "--wait=false")
+        status, _ = call("DELETE", self.path("pod", f"demo-{task}"), {"gracePeriodSeconds": 0})
+        assert status == 200
 
     def kill_process(self, task):
         os.kill(process_of(f"{task}.demo.{self.namespace}.svc"), signal.SIGKILL)
 
-    @contextmanager
-    def port_forward(self):
-        command = ["kubectl", "-n", self.namespace, "port-forward", "service/demo-gateway", ":8080"]
-        with Program(*command) as forward:
-            yield int(forward.expect(r"Forwarding from 127.0.0.1:(\d+)")[1])
+
+@contextmanager
+def port_forward(kube):
+    """Yields a local port that leads to the gateway of the cluster `demo`."""
+    eventually(lambda: kube.get("deployment", "demo-gateway")["status"]["readyReplicas"], "gateway")
+    command = ["kubectl", "-n", kube.namespace, "port-forward", "service/demo-gateway", ":8080"]
+    with Program(*command) as forward:
+        yield int(forward.expect(r"Forwarding from 127.0.0.1:(\d+)")[1])
 
 
 def gateway_metrics(port):
@@ -144,7 +129,8 @@ class Program:
     def _read(self):
         with self.process.stdout:
             for line in self.process.stdout:
-                print(line, end="")
+                if not line.startswith("Handling connection"):
+                    print(line, end="")
                 self.lines.append(line)
                 self._unread.put(line)
         self._unread.put(None)

@@ -1,0 +1,59 @@
+// A small line chart over time, drawn into an <svg> at its present size.
+
+const margin = { left: 38, right: 6, top: 6, bottom: 18 };
+
+function add(parent, tag, attributes, text = "") {
+  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.textContent = text;
+  return parent.appendChild(node);
+}
+
+// The top of the axis: a round number whose half is whole, for whole values.
+function roundUp(value, least) {
+  if (value <= least) return least;
+  const unit = 10 ** Math.floor(Math.log10(value));
+  return unit * [1, 2, 4, 6, 8, 10].find((factor) => factor * unit >= value);
+}
+
+// Splits [time, value] points where a value is unknown.
+function stretches(points) {
+  const all = [[]];
+  for (const point of points) {
+    if (point[1] === null) all.push([]);
+    else all.at(-1).push(point);
+  }
+  return all.filter((stretch) => stretch.length > 0);
+}
+
+// `series` maps a class name to its points. `least` is the lowest top of the axis.
+export function drawChart(svg, series, { now, minutes, least, stepped = false }) {
+  const { width, height } = svg.getBoundingClientRect();
+  const [right, bottom] = [width - margin.right, height - margin.bottom];
+  const values = Object.values(series).flatMap((points) => points.map(([, value]) => value));
+  const top = roundUp(Math.max(0, ...values), least);
+  const x = (time) => right - Math.min(1, (now - time) / (minutes * 60e3)) * (right - margin.left);
+  const y = (value) => bottom - (value / top) * (bottom - margin.top);
+
+  svg.replaceChildren();
+  for (const value of [0, top / 2, top]) {
+    const label = value.toLocaleString("en", { notation: "compact" });
+    add(svg, "line", { class: "grid", x1: margin.left, x2: right, y1: y(value), y2: y(value) });
+    add(svg, "text", { x: margin.left - 6, y: y(value) + 4, "text-anchor": "end" }, label);
+  }
+  add(svg, "text", { x: margin.left, y: height - 2 }, `${minutes} min ago`);
+  add(svg, "text", { x: right, y: height - 2, "text-anchor": "end" }, "now");
+
+  for (const [name, points] of Object.entries(series)) {
+    const group = add(svg, "g", { class: name });
+    for (const stretch of stretches(points)) {
+      const [start, first] = stretch[0];
+      const moves = stretch.map(([time, value]) =>
+        stepped ? `H${x(time)}V${y(value)}` : `L${x(time)} ${y(value)}`,
+      );
+      const line = `M${x(start)} ${y(first)}${moves.join("")}`;
+      add(group, "path", { class: "area", d: `${line}V${bottom}H${x(start)}Z` });
+      add(group, "path", { class: "line", d: line });
+    }
+  }
+}
