@@ -74,7 +74,12 @@ def test_a_replacement_works_within_5_seconds_though_dns_is_stale(namespace):
         return demo.pods()[0]["status"]["podIP"]
 
     with demo.connect() as cluster:
-        cluster.submit(tf.function(tf.io.write_file), "/tmp/old-pod", "").result()
+
+        @tf.function
+        def mark(name):
+            tf.io.write_file(name, "")
+
+        cluster.submit(mark, "/tmp/old-pod").result()
         marks = tf.function(lambda name: tf.size(tf.io.matching_files(name)))
         assert cluster.submit(marks, "/tmp/old-pod").result() == 1
         old = address_of_pod()

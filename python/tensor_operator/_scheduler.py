@@ -2,6 +2,7 @@
 
 import threading
 import time
+import weakref
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Set
 from concurrent.futures import Future, InvalidStateError
@@ -51,7 +52,9 @@ class Scheduler:
                 raise ClusterError("the connection is closed")
             self._queues[job][item] = None
             self._work_for[job].notify()
-        item.future.add_done_callback(lambda _: self._forget_if_cancelled(item))
+        # Weakly, or a kept future would keep the arguments, and their copies on the worker.
+        weak_item = weakref.ref(item)
+        item.future.add_done_callback(lambda _: self._forget_if_cancelled(weak_item()))
         return item.future
 
     def pending(self) -> dict[str, int]:
@@ -146,9 +149,9 @@ class Scheduler:
         for condition in self._work_for.values():
             condition.notify_all()
 
-    def _forget_if_cancelled(self, item: Item) -> None:
+    def _forget_if_cancelled(self, item: Item | None) -> None:
         with self._lock:
-            if item.future.cancelled() and item in self._queues[item.job]:
+            if item and item.future.cancelled() and item in self._queues[item.job]:
                 del self._queues[item.job][item]
                 # Only this tells concurrent.futures.wait of the cancellation.
                 item.future.set_running_or_notify_cancel()

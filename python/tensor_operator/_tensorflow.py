@@ -1,5 +1,6 @@
 """Every use of TensorFlow's private API, and every reliance on its wording, is in this module."""
 
+import ctypes
 import enum
 import os
 import re
@@ -8,6 +9,7 @@ import threading
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from ._errors import ClusterError
@@ -31,6 +33,9 @@ TESTED_RELEASE = "2.19"
 CLIENT_JOB = "localhost"
 CLIENT_DEVICE = f"/job:{CLIENT_JOB}/replica:0/task:0/device:CPU:0"
 _VERSION_FILE = "ram://tensor-worker/tensorflow-version"
+_DETERMINISTIC_FLAG = (
+    "_ZN6google8protobuf2io17CodedOutputStream36default_serialization_deterministic_E"
+)
 _KEEPALIVE = (
     "grpc.keepalive_time_ms=5000,grpc.keepalive_timeout_ms=20000,"
     "grpc.http2.ping_timeout_ms=20000,grpc.http2.max_pings_without_data=0"
@@ -83,12 +88,14 @@ def _server_def(client_address: str, tasks: Iterable[Task]) -> Any:
     jobs = {CLIENT_JOB: {0: client_address}}
     for task in tasks:
         jobs.setdefault(task.job, {})[task.index] = task.endpoint
+    config = context.context().config
+    config.experimental.disable_optimize_for_static_graph = True  # As the C API did to its copy.
     return tf.train.ServerDef(
         cluster=tf.train.ClusterSpec(jobs).as_cluster_def(),
         job_name=CLIENT_JOB,
         protocol="grpc",
         port=_server_port,
-        default_session_config=context.context().config,
+        default_session_config=config,
     )
 
 
@@ -104,11 +111,38 @@ def start_server() -> int:
             " use another process"
         )
     if _server_port is None:
-        context.ensure_initialized()
         with socket.create_server(("", 0)) as spare:
             _server_port = spare.getsockname()[1]
-        context.set_server_def(_server_def(f"localhost:{_server_port}", []))
+        _serve_on_the_same_devices(_server_def(f"localhost:{_server_port}", []))
     return _server_port
+
+
+def _serve_on_the_same_devices(server_def: Any) -> None:
+    """On new devices, `assign` to a variable that was made earlier silently does nothing.
+
+    TensorFlow keeps the old ones only if the server's config serialises to the same bytes as
+    theirs. The config holds a map, whose order is left to chance unless Protobuf is told otherwise.
+    """
+    could_have_variables = context.context()._initialized
+    with tf.device(CLIENT_DEVICE):
+        canary = tf.Variable(0)
+    deterministic = ctypes.c_bool()
+    for library in Path(tf.sysconfig.get_lib()).glob("libtensorflow_framework.*"):
+        with suppress(OSError, ValueError):
+            deterministic = ctypes.c_bool.in_dll(ctypes.CDLL(str(library)), _DETERMINISTIC_FLAG)
+    before, deterministic.value = deterministic.value, True
+    try:
+        context.set_server_def(server_def)
+    finally:
+        deterministic.value = before
+    canary.assign(1)
+    if could_have_variables and canary.numpy() != 1:
+        warnings.warn(
+            "TensorFlow has replaced its local devices, so `assign` and restoring a checkpoint no"
+            " longer change variables made before `connect`; make them afterwards",
+            RuntimeWarning,
+            stacklevel=1,
+        )
 
 
 def set_tasks(client_address: str, tasks: Iterable[Task]) -> None:

@@ -3,7 +3,9 @@
 import concurrent.futures
 import io
 import os
+import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -68,6 +70,26 @@ def test_variables_go_to_ps_unless_told_otherwise(operator):
     assert "/job:localhost" in tf.Variable(1.0).device
     assert before + local == 9
     assert "grpc_proxy" not in os.environ
+
+
+def test_a_variable_made_before_the_first_connection_can_still_be_assigned():
+    """Unaided, TensorFlow gets this right in half of all processes, so try it in several."""
+    program = """
+import ctypes, os, tensorflow as tf
+from tensor_operator._tensorflow import start_server
+for attempt in range(10):
+    if os.fork() == 0:
+        for size in range(37 * attempt):  # The outcome depends on addresses.
+            ctypes.CDLL(None).malloc(8 + size % 200)
+        variable = tf.Variable(1)
+        start_server()
+        variable.assign(2)
+        print(variable.numpy(), end="", flush=True)
+        os._exit(0)
+    os.wait()
+"""
+    package = Path(tensor_operator.__file__).parents[1]
+    assert subprocess.check_output([sys.executable, "-c", program], cwd=package) == b"2" * 10
 
 
 def test_the_functions_own_error_is_raised_once_and_the_cluster_goes_on(cluster):
