@@ -14,7 +14,8 @@ RELABELLED = {"namespace", "tensor_cluster", "tensor_job"}
 
 
 def rendered(template, *values):
-    flags = [f"--set={value}" for value in values]
+    manual = (ROOT / "docs" / "monitoring.md").read_text()
+    flags = [f"--set={value}" for value in (re.search(r"--set (\S+)", manual)[1], *values)]
     return yaml.safe_load(
         chart.helm("template", ROOT / "helm", f"--show-only=templates/{template}", *flags).stdout
     )
@@ -31,9 +32,9 @@ def served_labels(kube, pod):
 
 
 def test_every_metric_and_label_that_a_query_names_is_served(kube):
-    rule = rendered("alerts.yaml", "alerts.enabled=true", "alerts.labels.release=monitoring")
+    rule = rendered("alerts.yaml", "alerts.labels.release=monitoring")
     assert rule["metadata"]["labels"]["release"] == "monitoring"
-    config_map = rendered("dashboard.yaml", "dashboard.enabled=true")
+    config_map = rendered("dashboard.yaml")
     dashboard = json.loads(config_map["data"]["tensor-operator.json"])
     queries = [alert["expr"] for group in rule["spec"]["groups"] for alert in group["rules"]]
     queries += [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]

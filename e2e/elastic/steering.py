@@ -61,8 +61,12 @@ def port_forward(kube):
 
 
 def gateway_metrics(port):
+    return gateway_get(port, "/metrics")
+
+
+def gateway_get(port, path):
     with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=30)) as gateway:
-        gateway.request("GET", "/metrics")
+        gateway.request("GET", path)
         return gateway.getresponse().read().decode()
 
 

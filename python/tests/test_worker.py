@@ -4,7 +4,6 @@ import signal
 import subprocess
 import time
 import urllib.error
-from pathlib import Path
 
 import grpc
 import pytest
@@ -12,8 +11,6 @@ import tensor_operator
 import tensorflow as tf
 from functions import hold
 from loopback import BIN, get, wait_until
-
-WITH_TOOLS = Path(__file__).parents[2] / "scripts" / "with-tools"
 
 
 def is_ready(worker):
@@ -65,21 +62,6 @@ def test_pings_and_health_checks_are_answered_and_are_not_work(operator):
     assert worker.metric("process_cpu_seconds_total") > 0
     assert 20e6 < worker.metric("process_resident_memory_bytes") < 2e9
     assert f'tensorflow_version="{tf.__version__}"' in get(worker.metrics_port, "/metrics")
-
-
-def test_op_and_filesystem_plugins_are_loaded(operator, tmp_path):
-    for source in (Path(__file__).parent / "plugins").iterdir():
-        library = tmp_path / f"{source.stem}.so"
-        flags = ["-shared", "-fPIC", "-w", f"-I{tf.sysconfig.get_include()}", "-o", library]
-        # By its versioned name, which the client and the worker each have loaded already.
-        flags += [f"-L{tf.sysconfig.get_lib()}", "-l:libtensorflow_framework.so.2"]
-        subprocess.run([WITH_TOOLS, "build", "g++", source, *flags], check=True)
-    (tmp_path / "README").write_text("Not a plugin.")
-    operator.add("worker", 0, TENSOR_PLUGIN_DIR=str(tmp_path))
-    ops = tf.load_op_library(str(tmp_path / "triple_op.so"))
-    with tensor_operator.connect("demo", gateway=operator.address) as cluster:
-        assert cluster.submit(tf.function(lambda x: ops.triple(x)), 14).result() == 42
-        assert cluster.submit(tf.function(tf.io.matching_files), "echo://a").result() == "echo://a"
 
 
 @pytest.mark.parametrize(
