@@ -5,6 +5,7 @@
 #include "controllers/fixtures_test.hpp"
 #include "controllers/model/group.hpp"
 #include "controllers/model/run.hpp"
+#include "controllers/runtime/pace.hpp"
 
 namespace tensor::controllers {
 namespace {
@@ -84,6 +85,19 @@ TEST_CASE("removals and replacements are written at once, and a trickle once it 
   CHECK(pacer.due(members(1000, 499), members(1000, 500), noon) == noon);
   const auto due = pacer.due(members(1000, 500), members(1000, 501), noon);
   CHECK((noon < due && due < noon + Seconds(1)));
+}
+
+TEST_CASE("a large pool's turns are spaced out, but only in a storm of changes") {
+  Pace pace;
+  Monotonic::time_point now;
+  int turns = 0;
+  for (int change = 0; change < 3000; ++change, now += Duration(1)) {
+    if (pace.delay(now)) continue;
+    pace.charge(3000, now);
+    ++turns;
+  }
+  CHECK(turns < 30);
+  CHECK_FALSE(pace.delay(now + Seconds(1)));
 }
 
 TEST_CASE("a task that is on its way out is Draining, in order of index") {

@@ -36,6 +36,7 @@ class ClusterReconciler::Turn {
     keep(caches_.services, headless_service(cluster_));
     keep_pools();
     for (auto& [name, job] : view_.jobs) caches_.add_pods(job);
+    memory_.pace.charge(view_.count_pods(), Monotonic::now());
     keep_membership();
     keep_gateway();
     publish();
@@ -229,6 +230,7 @@ kube::Requeue ClusterReconciler::reconcile(const kube::Key& key) {
   }
   auto& memory = memories_.of(cluster->meta);
   if (memory.namespace_ending) return std::nullopt;
+  if (const auto delay = memory.pace.delay(Monotonic::now())) return delay;
   try {
     return Turn(context_, memory, std::move(cluster)).run();
   } catch (const kube::ApiError& error) {

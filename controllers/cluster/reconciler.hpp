@@ -4,6 +4,7 @@
 #include "controllers/cluster/report.hpp"
 #include "controllers/runtime/context.hpp"
 #include "controllers/runtime/memories.hpp"
+#include "controllers/runtime/pace.hpp"
 #include "kube/controller.hpp"
 
 namespace tensor::controllers {
@@ -26,6 +27,7 @@ class ClusterReconciler {
     std::int64_t retry_generation = 0;
     std::map<std::string, Problem> problems;
     Time status_written;
+    Pace pace;
     bool namespace_ending = false;
   };
   class Turn;

@@ -13,6 +13,12 @@ int ClusterView::asked(const api::Job& job) const {
   return pool_spec(*cluster, job, pool(job.name)).replicas;
 }
 
+std::size_t ClusterView::count_pods() const {
+  std::size_t count = 0;
+  for (const auto& [name, job] : jobs) count += job.pods.size();
+  return count;
+}
+
 topology::JobSizes ClusterView::sizes() const {
   topology::JobSizes sizes;
   int spare = topology::max_tasks;

@@ -26,6 +26,7 @@ struct ClusterView {
   [[nodiscard]] int asked(const api::Job& job) const;
   // Each job's size within the limit on tasks, whether or not the cluster is running.
   [[nodiscard]] topology::JobSizes sizes() const;
+  [[nodiscard]] std::size_t count_pods() const;
   // Neither suspended nor finished.
   [[nodiscard]] bool active() const { return !cluster->spec.suspend && !cluster->finished(); }
 };

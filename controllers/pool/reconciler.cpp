@@ -69,9 +69,11 @@ kube::Requeue PoolReconciler::reconcile(const kube::Key& key) {
   auto& memory = memories_.of(found->meta);
   auto job = job_of(*view->cluster, *view->pool(found->spec.job));
   if (!job || memory.namespace_ending) return std::nullopt;
+  if (const auto delay = memory.pace.delay(Monotonic::now())) return delay;
   for (auto& [name, each] : view->jobs) {
     if (name == job->name || job->runtime == api::Runtime::Custom) caches.add_pods(each);
   }
+  memory.pace.charge(view->count_pods(), Monotonic::now());
   try {
     return take_turn({context_.clock(), std::move(*view), std::move(*job)}, memory);
   } catch (const kube::ApiError& error) {
