@@ -8,7 +8,7 @@ import sys
 import pytest
 from harness import ROOT, cluster, run
 
-ELSEWHERE = {"cli.md", "tfjob.md", "connecting.md", "worker.md"}
+ELSEWHERE = {"cli.md", "tfjob.md", "connecting.md", "worker.md", "monitoring.md"}
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 IMAGES = {
     "OPERATOR_IMAGE": "registry.example/operator:1",

@@ -94,6 +94,8 @@ class Program:
     """A child process whose lines of output can be awaited."""
 
     def __init__(self, *command, **options):
+        # A shell's background job ignores SIGINT, and would hand that down.
+        command = ("env", "--default-signal=INT", *command)
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options)
         self.lines = []
         self._unread = queue.SimpleQueue()
