@@ -23,9 +23,9 @@ struct Tally {
   int pods = 0;
 
   void add(const PodSample& pod, Wide value) {
-    usage += value;
-    requests += pod.request.value_or(0);
-    ++pods;
+    usage += value * pod.count;
+    requests += Wide{pod.request.value_or(0)} * pod.count;
+    pods += pod.count;
   }
 
   [[nodiscard]] Milli reading(TargetType type) const {

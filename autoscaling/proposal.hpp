@@ -21,6 +21,7 @@ struct PodSample {
   PodPhase phase = PodPhase::Running;
   std::optional<api::Milli> value;
   std::optional<api::Milli> request;
+  int count = 1;  // Of pods just like this one.
 };
 
 struct Proposal {
