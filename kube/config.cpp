@@ -59,7 +59,7 @@ struct Kubeconfig {
   std::map<std::pair<std::string, std::string>, Entry> entries;
 
   void add(const std::string& file) {
-    for (const auto& [document, lines] : parse_yaml(read_text(file, max_file_bytes), file)) {
+    for (const auto& [document, lines, repeated] : parse_yaml(read_text(file, max_file_bytes), file)) {
       if (!document.is_object()) {
         throw InputError(fmt::format("{}:{}: a kubeconfig must be a mapping", file, lines.at("")));
       }

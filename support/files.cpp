@@ -59,18 +59,22 @@ std::string normalize_text(std::string bytes) {
 }
 
 std::string read_text(const std::string& path, std::size_t max_bytes) {
-  const auto close = [](std::FILE* file) { std::fclose(file); };
-  const std::unique_ptr<std::FILE, decltype(close)> file(std::fopen(path.c_str(), "rbe"), close);
-  if (!file) fail_to_read(path);
+  const auto close = [](std::FILE* file) {
+    if (file != stdin) std::fclose(file);
+  };
+  const std::unique_ptr<std::FILE, decltype(close)> file(
+      path == "-" ? stdin : std::fopen(path.c_str(), "rbe"), close);
+  const auto name = path == "-" ? "stdin" : path;
+  if (!file) fail_to_read(name);
   std::string bytes;
   std::array<char, 16384> buffer{};
   while (const auto count = std::fread(buffer.data(), 1, buffer.size(), file.get())) {
     bytes.append(buffer.data(), count);
     if (bytes.size() > max_bytes) {
-      throw InputError(fmt::format("{}: larger than the limit of {} KiB", path, max_bytes / 1024));
+      throw InputError(fmt::format("{}: larger than the limit of {} KiB", name, max_bytes / 1024));
     }
   }
-  if (std::ferror(file.get()) != 0) fail_to_read(path);
+  if (std::ferror(file.get()) != 0) fail_to_read(name);
   return normalize_text(std::move(bytes));
 }
 

@@ -10,6 +10,7 @@
 #include <yaml-cpp/exceptions.h>
 #include <yaml-cpp/parser.h>
 
+#include "support/characters.hpp"
 #include "support/files.hpp"
 
 namespace tensor {
@@ -68,6 +69,9 @@ class DocumentBuilder final : public YAML::EventHandler {
 
   void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                 const std::string& text) override {
+    for (std::string_view rest = text; !rest.empty(); rest.remove_prefix(character_length(rest))) {
+      if (character_length(rest) == 0) throw YAML::Exception(mark, "this is not UTF-8; save it so");
+    }
     const bool is_text = expects_key() || tag == "!" || tag.ends_with(":str");
     add_leaf(mark, anchor,
              {is_text ? Json(text) : read_plain_scalar(text), {.values = 1, .bytes = text.size()}});
@@ -95,7 +99,7 @@ class DocumentBuilder final : public YAML::EventHandler {
     Value value;
     YAML::Mark mark;
     YAML::anchor_t anchor;
-    Json::json_pointer pointer;
+    std::string pointer;
     std::optional<std::string> key;
   };
 
@@ -103,10 +107,21 @@ class DocumentBuilder final : public YAML::EventHandler {
     return !open_.empty() && open_.back().value.json.is_object() && !open_.back().key;
   }
 
-  [[nodiscard]] Json::json_pointer next_pointer() const {
-    if (open_.empty()) return Json::json_pointer();
+  [[nodiscard]] std::string next_pointer() const {
+    if (open_.empty()) return "";
     const auto& parent = open_.back();
-    return parent.pointer / parent.key.value_or(std::to_string(parent.value.json.size()));
+    return parent.pointer + "/" +
+           (parent.key ? pointer_token(*parent.key) : std::to_string(parent.value.json.size()));
+  }
+
+  // A pointer repeats the keys above it, so under a long one it would cost a file's size squared.
+  void note_line(const YAML::Mark& mark) {
+    auto pointer = next_pointer();
+    charge(mark, {.bytes = pointer.size()});
+    const auto [entry, is_new] = lines_.insert_or_assign(std::move(pointer), mark.line + 1);
+    const bool within_repeat =
+        !repeated_.empty() && entry->first.starts_with(repeated_.back() + "/");
+    if (!is_new && !within_repeat && open_.back().key != "<<") repeated_.push_back(entry->first);
   }
 
   void charge(const YAML::Mark& mark, const Weight& weight) {
@@ -118,7 +133,8 @@ class DocumentBuilder final : public YAML::EventHandler {
                             max_yaml_values, max_yaml_text_bytes >> 20U));
     }
     if (open_.size() + weight.depth > max_yaml_depth) {
-      throw YAML::Exception(mark, fmt::format("nested deeper than the limit of {}", max_yaml_depth));
+      throw YAML::Exception(mark,
+                            fmt::format("nested deeper than the limit of {}", max_yaml_depth));
     }
   }
 
@@ -126,6 +142,7 @@ class DocumentBuilder final : public YAML::EventHandler {
     const Weight weight{.values = 1, .depth = 1};
     charge(mark, weight);
     open_.push_back({{std::move(empty), weight}, mark, anchor, next_pointer(), std::nullopt});
+    charge(mark, {.bytes = open_.back().pointer.size()});
   }
 
   void close() {
@@ -140,10 +157,16 @@ class DocumentBuilder final : public YAML::EventHandler {
   }
 
   void add(const YAML::Mark& mark, YAML::anchor_t anchor, Value value) {
-    if (anchor != YAML::NullAnchor) anchors_.insert_or_assign(anchor, value);
+    if (anchor != YAML::NullAnchor) {
+      charge(mark, value.weight);  // Anchors within anchors each keep a copy.
+      anchors_.insert_or_assign(anchor, value);
+    }
     if (open_.empty()) {
       lines_[""] = mark.line + 1;
-      if (!value.json.is_null()) documents.push_back({std::move(value.json), std::move(lines_)});
+      if (!value.json.is_null()) {
+        documents.push_back({std::move(value.json), std::move(lines_), std::move(repeated_)});
+      }
+      repeated_ = {};
       lines_ = {};
       return;
     }
@@ -152,12 +175,12 @@ class DocumentBuilder final : public YAML::EventHandler {
     weight = {weight.values + value.weight.values, weight.bytes + value.weight.bytes,
               std::max(weight.depth, value.weight.depth + 1)};
     if (container.is_array()) {
-      lines_[next_pointer().to_string()] = mark.line + 1;
+      note_line(mark);
       container.push_back(std::move(value.json));
     } else if (!parent.key) {
       if (value.json.is_structured()) throw YAML::Exception(mark, "a key must be plain text");
       parent.key = value.json.is_string() ? value.json.get<std::string>() : dump(value.json);
-      lines_[next_pointer().to_string()] = mark.line + 1;
+      note_line(mark);
     } else if (const auto key = *std::exchange(parent.key, std::nullopt); key == "<<") {
       merge(mark, container, value.json);
     } else {
@@ -177,10 +200,22 @@ class DocumentBuilder final : public YAML::EventHandler {
   std::vector<Open> open_;
   std::map<YAML::anchor_t, Value> anchors_;
   std::map<std::string, int> lines_;
+  std::vector<std::string> repeated_;
   Weight spent_;
 };
 
+bool indented_by_tab(std::string_view text, int line) {
+  for (; line > 0; --line) text.remove_prefix(text.find('\n') + 1);
+  return text.substr(std::min(text.find_first_not_of(' '), text.size())).starts_with('\t');
+}
+
 }  // namespace
+
+std::string pointer_token(const std::string& key) {
+  std::string token;
+  for (const char c : key) token += c == '~' ? "~0" : c == '/' ? "~1" : std::string(1, c);
+  return token;
+}
 
 std::vector<YamlDocument> parse_yaml(const std::string& text, const std::string& source) {
   std::istringstream stream(text);
@@ -192,7 +227,10 @@ std::vector<YamlDocument> parse_yaml(const std::string& text, const std::string&
       if (--left == 0) throw YAML::Exception(YAML::Mark(), "this is not YAML");
     }
   } catch (const YAML::Exception& error) {
-    throw InputError(fmt::format("{}:{}: {}", source, error.mark.line + 1, error.msg));
+    throw InputError(fmt::format("{}:{}: {}", source, error.mark.line + 1,
+                                 indented_by_tab(text, error.mark.line)
+                                     ? "a tab indents this line; YAML takes spaces alone"
+                                     : error.msg));
   }
   return std::move(builder.documents);
 }

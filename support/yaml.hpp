@@ -17,7 +17,12 @@ struct YamlDocument {
   Json value;
   // The line of each key and list item, by JSON pointer. What an alias brings in has none.
   std::map<std::string, int> lines;
+  // The keys that a mapping has twice. As in kubectl, the later one wins.
+  std::vector<std::string> repeated;
 };
+
+// A key as one step of a JSON pointer.
+[[nodiscard]] std::string pointer_token(const std::string& key);
 
 // Reads every non-empty document as kubectl does: YAML 1.1 scalars, anchors and merge keys.
 // Throws InputError with `source`, the line and the cause.
