@@ -1,0 +1,220 @@
+"""`render` and `simulate`, which need no cluster. The API server is here to be agreed with."""
+
+import copy
+import json
+import re
+from xml.etree import ElementTree
+
+import pytest
+import yaml
+from harness import ROOT, Kube, busybox, cluster, scaler
+from harness.kube import call
+from harness.manifests import pods_metric, resource_metric
+from test_validation import CPU, PENDING, REFUSED
+
+from cli import on_path, refusal, tensor
+
+MANIFEST = ROOT / "examples/traces/cluster.yaml"
+TRACE = ROOT / "examples/traces/day.csv"
+ROLLOUT = {"type": "OnDelete", "maxUnavailable": 1, "partition": 1, "minReadySeconds": 1}
+ROLLOUT |= {"progressDeadlineSeconds": 9, "autoRollback": False, "revisionHistoryLimit": 1}
+POLICY = {"successPolicy": "AllWorkers", "backoffLimit": 1, "activeDeadlineSeconds": 1}
+POLICY |= {"cleanPodPolicy": "All", "ttlSecondsAfterFinished": 0}
+ODD_VALUES = [None, -1, 0, 0.5, 4001, 2**31, "", "0", "100%", "500m", "Min", True, [], {}]
+
+
+def full_manifest():
+    """One that sets every field."""
+    autoscaling = scaler(PENDING, least=0, up=(1, 5))
+    autoscaling["metrics"] += [CPU, pods_metric("inflight_requests", "1500m")]
+    autoscaling["behavior"]["scaleUp"] |= {"selectPolicy": "Max", "tolerance": 0.05}
+    native = {"runtime": "Native", "autoscaling": autoscaling, "rollout": ROLLOUT}
+    native |= {"drainSeconds": 1, "forceDeleteAfterSeconds": 1}
+    custom = {"name": "chief", "replicas": 1, "elastic": False, "restartPolicy": "Never"}
+    manifest = cluster(native, custom | busybox(), port=1, suspend=True, runPolicy=POLICY)
+    manifest["spec"]["gateway"] = {"enabled": True, "maxConnections": 1, "queueLengthLimit": 0}
+    manifest["spec"]["networkPolicy"] = {"enabled": True, "allowFrom": [{}]}
+    manifest["metadata"] |= {"labels": {"a.b/c": "d"}, "annotations": {"e": "f g"}}
+    return copy.deepcopy(manifest)
+
+
+def mutations(value):
+    """Yields after each single change of `value` in place, and undoes it."""
+    for key in list(value) if isinstance(value, dict) else range(len(value)):
+        original = value[key]
+        if key in ("template", "kind", "apiVersion"):
+            continue
+        for odd in ODD_VALUES:
+            value[key] = odd
+            yield f"{key}={odd!r}"
+        value[key] = original
+        if isinstance(value, dict):
+            value[key + "?"] = value.pop(key)
+            yield f"{key} misspelt"
+            value[key] = value.pop(key + "?")
+        if isinstance(original, dict | list):
+            yield from (f"{key}.{change}" for change in mutations(original))
+
+
+def verdicts(namespace, manifest):
+    """Whether the API server takes it, and whether render does."""
+    path = Kube(namespace).path("tc") + "?dryRun=All&fieldValidation=Strict"
+    status, reply = call("POST", path, manifest)
+    assert status in (201, 400, 422), reply
+    result = tensor("render", "-f", "-", input=json.dumps(manifest), check=False)
+    assert result.returncode == 0 or re.match(r"error: stdin:1: \w", result.stderr), result.stderr
+    return status == 201, result.returncode == 0
+
+
+def test_render_and_the_api_server_agree_on_known_cases(module_namespace):
+    for manifest, field in REFUSED:
+        assert verdicts(module_namespace, manifest) == (False, False), field
+    unnamed = cluster({}) | {"metadata": {"generateName": "run-"}}
+    sized = cluster({"autoscaling": scaler(resource_metric("memory", averageValue="1Gi"))})
+    for manifest in (full_manifest(), unnamed, sized, cluster({}, name="a" * 55)):
+        assert verdicts(module_namespace, manifest) == (True, True), manifest
+
+
+@pytest.mark.parametrize("every", [5, pytest.param(1, marks=pytest.mark.full)])
+def test_render_and_the_api_server_agree_on_odd_values(module_namespace, every):
+    manifest = full_manifest()
+    results = {
+        change: verdicts(module_namespace, manifest)
+        for number, change in enumerate(mutations(manifest))
+        if number % every == 0
+    }
+    assert {change: pair for change, pair in results.items() if pair[0] != pair[1]} == {}
+    accepted = sum(server for server, _ in results.values())
+    assert 30 < accepted < len(results) - 100
+
+
+def test_render_says_what_it_cannot_check():
+    def render(job, **options):
+        return tensor("render", "-f", "-", input=json.dumps(cluster(job)), **options)
+
+    assert render({}).stderr == ""
+    assert "cannot be checked offline" in render({"template": {"spec": {"oops": 1}}}).stderr
+    nameless = render({"runtime": "Custom", "template": {}}, check=False)
+    assert "template: the operator would refuse this" in nameless.stderr
+
+
+def test_render_prints_the_same_as_yaml_and_as_json(tmp_path):
+    text = json.dumps(
+        cluster({"replicas": 2, **busybox("echo 'on: 1e3'\n\x1b", args=["no", "010"])})
+    )
+    as_yaml = list(yaml.safe_load_all(tensor("render", "-f", "-", input=text).stdout))
+    as_json = tensor("render", "-f", "-", "-o", "json", input=text, env=on_path(KUBECONFIG="none"))
+    assert json.loads(as_json.stdout)["items"] == as_yaml
+    assert [each["kind"] for each in as_yaml].count("Pod") == 2
+
+
+def simulate(manifest=MANIFEST, trace=TRACE):
+    return tensor(
+        "simulate", "-f", manifest, "--job", "worker", "--trace", trace, "-o", "json"
+    ).stdout
+
+
+SAVED_AS = {
+    "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
+    "BOM": lambda text: text.encode("utf-8-sig"),
+    "UTF-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "comment in Latin-1": lambda text: ("# café\n" + text).encode("latin-1"),
+}
+
+
+@pytest.mark.parametrize("save", SAVED_AS.values(), ids=SAVED_AS)
+def test_files_as_people_save_them(tmp_path, save):
+    manifest, trace = tmp_path / "cluster.yaml", tmp_path / "day.csv"
+    manifest.write_bytes(save(MANIFEST.read_text()))
+    trace.write_bytes(save(TRACE.read_text()))
+    assert tensor("render", "-f", manifest).stdout == tensor("render", "-f", MANIFEST).stdout
+    assert simulate(manifest, trace) == simulate()
+
+
+def test_anchors_and_several_documents(tmp_path):
+    path = tmp_path / "all.yaml"
+    merged = MANIFEST.read_text().replace("minReplicas: 1", "<<: &least {minReplicas: 1}")
+    path.write_text(f"---\nkind: ConfigMap\n---\n# nothing\n---\n{merged}...\n")
+    result = tensor("render", "-f", path)
+    assert result.stdout == tensor("render", "-f", MANIFEST).stdout
+    assert (
+        result.stderr
+        == f"warning: {path}:2: kind: ConfigMap is not TensorCluster, so it is left out\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("maxReplicas", "maxReplica", r"11: .*autoscaling.maxReplica: .*did you mean maxReplicas"),
+        ("TensorCluster", "TensorClustre", "3: kind: .*did you mean TensorCluster"),
+        ("value: 4", "value: 0", r"19: .*scaleUp.policies\[0\].value: must be at least 1"),
+        ("  name: batch", "\tname: batch", "5: a tab"),
+        ("name: batch", "name: caf\udce9", "5: this is not UTF-8"),
+    ],
+)
+def test_a_fault_is_given_with_its_file_and_line(tmp_path, old, new, message):
+    path = tmp_path / "cluster.yaml"
+    path.write_text(MANIFEST.read_text().replace(old, new), errors="surrogateescape")
+    assert re.match(f"{path}:{message}", refusal("render", "-f", path))
+
+
+PAST_LIMITS = {
+    "size": "#" * (1 << 20) + "\n",
+    "nesting": "[" * 500_000,
+    "block nesting": "- " * 400_000,
+    "aliases": "a0: &a0 [x, x]\n"
+    + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(99)),
+    "long key": f"? {'k' * 400_000}\n:\n" + "- 1\n" * 100_000,
+}
+
+
+@pytest.mark.parametrize("text", PAST_LIMITS.values(), ids=PAST_LIMITS)
+@pytest.mark.parametrize("command", ["render", "import"])
+def test_input_past_a_limit_is_refused(command, text):
+    assert re.match("stdin:.* limit of", refusal(command, "-f", "-", input=text))
+
+
+def test_simulate_makes_one_decision_for_each_row():
+    trace = "Load\n\nSECONDS;Pending_Tasks\n0;95,5\n;\n599;95,5\n600;95,5\n1200;0\n2400;0\n"
+    flags = ("simulate", "-f", MANIFEST, "--job", "worker", "--trace", "-", "--replicas", "2")
+    expected = [
+        {"seconds": seconds, "replicas": replicas}
+        for seconds, replicas in [(0, 6), (599, 6), (600, 10), (1200, 10), (2400, 1)]
+    ]
+    assert json.loads(tensor(*flags, "-o", "json", input=trace).stdout) == expected
+    assert yaml.safe_load(tensor(*flags, "-o", "yaml", input=trace).stdout) == expected
+    table = tensor(*flags, input=trace).stdout
+    assert "wants 10, held at 6 by the policy of 4 pods per 600 s" in table
+    assert table.endswith("\n6.00 pod-hours; short of capacity for 600 s of 2400 s\n")
+    assert refusal(*flags, input=trace + "3000;many\n").startswith(
+        'stdin:9: pending_tasks is "many"'
+    )
+    assert "no job named" in refusal(*flags, "--job", "ps", input=trace)
+
+
+def test_a_long_trace_makes_a_small_plot(tmp_path):
+    trace = "seconds,pending_tasks\n" + "".join(f"{i},{i % 7000 // 40}\n" for i in range(100_000))
+    plot = tmp_path / "plot.svg"
+    flags = ("simulate", "-f", MANIFEST, "--trace", "-", "-o", "json")
+    assert len(json.loads(tensor(*flags, "--plot", plot, input=trace).stdout)) == 100_000
+    assert plot.stat().st_size < 100_000
+    words = "".join(ElementTree.parse(plot).getroot().itertext())
+    assert all(word in words for word in ("pod-hours", "replicas", "pending_tasks", "25 h"))
+    assert "No such file" in refusal(*flags, "--plot", tmp_path / "no/plot.svg", input=trace)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("stauts demo", "did you mean status?"),
+        ("rollout histroy demo", "did you mean history?"),
+        ("status demo --wacth", "did you mean --watch?"),
+        ("status", "NAME is required"),
+        ("status demo -o xml", "must be json or yaml or wide"),
+        ("scale demo --replicas 4001", "from 0 to 4000"),
+        ("logs demo --since soon", "such as 30s"),
+    ],
+)
+def test_a_wrong_command_line_exits_with_2(line, message):
+    assert message in refusal(*line.split(), code=2)
