@@ -69,7 +69,7 @@ TEST_CASE("every rule and keyword of the CRD is mirrored") {
 }
 
 TEST_CASE("a mistake in a manifest is named, with what was probably meant") {
-  const auto [job, message] = GENERATE(table<std::string, std::string>({
+  const auto [job, message] = GENERATE(Catch::Generators::table<std::string, std::string>({
       {"replica: 2", "replica: unknown field; did you mean replicas?"},
       {"Rollout: {}", "Rollout: unknown field; did you mean rollout?"},
       {"autoscaling: {maxRelpicas: 2}", "autoscaling.maxRelpicas: unknown field; did you mean max"},
@@ -125,7 +125,7 @@ TEST_CASE("a trace reads the same however it was saved") {
 }
 
 TEST_CASE("a bad trace is refused with its line and cause") {
-  const auto [text, message] = GENERATE(table<std::string, std::string>({
+  const auto [text, message] = GENERATE(Catch::Generators::table<std::string, std::string>({
       {"", "t:1: there is no header with the columns seconds, cpu"},
       {"title\nseconds,memory\n0,1", "t:2: the header has no column cpu"},
       {"secnods,cpu\n0,1", "t:1: the header has secnods; did you mean seconds?"},
@@ -137,6 +137,7 @@ TEST_CASE("a bad trace is refused with its line and cause") {
       {"seconds,cpu\n5m,1", "t:2: seconds is \"5m\""},
       {"seconds,cpu\n1e300,1", "t:2: seconds is past the limit"},
       {"seconds,cpu\n0,NaN", "t:2: cpu is \"NaN\""},
+      {"seconds,cpu\n#N/A,1", "t:2: seconds is \"#N/A\""},
       {"seconds,cpu\n0,-1", "t:2: cpu is -1, below 0"},
       {"seconds,cpu\n0,", "t:2: cpu is empty"},
       {"seconds,cpu\n0,\"1\n1,2", "t:2: a quote is never closed"},
@@ -154,7 +155,7 @@ TEST_CASE("a simulation follows windows, policies and requests") {
       "autoscaling: {maxReplicas: 9}, template: {spec: {containers: "
       "[{name: tensorflow, resources: {limits: {cpu: 500m}}}, {name: other}]}}";
   const auto [job, first, rows, sizes] =
-      GENERATE_COPY(table<std::string, int, std::string, std::vector<int>>({
+      GENERATE_COPY(Catch::Generators::table<std::string, int, std::string, std::vector<int>>({
           {autoscaled("pods", slow), 1, "0,90\n5,90\n10,90\n20,0\n29,0\n30,0", {3, 3, 5, 5, 5, 1}},
           {autoscaled("pods", slow), 6, "100,0\n119,0\n120,0", {6, 6, 1}},
           {autoscaled("external", "minReplicas: 0, " + slow), 0, "0,0\n1,1\n21,0", {0, 1, 0}},

@@ -31,7 +31,8 @@ class Child {
     for (auto& word : command) arguments.push_back(word.data());
     arguments.push_back(nullptr);
     std::array<int, 2> pipe{};
-    if (pipe2(pipe.data(), O_CLOEXEC) != 0 || (pid_ = fork()) < 0) {
+    pid_ = pipe2(pipe.data(), O_CLOEXEC) == 0 ? fork() : -1;
+    if (pid_ < 0) {
       throw std::system_error(errno, std::generic_category(), "cannot run " + command[0]);
     }
     if (pid_ == 0) {

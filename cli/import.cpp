@@ -23,6 +23,9 @@ constexpr int default_port = 2222;
 const Names policy_fields{"cleanPodPolicy", "ttlSecondsAfterFinished", "activeDeadlineSeconds",
                           "backoffLimit", "suspend"};
 
+// To a TFJob, "" means the default.
+bool is_blank(const Json& value) { return text_at(value, {}, "?").empty(); }
+
 struct Role {
   std::string job;
   std::string pointer;
@@ -143,7 +146,7 @@ class Converter {
           role.pointer, to);
     for (const auto& field : fields) {
       const auto& value = at(*role.spec, {field});
-      if (value != "") carry(value, role.pointer + "/" + field, to + "/" + field);
+      if (!is_blank(value)) carry(value, role.pointer + "/" + field, to + "/" + field);
     }
     check_template(at(*role.spec, {"template"}), role.pointer + "/template");
 
@@ -226,7 +229,7 @@ class Converter {
     const auto& success = at(spec_, {"successPolicy"});
     if (success == "AllWorkers" && (has(roles, "chief") || has(roles, "master"))) {
       warn("/spec/successPolicy", "is not carried over: a TFJob with a chief ignores it");
-    } else if (success != "") {
+    } else if (!is_blank(success)) {
       carry(success, "/spec/successPolicy", "/spec/runPolicy/successPolicy");
     }
   }

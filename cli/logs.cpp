@@ -141,7 +141,7 @@ class Follower {
         if (!first) stream->from = Time();  // All of it is news.
         start(*stream, source);
       } else if (!stream->open && stream->failure) {
-        if (is_denied(*stream->failure)) throw *stream->failure;
+        if (is_denied(*stream->failure)) throw InputError(stream->failure->what());
         if (!pod.exit) start(*stream, source);
       }
       all_read &= !pod.exit || !stream->open;

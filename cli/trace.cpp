@@ -102,13 +102,15 @@ class TraceReader {
     while (records_.next()) {
       const auto& cells = records_.cells;
       if (records_.unclosed) fail("a quote is never closed");
-      if (cells.empty() || cells[0].starts_with('#')) continue;
+      // A spreadsheet's #N/A is no comment.
+      if (cells.empty() || cells[0].starts_with(cells.size() == 1 ? "#" : "# ")) continue;
       if (cells.size() > width) {
         fail(fmt::format("this row has {} cells, and the header has {}{}", cells.size(), width,
                          records_.separator == ',' ? "; with decimal commas, separate by ;" : ""));
       }
       const Duration time(read_cell(0));
       if (!trace.times.empty() && time <= trace.times.back()) {
+        settle_marks();  // Thousands that were read as a fraction would be the real cause.
         fail(fmt::format("seconds must rise from row to row, but {} follows {}",
                          api::format_number(time.count()),
                          api::format_number(trace.times.back().count())));

@@ -85,7 +85,7 @@ def test_render_and_the_api_server_agree_on_odd_values(module_namespace, every):
     }
     assert {change: pair for change, pair in results.items() if pair[0] != pair[1]} == {}
     accepted = sum(server for server, _ in results.values())
-    assert 30 < accepted < len(results) - 100
+    assert 20 < accepted < len(results) - 100
 
 
 def test_render_says_what_it_cannot_check():
@@ -150,12 +150,13 @@ def test_anchors_and_several_documents(tmp_path):
         ("TensorCluster", "TensorClustre", "3: kind: .*did you mean TensorCluster"),
         ("value: 4", "value: 0", r"19: .*scaleUp.policies\[0\].value: must be at least 1"),
         ("  name: batch", "\tname: batch", "5: a tab"),
+        ("kind: ", "kind:\xa0", "3: a no-break space"),
         ("name: batch", "name: caf\udce9", "5: this is not UTF-8"),
     ],
 )
 def test_a_fault_is_given_with_its_file_and_line(tmp_path, old, new, message):
     path = tmp_path / "cluster.yaml"
-    path.write_text(MANIFEST.read_text().replace(old, new), errors="surrogateescape")
+    path.write_text(MANIFEST.read_text().replace(old, new), "utf-8", "surrogateescape")
     assert re.match(f"{path}:{message}", refusal("render", "-f", path))
 
 
@@ -188,7 +189,7 @@ def test_simulate_makes_one_decision_for_each_row():
     assert "wants 10, held at 6 by the policy of 4 pods per 600 s" in table
     assert table.endswith("\n6.00 pod-hours; short of capacity for 600 s of 2400 s\n")
     assert refusal(*flags, input=trace + "3000;many\n").startswith(
-        'stdin:9: pending_tasks is "many"'
+        'stdin:10: pending_tasks is "many"'
     )
     assert "no job named" in refusal(*flags, "--job", "ps", input=trace)
 

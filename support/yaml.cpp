@@ -204,9 +204,21 @@ class DocumentBuilder final : public YAML::EventHandler {
   Weight spent_;
 };
 
-bool indented_by_tab(std::string_view text, int line) {
-  for (; line > 0; --line) text.remove_prefix(text.find('\n') + 1);
-  return text.substr(std::min(text.find_first_not_of(' '), text.size())).starts_with('\t');
+// yaml-cpp's words for these leave a reader staring at a line that looks right.
+std::string cause_of(const YAML::Exception& error, std::string_view text) {
+  for (int line = error.mark.line; line > 0; --line) text.remove_prefix(text.find('\n') + 1);
+  text = text.substr(0, text.find('\n'));
+  if (text.substr(std::min(text.find_first_not_of(' '), text.size())).starts_with('\t')) {
+    return "a tab indents this line; YAML takes spaces alone";
+  }
+  return text.starts_with("```") ? "remove this Markdown fence" : error.msg;
+}
+
+// Text copied from a web page has these, and the parser stumbles only on a later line.
+std::optional<std::ptrdiff_t> line_of_no_break_space(std::string_view text) {
+  const auto at = std::min(text.find(":\xC2\xA0"), text.find("\n\xC2\xA0"));
+  if (at == text.npos) return std::nullopt;
+  return std::ranges::count(text.substr(0, at + 1), '\n') + 1;
 }
 
 }  // namespace
@@ -227,10 +239,11 @@ std::vector<YamlDocument> parse_yaml(const std::string& text, const std::string&
       if (--left == 0) throw YAML::Exception(YAML::Mark(), "this is not YAML");
     }
   } catch (const YAML::Exception& error) {
-    throw InputError(fmt::format("{}:{}: {}", source, error.mark.line + 1,
-                                 indented_by_tab(text, error.mark.line)
-                                     ? "a tab indents this line; YAML takes spaces alone"
-                                     : error.msg));
+    if (const auto line = line_of_no_break_space(text); line && line <= error.mark.line + 1) {
+      throw InputError(
+          fmt::format("{}:{}: a no-break space stands for a plain one", source, *line));
+    }
+    throw InputError(fmt::format("{}:{}: {}", source, error.mark.line + 1, cause_of(error, text)));
   }
   return std::move(builder.documents);
 }
