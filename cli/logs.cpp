@@ -133,7 +133,8 @@ class Follower {
     std::map<std::string, std::unique_ptr<Stream>> present;
     for (const auto& source : sources) {
       const auto& pod = source.pod;
-      if (pod.pending && options_.logs.container.empty()) continue;
+      // A pod whose task ends at once is still Pending for a moment afterwards.
+      if (pod.pending && !pod.exit && options_.logs.container.empty()) continue;
       const auto id = fmt::format("{}/{}", pod.meta.uid, pod.restarts);
       auto& stream = present[id] = std::move(streams_[id]);
       if (!stream) {
