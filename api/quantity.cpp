@@ -25,7 +25,7 @@ std::optional<Scale> parse_suffix(std::string_view suffix) {
   if (suffix.size() == 1) {
     const auto place = std::string_view("num kMGTPE").find(suffix[0]);
     if (place == std::string_view::npos || suffix == " ") return std::nullopt;
-    return Scale{.tens = 3 * (static_cast<int>(place) - 3)};
+    return Scale{.tens = 3 * (static_cast<std::int64_t>(place) - 3)};
   }
   if (const auto place = std::string_view("KMGTPE").find(suffix[0]);
       suffix.substr(1) == "i" && place != std::string_view::npos) {

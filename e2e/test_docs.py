@@ -101,6 +101,9 @@ def test_a_missing_prerequisite_is_named_with_its_remedy(tmp_path):
 
     (tmp_path / "uname").write_text("#!/bin/sh\necho $SYSTEM\n")
     (tmp_path / "uname").chmod(0o755)
-    for system, remedy in [("Darwin arm64", "virtual machine"), ("Linux x86_64", "install micromamba")]:
+    for system, remedy in [
+        ("Darwin arm64", "virtual machine"),
+        ("Linux x86_64", "install micromamba"),
+    ]:
         bare = {"PATH": str(tmp_path), "SYSTEM": system}
         assert remedy in run("/bin/bash", "-c", script, env=bare, check=False).stderr

@@ -98,7 +98,10 @@ void read_status(const Json& object, Pod& pod) {
     pod.exit = {phase == "Failed" ? 1 : 0, pod.problem, pod.ready_since};
   }
   if (pod.exit) {
-    pod.sidecars_running = !over;
+    // Not by the phase, which lags behind the containers.
+    for (const auto& container : items_at(status, {"containerStatuses"})) {
+      pod.sidecars_running |= !over && at(container, {"state", "running"}).is_object();
+    }
     const bool turned_away = phase == "Failed" && status.contains("reason") && task.is_null();
     pod.exit->disrupted = turned_away || text_at(find_by(conditions, "type", "DisruptionTarget"),
                                                  {"status"}) == "True";

@@ -94,6 +94,13 @@ TEST_CASE("a task has ended even while its sidecar runs") {
   CHECK((pod.exit && pod.exit->code == 0 && pod.sidecars_running));
 }
 
+TEST_CASE("a pod whose only container has ended has no sidecar running, whatever its phase") {
+  const auto pod = parse_pod(parse_json(R"({"spec": {"restartPolicy": "Never"}, "status": {
+      "phase": "Running",
+      "containerStatuses": [{"name": "tensorflow", "state": {"terminated": {"exitCode": 1}}}]}})"));
+  CHECK((pod.exit && !pod.sidecars_running));
+}
+
 TEST_CASE("a metrics path stays inside its pod") {
   const auto pod =
       parse_json(R"({"metadata": {"annotations": {"prometheus.io/path": "/../a b?c"}}})");

@@ -80,7 +80,7 @@ bool is_over_quota(const kube::ApiError& error) { return mentions(error, "exceed
 
 Problem refusal_of(const kube::Resource& resource, const std::string& name,
                    const kube::ApiError& error) {
-  if (!error.refused()) throw error;
+  if (!error.refused()) throw;
   return {is_over_quota(error) ? "QuotaExceeded" : "Refused",
           fmt::format("the API server refused the {} {}: {}", resource.kind, name,
                       head(error.what(), 2000))};

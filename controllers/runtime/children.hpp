@@ -41,7 +41,7 @@ class Children {
 };
 
 [[nodiscard]] Problem name_taken(const kube::Resource& resource, const std::string& name);
-// Turns the API server's refusal to store an object into a problem. Rethrows any other error.
+// For a catch block: turns a refusal to store an object into a problem, and rethrows anything else.
 [[nodiscard]] Problem refusal_of(const kube::Resource& resource, const std::string& name,
                                  const kube::ApiError& error);
 [[nodiscard]] bool is_over_quota(const kube::ApiError& error);
