@@ -33,7 +33,8 @@ Allowance allowed_by(const api::Policy& policy, int direction, int current, cons
   for (const auto& event : history.events) {
     // A change the other way makes room, so in doubt it has expired.
     const bool makes_room = (event.to - event.from) * direction < 0;
-    if (now - event.time + (makes_room ? history.uncertainty : Duration(0)) >= policy.period) continue;
+    if (now - event.time + (makes_room ? history.uncertainty : Duration(0)) >= policy.period)
+      continue;
     start -= event.to - event.from;
     if (!allowed.held_until) allowed.held_until = event.time + policy.period;
   }

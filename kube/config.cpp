@@ -59,7 +59,8 @@ struct Kubeconfig {
   std::map<std::pair<std::string, std::string>, Entry> entries;
 
   void add(const std::string& file) {
-    for (const auto& [document, lines, repeated] : parse_yaml(read_text(file, max_file_bytes), file)) {
+    for (const auto& [document, lines, repeated] :
+         parse_yaml(read_text(file, max_file_bytes), file)) {
       if (!document.is_object()) {
         throw InputError(fmt::format("{}:{}: a kubeconfig must be a mapping", file, lines.at("")));
       }
@@ -123,8 +124,9 @@ ExecPlugin read_exec(const Entry& user, const Entry& cluster) {
   const auto& exec = at(user.fields, {"exec"});
   const auto program = text_at(exec, {"command"});
   if (program.empty()) user.fail("exec.command is missing");
-  ExecPlugin plugin{.command = {program.find('/') == program.npos ? program : user.resolve(program)},
-                    .install_hint = text_at(exec, {"installHint"})};
+  ExecPlugin plugin{
+      .command = {program.find('/') == program.npos ? program : user.resolve(program)},
+      .install_hint = text_at(exec, {"installHint"})};
   for (const auto& argument : items_at(exec, {"args"})) {
     plugin.command.push_back(name_at(argument, {}));
   }
