@@ -256,7 +256,7 @@ def test_rollouts_are_followed_listed_and_undone(kube):
 
 def test_a_failed_run_shows_its_message(kube):
     job = busybox(r"printf 'no such \033[2Jdata set'; exit 3")
-    kube.apply(cluster(job, runPolicy={"backoffLimit": 0, "cleanPodPolicy": "None"}))
+    kube.apply(cluster(job, runPolicy={"backoffLimit": 0}))
     followed = tensor("logs", "demo", "-f", *at(kube)).stdout
     assert followed == "[worker-0] no such \\x1b[2Jdata set\n"
     text = tensor("status", "demo", *at(kube)).stdout

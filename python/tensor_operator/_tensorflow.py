@@ -68,6 +68,8 @@ class Environment:
             "grpc_proxy": proxy,
             # TensorFlow also dials itself. This overrides no_proxy, which often lists pods' IPs.
             "no_grpc_proxy": "localhost",
+            # Or saving and restoring end by calling every task, and fail if any one is dead.
+            "TF_PS_DISABLE_ASYNC_EXECUTOR_GLOBALLY": "True",
         }
         self._before = {name: os.environ.get(name) for name in values}
         os.environ.update(values)

@@ -124,6 +124,18 @@ def test_a_worker_that_is_listed_but_dead_holds_up_nobody(operator, cluster):
     wait_until(lambda: [name[-1] for name in cluster.devices()] == ["0", "3"])
 
 
+def test_a_dead_worker_does_not_fail_a_checkpoint(operator, cluster, tmp_path):
+    weight = tf.Variable(3)
+    list(cluster.map(square, range(10)))
+    operator.workers["worker", 1].kill()
+    here = tf.train.CheckpointOptions(experimental_io_device="/job:localhost")
+    checkpoint = tf.train.Checkpoint(weight=weight)
+    saved = checkpoint.save(tmp_path / "weight", options=here)
+    weight.assign(4)
+    checkpoint.restore(saved, options=here)
+    assert int(weight) == 3
+
+
 def test_an_item_of_a_frozen_worker_runs_elsewhere(operator, cluster):
     list(cluster.map(square, range(10)))
     operator.workers["worker", 1].process.send_signal(signal.SIGSTOP)
