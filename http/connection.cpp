@@ -1,6 +1,7 @@
 #include "http/connection.hpp"
 
 #include <algorithm>
+#include <locale>
 
 #include <httplib.h>
 #include <openssl/pem.h>
@@ -12,6 +13,13 @@ namespace tensor::http {
 namespace {
 
 constexpr Duration connect_timeout = Seconds(5);
+
+// cpp-httplib compiles a regex in each thread, and libstdc++ then fills this cache with no lock.
+[[maybe_unused]] const bool narrow_cache_filled = [] {
+  const auto& characters = std::use_facet<std::ctype<char>>(std::locale());
+  for (int c = 1; c < 256; ++c) characters.narrow(static_cast<char>(c), '\0');
+  return true;
+}();
 
 // cpp-httplib presents only the first certificate of a PEM text.
 void add_intermediates(httplib::SSLClient& client, const std::string& pem) {
