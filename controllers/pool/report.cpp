@@ -98,7 +98,8 @@ class Reporter {
 
   // Empty if every slot is as it should be.
   [[nodiscard]] std::string waiting_for() const {
-    if (const auto* pod = first_pod(slots_, [](const Pod& each) { return each.failing; })) {
+    const auto failing = [](const Pod& each) { return each.failing && !each.leaving(); };
+    if (const auto* pod = first_pod(slots_, failing)) {
       return "a failing pod; " + describe_unready(*pod);
     }
     if (const auto* pod = first_pod(slots_, std::mem_fn(&Pod::leaving))) {
