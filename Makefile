@@ -4,7 +4,7 @@ TOOLS := scripts/with-tools
 IMAGES := build/images/tensor-operator.tar build/images/tensor-worker.tar
 TARGETS := tensor-operator tensor-gateway tensor-worker kubectl-tensor
 
-.PHONY: build images up down demo lint test test-full host clean
+.PHONY: build images up down demo bench lint test test-full host clean
 .NOTPARALLEL:
 
 build:
@@ -29,6 +29,9 @@ down:
 
 demo: images
 	@$(TOOLS) kubernetes,python e2e/demo
+
+bench: images
+	@PYTHONPATH=e2e:python $(TOOLS) kubernetes,python python bench/main.py $(ARGS)
 
 lint: build
 	@$(TOOLS) build,kubernetes,python,lint scripts/lint

@@ -1,0 +1,177 @@
+"""The controllers under measurement, and pods that no kubelet runs."""
+
+import contextlib
+import itertools
+import json
+import os
+import queue
+import shutil
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from harness import ROOT, Kube, eventually, run
+from harness.kube import call, connect
+
+Json = dict[str, Any]
+UNSCHEDULED = {"schedulerName": "nobody"}
+serial = itertools.count()
+
+
+class Program:
+    """A controller in a process of its own, so that its cost can be read from /proc."""
+
+    def __init__(self, process: "subprocess.Popen[bytes]") -> None:
+        self.folder = Path(f"/proc/{process.pid}")
+
+    def cpu_seconds(self) -> float:
+        fields = (self.folder / "stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+    def status(self, field: str) -> int:
+        return int((self.folder / "status").read_text().split(f"\n{field}:")[1].split()[0])
+
+    def peak_mib(self) -> float:
+        return self.status("VmHWM") / 1024
+
+
+@contextlib.contextmanager
+def running(command: list[str], ready: str) -> Iterator[Program]:
+    """Yields once the program has logged `ready`."""
+    log = ROOT / "build/logs/bench-controller.log"
+    log.parent.mkdir(exist_ok=True)
+    with log.open("w") as file, subprocess.Popen(command, stderr=file) as process:
+        try:
+            eventually(lambda: ready in log.read_text(), f"start of {command[0]}")
+            yield Program(process)
+        finally:
+            process.kill()
+
+
+def operator(*flags: str) -> contextlib.AbstractContextManager[Program]:
+    program = str(ROOT / "build/bin/tensor-operator")
+    return running([program, "--leader-elect=false", *flags], "the controllers run")
+
+
+def stateful_set_controller(throttled: bool) -> contextlib.AbstractContextManager[Program]:
+    """kube-controller-manager with that controller alone: as shipped, or with no rate limit."""
+    flags = ["--controllers=statefulset-controller", "--leader-elect=false", "--secure-port=0"]
+    flags += [] if throttled else ["--kube-api-qps=10000", "--kube-api-burst=10000"]
+    command = ["kube-controller-manager", "--kubeconfig", os.environ["KUBECONFIG"], *flags]
+    return running(command, "Caches are synced")
+
+
+@contextlib.contextmanager
+def namespace() -> Iterator[Any]:
+    """Emptied straight in etcd afterwards, since deleting takes far longer than any measure."""
+    name = f"bench-{os.getpid()}-{next(serial)}"
+    call("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
+    kube = Kube(name)
+    eventually(lambda: kube.get("serviceaccount", "default"))
+    try:
+        yield kube
+    finally:
+        etcdctl = [ROOT / "e2e/local-cluster", "client", shutil.which("etcdctl")]
+        keys = run(*etcdctl, "get", "/registry/", "--prefix", "--keys-only").stdout.split()
+        folders = {key.rpartition("/")[0] + "/" for key in keys if f"/{name}/" in key}
+        script = "\n" + "".join(f"del {folder} --prefix\n" for folder in folders) + "\n\n"
+        run(*etcdctl, "txn", input=script)
+        wait_for_quiet()
+
+
+def wait_for_quiet() -> None:
+    """Until the other controllers have digested what happened, or a minute has passed."""
+
+    def idle_seconds() -> float:
+        return int(Path("/proc/stat").read_text().split()[4]) / os.sysconf("SC_CLK_TCK")
+
+    for _ in range(120):
+        before = idle_seconds()
+        time.sleep(0.5)
+        if idle_seconds() - before > 0.5 * 0.7 * (os.cpu_count() or 1):
+            return
+
+
+class Writers:
+    """Threads that each keep a connection to the API server."""
+
+    def __init__(self, threads: int) -> None:
+        self.requests: queue.Queue[tuple[str, str, Json] | None] = queue.Queue()
+        self.refusals: list[bytes] = []
+        self.threads = [threading.Thread(target=self.work, daemon=True) for _ in range(threads)]
+        for thread in self.threads:
+            thread.start()
+
+    def work(self) -> None:
+        with contextlib.closing(connect()) as connection:
+            while request := self.requests.get():
+                method, path, body = request
+                kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+                connection.request(method, path, json.dumps(body), {"Content-Type": kind})
+                reply = connection.getresponse()
+                text = reply.read()
+                if reply.status >= 400 and reply.status != 404:
+                    self.refusals.append(text)
+
+    def finish(self) -> None:
+        for _ in self.threads:
+            self.requests.put(None)
+        for thread in self.threads:
+            thread.join()
+        if self.refusals:
+            raise RuntimeError(self.refusals[0])
+
+
+def post_all(objects: list[tuple[str, Json]], threads: int = 8) -> None:
+    writers = Writers(threads)
+    for path, body in objects:
+        writers.requests.put(("POST", path, body))
+    writers.finish()
+
+
+@contextlib.contextmanager
+def watching(path: str, on_event: Callable[[Json], None], whole: bool = False) -> Iterator[None]:
+    """Of metadata alone unless `whole`, to leave the CPU to what is measured."""
+    version = call("GET", path + "?limit=1")[1]["metadata"]["resourceVersion"]
+    partial = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
+    connection = connect()
+    headers = {} if whole else {"Accept": partial}
+    connection.request("GET", f"{path}?watch=true&resourceVersion={version}", headers=headers)
+    reply = connection.getresponse()
+
+    def follow() -> None:
+        with contextlib.suppress(Exception):
+            for line in reply:
+                on_event(json.loads(line))
+
+    thread = threading.Thread(target=follow, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        connection.sock.shutdown(2)
+        thread.join()
+        connection.close()
+
+
+@contextlib.contextmanager
+def new_pods(kube: Any, mark_ready: bool = False) -> Iterator["queue.Queue[float]"]:
+    """Yields the time at which each pod appears. It can also stand in for the kubelet."""
+    times: queue.Queue[float] = queue.Queue()
+    writers = Writers(4 if mark_ready else 0)
+    conditions = [{"type": "Ready", "status": "True", "lastTransitionTime": "2020-01-01T00:00:00Z"}]
+    ready = {"status": {"phase": "Running", "podIP": "127.0.0.1", "conditions": conditions}}
+
+    def on_event(event: Json) -> None:
+        if event["type"] == "ADDED":
+            times.put(time.monotonic())
+            if mark_ready:
+                path = kube.path("pod", event["object"]["metadata"]["name"] + "/status")
+                writers.requests.put(("PATCH", path, ready))
+
+    with watching(kube.path("pod"), on_event):
+        yield times
+    writers.finish()
