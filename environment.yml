@@ -13,6 +13,7 @@ dependencies:
   - cpp-httplib=0.43
   - openssl=3
   - nlohmann_json=3
+  - simdjson=4
   - yaml-cpp=0.8
   - spdlog
   - cli11=2

@@ -52,5 +52,5 @@ target_include_directories(httplib BEFORE PUBLIC ${httplib_dir})
 # Waiting for "100 Continue" would double the round trips of every write.
 target_compile_definitions(httplib PUBLIC CPPHTTPLIB_OPENSSL_SUPPORT CPPHTTPLIB_LISTEN_BACKLOG=128
   CPPHTTPLIB_EXPECT_100_THRESHOLD=0)
-target_compile_options(httplib PRIVATE -w -O1)
+target_compile_options(httplib PRIVATE -w)
 target_link_libraries(httplib PUBLIC OpenSSL::SSL OpenSSL::Crypto Threads::Threads)

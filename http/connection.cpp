@@ -120,9 +120,14 @@ Response Connection::send(const Request& request) {
   client.set_max_timeout(request.timeout);
   client.set_header_writer([&](httplib::Stream& stream, httplib::Headers& headers) -> ssize_t {
     if (request.may_send && !request.may_send()) return 0;
+    // The body goes along with the headers, which saves a TLS record and a packet.
+    if (!request.body.empty()) {
+      headers.erase("Content-Length");
+      headers.emplace("Content-Length", std::to_string(request.body.size()));
+    }
     std::string text;
     for (const auto& [name, value] : headers) text += name + ": " + value + "\r\n";
-    return stream.write(text + "\r\n");
+    return stream.write(text + "\r\n" + request.body);
   });
 
   Response response;
@@ -131,7 +136,6 @@ Response Connection::send(const Request& request) {
   httplib::Request sent;
   sent.method = request.method;
   sent.path = state_->url.path + request.target;
-  sent.body = request.body;
   sent.start_time_ = Monotonic::now();
   for (const auto& [name, value] : request.headers) sent.set_header(name, value);
   sent.response_handler = [&](const httplib::Response& start) {

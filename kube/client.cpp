@@ -5,6 +5,7 @@
 
 #include <fmt/format.h>
 
+#include "kube/decode.hpp"
 #include "support/files.hpp"
 #include "support/json.hpp"
 #include "support/sleep.hpp"
@@ -13,7 +14,7 @@
 namespace tensor::kube {
 namespace {
 
-constexpr std::size_t max_idle_connections = 16;
+constexpr std::size_t max_idle_connections = 32;
 // A field that the server does not know must be an error, not dropped.
 constexpr const char* strictly = "?fieldValidation=Strict";
 
@@ -102,7 +103,7 @@ Json Client::exchange(const char* method, const std::string& path, const Json& b
     request.headers["Content-Type"] = content_type;
     request.body = dump(body);
   }
-  auto reply = parse_json(send(std::move(request)));
+  auto reply = decode(send(std::move(request)));
   if (!reply.is_object()) throw ApiError(0, "", "the API server's reply is not whole JSON");
   return reply;
 }

@@ -7,8 +7,9 @@ namespace tensor::kube {
 
 void Controller::enqueue(const Key& key) {
   const std::lock_guard lock(mutex_);
+  const auto due = queue_.next_due();
   queue_.add(key, Monotonic::now());
-  changed_.notify_one();
+  if (queue_.next_due() != due) changed_.notify_one();
 }
 
 void Controller::start(int threads, Observer observer) {
@@ -21,6 +22,12 @@ void Controller::start(int threads, Observer observer) {
 std::size_t Controller::backlog() {
   const std::lock_guard lock(mutex_);
   return queue_.count_due(Monotonic::now());
+}
+
+bool Controller::behind() {
+  const std::lock_guard lock(mutex_);
+  const auto due = queue_.next_due();
+  return due && *due < Monotonic::now() - Duration(100);
 }
 
 void Controller::work(const std::stop_token& stop) {

@@ -31,6 +31,8 @@ class Controller {
 
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] std::size_t backlog();
+  // Whether a key has had to wait for a free thread for more than a moment.
+  [[nodiscard]] bool behind();
 
  private:
   void work(const std::stop_token& stop);

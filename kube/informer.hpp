@@ -183,6 +183,11 @@ class Informer final : public Watched {
               const auto object = std::make_shared<const T>(parse_(json));
               change([&] { return target.watched(object, deleted); });
             },
+        .is_known =
+            [this, &target](const Key& key, std::uint64_t version) {
+              const std::lock_guard lock(mutex_);
+              return target.echoed(key, version);
+            },
     };
   }
 

@@ -56,6 +56,14 @@ class Store {
     return changes;
   }
 
+  // Takes a watch event unread, if it only repeats the reply to our own write.
+  bool echoed(const Key& key, std::uint64_t version) {
+    const auto found = entries_.find(key);
+    if (found == entries_.end() || found->second.object->meta.version != version) return false;
+    position_ = std::max(position_, version);
+    return true;
+  }
+
   // Takes the reply to a write or a direct read.
   Changes written(Pointer object) {
     Changes changes;

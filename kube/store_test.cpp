@@ -32,6 +32,14 @@ TEST_CASE("a late reply does not revive what the watch saw deleted") {
   CHECK(store.all().empty());
 }
 
+TEST_CASE("only the version that we hold is an echo") {
+  Things store;
+  CHECK_FALSE(store.echoed({"ns", "a"}, 5));
+  store.written(thing("a", "1", 5));
+  CHECK(store.echoed({"ns", "a"}, 5));
+  CHECK_FALSE(store.echoed({"ns", "a"}, 6));
+}
+
 TEST_CASE("a list reports what vanished, and spares what we wrote meanwhile") {
   Things store;
   store.watched(thing("vanished", "1", 1), false);
@@ -76,7 +84,10 @@ TEST_CASE("however the watch lags, the only writer sees the truth") {
         store.listed(listed, version);
         in_transit.clear();
       } else if (!in_transit.empty()) {
-        store.watched(in_transit.front().first, in_transit.front().second);
+        const auto& [object, deleted] = in_transit.front();
+        if (deleted || !store.echoed(object->meta.key, object->meta.version)) {
+          store.watched(object, deleted);
+        }
         in_transit.pop_front();
       }
       std::map<std::string, Things::Pointer> seen;

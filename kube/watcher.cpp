@@ -87,7 +87,7 @@ void Watcher::list(const std::stop_token& stop) {
   do {
     auto query = fmt::format("limit={}", page_size);
     if (!next_page.empty()) query += "&continue=" + percent_encode(next_page);
-    const auto page = parse_json(client_.send({.target = target(query)}, stop));
+    const auto page = decode(client_.send({.target = target(query)}, stop));
     version = text_at(page, {"metadata", "resourceVersion"});
     if (version.empty()) throw ApiError(0, "", "the API server's list is not whole");
     for (const auto& item : items_at(page, {"items"})) handler_.list_item(item);
@@ -128,7 +128,7 @@ void Watcher::watch(const std::stop_token& stop) {
 
 void Watcher::take_event(std::string_view line) {
   if (trim(line).empty()) return;
-  const auto event = parse_json(line);
+  const auto event = decode_event(line, handler_.is_known);
   const auto type = text_at(event, {"type"});
   const auto& object = at(event, {"object"});
   if (type == "ERROR") throw status_error(int_at(object, {"code"}).value_or(500), object);

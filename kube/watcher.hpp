@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "kube/client.hpp"
-#include "kube/object.hpp"
+#include "kube/decode.hpp"
 
 namespace tensor::kube {
 
@@ -24,6 +24,7 @@ struct WatchHandler {
   std::function<void(const Json&)> list_item;
   std::function<void(std::uint64_t version)> end_list;
   std::function<void(const Json&, bool deleted)> event;
+  IsKnown is_known;  // If set, takes the place of `event` whenever it says yes.
 };
 
 // Lists and then watches one kind of object, through any failure, until it is destroyed.

@@ -1,13 +1,12 @@
 #include "operator/metrics.hpp"
 
-#include <fstream>
-
 #include <prometheus/counter.h>
 #include <prometheus/gauge.h>
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
 #include <prometheus/text_serializer.h>
-#include <unistd.h>
+
+#include "support/process.hpp"
 
 namespace tensor {
 namespace {
@@ -24,15 +23,10 @@ Family<prometheus::Gauge>& gauge(Registry& registry, const char* name, const cha
 }
 
 void add_process(Registry& registry) {
-  counter(registry, "process_cpu_seconds_total", "CPU time used.")
-      .Add({})
-      .Increment(static_cast<double>(std::clock()) / CLOCKS_PER_SEC);
-  double mapped = 0;
-  double resident = 0;
-  std::ifstream("/proc/self/statm") >> mapped >> resident;
+  counter(registry, "process_cpu_seconds_total", "CPU time used.").Add({}).Increment(cpu_seconds());
   gauge(registry, "process_resident_memory_bytes", "Resident memory.")
       .Add({})
-      .Set(resident * static_cast<double>(sysconf(_SC_PAGESIZE)));
+      .Set(resident_bytes());
 }
 
 void add_clusters(Registry& registry,

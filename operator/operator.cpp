@@ -64,7 +64,8 @@ class Operator {
         caches_(client_, options.namespaces, Seconds(options.watch_timeout_seconds)),
         events_(client_, wall_time, "tensor-operator"),
         prober_(config, options.probe == "proxy"),
-        context_{options.settings, wall_time, client_, caches_, events_, prober_},
+        context_{options.settings,         wall_time, client_, caches_, events_, prober_,
+                 [this] { return busy(); }},
         clusters_(context_),
         pools_(context_),
         autoscaler_(context_) {}
@@ -114,6 +115,7 @@ class Operator {
   }
 
   bool may_write() { return !stopping_ && (!options_.leader_election || lease_.may_write()); }
+  bool busy() { return clusters_.controller.behind() || pools_.controller.behind(); }
   bool synced() { return std::ranges::all_of(caches_.all(), &kube::Watched::synced); }
 
   std::array<kube::Controller*, 3> controllers() {

@@ -1,35 +1,17 @@
 #pragma once
 
-#include <algorithm>
-#include <atomic>
-#include <exception>
+#include <cstddef>
 #include <functional>
-#include <mutex>
-#include <thread>
-#include <vector>
 
 namespace tensor {
 
+// Starts `work` at once: on a thread that earlier work has left idle, or else on a new one. A new
+// thread costs more than a request, as cpp-httplib compiles a regex in each. `work` must not throw.
+void in_spare_thread(std::function<void()> work);
+
 // Calls `work` for 0 to count - 1, in that order, on up to `threads` threads. An exception keeps
 // further calls from starting, and is thrown again here.
-inline void parallel_for(std::size_t count, std::size_t threads,
-                         const std::function<void(std::size_t)>& work) {
-  std::atomic<std::size_t> next = 0;
-  std::once_flag once;
-  std::exception_ptr failure;
-  const auto run = [&] {
-    try {
-      for (auto i = next++; i < count; i = next++) work(i);
-    } catch (...) {
-      next = count;
-      std::call_once(once, [&] { failure = std::current_exception(); });
-    }
-  };
-  std::vector<std::jthread> others;
-  for (std::size_t i = 1; i < std::min(threads, count); ++i) others.emplace_back(run);
-  run();
-  others.clear();
-  if (failure) std::rethrow_exception(failure);
-}
+void parallel_for(std::size_t count, std::size_t threads,
+                  const std::function<void(std::size_t)>& work);
 
 }  // namespace tensor

@@ -1,29 +1,14 @@
 #include "worker/metrics.hpp"
 
-#include <ctime>
-#include <fstream>
-
 #include <prometheus/metric_family.h>
 #include <prometheus/text_serializer.h>
-#include <unistd.h>
+
+#include "support/process.hpp"
 
 namespace tensor::worker {
 namespace {
 
 using prometheus::MetricType;
-
-double cpu_seconds() {
-  timespec used{};
-  clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
-  return static_cast<double>(used.tv_sec) + static_cast<double>(used.tv_nsec) / 1e9;
-}
-
-double resident_bytes() {
-  double total_pages = 0;
-  double resident_pages = 0;
-  std::ifstream("/proc/self/statm") >> total_pages >> resident_pages;
-  return resident_pages * static_cast<double>(sysconf(_SC_PAGESIZE));
-}
 
 prometheus::MetricFamily family(const char* name, const char* help, MetricType type, double value,
                                 std::vector<prometheus::ClientMetric::Label> labels = {}) {

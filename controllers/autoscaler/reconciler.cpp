@@ -25,11 +25,13 @@ bool has_news(const api::AutoscalerStatus& status, const api::AutoscalerStatus& 
 AutoscalerReconciler::AutoscalerReconciler(Context& context)
     : controller("autoscaler", [this](const kube::Key& key) { return reconcile(key); }),
       context_(context) {
-  context.caches.pools.on_change([this](const api::Pool& it) { controller.enqueue(it.meta.key); });
-  context.caches.clusters.on_change([this](const api::Cluster& cluster) {
-    for (const auto& pool : context_.caches.pools.owned_by(cluster.meta)) {
-      controller.enqueue(pool->meta.key);
-    }
+  const auto enqueue = [this](const api::Pool& pool) {
+    if (pool.spec.pinned_replicas && pool.autoscaler.conditions.empty()) return;
+    controller.enqueue(pool.meta.key);
+  };
+  context.caches.pools.on_change(enqueue);
+  context.caches.clusters.on_change([=, this](const api::Cluster& cluster) {
+    for (const auto& pool : context_.caches.pools.owned_by(cluster.meta)) enqueue(*pool);
   });
 }
 

@@ -87,6 +87,32 @@ TEST_CASE("removals and replacements are written at once, and a trickle once it 
   CHECK((noon < due && due < noon + Seconds(1)));
 }
 
+TEST_CASE("a busy operator puts off only saying that a cluster is still starting") {
+  const auto status = [](const char* progress, bool ready = false, bool degraded = false) {
+    return api::ClusterStatus{.observed_generation = 1,
+                              .conditions = {{"Ready", ready, "Some"},
+                                             {"Progressing", true, progress},
+                                             {"Degraded", degraded, "Some"}}};
+  };
+  const auto starting = status("Starting");
+  CHECK(status_delay(status("Reconciling"), {}, false) == status_interval);
+  CHECK(status_delay(status("Reconciling"), {}, true) == Seconds(10));
+  CHECK(status_delay(starting, status("Reconciling"), true) == Seconds(10));
+  CHECK(status_delay(status("RollingUpdate"), status("RollingUpdate"), true) == status_interval);
+
+  CHECK(status_delay(starting, status("Complete", true), true) == Duration());
+  for (const auto& news :
+       {status("Starting", true), status("Starting", false, true), status("RollingUpdate")}) {
+    CHECK(status_delay(news, starting, true) == Duration());
+  }
+  auto pinned = starting;
+  pinned.gateway.image = "image";
+  CHECK(status_delay(pinned, starting, true) == Duration());
+  auto edited = starting;
+  edited.observed_generation = edited.conditions[0].generation = 2;
+  CHECK(status_delay(edited, starting, true) == Duration());
+}
+
 TEST_CASE("a large pool's turns are spaced out, but only in a storm of changes") {
   Pace pace;
   Monotonic::time_point now;

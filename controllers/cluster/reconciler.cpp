@@ -33,10 +33,10 @@ class ClusterReconciler::Turn {
     }
     // The policy comes before the pods that it protects.
     keep_network_policy();
-    keep(caches_.services, headless_service(cluster_));
+    keep(caches_.services, cluster_.meta.key.name, headless_service);
     keep_pools();
     for (auto& [name, job] : view_.jobs) caches_.add_pods(job);
-    memory_.pace.charge(view_.count_pods(), Monotonic::now());
+    memory_.turns.charge(view_.count_pods());
     keep_membership();
     keep_gateway();
     publish();
@@ -58,25 +58,38 @@ class ClusterReconciler::Turn {
     return !problem;
   }
 
-  bool keep(Children& children, const Json& wanted) {
-    return attempt(text_at(wanted, {"kind"}) + text_at(wanted, {"metadata", "name"}),
-                   [&] { return children.ensure(wanted, memory_.verified); });
+  bool keep(Children& children, const Wish& wish) {
+    return attempt(children.informer.resource().kind + wish.name,
+                   [&] { return children.ensure(cluster_.meta, wish, memory_.verified); });
+  }
+
+  // For an object that follows from the cluster alone.
+  bool keep(Children& children, const std::string& name,
+            const std::function<Json(const api::Cluster&)>& make) {
+    return keep(children, {name, cluster_.meta.version, [&] { return make(cluster_); }});
   }
 
   void keep_network_policy() {
     const auto& name = cluster_.meta.key.name;
     auto& policies = caches_.network_policies;
     if (!cluster_.spec.network_policy) return policies.remove(cluster_.meta, name);
-    std::set<std::string> operators;
-    if (const auto live = policies.find(cluster_.meta, name)) {
+    keep(policies, name, [&](const api::Cluster& cluster) {
+      return network_policy(cluster, operator_namespaces());
+    });
+  }
+
+  // Ours, and those that other operators have let in.
+  [[nodiscard]] std::set<std::string> operator_namespaces() const {
+    std::set<std::string> namespaces;
+    if (const auto live = caches_.network_policies.find(cluster_.meta, cluster_.meta.key.name)) {
       const auto listed =
-          text_at(parse_json(live->text), {"metadata", "annotations", operators_annotation});
-      for (auto& ns : split(listed, ',')) operators.insert(std::move(ns));
+          text_at(kube::decode(live->text), {"metadata", "annotations", operators_annotation});
+      for (auto& ns : split(listed, ',')) namespaces.insert(std::move(ns));
     }
     if (const auto& ours = context_.settings.operator_namespace; !ours.empty()) {
-      operators.insert(ours);
+      namespaces.insert(ours);
     }
-    keep(policies, network_policy(cluster_, operators));
+    return namespaces;
   }
 
   void keep_pools() {
@@ -152,9 +165,10 @@ class ClusterReconciler::Turn {
     memory_.membership_version = 0;
     memory_.pacer.published(next);
     published = std::move(next);
-    if (!keep(caches_.config_maps, membership_config_map(cluster_, *published))) return;
-    memory_.membership_version =
-        memory_.verified.at(kube::config_maps.path({cluster_.meta.key.ns, name})).first;
+    const Wish wish{name, static_cast<std::uint64_t>(published->generation),
+                    [&] { return membership_config_map(cluster_, *published); }};
+    if (!keep(caches_.config_maps, wish)) return;
+    memory_.membership_version = memory_.verified.at({kube::config_maps.kind, name}).version;
   }
 
   void keep_gateway() {
@@ -167,11 +181,13 @@ class ClusterReconciler::Turn {
       return;
     }
     // In turn, so that we never bind, or run as, an account or a Role that is someone else's.
-    const bool kept = keep(caches_.service_accounts, gateway_service_account(cluster_)) &&
-                      keep(caches_.roles, gateway_role(cluster_)) &&
-                      keep(caches_.role_bindings, gateway_role_binding(cluster_)) &&
-                      keep(caches_.services, gateway_service(cluster_)) &&
-                      keep(caches_.deployments, gateway_deployment(cluster_, context_.settings));
+    const bool kept = keep(caches_.service_accounts, name, gateway_service_account) &&
+                      keep(caches_.roles, name, gateway_role) &&
+                      keep(caches_.role_bindings, name, gateway_role_binding) &&
+                      keep(caches_.services, name, gateway_service) &&
+                      keep(caches_.deployments, name, [&](const api::Cluster& cluster) {
+                        return gateway_deployment(cluster, context_.settings);
+                      });
     const auto deployment = caches_.deployments.find(cluster_.meta, name);
     upkeep_.gateway = gateway_pin(cluster_, context_.settings);
     upkeep_.gateway_ready = kept && deployment && deployment->available;
@@ -182,11 +198,9 @@ class ClusterReconciler::Turn {
     const auto status = report(view_, upkeep_, now_);
     const auto& stored = cluster_.status;
     if (status == stored) return;
-    const auto due = memory_.status_written + status_interval;
-    if (now_ < due && status.gateway == stored.gateway &&
-        api::same_reasons(status.conditions, stored.conditions)) {
-      return wake_at(due);
-    }
+    if (!memory_.status_written) memory_.status_written = now_;
+    const auto due = *memory_.status_written + status_delay(status, stored, context_.busy());
+    if (now_ < due) return wake_at(std::min(due, now_ + retry_interval));
     context_.write_status(caches_.clusters, cluster_.meta, api::status_json(status),
                           "tensor-operator");
     memory_.status_written = now_;
@@ -229,15 +243,7 @@ kube::Requeue ClusterReconciler::reconcile(const kube::Key& key) {
     return std::nullopt;
   }
   auto& memory = memories_.of(cluster->meta);
-  if (memory.namespace_ending) return std::nullopt;
-  if (const auto delay = memory.pace.delay(Monotonic::now())) return delay;
-  try {
-    return Turn(context_, memory, std::move(cluster)).run();
-  } catch (const kube::ApiError& error) {
-    if (!error.namespace_terminating()) throw;
-    memory.namespace_ending = true;
-    return std::nullopt;
-  }
+  return memory.turns.take([&] { return Turn(context_, memory, std::move(cluster)).run(); });
 }
 
 }  // namespace tensor::controllers

@@ -4,7 +4,7 @@
 #include "controllers/cluster/report.hpp"
 #include "controllers/runtime/context.hpp"
 #include "controllers/runtime/memories.hpp"
-#include "controllers/runtime/pace.hpp"
+#include "controllers/runtime/turns.hpp"
 #include "kube/controller.hpp"
 
 namespace tensor::controllers {
@@ -26,9 +26,8 @@ class ClusterReconciler {
     Time retry_at;
     std::int64_t retry_generation = 0;
     std::map<std::string, Problem> problems;
-    Time status_written;
-    Pace pace;
-    bool namespace_ending = false;
+    std::optional<Time> status_written;  // Or first wished to be.
+    Turns turns;
   };
   class Turn;
 

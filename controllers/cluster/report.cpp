@@ -97,6 +97,12 @@ std::optional<Condition> ending(const ClusterView& view, Time now) {
   return verdict(view, now);
 }
 
+bool is_merely_starting(const api::ClusterStatus& status) {
+  if (api::holds(status.conditions, "Ready")) return false;
+  const auto summary = api::summarize(status.conditions);
+  return summary == "Reconciling" || summary == "Starting" || summary == "GatewayNotReady";
+}
+
 }  // namespace
 
 api::ClusterStatus report(const ClusterView& view, const Upkeep& upkeep, Time now) {
@@ -126,6 +132,17 @@ api::ClusterStatus report(const ClusterView& view, const Upkeep& upkeep, Time no
   status.conditions =
       api::stamped(std::move(conditions), cluster.status.conditions, cluster.meta.generation, now);
   return status;
+}
+
+Duration status_delay(const api::ClusterStatus& status, const api::ClusterStatus& stored,
+                      bool busy) {
+  if (status.gateway != stored.gateway) return {};
+  const bool still_starting =
+      is_merely_starting(status) && status.start_time == stored.start_time &&
+      (stored.conditions.empty() ||
+       (is_merely_starting(stored) && status.observed_generation == stored.observed_generation));
+  if (still_starting) return busy ? Seconds(10) : status_interval;
+  return api::same_reasons(status.conditions, stored.conditions) ? status_interval : Duration();
 }
 
 std::optional<Time> next_deadline(const api::Cluster& cluster) {

@@ -15,6 +15,11 @@ struct Upkeep {
 // No I/O.
 [[nodiscard]] api::ClusterStatus report(const ClusterView& view, const Upkeep& upkeep, Time now);
 
+// How long after the last write a status may wait. One costs the API server as much as three pods,
+// so while the operator is `busy`, making pods comes before saying that they are on their way.
+[[nodiscard]] Duration status_delay(const api::ClusterStatus& status,
+                                    const api::ClusterStatus& stored, bool busy);
+
 // When a run's deadline or its time to live ends, if either is counting.
 [[nodiscard]] std::optional<Time> next_deadline(const api::Cluster& cluster);
 

@@ -26,4 +26,7 @@ struct Problem {
   std::string message;
 };
 
+// A status that differs only in counts and messages is written at most this often.
+inline constexpr Duration status_interval{500};
+
 }  // namespace tensor::controllers

@@ -68,19 +68,14 @@ kube::Requeue PoolReconciler::reconcile(const kube::Key& key) {
   }
   auto& memory = memories_.of(found->meta);
   auto job = job_of(*view->cluster, *view->pool(found->spec.job));
-  if (!job || memory.namespace_ending) return std::nullopt;
-  if (const auto delay = memory.pace.delay(Monotonic::now())) return delay;
-  for (auto& [name, each] : view->jobs) {
-    if (name == job->name || job->runtime == api::Runtime::Custom) caches.add_pods(each);
-  }
-  memory.pace.charge(view->count_pods(), Monotonic::now());
-  try {
+  if (!job) return std::nullopt;
+  return memory.turns.take([&] {
+    for (auto& [name, each] : view->jobs) {
+      if (name == job->name || job->runtime == api::Runtime::Custom) caches.add_pods(each);
+    }
+    memory.turns.charge(view->count_pods());
     return take_turn({context_.clock(), std::move(*view), std::move(*job)}, memory);
-  } catch (const kube::ApiError& error) {
-    if (!error.namespace_terminating()) throw;
-    memory.namespace_ending = true;
-    return std::nullopt;
-  }
+  });
 }
 
 kube::Requeue PoolReconciler::take_turn(Snapshot snapshot, Memory& memory) {
@@ -92,12 +87,11 @@ kube::Requeue PoolReconciler::take_turn(Snapshot snapshot, Memory& memory) {
   } else {
     memory.history.prepare(context_, snapshot);
     const int allowed_down = snapshot.job.rollout.allowed_down(snapshot.desired());
-    const auto problem =
-        context_.caches.budgets.ensure(disruption_budget(*stored, allowed_down), memory.verified);
-    if (problem) snapshot.obstacles[topology::max_tasks] = *problem;
-    if (problem || !snapshot.refusal.empty()) {
-      requeue = kube::sooner(requeue, Seconds(problem ? 5 : 1));
-    }
+    const Wish budget{stored->meta.key.name, static_cast<std::uint64_t>(allowed_down),
+                      [&] { return disruption_budget(*stored, allowed_down); }};
+    snapshot.budget_problem = context_.caches.budgets.ensure(stored->meta, budget, memory.verified);
+    if (snapshot.budget_problem) requeue = kube::sooner(requeue, Seconds(5));
+    if (!snapshot.refusal.empty()) requeue = kube::sooner(requeue, Seconds(1));
   }
 
   snapshot = advance(std::move(snapshot));

@@ -3,7 +3,7 @@
 #include "controllers/pool/drain_watch.hpp"
 #include "controllers/pool/executor.hpp"
 #include "controllers/runtime/memories.hpp"
-#include "controllers/runtime/pace.hpp"
+#include "controllers/runtime/turns.hpp"
 #include "kube/controller.hpp"
 
 namespace tensor::controllers {
@@ -22,8 +22,7 @@ class PoolReconciler {
     DrainWatch drains;
     Verified verified;
     Time status_written;
-    Pace pace;
-    bool namespace_ending = false;
+    Turns turns;
   };
 
   kube::Requeue reconcile(const kube::Key& key);

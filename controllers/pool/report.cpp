@@ -149,6 +149,7 @@ class Reporter {
                                  asked, desired_, topology::max_tasks)};
     }
     if (!snapshot_.obstacles.empty()) return snapshot_.obstacles.begin()->second;
+    if (snapshot_.budget_problem) return snapshot_.budget_problem;
     if (auto stuck = stuck_pod()) return stuck;
     // A new revision has until its deadline.
     const bool on_trial =

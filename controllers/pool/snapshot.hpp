@@ -23,6 +23,7 @@ struct Snapshot {
   std::map<int, int> crashes;
   // Why the last attempt to make each index's pod failed.
   std::map<int, Problem> obstacles;
+  std::optional<Problem> budget_problem;  // Why it has no PodDisruptionBudget.
 
   [[nodiscard]] const api::Pool& pool() const { return *view.jobs.at(job.name).pool; }
   [[nodiscard]] const Pods& pods() const { return view.jobs.at(job.name).pods; }

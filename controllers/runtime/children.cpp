@@ -15,7 +15,6 @@ constexpr const char* wish_annotation = "tensor-operator.dev/hash";
 Child parse_child(const Json& object) {
   auto kept = object;
   kept.erase("status");
-  kept["metadata"].erase("managedFields");
   const auto meta = kube::parse_meta(object);
   return {meta, dump(kept), text_at(object, {"spec", "clusterIP"}),
           int_at(object, {"status", "observedGeneration"}) == meta.generation &&
@@ -33,27 +32,31 @@ Children::Children(kube::Client& client, kube::Resource resource,
                    const std::vector<std::string>& namespaces, const kube::WatchOptions& options)
     : informer(client, resource, namespaces, options, parse_child), client_(client) {}
 
-std::optional<Problem> Children::ensure(Json wanted, Verified& verified) {
+std::optional<Problem> Children::ensure(const kube::Meta& owner, const Wish& wish,
+                                        Verified& verified) {
   const auto& resource = informer.resource();
-  const auto meta = kube::parse_meta(wanted);
-  const auto wish = short_hash(dump(wanted));
-  wanted["metadata"]["annotations"][wish_annotation] = wish;
-  auto& checked = verified[resource.path(meta.key)];
+  const kube::Key key{owner.key.ns, wish.name};
+  auto& match = verified[{resource.kind, wish.name}];
+  auto child = informer.get(key);
+  const bool unchanged = child && child->meta.version == match.version;
+  if (unchanged && wish.inputs == match.inputs) return std::nullopt;
+  auto wanted = wish.make();
+  const auto hash = short_hash(dump(wanted));
+  wanted["metadata"]["annotations"][wish_annotation] = hash;
   try {
-    auto child = informer.get(meta.key);
-    if (child && checked == std::pair(child->meta.version, wish)) return std::nullopt;
-    if (!child) child = informer.create_or_fetch(meta.key, wanted);
-    if (child->meta.owner_uid != meta.owner_uid) return name_taken(resource, meta.key.name);
-    checked = {repair(std::move(child), wanted)->meta.version, wish};
+    if (!child) child = informer.create_or_fetch(key, wanted);
+    if (child->meta.owner_uid != owner.uid) return name_taken(resource, wish.name);
+    if (!unchanged || hash != match.hash) child = repair(std::move(child), wanted);
+    match = {child->meta.version, wish.inputs, hash};
     return std::nullopt;
   } catch (const kube::ApiError& error) {
-    return refusal_of(resource, meta.key.name, error);
+    return refusal_of(resource, wish.name, error);
   }
 }
 
 std::shared_ptr<const Child> Children::repair(std::shared_ptr<const Child> child,
                                               const Json& wanted) {
-  const auto live = parse_json(child->text);
+  const auto live = kube::decode(child->text);
   if (child->meta.deletion || !has_drifted(live, wanted)) return child;
   const auto& key = child->meta.key;
   return informer.write(

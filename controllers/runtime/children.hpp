@@ -16,9 +16,21 @@ struct Child {
   bool available = false;  // Of a Deployment.
 };
 
-// Which version of each child was last found to match which wish. It spares the comparison, and
-// stops a fight with a webhook that always changes what we write.
-using Verified = std::map<std::string, std::pair<std::uint64_t, std::string>>;
+// What a child should be. `make` is called again only when `inputs` or the child has changed.
+struct Wish {
+  std::string name;
+  std::uint64_t inputs = 0;
+  std::function<Json()> make;
+};
+
+// Which version of a child was last found to match which wish. It spares the comparison, and stops
+// a fight with a webhook that always changes what we write.
+struct Match {
+  std::uint64_t version = 0;
+  std::uint64_t inputs = 0;
+  std::string hash;
+};
+using Verified = std::map<std::pair<std::string_view, std::string>, Match>;  // By kind and name.
 
 // All children of one kind.
 class Children {
@@ -27,7 +39,7 @@ class Children {
            const std::vector<std::string>& namespaces, const kube::WatchOptions& options);
 
   // Makes or repairs the object. One that another owner holds is left alone.
-  std::optional<Problem> ensure(Json wanted, Verified& verified);
+  std::optional<Problem> ensure(const kube::Meta& owner, const Wish& wish, Verified& verified);
   void remove(const kube::Meta& owner, const std::string& name);
   // Null unless it is this owner's.
   [[nodiscard]] std::shared_ptr<const Child> find(const kube::Meta& owner, const std::string& name);

@@ -51,6 +51,7 @@ struct Context {
   Caches& caches;
   kube::EventRecorder& events;
   Prober& prober;
+  std::function<bool()> busy;  // Whether clusters or pools are queueing for their turns.
 
   // Server-side apply, so each manager keeps to its own fields and conditions.
   template <class T>
@@ -78,8 +79,5 @@ struct Context {
   [[nodiscard]] Json apply_status(const kube::Resource& resource, const kube::Meta& meta,
                                   const Json& status, const char* manager, bool only_if_unchanged);
 };
-
-// A status that differs only in counts and messages is written at most this often.
-inline constexpr Duration status_interval{500};
 
 }  // namespace tensor::controllers

@@ -1,11 +1,10 @@
 #include "controllers/runtime/prober.hpp"
 
-#include <thread>
-
 #include <fmt/format.h>
 
 #include "controllers/autoscaler/exposition.hpp"
 #include "support/json.hpp"
+#include "support/parallel.hpp"
 #include "support/text.hpp"
 
 namespace tensor::controllers {
@@ -65,12 +64,12 @@ Json Prober::read_pod_metrics(const std::string& ns, const std::string& selector
 void Prober::in_background(std::function<void()> work) {
   const std::lock_guard lock(mutex_);
   if (stopped_) return;
-  std::thread([this, work = std::move(work)]() mutable {
+  in_spare_thread([this, work = std::move(work)]() mutable {
     std::exchange(work, nullptr)();
     const std::lock_guard done(mutex_);
     --running_;
     finished_.notify_all();
-  }).detach();
+  });
   ++running_;
 }
 
