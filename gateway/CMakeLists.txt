@@ -6,8 +6,8 @@ configure_file(page_files.hpp.in page_files.hpp @ONLY)
 
 tensor_library(gateway-logic admission.cpp directory.cpp load.cpp message.cpp metrics.cpp
   observer.cpp replay.cpp LINKS topology planners http ${PROMETHEUS_CORE})
-tensor_library(gateway caller.cpp clients.cpp gateway.cpp relay.cpp sockets.cpp tunnel.cpp
-  LINKS gateway-logic)
+tensor_library(gateway caller.cpp clients.cpp gateway.cpp relay.cpp sockets.cpp splice.cpp
+  tunnel.cpp LINKS gateway-logic)
 # Asio and the JSON library are then each compiled once.
 set_target_properties(gateway gateway-logic PROPERTIES UNITY_BUILD ON)
 tensor_program(tensor-gateway main.cpp LINKS gateway kube CLI11::CLI11)

@@ -2,6 +2,9 @@
 
 #include "gateway/gateway.hpp"
 
+#include <algorithm>
+#include <future>
+#include <random>
 #include <thread>
 #include <utility>
 
@@ -47,9 +50,10 @@ class Wire {
     getsockname(fd_, reinterpret_cast<sockaddr*>(&address), &length);
     return ntohs(address.sin_port);
   }
-  void send(const std::string& bytes) const {
-    REQUIRE(std::cmp_equal(::send(fd_, bytes.data(), bytes.size(), MSG_NOSIGNAL), bytes.size()));
+  [[nodiscard]] bool try_send(const std::string& bytes) const {
+    return std::cmp_equal(::send(fd_, bytes.data(), bytes.size(), MSG_NOSIGNAL), bytes.size());
   }
+  void send(const std::string& bytes) const { REQUIRE(try_send(bytes)); }
   // Sends zeros until the peer takes no more, or `limit` have gone.
   [[nodiscard]] std::size_t fill(std::size_t limit) const {
     const std::string chunk(1U << 16U, 0);
@@ -214,6 +218,26 @@ TEST_CASE("a slow reader holds the sender back, and loses nothing") {
   CHECK_THAT(rig.request("GET /v1/membership").answer(), StartsWith("HTTP/1.1 200"));
   task.finish_sending();
   CHECK(client.read(sent + 1).size() == sent);
+}
+
+TEST_CASE("bulk data arrives whole both ways, and never in another tunnel") {
+  const Rig rig;
+  std::mt19937 random(1);
+  const auto [client, task] = rig.tunnel();
+  for (int round = 0; round < 8; ++round) {
+    // Another tunnel is blocked meanwhile, and then cut with its bytes under way.
+    auto [other_client, other_task] = rig.tunnel();
+    CHECK(other_task.fill(64U << 20U) > 0);
+    other_client.close();
+
+    std::string bytes((8U << 20U) + random() % 1000, 0);
+    std::ranges::generate(bytes, [&] { return static_cast<char>(random()); });
+    const auto& sender = round % 2 == 0 ? client : task;
+    const auto& receiver = round % 2 == 0 ? task : client;
+    auto sent = std::async(std::launch::async, [&] { return sender.try_send(bytes); });
+    CHECK((receiver.read(bytes.size()) == bytes));
+    CHECK(sent.get());
+  }
 }
 
 TEST_CASE("a request's head is limited in time and size") {

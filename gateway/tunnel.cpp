@@ -3,10 +3,13 @@
 #include <array>
 #include <utility>
 
+#include "gateway/splice.hpp"
+
 namespace tensor::gateway {
 namespace {
 
 constexpr std::size_t buffer_bytes = std::size_t{256} * 1024;
+constexpr std::size_t bulky_bytes = std::size_t{16} * 1024;
 constexpr auto resume_within = std::chrono::seconds(30);
 
 }  // namespace
@@ -57,6 +60,15 @@ void Tunnel::close() {
 void Tunnel::pump(Flow& flow) {
   // One thread runs all tunnels, so they share this; an idle tunnel holds no buffer.
   static std::array<char, buffer_bytes> buffer;
+  const bool must_keep = &flow == &to_client_ && replay_;
+  if (flow.bulky && flow.unsent.empty() && !must_keep) {
+    const auto taken =
+        splice_some(flow.from.native_handle(), flow.to.native_handle(), buffer_bytes, flow.unsent);
+    if (taken > 0) {
+      note_read(flow, taken);
+      return pump_next(flow);
+    }
+  }
   std::error_code error;
   std::string_view bytes = flow.unsent;
   if (bytes.empty()) {
@@ -67,13 +79,22 @@ void Tunnel::pump(Flow& flow) {
       return;
     }
     if (error) return lost(flow.from);
-    last_used_ = Clock::now();
-    if (&flow == &to_task_) received_from_client_ += bytes.size();
-    if (&flow == &to_client_ && replay_) replay_->append(bytes);
+    note_read(flow, bytes.size());
+    if (must_keep) replay_->append(bytes);
   }
   bytes.remove_prefix(flow.to.write_some(asio::buffer(bytes), error));
   if (error && error != asio::error::would_block) return lost(flow.to);
   std::string(bytes).swap(flow.unsent);
+  pump_next(flow);
+}
+
+void Tunnel::note_read(Flow& flow, std::size_t bytes) {
+  last_used_ = Clock::now();
+  flow.bulky = bytes >= bulky_bytes;
+  if (&flow == &to_task_) received_from_client_ += bytes;
+}
+
+void Tunnel::pump_next(Flow& flow) {
   if (flow.unsent.empty()) return pump_when(flow.from, Socket::wait_read, flow);
   pump_when(flow.to, Socket::wait_write, flow);
 }

@@ -39,9 +39,12 @@ class Tunnel : public std::enable_shared_from_this<Tunnel> {
     Socket& from;
     Socket& to;
     std::string unsent;
+    bool bulky = false;  // Its last read was large, so the next is worth splicing.
   };
 
   void pump(Flow& flow);
+  void note_read(Flow& flow, std::size_t bytes);
+  void pump_next(Flow& flow);
   void pump_when(Socket& socket, Socket::wait_type ready, Flow& flow);
   void lost(const Socket& socket);
 
