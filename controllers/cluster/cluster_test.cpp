@@ -122,7 +122,7 @@ TEST_CASE("a large pool's turns are spaced out, but only in a storm of changes")
     pace.charge(3000, now);
     ++turns;
   }
-  CHECK(turns < 30);
+  CHECK(turns < 20);
   CHECK_FALSE(pace.delay(now + Seconds(1)));
 }
 

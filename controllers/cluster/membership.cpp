@@ -62,16 +62,22 @@ Membership current_membership(const ClusterView& view, const Settings& settings)
                              view.active() ? size : 0};
   }
   for (const auto& [name, job] : view.jobs) {
+    std::vector<std::pair<int, const Pod*>> listed;  // Far cheaper to sort than members.
     for (const auto& pod : job.pods) {
       if (pod->exit || pod->index < 0 || (pod->leaving() && !pod->running)) continue;
+      listed.emplace_back(pod->index, pod.get());
+    }
+    if (listed.empty()) continue;
+    std::ranges::sort(listed);
+    auto& tasks = membership.jobs[name].tasks;
+    tasks.reserve(listed.size());
+    for (const auto& [index, pod] : listed) {
       const auto state = pod->leaving()                   ? TaskState::Draining
                          : pod->ready && !pod->ip.empty() ? TaskState::Ready
                                                           : TaskState::Starting;
-      membership.jobs[name].tasks.push_back(
-          {pod->index, pod->ip, state, topology::incarnation(pod->meta.uid, pod->restarts)});
+      tasks.push_back({index, pod->ip, state, topology::incarnation(pod->meta.uid, pod->restarts)});
     }
   }
-  for (auto& [name, job] : membership.jobs) std::ranges::sort(job.tasks, {}, &Member::index);
   return membership;
 }
 

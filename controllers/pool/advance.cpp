@@ -147,12 +147,14 @@ api::RolloutState rollout_at_start(const Snapshot& snapshot) {
   if (old.update_revision == snapshot.revision) return old;
   // The revision before is good if it had got everywhere.
   const auto slots = slots_of(snapshot);
+  auto before = old.update_revision;
+  // The first revision is used before it is stored.
+  if (before.empty() && !snapshot.pods().empty()) before = snapshot.pods().front()->revision;
   const bool was_done = !slots.empty() && std::ranges::all_of(slots, [&](const Slot& slot) {
-    return slot.pod != nullptr && slot.pod->revision == old.update_revision &&
-           slot.pod->serving() && slot.pod->restarts == 0 &&
-           snapshot.now >= available_at(snapshot, *slot.pod);
+    return slot.pod != nullptr && slot.pod->revision == before && slot.pod->serving() &&
+           slot.pod->restarts == 0 && snapshot.now >= available_at(snapshot, *slot.pod);
   });
-  return {was_done ? old.update_revision : old.current_revision, snapshot.revision};
+  return {was_done ? before : old.current_revision, snapshot.revision};
 }
 
 const Pod* overdue_pod(const Snapshot& snapshot) {

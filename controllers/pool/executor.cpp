@@ -10,9 +10,11 @@ namespace {
 
 // A turn ends after this many, so that a large pool reports, and hears of changes, as it goes.
 constexpr std::size_t actions_per_turn = 250;
-constexpr std::size_t writes_at_once = 8;
 // A pod that lived this long before it crashed starts a new count.
 constexpr Seconds long_life{600};
+
+// Each takes a connection, whose handshake and 250 KiB only a long plan repays.
+std::size_t writes_at_once(std::size_t planned) { return planned > 2 * actions_per_turn ? 24 : 8; }
 
 void patch_metadata(Context& context, const Pod& pod, const char* part, Json entries) {
   const Json patch{{"metadata", {{"uid", pod.meta.uid}, {part, std::move(entries)}}}};
@@ -69,10 +71,11 @@ std::optional<Time> Executor::run(Context& context, const Snapshot& snapshot,
   const auto perform_one = [&](std::size_t i) {
     std::visit([&](const auto& action) { perform(turn, action); }, *due[i]);
   };
-  // One goes first, so that a refusal is met once and not eight times.
+  // One goes first, so that a refusal is met once and not by every thread.
   if (!due.empty()) {
     perform_one(0);
-    parallel_for(due.size() - 1, writes_at_once, [&](std::size_t i) { perform_one(i + 1); });
+    parallel_for(due.size() - 1, writes_at_once(actions.size()),
+                 [&](std::size_t i) { perform_one(i + 1); });
   }
 
   if (obstacles_.empty()) {

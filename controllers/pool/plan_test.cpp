@@ -186,5 +186,18 @@ TEST_CASE("a group that loses a member restarts whole") {
   CHECK(describe(advance(snapshot)) == "delete 0 in 30");
 }
 
+TEST_CASE("a new pool makes pods before it stores anything, and loses no way back by that") {
+  const auto unstored = [](const std::vector<Pod>& pods) {
+    auto snapshot = rolling({.name = "worker", .replicas = 1}, pods);
+    edit_pool(snapshot.view, "worker").status = {};
+    return report(advance(snapshot));
+  };
+  CHECK_FALSE(must_store(unstored({}), {}));
+  // The operator died then, and the template changed before it was back.
+  CHECK(unstored({old_pod(0)}).rollout.current_revision == "old");
+  CHECK(must_store(unstored({old_pod(0)}), {}));
+  CHECK(unstored({broken(old_pod(0))}).rollout.current_revision.empty());
+}
+
 }  // namespace
 }  // namespace tensor::controllers

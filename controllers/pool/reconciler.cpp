@@ -79,6 +79,7 @@ kube::Requeue PoolReconciler::reconcile(const kube::Key& key) {
 }
 
 kube::Requeue PoolReconciler::take_turn(Snapshot snapshot, Memory& memory) {
+  if (!memory.status_written) memory.status_written = snapshot.now;
   const auto stored = snapshot.view.jobs.at(snapshot.job.name).pool;
   memory.executor.recall(snapshot);
   auto requeue = watch_drains(snapshot, memory);
@@ -99,7 +100,7 @@ kube::Requeue PoolReconciler::take_turn(Snapshot snapshot, Memory& memory) {
   // The actions will bring another turn, with more to report.
   const bool acting = !actions.empty() && snapshot.obstacles.empty();
   if (!acting || must_store(snapshot.pool().status, stored->status) ||
-      snapshot.now - memory.status_written >= status_interval) {
+      snapshot.now - *memory.status_written >= status_interval) {
     requeue = kube::sooner(requeue, publish(snapshot, *stored, memory));
   }
   const auto resume = memory.executor.run(context_, snapshot, memory.history, actions);
@@ -130,7 +131,7 @@ kube::Requeue PoolReconciler::publish(const Snapshot& snapshot, const api::Pool&
     status.newer_worker_image = context_.settings.worker_image;
   }
   if (status == stored.status) return std::nullopt;
-  const auto due = memory.status_written + status_interval;
+  const auto due = memory.status_written.value_or(snapshot.now) + status_interval;
   if (snapshot.now < due && !must_store(status, stored.status) &&
       api::same_reasons(status.conditions, stored.status.conditions)) {
     return context_.until(due);

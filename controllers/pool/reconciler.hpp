@@ -21,7 +21,7 @@ class PoolReconciler {
     Executor executor;
     DrainWatch drains;
     Verified verified;
-    Time status_written;
+    std::optional<Time> status_written;  // Or its first turn.
     Turns turns;
   };
 

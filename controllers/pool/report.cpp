@@ -194,8 +194,12 @@ api::PoolStatus report(const Snapshot& snapshot) {
 }
 
 bool must_store(const api::PoolStatus& status, const api::PoolStatus& stored) {
-  return std::tie(status.rollout, status.group, status.run) !=
-         std::tie(stored.rollout, stored.group, stored.run);
+  // A new pool's pods need not wait for the name of their revision, which they carry themselves.
+  const bool only_first_name =
+      stored.rollout == api::RolloutState{} &&
+      status.rollout == api::RolloutState{.update_revision = status.rollout.update_revision};
+  return (status.rollout != stored.rollout && !only_first_name) ||
+         std::tie(status.group, status.run) != std::tie(stored.group, stored.run);
 }
 
 }  // namespace tensor::controllers

@@ -20,7 +20,7 @@ class Pace {
   }
 
   void charge(std::size_t pods, Monotonic::time_point now) {
-    cost_ = std::chrono::microseconds(50 * pods);
+    cost_ = std::chrono::microseconds(100 * pods);
     paid_off_ = std::max(paid_off_, now) + cost_;
   }
 
