@@ -100,7 +100,7 @@ def start_hpa(kube: Any, gauge: Gauge) -> str:
 
 
 def start_ours(kube: Any, gauge: Gauge) -> str:
-    with new_pods(kube, mark_ready=True):
+    with new_pods(kube, mark_ready=True, on_loopback=True):
         post_all([(kube.path("tc"), cluster(gauge.job(1, 4)))])
         kube.wait("ScalingActive", of="tp/demo-worker")
     return str(kube.path("tp"))
@@ -141,16 +141,18 @@ def large_pool(repeats: int) -> list[Row]:
     with tempfile.TemporaryDirectory() as folder, namespace() as kube:
         gauge = Gauge(Path(folder) / "gauge")
         objects = [(kube.path("tc"), cluster(gauge.job(1000, 2000)))]
-        with operator("--probe=direct") as program, brought_up(kube, objects):
+        with operator("--probe=direct") as program, brought_up(kube, objects, on_loopback=True):
             wait_for_quiet()
             for _ in range(repeats):
                 cpu, reads, start = program.cpu_seconds(), gauge.reads, time.monotonic()
                 time.sleep(3)
                 cores.append((program.cpu_seconds() - cpu) / (time.monotonic() - start))
                 rates.append((gauge.reads - reads) / (time.monotonic() - start))
+            peak = program.peak_mib()
     return [
         Row("Autoscaling 1,000 tasks: CPU", "cores", cores),
         Row("Autoscaling 1,000 tasks: reads", "a second", rates),
+        Row("Autoscaling 1,000 tasks: peak memory", "MiB", [peak]),
     ]
 
 

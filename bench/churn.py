@@ -19,7 +19,7 @@ def churn(minutes: float) -> list[Row]:
         tempfile.TemporaryDirectory() as folder,
         namespace() as kube,
         operator("--probe=direct") as program,
-        new_pods(kube, mark_ready=True),
+        new_pods(kube, mark_ready=True, on_loopback=True),
     ):
         job = Gauge(Path(folder) / "gauge").job(3, 6)
         for turn in itertools.takewhile(lambda _: time.monotonic() < end, itertools.count()):

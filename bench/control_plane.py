@@ -26,6 +26,7 @@ from rig import (
 )
 
 METRICS_PORT = 16449
+POSTS = "8 threads of POSTs"
 LIFTED = "StatefulSets, rate limit lifted"
 Objects = list[tuple[str, Json]]
 
@@ -44,9 +45,14 @@ def our_pod() -> Json:
     return spec
 
 
+def headless_service(kube: Any, name: str) -> tuple[str, Json]:
+    spec = {"clusterIP": "None", "publishNotReadyAddresses": True, "ports": [{"port": 2222}]}
+    service = {"metadata": {"name": name}, "spec": spec | {"selector": {"app": name}}}
+    return kube.path("service"), service
+
+
 def stateful_set(pod: Json, kube: Any, name: str, size: int) -> Objects:
     labels = {"app": name}
-    service = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": labels}
     spec = {
         "replicas": size,
         "serviceName": name,
@@ -54,13 +60,9 @@ def stateful_set(pod: Json, kube: Any, name: str, size: int) -> Objects:
         "selector": {"matchLabels": labels},
         "template": {"metadata": {"labels": labels}, "spec": pod},
     }
-    metadata = {"name": name}
     return [
-        (
-            kube.path("service"),
-            {"metadata": metadata, "spec": service | {"ports": [{"port": 2222}]}},
-        ),
-        (sets_path(kube), {"metadata": metadata, "spec": spec}),
+        headless_service(kube, name),
+        (sets_path(kube), {"metadata": {"name": name}, "spec": spec}),
     ]
 
 
@@ -73,6 +75,14 @@ def plain_pods(pod: Json, kube: Any, name: str, size: int) -> Objects:
         (kube.path("pod"), {"metadata": {"name": f"{name}-{index}"}, "spec": pod})
         for index in range(size)
     ]
+
+
+def pods_with_service(pod: Json, kube: Any, name: str, size: int) -> Objects:
+    """Shows what Kubernetes' endpoint controllers add, once a Service selects the pods."""
+    pods = plain_pods(pod, kube, name, size)
+    for _, each in pods:
+        each["metadata"]["labels"] = {"app": name}
+    return [headless_service(kube, name), *pods]
 
 
 def time_to_exist(
@@ -89,29 +99,26 @@ def time_to_exist(
 
 def creation(repeats: int) -> list[Row]:
     pod = our_pod()
+    alone, lifted = contextlib.nullcontext, partial(stateful_set_controller, False)
     rows = []
     for size in (300, 3000):
-        runs: dict[str, Callable[[], float]] = {
+        runs = {
             "ours": partial(time_to_exist, operator, ours, size),
-            "8 threads of POSTs": partial(
-                time_to_exist, contextlib.nullcontext, partial(plain_pods, pod), size
+            POSTS: partial(time_to_exist, alone, partial(plain_pods, pod), size),
+            "the POSTs, under a Service": partial(
+                time_to_exist, alone, partial(pods_with_service, pod), size
             ),
+            LIFTED: partial(time_to_exist, lifted, partial(stateful_set, pod), size),
         }
-        if size == 300:
-            for name, throttled in [("a StatefulSet, as shipped", True), (LIFTED, False)]:
-                controller = partial(stateful_set_controller, throttled)
-                runs[name] = partial(time_to_exist, controller, partial(stateful_set, pod), size)
-        samples = alternate(repeats, runs)
-        mine = samples.pop("ours")
-        rows += [
-            Row(
-                f"Apply until {size:,} pods exist",
-                "s",
-                mine,
-                name,
-                theirs,
-                1.25 if "POST" in name else None,
+        if size == 300:  # At its 20 requests a second, 3,000 would take minutes each time.
+            shipped = partial(stateful_set_controller, True)
+            runs["StatefulSets, as shipped"] = partial(
+                time_to_exist, shipped, partial(stateful_set, pod), size
             )
+        samples = alternate(repeats, runs)
+        measure, mine = f"Apply until {size:,} pods exist", samples.pop("ours")
+        rows += [
+            Row(measure, "s", mine, name, theirs, 1.25 if name == POSTS else None)
             for name, theirs in samples.items()
         ]
     return rows
@@ -132,7 +139,7 @@ def is_ready(resource: Json) -> bool:
 
 
 @contextlib.contextmanager
-def brought_up(kube: Any, objects: Objects) -> Iterator[float]:
+def brought_up(kube: Any, objects: Objects, on_loopback: bool = False) -> Iterator[float]:
     """Yields how long it took until each cluster or StatefulSet among these was ready."""
     path = objects[-1][0]
     waiting = {body["metadata"]["name"] for _, body in objects}
@@ -144,7 +151,7 @@ def brought_up(kube: Any, objects: Objects) -> Iterator[float]:
         if not waiting:
             done.set()
 
-    with new_pods(kube, mark_ready=True), watching(path, on_event, whole=True):
+    with new_pods(kube, True, on_loopback), watching(path, on_event, whole=True):
         start = time.monotonic()
         post_all(objects)
         if not done.wait(600):

@@ -20,8 +20,12 @@ from elastic.steering import Demo, process_of
 from harness import ROOT, eventually, run
 from harness.kube import call, is_ready
 from results import Row, alternate
+from rig import Program
 
 IN_PODS_NETWORK = [str(ROOT / "e2e/local-cluster"), "client"]
+# Where two sides differ by less than samples do, each gets this many times the repeats.
+CLOSE_RACE = 3
+SOCAT_PORT = 23457
 PYTHON_SERVER = """
 import sys, tensorflow as tf
 server = tf.distribute.Server({"worker": ["localhost:23456"]}, job_name="worker", task_index=0)
@@ -173,16 +177,26 @@ def worker_start(repeats: int) -> list[Row]:
     ]
 
 
+def socat_beside(demo: Any, gateway: int, target: str) -> contextlib.AbstractContextManager[Any]:
+    """In the gateway's pod and behind a Service, so that its packets take the same path."""
+    selector = demo.get("service", "demo-gateway")["spec"]["selector"]
+    spec = {"selector": selector, "ports": [{"port": SOCAT_PORT}]}
+    demo.apply({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "socat"}, "spec": spec})
+    listen = f"TCP-LISTEN:{SOCAT_PORT},fork,reuseaddr,nodelay"
+    socat = ["socat", "-b262144", listen, f"TCP:{target},nodelay"]  # The gateway's buffer size.
+    return started(["nsenter", "--net", f"--target={gateway}", *socat])
+
+
 def relay(repeats: int) -> list[Row]:
     with demo_cluster(workers=1) as demo, contextlib.ExitStack() as stack:
         (worker,) = endpoints(demo, "worker")
-        listen = "TCP-LISTEN:23457,bind=127.0.0.1,fork,reuseaddr,nodelay"
-        socat = ["socat", "-b262144", listen, f"TCP:{worker},nodelay"]  # The gateway's buffer size.
-        stack.enter_context(started([*IN_PODS_NETWORK, *socat]))
+        command = f"^/usr/local/bin/tensor-gateway .*={demo.namespace} "
+        gateway = int(run("pgrep", "-f", command).stdout)
+        stack.enter_context(socat_beside(demo, gateway, worker))
         ways = {
             "gateway": (worker, f"http://demo-gateway.{demo.namespace}.svc:8080"),
             "direct": (worker, ""),
-            "socat": ("127.0.0.1:23457", ""),
+            "socat": (f"socat.{demo.namespace}.svc:{SOCAT_PORT}", ""),
         }
         users = {
             way: stack.enter_context(client("stock", json.dumps({"worker": [address]}), proxy))
@@ -195,12 +209,15 @@ def relay(repeats: int) -> list[Row]:
         ]:
             runs = {way: partial(user, what) for way, user in users.items()}
             alternate(1, runs)
-            rates = alternate(repeats, runs)
+            rates = alternate(CLOSE_RACE * repeats, runs)
             rows += [
                 Row(measure, unit, rates["gateway"], way, rates[way], at_least=bound)
                 for way, bound in [("direct", 0.8), ("socat", 1.0)]
             ]
-    return rows
+        return [
+            *rows,
+            Row("The gateway's peak memory in that", "MiB", [Program(gateway).peak_mib()]),
+        ]
 
 
 def small_tasks(repeats: int) -> list[Row]:
@@ -209,7 +226,7 @@ def small_tasks(repeats: int) -> list[Row]:
         with client("package", demo.namespace) as ours, client("coordinator", spec) as stock:
             runs = {"ours": partial(ours, "tasks"), "stock": partial(stock, "tasks")}
             alternate(1, runs)
-            rates = alternate(repeats, runs)
+            rates = alternate(CLOSE_RACE * repeats, runs)
     measure = "`cluster.map` on small tasks, with their results"
     return [
         Row(measure, "tasks/s", rates["ours"], "ClusterCoordinator", rates["stock"], at_least=1)

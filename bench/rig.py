@@ -1,6 +1,7 @@
 """The controllers under measurement, and pods that no kubelet runs."""
 
 import contextlib
+import ipaddress
 import itertools
 import json
 import os
@@ -18,14 +19,15 @@ from harness.kube import call, connect
 
 Json = dict[str, Any]
 UNSCHEDULED = {"schedulerName": "nobody"}
+LOCAL_CLUSTER = ROOT / "e2e/local-cluster"
 serial = itertools.count()
 
 
 class Program:
-    """A controller in a process of its own, so that its cost can be read from /proc."""
+    """A process whose cost is read from /proc."""
 
-    def __init__(self, process: "subprocess.Popen[bytes]") -> None:
-        self.folder = Path(f"/proc/{process.pid}")
+    def __init__(self, pid: int) -> None:
+        self.folder = Path(f"/proc/{pid}")
 
     def cpu_seconds(self) -> float:
         fields = (self.folder / "stat").read_text().rpartition(")")[2].split()
@@ -46,7 +48,7 @@ def running(command: list[str], ready: str) -> Iterator[Program]:
     with log.open("w") as file, subprocess.Popen(command, stderr=file) as process:
         try:
             eventually(lambda: ready in log.read_text(), f"start of {command[0]}")
-            yield Program(process)
+            yield Program(process.pid)
         finally:
             process.kill()
 
@@ -66,20 +68,25 @@ def stateful_set_controller(throttled: bool) -> contextlib.AbstractContextManage
 
 @contextlib.contextmanager
 def namespace() -> Iterator[Any]:
-    """Emptied straight in etcd afterwards, since deleting takes far longer than any measure."""
+    """Emptied straight in etcd afterwards, since deleting takes far longer than any measure.
+
+    The built-in controllers are restarted then, or their backlog would burden the next sample.
+    """
     name = f"bench-{os.getpid()}-{next(serial)}"
     call("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
     kube = Kube(name)
     eventually(lambda: kube.get("serviceaccount", "default"))
+    wait_for_quiet()
     try:
         yield kube
     finally:
-        etcdctl = [ROOT / "e2e/local-cluster", "client", shutil.which("etcdctl")]
+        run(LOCAL_CLUSTER, "stop", "kube-controller-manager")
+        etcdctl = [LOCAL_CLUSTER, "client", shutil.which("etcdctl")]
         keys = run(*etcdctl, "get", "/registry/", "--prefix", "--keys-only").stdout.split()
         folders = {key.rpartition("/")[0] + "/" for key in keys if f"/{name}/" in key}
         script = "\n" + "".join(f"del {folder} --prefix\n" for folder in folders) + "\n\n"
         run(*etcdctl, "txn", input=script)
-        wait_for_quiet()
+        run(LOCAL_CLUSTER, "start", "kube-controller-manager")
 
 
 def wait_for_quiet() -> None:
@@ -158,19 +165,27 @@ def watching(path: str, on_event: Callable[[Json], None], whole: bool = False) -
 
 
 @contextlib.contextmanager
-def new_pods(kube: Any, mark_ready: bool = False) -> Iterator["queue.Queue[float]"]:
-    """Yields the time at which each pod appears. It can also stand in for the kubelet."""
+def new_pods(
+    kube: Any, mark_ready: bool = False, on_loopback: bool = False
+) -> Iterator["queue.Queue[float]"]:
+    """Yields the time at which each pod appears. It can also stand in for the kubelet.
+
+    Pods that the operator will read must be `on_loopback`. Others get addresses that Endpoints
+    accept, from the range set aside for benchmarks.
+    """
     times: queue.Queue[float] = queue.Queue()
     writers = Writers(4 if mark_ready else 0)
     conditions = [{"type": "Ready", "status": "True", "lastTransitionTime": "2020-01-01T00:00:00Z"}]
-    ready = {"status": {"phase": "Running", "podIP": "127.0.0.1", "conditions": conditions}}
+    addresses = map(str, ipaddress.ip_network("198.18.0.0/15").hosts())
 
     def on_event(event: Json) -> None:
         if event["type"] == "ADDED":
             times.put(time.monotonic())
             if mark_ready:
                 path = kube.path("pod", event["object"]["metadata"]["name"] + "/status")
-                writers.requests.put(("PATCH", path, ready))
+                ip = "127.0.0.1" if on_loopback else next(addresses)
+                status = {"phase": "Running", "podIP": ip, "conditions": conditions}
+                writers.requests.put(("PATCH", path, {"status": status}))
 
     with watching(kube.path("pod"), on_event):
         yield times
