@@ -18,8 +18,9 @@ replicas: 1
 apiQPS: 500
 logLevel: info
 
+# The requests cover 2,000 pods, half of them autoscaled. See docs/performance.md.
 resources:
-  requests: {cpu: 50m, memory: 64Mi}
+  requests: {cpu: 120m, memory: 64Mi}
   limits: {memory: 512Mi}
 nodeSelector: {}
 tolerations: []
