@@ -12,6 +12,7 @@
 #include "support/parallel.hpp"
 #include "support/text.hpp"
 #include "topology/membership.hpp"
+#include "topology/series.hpp"
 #include "topology/server_def.hpp"
 
 namespace tensor::cli {
@@ -66,7 +67,9 @@ class LoadReader {
     parallel_for(pods.size(), 8, [&](std::size_t i) {
       const auto text = fetch(kube::pods, pods[i]->meta.key.name, "/metrics");
       samples[i] = {Monotonic::now(),
-                    controllers::parse_exposition(text, {cpu, memory, inflight, total})};
+                    controllers::parse_exposition(
+                        text, {topology::cpu_series, topology::memory_series,
+                               topology::in_flight_series, topology::requests_series})};
     });
     return samples;
   }
@@ -89,15 +92,12 @@ class LoadReader {
       const auto rate = [&](const char* name) {
         return std::max(0.0, values.at(name) - before[i].values.at(name)) / span.count();
       };
-      load.tasks[pods[i]->meta.uid] = {rate(cpu), values.at(memory), values.at(inflight),
-                                       rate(total)};
+      load.tasks[pods[i]->meta.uid] = {
+          rate(topology::cpu_series), values.at(topology::memory_series),
+          values.at(topology::in_flight_series), rate(topology::requests_series)};
     }
   }
 
-  static constexpr const char* cpu = "process_cpu_seconds_total";
-  static constexpr const char* memory = "process_resident_memory_bytes";
-  static constexpr const char* inflight = "tensor_worker_inflight_requests";
-  static constexpr const char* total = "tensor_worker_requests_total";
   Session& session_;
 };
 

@@ -7,6 +7,7 @@
 #include "controllers/autoscaler/exposition.hpp"
 #include "http/connection.hpp"
 #include "support/json.hpp"
+#include "topology/series.hpp"
 
 namespace tensor::gateway {
 namespace {
@@ -17,15 +18,14 @@ constexpr std::size_t history_length = 10min / Observer::interval;
 constexpr auto watched_for = 15s;
 // A round reads the tasks that were read longest ago, so a large cluster takes several.
 constexpr auto round_budget = 500ms;
-constexpr const char* cpu_metric = "process_cpu_seconds_total";
-constexpr const char* in_flight_metric = "tensor_worker_inflight_requests";
 
 std::optional<std::map<std::string, double>> scrape(const std::string& ip) {
   try {
     http::Connection task({.url = {.host = ip, .port = topology::metrics_port}});
     const auto reply =
         task.send({.target = "/metrics", .timeout = round_budget, .max_body_bytes = 1U << 20U});
-    return controllers::parse_exposition(reply.body, {cpu_metric, in_flight_metric});
+    return controllers::parse_exposition(reply.body,
+                                         {topology::cpu_series, topology::in_flight_series});
   } catch (const std::runtime_error&) {
     return std::nullopt;
   }
@@ -136,8 +136,8 @@ void Observer::read_tasks(const topology::Membership& membership) {
     auto& before = readings.at(task);
     Reading reading{.taken = Monotonic::now()};
     if (values) {
-      reading.cpu_seconds = values->at(cpu_metric);
-      reading.in_flight = values->at(in_flight_metric);
+      reading.cpu_seconds = values->at(topology::cpu_series);
+      reading.in_flight = values->at(topology::in_flight_series);
       const std::chrono::duration<double> elapsed = reading.taken - before.taken;
       if (before.cpu_seconds) {
         reading.cores = std::max(0.0, *reading.cpu_seconds - *before.cpu_seconds) / elapsed.count();

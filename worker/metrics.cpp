@@ -4,6 +4,7 @@
 #include <prometheus/text_serializer.h>
 
 #include "support/process.hpp"
+#include "topology/series.hpp"
 
 namespace tensor::worker {
 namespace {
@@ -19,15 +20,14 @@ prometheus::MetricFamily family(const char* name, const char* help, MetricType t
 
 std::string metrics_text(const Activity::Reading& activity, std::string_view tensorflow_version) {
   return prometheus::TextSerializer().Serialize({
-      family("process_cpu_seconds_total", "CPU time used.", MetricType::Counter, cpu_seconds()),
-      family("process_resident_memory_bytes", "Resident memory.", MetricType::Gauge,
-             resident_bytes()),
-      family("tensor_worker_inflight_requests", "Requests received and not yet answered.",
+      family(topology::cpu_series, "CPU time used.", MetricType::Counter, cpu_seconds()),
+      family(topology::memory_series, "Resident memory.", MetricType::Gauge, resident_bytes()),
+      family(topology::in_flight_series, "Requests received and not yet answered.",
              MetricType::Gauge, static_cast<double>(activity.in_flight)),
-      family("tensor_worker_requests_total", "Requests received, liveness checks aside.",
+      family(topology::requests_series, "Requests received, liveness checks aside.",
              MetricType::Counter, static_cast<double>(activity.total)),
-      family("tensor_worker_idle_seconds", "Time since a request was last in flight.",
-             MetricType::Gauge, std::chrono::duration<double>(activity.idle).count()),
+      family(topology::idle_series, "Time since a request was last in flight.", MetricType::Gauge,
+             std::chrono::duration<double>(activity.idle).count()),
       family("tensor_worker_info", "The version of TensorFlow.", MetricType::Gauge, 1,
              {{"tensorflow_version", std::string(tensorflow_version)}}),
   });

@@ -4,6 +4,7 @@
 #include "controllers/autoscaler/readings.hpp"
 #include "controllers/autoscaler/step.hpp"
 #include "controllers/fixtures_test.hpp"
+#include "topology/series.hpp"
 
 namespace tensor::controllers {
 namespace {
@@ -25,7 +26,8 @@ void add_cpu(Readings& readings, int index, double cores, double idle_seconds = 
   for (const int ago : {2, 1, 0}) {
     readings.tasks[ready_pod(index).meta.uid].add(
         {noon - Seconds(ago),
-         {{"process_cpu_seconds_total", 100 - cores * ago}, {idle_series, idle_seconds}}});
+         {{"process_cpu_seconds_total", 100 - cores * ago},
+          {topology::idle_series, idle_seconds}}});
   }
 }
 

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "support/text.hpp"
+#include "topology/series.hpp"
 
 namespace tensor::controllers {
 namespace {
@@ -22,10 +23,10 @@ struct NativeMetric {
   bool is_counter;
 };
 constexpr std::array<NativeMetric, 4> native_metrics{{
-    {"cpu", "process_cpu_seconds_total", true},
-    {"memory", "process_resident_memory_bytes", false},
-    {"inflight_requests", "tensor_worker_inflight_requests", false},
-    {"requests_per_second", "tensor_worker_requests_total", true},
+    {"cpu", topology::cpu_series, true},
+    {"memory", topology::memory_series, false},
+    {"inflight_requests", topology::in_flight_series, false},
+    {"requests_per_second", topology::requests_series, true},
 }};
 
 NativeMetric series_of(const api::Job& job, const api::Metric& metric) {
@@ -131,7 +132,7 @@ bool nobody_is_working(const api::Job& job, const Pods& pods, const Readings& re
     if (job.runtime == api::Runtime::Custom || !pod->serving()) return true;
     const auto found = readings.tasks.find(pod->meta.uid);
     return found != readings.tasks.end() &&
-           value_of(found->second, {"", idle_series, false}) >= api::to_milli(5);
+           value_of(found->second, {"", topology::idle_series, false}) >= api::to_milli(5);
   });
 }
 
@@ -163,7 +164,7 @@ std::vector<std::string> series_to_read(const api::Job& job) {
     }
   }
   if (native && !names.empty() && job.autoscaling->min_replicas == 0) {
-    names.emplace_back(idle_series);
+    names.emplace_back(topology::idle_series);
   }
   return names;
 }

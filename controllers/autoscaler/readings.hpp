@@ -11,8 +11,6 @@
 
 namespace tensor::controllers {
 
-inline constexpr const char* idle_series = "tensor_worker_idle_seconds";
-
 struct Sample {
   Time time;
   std::map<std::string, double> values;

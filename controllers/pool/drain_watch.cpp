@@ -1,9 +1,9 @@
 #include "controllers/pool/drain_watch.hpp"
 
-#include "controllers/autoscaler/readings.hpp"
 #include "support/logging.hpp"
 #include "support/parallel.hpp"
 #include "topology/membership.hpp"
+#include "topology/series.hpp"
 
 namespace tensor::controllers {
 namespace {
@@ -29,8 +29,9 @@ Pods released_by(Prober& prober, const GatewayTarget& gateway, Pods pods) {
 }
 
 bool is_idle(Prober& prober, const Pod& pod) {
-  return answer(pod.meta.key.text(),
-                [&] { return prober.read_task(pod, {idle_series}).at(idle_series) >= 1; });
+  return answer(pod.meta.key.text(), [&] {
+    return prober.read_task(pod, {topology::idle_series}).at(topology::idle_series) >= 1;
+  });
 }
 
 }  // namespace
