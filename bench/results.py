@@ -51,7 +51,7 @@ def figure(value: float) -> str:
 
 
 def spread(samples: list[float], unit: str) -> str:
-    middle = f"{figure(statistics.median(samples))} {unit}"
+    middle = f"{figure(statistics.median(samples))} {unit}".strip()
     if len(samples) == 1:
         return middle
     return f"{middle} ({figure(min(samples))} to {figure(max(samples))})"
