@@ -20,7 +20,7 @@ logLevel: info
 
 # The requests cover 2,000 pods, half of them autoscaled. See docs/performance.md.
 resources:
-  requests: {cpu: 120m, memory: 64Mi}
+  requests: {cpu: 150m, memory: 64Mi}
   limits: {memory: 512Mi}
 nodeSelector: {}
 tolerations: []
