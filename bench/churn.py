@@ -38,7 +38,9 @@ def churn(minutes: float) -> list[Row]:
             call("DELETE", kube.path("tc", f"c{turn - 10}"))
             eventually(lambda: not kube.get("tp", f"c{turn - 10}-worker"))  # noqa: B023
             descriptors = len(list((program.folder / "fd").iterdir()))
-            samples.append((program.status("VmRSS") / 1024, program.status("Threads"), descriptors))
+            # Not all that is resident: the kernel dropping pages of code could hide a leak.
+            heap = program.status("RssAnon") / 1024
+            samples.append((heap, program.status("Threads"), descriptors))
 
     quarter = len(samples) // 4
     early, late = samples[quarter : 2 * quarter], samples[-quarter:]
@@ -51,5 +53,5 @@ def churn(minutes: float) -> list[Row]:
             [each[n] for each in early],
             1.1,
         )
-        for n, (what, unit) in enumerate([("memory", "MiB"), ("threads", ""), ("open files", "")])
+        for n, (what, unit) in enumerate([("heap", "MiB"), ("threads", ""), ("open files", "")])
     ]
