@@ -170,8 +170,8 @@ def new_pods(
 ) -> Iterator["queue.Queue[float]"]:
     """Yields the time at which each pod appears. It can also stand in for the kubelet.
 
-    Pods that the operator will read must be `on_loopback`. Others get addresses that Endpoints
-    accept, from the range set aside for benchmarks.
+    Pods that the operator will read must be `on_loopback`. Others get addresses that
+    EndpointSlices accept, from the range set aside for benchmarks.
     """
     times: queue.Queue[float] = queue.Queue()
     writers = Writers(4 if mark_ready else 0)

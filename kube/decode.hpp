@@ -1,7 +1,7 @@
 #pragma once
 
-// Reads the API server's JSON. It is most of what an operator spends, so simdjson does the parsing,
-// and values are built only for what is used.
+// Reads the API server's JSON. There is a lot of it, so simdjson does the parsing, and values are
+// built only for what is used.
 
 #include <functional>
 #include <string_view>
