@@ -84,8 +84,6 @@ void Manifest::refuse(Findings findings) const {
   throw InputErrors(std::move(lines));
 }
 
-std::string source_name(const std::string& path) { return path == "-" ? "stdin" : path; }
-
 std::vector<Manifest> read_manifests(const std::string& path, const std::string& kind) {
   const auto source = source_name(path);
   std::vector<Manifest> wanted;

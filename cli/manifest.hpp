@@ -39,9 +39,6 @@ struct Manifest {
   void refuse(Findings findings) const;
 };
 
-// The path "-" is standard input.
-[[nodiscard]] std::string source_name(const std::string& path);
-
 // The objects of this kind, of which there must be one at least. Others get a warning.
 [[nodiscard]] std::vector<Manifest> read_manifests(const std::string& path,
                                                    const std::string& kind);

@@ -31,7 +31,7 @@ struct Progress {
 
 // Throws if the rollout has failed.
 Progress progress_of(const Observed& seen, const api::Job& job) {
-  const auto* pool = seen.settled_pool(job);
+  const auto* pool = seen.view.settled_pool(job);
   const auto* going = pool == nullptr ? nullptr : api::find(pool->status.conditions, "Progressing");
   if (going == nullptr) return {false, "waiting for the operator"};
   const auto& status = pool->status;

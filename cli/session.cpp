@@ -27,13 +27,6 @@ const api::Pool& Observed::pool(const api::Job& job) const {
   throw InputError("the job " + job.name + " has no pool yet; is the operator running?");
 }
 
-const api::Pool* Observed::settled_pool(const api::Job& job) const {
-  const auto* found = view.pool(job.name);
-  const bool settled = found != nullptr && found->spec.job_hash == job.hash &&
-                       found->status.observed_generation == found->meta.generation;
-  return settled ? found : nullptr;
-}
-
 std::string Observed::pointer(const api::Job& job) const {
   return fmt::format("/spec/jobs/{}", &job - cluster().spec.jobs.data());
 }

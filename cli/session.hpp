@@ -17,8 +17,6 @@ struct Observed {
   [[nodiscard]] const api::Cluster& cluster() const { return *view.cluster; }
   // Throws if the operator has yet to make it.
   [[nodiscard]] const api::Pool& pool(const api::Job& job) const;
-  // Null until the pool has reported on the job as it is now.
-  [[nodiscard]] const api::Pool* settled_pool(const api::Job& job) const;
   // The JSON pointer of a job in `object`.
   [[nodiscard]] std::string pointer(const api::Job& job) const;
 };

@@ -36,7 +36,7 @@ void set_suspend(const Options& options, bool suspend) {
 void replace_pods(Session& session, const std::string& job_name) {
   const auto deadline = Monotonic::now() + operator_patience;
   auto seen = session.observe();
-  while (seen.settled_pool(choose_job(seen.cluster(), job_name)) == nullptr) {
+  while (seen.view.settled_pool(choose_job(seen.cluster(), job_name)) == nullptr) {
     if (Monotonic::now() > deadline) {
       throw InputError("the operator has not taken the restart up, so no pod was deleted");
     }

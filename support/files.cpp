@@ -58,13 +58,15 @@ std::string normalize_text(std::string bytes) {
   return bytes;
 }
 
+std::string source_name(const std::string& path) { return path == "-" ? "stdin" : path; }
+
 std::string read_text(const std::string& path, std::size_t max_bytes) {
   const auto close = [](std::FILE* file) {
     if (file != stdin) std::fclose(file);
   };
   const std::unique_ptr<std::FILE, decltype(close)> file(
       path == "-" ? stdin : std::fopen(path.c_str(), "rbe"), close);
-  const auto name = path == "-" ? "stdin" : path;
+  const auto name = source_name(path);
   if (!file) fail_to_read(name);
   std::string bytes;
   std::array<char, 16384> buffer{};

@@ -13,6 +13,9 @@ struct InputError : std::runtime_error {
 // Text as editors save it (a BOM, UTF-16, CRLF or CR) becomes UTF-8 with LF.
 [[nodiscard]] std::string normalize_text(std::string bytes);
 
+// What messages call the file at `path`.
+[[nodiscard]] std::string source_name(const std::string& path);
+
 // Reads and normalizes a file ("-" is standard input), or throws InputError, as past `max_bytes`.
 [[nodiscard]] std::string read_text(const std::string& path, std::size_t max_bytes);
 

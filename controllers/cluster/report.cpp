@@ -10,19 +10,11 @@ namespace {
 
 using api::Condition;
 
-// Null until the job's pool has reported on the job as it is now.
-const api::PoolStatus* fresh_status(const ClusterView& view, const api::Job& job) {
-  const auto* pool = view.pool(job.name);
-  const bool fresh = pool != nullptr && pool->spec.job_hash == job.hash &&
-                     pool->status.observed_generation == pool->meta.generation;
-  return fresh ? &pool->status : nullptr;
-}
-
 // The first job whose condition of this type has this status speaks for the cluster.
 std::optional<Condition> from_jobs(const ClusterView& view, const char* type, bool holds) {
   for (const auto& job : view.cluster->spec.jobs) {
-    const auto* status = fresh_status(view, job);
-    const auto* found = status == nullptr ? nullptr : api::find(status->conditions, type);
+    const auto* pool = view.settled_pool(job);
+    const auto* found = pool == nullptr ? nullptr : api::find(pool->status.conditions, type);
     if (found != nullptr && found->holds == holds) {
       return Condition{type, holds, found->reason, "job " + job.name + ": " + found->message};
     }
@@ -33,7 +25,7 @@ std::optional<Condition> from_jobs(const ClusterView& view, const char* type, bo
 // What the cluster itself, rather than a pool, is waiting for.
 std::optional<Problem> own_wait(const ClusterView& view, const Upkeep& upkeep) {
   for (const auto& job : view.cluster->spec.jobs) {
-    if (fresh_status(view, job) != nullptr) continue;
+    if (view.settled_pool(job) != nullptr) continue;
     return Problem{"Reconciling", "waiting for the pool of the job " + job.name};
   }
   if (!upkeep.gateway_ready) {
@@ -81,7 +73,7 @@ Condition degraded(const ClusterView& view, const Upkeep& upkeep) {
   const auto& cluster = *view.cluster;
   const auto* before = api::find(cluster.status.conditions, "Degraded");
   const bool all_reported = std::ranges::all_of(
-      cluster.spec.jobs, [&](const auto& job) { return fresh_status(view, job) != nullptr; });
+      cluster.spec.jobs, [&](const auto& job) { return view.settled_pool(job) != nullptr; });
   if (!all_reported && before != nullptr && before->generation == cluster.meta.generation) {
     return *before;
   }

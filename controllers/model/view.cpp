@@ -40,6 +40,13 @@ topology::JobSizes ClusterView::sizes() const {
   return sizes;
 }
 
+const api::Pool* ClusterView::settled_pool(const api::Job& job) const {
+  const auto* found = pool(job.name);
+  const bool settled = found != nullptr && found->spec.job_hash == job.hash &&
+                       found->status.observed_generation == found->meta.generation;
+  return settled ? found : nullptr;
+}
+
 api::PoolSpec pool_spec(const api::Cluster& cluster, const api::Job& job,
                         const api::Pool* existing) {
   // A job that was removed and is back starts afresh, whether or not its old pool has gone yet.

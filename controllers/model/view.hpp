@@ -22,6 +22,8 @@ struct ClusterView {
 
   // Null until the job has a pool.
   [[nodiscard]] const api::Pool* pool(const std::string& job) const;
+  // Null until the job's pool has reported on the job as it is now.
+  [[nodiscard]] const api::Pool* settled_pool(const api::Job& job) const;
   // The size that the spec or /scale asks of a job.
   [[nodiscard]] int asked(const api::Job& job) const;
   // Each job's size within the limit on tasks, whether or not the cluster is running.
