@@ -77,6 +77,7 @@ TEST_CASE("a mistake in a manifest is named, with what was probably meant") {
       {"zebra: 1", "zebra: unknown field; the fields here are autoscaling, "},
       {"runtime: custom", "runtime: must be Native or Custom, but is \"custom\"; did you mean Cu"},
       {"replicas: '2'", "replicas: must be a whole number, but is \"2\""},
+      {"rollout: {maxUnavailable: ten}", "rollout.maxUnavailable: cannot be \"ten\". How many"},
       {"replicas: 1, autoscaling: {maxReplicas: 2}", "replicas: set replicas or autoscaling, not"},
   }));
   CHECK_THROWS_WITH(cluster_with(job), StartsWith("f:1: spec.jobs[0]." + message));

@@ -7,7 +7,6 @@
 
 #include <regex.h>
 
-#include "api/quantity.hpp"
 #include "support/json.hpp"
 
 namespace tensor::cli {
@@ -99,11 +98,6 @@ const std::map<std::string, Rule>& rules() {
        [](const Json& self) {
          return !matches(text_at(self, {}), "^(gateway|client|localhost)$");
        }},
-      {"type(self) == int ? self >= 0 : self.matches('^(100|[1-9]?[0-9])%$')",
-       [](const Json& self) {
-         return self.is_number() ? int_at(self, {}) >= 0
-                                 : matches(text_at(self, {}), "^(100|[1-9]?[0-9])%$");
-       }},
       {"!has(self.minReadySeconds) || self.progressDeadlineSeconds > self.minReadySeconds",
        [](const Json& self) {
          return int_at(self, {"progressDeadlineSeconds"}) > int_at(self, {"minReadySeconds"});
@@ -143,9 +137,6 @@ const std::map<std::string, Rule>& rules() {
          return set_by_type(self, "value", "Value") &&
                 set_by_type(self, "averageValue", "AverageValue");
        }},
-      {"type(self) == int ? self > 0 : isQuantity(self) && "
-       "quantity(self).isGreaterThan(quantity('0'))",
-       [](const Json& self) { return api::read_quantity(self) > 0; }},
   };
   return all;
 }

@@ -139,7 +139,11 @@ class Admission {
     } else if (const auto most = int_at(schema, {"maxLength"}); most && std::ssize(text) > most) {
       fault(pointer, fmt::format("must have at most {} characters", *most));
     } else if (!pattern.empty() && !matches(text, pattern)) {
-      fault(pointer, fmt::format("must match {}, but is {}", pattern, show(text)));
+      // A quantity's or a percentage's pattern says less to a reader than its description does.
+      fault(pointer,
+            flag_at(schema, {"x-kubernetes-int-or-string"})
+                ? fmt::format("cannot be {}. {}", show(text), text_at(schema, {"description"}))
+                : fmt::format("must match {}, but is {}", pattern, show(text)));
     }
   }
 

@@ -191,12 +191,10 @@ spec:
                               How many tasks may be down at once, as a number or a percentage that
                               rounds down. It is at least 1.
                             default: 25%
-                            maxLength: 32
-                            x-kubernetes-validations:
-                              - rule: >-
-                                  type(self) == int ? self >= 0 :
-                                  self.matches('^(100|[1-9]?[0-9])%$')
-                                message: maxUnavailable must be a whole number or a percentage
+                            # No CEL here: before 1.34, its cost estimate ignores the maxLength of an
+                            # int-or-string, and the API server then refuses the whole CRD.
+                            minimum: 0
+                            pattern: ^(100|[1-9]?[0-9])%$
                           partition:
                             type: integer
                             description: Indices below this stay on the last good revision.
@@ -323,13 +321,11 @@ spec:
                                           maximum: 1000000
                                         averageValue: &averageValue
                                           x-kubernetes-int-or-string: true
-                                          description: A quantity per pod, such as 2, 500m or 1Gi.
+                                          description: >-
+                                            A quantity above 0 for each pod, such as 2, 500m or 1Gi.
+                                          minimum: 1
                                           maxLength: 32
-                                          x-kubernetes-validations: &positiveQuantity
-                                            - rule: >-
-                                                type(self) == int ? self > 0 : isQuantity(self) &&
-                                                quantity(self).isGreaterThan(quantity('0'))
-                                              message: must be a quantity above 0, such as 2 or 500m
+                                          pattern: &positiveQuantity ^\+?(0*[1-9][0-9]*\.?[0-9]*|0*\.0*[1-9][0-9]*)([numkMGTPE]|[KMGTPE]i|[eE][-+]?0*[0-9]{1,18})?$
                                 pods:
                                   type: object
                                   description: A gauge that each task serves in Prometheus' format.
@@ -389,9 +385,11 @@ spec:
                                         averageValue: *averageValue
                                         value:
                                           x-kubernetes-int-or-string: true
-                                          description: A quantity for the whole job.
+                                          description: >-
+                                            A quantity above 0 for the whole job, such as 2 or 500m.
+                                          minimum: 1
                                           maxLength: 32
-                                          x-kubernetes-validations: *positiveQuantity
+                                          pattern: *positiveQuantity
                           behavior:
                             type: object
                             description: How fast the size may change.

@@ -10,7 +10,7 @@ import yaml
 from harness import ROOT, Kube, busybox, cluster, scaler
 from harness.kube import call
 from harness.manifests import pods_metric, resource_metric
-from test_validation import CPU, PENDING, REFUSED
+from test_validation import ACCEPTED, CPU, PENDING, REFUSED
 
 from cli import on_path, refusal, tensor
 
@@ -71,7 +71,7 @@ def test_render_and_the_api_server_agree_on_known_cases(module_namespace):
         assert verdicts(module_namespace, manifest) == (False, False), field
     unnamed = cluster({}) | {"metadata": {"generateName": "run-"}}
     sized = cluster({"autoscaling": scaler(resource_metric("memory", averageValue="1Gi"))})
-    for manifest in (full_manifest(), unnamed, sized, cluster({}, name="a" * 55)):
+    for manifest in (full_manifest(), unnamed, sized, cluster({}, name="a" * 55), *ACCEPTED):
         assert verdicts(module_namespace, manifest) == (True, True), manifest
 
 

@@ -1,7 +1,10 @@
-"""What `kubectl apply` refuses."""
+"""What `kubectl apply` refuses. Every supported version of Kubernetes runs these."""
+
+import os
 
 import pytest
 from harness import Kube, busybox, cluster, scaler
+from harness.kube import call
 from harness.manifests import pods_metric, resource_metric
 
 CPU = resource_metric("cpu", averageUtilization=70)
@@ -30,6 +33,8 @@ REFUSED = [
     (cluster({"name": "Work_er"}), "jobs[0].name"),
     (cluster({"name": "client"}), "jobs[0].name"),
     (cluster({"rollout": {"maxUnavailable": "ten"}}), "rollout.maxUnavailable"),
+    (cluster({"rollout": {"maxUnavailable": "101%"}}), "rollout.maxUnavailable"),
+    (cluster({"rollout": {"maxUnavailable": -1}}), "rollout.maxUnavailable"),
     (cluster({"rollout": {"minReadySeconds": 600}}), "rollout.progressDeadlineSeconds"),
     (cluster({"replicas": 4000}, {"name": "ps"}), "replicas and maxReplicas add up"),
     (cluster({"replicas": 4001}), "jobs[0].replicas"),
@@ -37,19 +42,42 @@ REFUSED = [
     (cluster(scaled(CPU, least=0)), "autoscaling.minReplicas"),
     (cluster(scaled(PENDING)), "spec.gateway.enabled"),
     (cluster(scaled(pods_metric("mine", 1))), "autoscaling.metrics"),
-    (cluster(scaled(resource_metric("cpu", averageValue="0m"))), "target.averageValue"),
+    *(
+        (cluster(scaled(resource_metric("cpu", averageValue=quantity))), "target.averageValue")
+        for quantity in ("0m", 0, "0.0", "-1", "Ki", "1K", "1e", "1.2.3", "1 ")
+    ),
     (cluster({"runtime": "Custom"}), "jobs[0].template"),
     (cluster({}, runPolicy={}), "spec.runPolicy"),
     (cluster({"restartPolicy": "Never", **busybox()}), "restartPolicy needs spec.runPolicy"),
     (cluster({"replica": 1}), "jobs[0].replica"),
 ]
+ACCEPTED = [
+    *(cluster({"rollout": {"maxUnavailable": count}}) for count in (0, 7, "0%", "100%")),
+    *(
+        cluster(scaled(resource_metric("cpu", averageValue=quantity)))
+        for quantity in (1, "10", "+2", "1.", ".5", "0.01m", "1n", "1.5Gi", "1E", "1e-3")
+    ),
+]
+
+
+def test_the_server_has_the_version_that_was_asked_for():
+    asked = os.environ.get("KUBERNETES_VERSION", "1.34")
+    assert call("GET", "/version")[1]["gitVersion"].startswith(f"v{asked}.")
+
+
+def test_every_spelling_of_a_quantity_or_a_percentage_is_taken(module_namespace):
+    for manifest in ACCEPTED:
+        status, reply = call("POST", Kube(module_namespace).path("tc") + "?dryRun=All", manifest)
+        assert status == 201, reply
 
 
 @pytest.mark.parametrize(("manifest", "field"), REFUSED, ids=[field for _, field in REFUSED])
 def test_a_mistake_is_refused_by_name(module_namespace, manifest, field):
     result = Kube(module_namespace).apply(manifest, check=False)
     assert result.returncode != 0
-    assert field in result.stderr.rpartition("Error from server")[2]
+    # Before 1.34, the server prints a duplicate key with its Go type.
+    message = result.stderr.replace("map[string]interface {}", "")
+    assert field in message.rpartition("Error from server")[2]
 
 
 def test_the_smallest_cluster_gets_the_defaults_and_keeps_its_port(kube):
