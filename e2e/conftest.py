@@ -16,7 +16,7 @@ REUSE = bool(os.environ.get("CLUSTER_REUSE"))
 os.environ.setdefault("CLUSTER_PORT", "16443" if REUSE else "16444")
 os.environ.setdefault("CLUSTER_DIR", "/var/tmp/local-cluster" + ("" if REUSE else "-tests"))
 os.environ["KUBECONFIG"] = os.environ["CLUSTER_DIR"] + "/kubeconfig"
-os.environ["NO_GCE_CHECK"] = "true"
+os.environ |= {"NO_GCE_CHECK": "true", "AWS_EC2_METADATA_DISABLED": "true"}
 
 
 @pytest.fixture(scope="session")
@@ -68,13 +68,16 @@ def kube(namespace):
     return Kube(namespace)
 
 
-@pytest.fixture
-def volume():
+def new_volume():
     """A folder that pods can mount and write to."""
     folder = Path(tempfile.mkdtemp(dir=Path(os.environ["CLUSTER_DIR"]).parent, prefix="volume-"))
     folder.chmod(0o777)
     yield folder
     shutil.rmtree(folder, ignore_errors=True)
+
+
+volume = pytest.fixture(new_volume, name="volume")
+module_volume = pytest.fixture(new_volume, name="module_volume", scope="module")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -52,7 +52,8 @@ def test_kubectl_first_then_two_releases_under_any_domain(kube):
         assert asked.stdout.strip() == answer
 
 
-def test_an_upgrade_restarts_nothing_and_an_uninstall_spares_clusters(kube, tmp_path):
+def test_new_images_restart_nothing_and_an_uninstall_spares_clusters(kube, tmp_path):
+    """test_upgrade.py, which takes longer, upgrades from the real releases."""
     chart.install()
     run("kubectl", "apply", "-f", ROOT / "crds")
     kube.apply(cluster({"replicas": 2}, gateway=True))
