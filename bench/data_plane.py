@@ -49,6 +49,7 @@ def client(kind: str, argument: str, proxy: str = "") -> Iterator[Client]:
     variables = {
         "KUBERNETES_SERVICE_HOST": "10.96.0.1",
         "NO_GCE_CHECK": "true",
+        "AWS_EC2_METADATA_DISABLED": "true",
         "PYTHONPATH": str(ROOT / "python"),
         "TF_CPP_MIN_LOG_LEVEL": "3",
         "TF_ENABLE_EAGER_CLIENT_STREAMING_ENQUEUE": "false",
@@ -143,6 +144,7 @@ def replacement(repeats: int) -> list[Row]:
 def worker_start(repeats: int) -> list[Row]:
     variables = {
         "NO_GCE_CHECK": "true",
+        "AWS_EC2_METADATA_DISABLED": "true",
         "TENSOR_SERVER_DEF": server_def("worker-0.demo.ml.svc:23456"),
         "TENSOR_JOBS": "ps,worker",
     }

@@ -20,17 +20,24 @@ def blocks(page):
     return re.findall(r"^```(yaml|sh|python)\n(.*?)^```", page.read_text(), re.M | re.S)
 
 
-def check_command(line, environment):
-    """Runs it, or as much of it as leaves this machine and the other tests' cluster alone."""
+def check_command(line, environment, unpushed):
+    """Runs it, or as much of it as leaves this machine and the other tests' cluster alone.
+
+    `unpushed` holds the images that the page has built and has yet to push.
+    """
     words = shlex.split(re.sub(r"\$(\w+)", lambda name: IMAGES[name[1]], line), comments=True)
     match words:
         case ["make", target]:
             run("make", "--dry-run", target, cwd=ROOT)
-        case ["docker", "build", "--target", stage, "--tag", _, "."]:
+        case ["docker", "build", "--target", stage, "--tag", image, "."]:
             assert f" AS {stage}\n" in (ROOT / "Dockerfile").read_text()
+            assert image == IMAGES[f"{stage.upper()}_IMAGE"]
+            unpushed.add(image)
         case ["docker", "push", image]:
-            assert image in IMAGES.values()
+            assert image in unpushed
+            unpushed.remove(image)
         case ["helm", "install", *arguments]:
+            assert not unpushed
             rendered = run("helm", "template", *arguments, cwd=ROOT).stdout
             assert all(image in rendered for image in IMAGES.values())
         case ["kubectl", "apply", *_]:
@@ -68,6 +75,7 @@ def test_a_page_works_as_written(kube, tmp_path, page):
     if page.name == "troubleshooting.md":
         kube.apply(cluster({}))
         kube.wait()
+    unpushed = set()
     for language, text in blocks(page):
         if language == "yaml":
             kube.kubectl(
@@ -77,7 +85,7 @@ def test_a_page_works_as_written(kube, tmp_path, page):
             assert "[0, 1, 4, 9," in run(sys.executable, "-c", text, env=environment).stdout
         else:
             for line in text.replace("\\\n", "").splitlines():
-                check_command(line, environment)
+                check_command(line, environment, unpushed)
 
 
 def test_every_link_leads_somewhere():

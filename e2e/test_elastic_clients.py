@@ -95,6 +95,7 @@ def test_in_the_pods_network_it_needs_neither_kubectl_nor_credentials(demo):
         "-i",
         "KUBERNETES_SERVICE_HOST=10.96.0.1",
         "NO_GCE_CHECK=true",
+        "AWS_EC2_METADATA_DISABLED=true",
         "PATH=/no",
     ]
     python = [f"PYTHONPATH={ROOT}/python", sys.executable, "-c", first_program(demo.namespace)]

@@ -212,9 +212,15 @@ def test_an_injected_sidecar_causes_no_rolling(kube, start):
     kube.apply(cluster(job))
     kube.settle(2)
     kube.wait("ScalingActive", of="tp/demo-worker")  # The sidecar's lack of a request is no matter.
+    before = kube.identities()
     operator.crash_and_restart()
-    eventually(lambda: operator.take_turns(6) or True)
-    assert kube.pods()[0]["spec"]["containers"][0]["name"] == "mesh"
+    operator.wait_until_working()
+    operator.await_reconciles(6)
+    # The pool controller is the one that would replace a pod, so it must have had its say.
+    eventually(lambda: operator.metric('tensor_operator_reconcile_seconds_count{controller="pool"'))
+    assert operator.metric("tensor_operator_reconcile_errors_total") == 0
+    assert kube.identities() == before
+    assert {pod["spec"]["containers"][0]["name"] for pod in kube.pods().values()} == {"mesh"}
     assert [each.method for each in operator.proxy.writes("pods")] == ["POST"] * 2
 
 
@@ -252,7 +258,7 @@ def test_unreadable_metrics_shrink_nothing_and_delay_nobody(kube, start, fault):
     growing = scaler(resource_metric("memory", averageValue="1Mi"), most=2)
     kube.apply(cluster({"name": "busy", "autoscaling": growing}, name="other"))
     kube.settle(2, "other-busy")
-    operator.take_turns(15)
+    operator.await_reconciles(15)
     assert kube.get("tp", "demo-worker")["spec"]["replicas"] == 3
     over.set()
     kube.settle(1)

@@ -52,6 +52,7 @@ def python_task(folder, *arguments):
             {"name": name, "value": value}
             for name, value in {
                 "NO_GCE_CHECK": "true",
+                "AWS_EC2_METADATA_DISABLED": "true",
                 "HOME": "/tmp",
                 "PYTHONPATH": "/data",
             }.items()

@@ -41,6 +41,7 @@ class Operator:
 
     def start(self):
         with self.log.open("a") as log:
+            self.log_before_start = len(self.log.read_text())
             self.process = subprocess.Popen(self.command, env=self.environment, stderr=log)
 
     def crash_and_restart(self):
@@ -61,12 +62,15 @@ class Operator:
         return sum(float(line.split()[-1]) for line in lines if line.startswith(prefix))
 
     def wait_until_working(self):
-        eventually(lambda: "the controllers run" in self.log.read_text(), "working operator")
+        def is_working():
+            return "the controllers run" in self.log.read_text()[self.log_before_start :]
 
-    def take_turns(self, count, controller="autoscaler"):
-        turns = f'tensor_operator_reconcile_seconds_count{{controller="{controller}"'
-        goal = self.metric(turns) + count
-        eventually(lambda: self.metric(turns) >= goal, f"{count} turns")
+        eventually(is_working, "working operator")
+
+    def await_reconciles(self, count, controller="autoscaler"):
+        reconciles = f'tensor_operator_reconcile_seconds_count{{controller="{controller}"'
+        goal = self.metric(reconciles) + count
+        eventually(lambda: self.metric(reconciles) >= goal, f"{count} reconciles")
 
     def finish(self):
         """Checks for a clean stop, and a log that is all JSON, as a sanitizer's report is not."""

@@ -5,9 +5,9 @@ from contextlib import closing
 
 import pytest
 import tensor_operator
-from loopback import Loopback
+from loopback import NO_CLOUD, Loopback
 
-os.environ["NO_GCE_CHECK"] = "true"
+os.environ |= NO_CLOUD
 
 
 @pytest.fixture(autouse=True)

@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 BIN = Path(__file__).parents[2] / "build" / "bin"
+NO_CLOUD = {"NO_GCE_CHECK": "true", "AWS_EC2_METADATA_DISABLED": "true"}
 DIES_WITH_US = ["setpriv", "--pdeathsig", "KILL"]
 _http = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -75,7 +76,7 @@ class Worker:
         )
         self.process = subprocess.Popen(
             [*DIES_WITH_US, BIN / "tensor-worker", "--metrics-port", str(self.metrics_port)],
-            env={"NO_GCE_CHECK": "true", "TENSOR_SERVER_DEF": server_def, **variables},
+            env={**NO_CLOUD, "TENSOR_SERVER_DEF": server_def, **variables},
         )
         wait_until(
             lambda: self.process.poll() is not None or listening("127.0.0.1", self.metrics_port)

@@ -21,15 +21,16 @@ class Stream:
         self.results = []
         self._cluster = cluster
         self._stop = threading.Event()
-        self._thread = threading.Thread(target=self._feed)
+        self._thread = ThreadPoolExecutor(1)
 
     def __enter__(self):
-        self._thread.start()
+        self._feeding = self._thread.submit(self._feed)
         return self
 
     def __exit__(self, *_):
         self._stop.set()
-        self._thread.join()
+        self._thread.shutdown()
+        self._feeding.result()  # An item that failed must fail the test.
 
     def await_progress(self):
         done = len(self.results)
@@ -68,6 +69,26 @@ def test_items_of_killed_workers_run_again(operator, cluster):
             worker = operator.replace("worker", index)
             wait_until(lambda worker=worker: worker.metric("tensor_worker_requests_total") > 50)
     assert min(stream.counts()) == 1
+
+
+def test_a_killed_workers_item_runs_again_and_no_other_item_does(operator, cluster, tmp_path):
+    runs, count = counting(2)
+
+    @tf.function
+    def held(item, started, gate):
+        with tf.control_dependencies([count(item)]):
+            return hold(started, gate)
+
+    started = [tmp_path / f"started-{item}" for item in (0, 1)]
+    futures = [cluster.submit(held, i, str(started[i]), f"{tmp_path}/gate") for i in (0, 1)]
+    for file in started:
+        wait_until(file.exists)
+        file.unlink()
+    operator.replace("worker", 0)
+    wait_until(lambda: any(file.exists() for file in started))
+    (tmp_path / "gate").touch()
+    assert [future.result().numpy() for future in futures] == [b"done", b"done"]
+    assert sorted(runs.numpy()) == [1, 2]
 
 
 def test_a_long_item_neither_delays_newcomers_nor_loses_its_draining_worker(operator, tmp_path):

@@ -10,7 +10,7 @@ import pytest
 import tensor_operator
 import tensorflow as tf
 from functions import hold
-from loopback import BIN, get, wait_until
+from loopback import BIN, NO_CLOUD, get, wait_until
 
 
 def is_ready(worker):
@@ -76,7 +76,7 @@ def test_pings_and_health_checks_are_answered_and_are_not_work(operator):
 def test_a_bad_setting_ends_the_worker_with_its_name(tmp_path, variables, message):
     (tmp_path / "broken.so").write_text("Not a library.")
     valid = '{"cluster":{"job":[{"name":"a","tasks":{"0":"localhost:1"}}]},"jobName":"a"}'
-    environment = {"NO_GCE_CHECK": "true", "TENSOR_SERVER_DEF": valid, **variables}
+    environment = {**NO_CLOUD, "TENSOR_SERVER_DEF": valid, **variables}
     ended = subprocess.run(
         [BIN / "tensor-worker"], env=environment, cwd=tmp_path, capture_output=True, text=True
     )
