@@ -29,11 +29,8 @@ find_package(Catch2 3 REQUIRED)
 find_library(PROMETHEUS_CORE prometheus-cpp-core REQUIRED)
 
 enable_testing()
-include(cmake/targets.cmake)
+include(hack/cmake/targets.cmake)
 
-# Each folder with a CMakeLists.txt is a library or a program.
-file(GLOB folders CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} */CMakeLists.txt)
-list(TRANSFORM folders REPLACE "/CMakeLists.txt" "")
-foreach(folder IN LISTS folders)
+foreach(folder lib domain controllers operator gateway cli worker examples/c_api_client)
   add_subdirectory(${folder})
 endforeach()

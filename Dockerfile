@@ -5,12 +5,12 @@
 FROM condaforge/miniforge3 AS builder
 WORKDIR /source
 COPY environment.yml .
-COPY scripts/with-tools scripts/
-RUN scripts/with-tools build true
+COPY hack/with-tools hack/
+RUN hack/with-tools build true
 COPY . .
-RUN scripts/with-tools build scripts/build build tensor-operator tensor-gateway tensor-worker && \
-    scripts/with-tools build scripts/stage-image /stage/operator build/bin/tensor-operator build/bin/tensor-gateway && \
-    scripts/with-tools build scripts/stage-image /stage/worker build/bin/tensor-worker
+RUN hack/with-tools build hack/build build tensor-operator tensor-gateway tensor-worker && \
+    hack/with-tools build hack/stage-image /stage/operator build/bin/tensor-operator build/bin/tensor-gateway && \
+    hack/with-tools build hack/stage-image /stage/worker build/bin/tensor-worker
 
 FROM scratch AS worker
 COPY --from=builder /stage/worker/ /

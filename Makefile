@@ -1,6 +1,6 @@
 # Each target does its own set-up. See the README.
 
-TOOLS := scripts/with-tools
+TOOLS := hack/with-tools
 IMAGES := build/images/tensor-operator.tar build/images/tensor-worker.tar
 TARGETS := tensor-operator tensor-gateway tensor-worker kubectl-tensor
 
@@ -8,18 +8,18 @@ TARGETS := tensor-operator tensor-gateway tensor-worker kubectl-tensor
 .NOTPARALLEL:
 
 build:
-	@$(TOOLS) build scripts/build build $(TARGETS)
+	@$(TOOLS) build hack/build build $(TARGETS)
 
 host:
-	@scripts/prepare-host $(PACKAGES)
+	@hack/prepare-host $(PACKAGES)
 
 images: host build
 	@$(MAKE) --no-print-directory --silent $(IMAGES)
 
 build/images/tensor-operator.tar: build/bin/tensor-operator build/bin/tensor-gateway
 build/images/tensor-worker.tar: build/bin/tensor-worker
-$(IMAGES): build/images/tensor-%.tar: Dockerfile scripts/stage-image
-	@$(TOOLS) build scripts/build-image $* $(filter build/bin/%,$^)
+$(IMAGES): build/images/tensor-%.tar: Dockerfile hack/stage-image
+	@$(TOOLS) build hack/build-image $* $(filter build/bin/%,$^)
 
 up: images
 	@$(TOOLS) kubernetes e2e/up
@@ -31,15 +31,15 @@ demo: images
 	@$(TOOLS) kubernetes,python e2e/demo
 
 bench: images
-	@PYTHONPATH=e2e:python $(TOOLS) kubernetes,python python bench/main.py $(ARGS)
+	@PYTHONPATH=e2e:python $(TOOLS) kubernetes,python python e2e/bench/main.py $(ARGS)
 
 lint: build
-	@$(TOOLS) build,kubernetes,python,lint scripts/lint
+	@$(TOOLS) build,kubernetes,python,lint hack/lint
 
 lint test test-full: TARGETS := all
 test test-full: PACKAGES := chromium
 test test-full: host build images
-	@$(TOOLS) lint,build,kubernetes,python scripts/test $(if $(filter test-full,$@),--full)
+	@$(TOOLS) lint,build,kubernetes,python hack/test $(if $(filter test-full,$@),--full)
 
 clean:
 	rm -rf build

@@ -4,12 +4,12 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
-#include "autoscaling/proposal.hpp"
+#include "cli/commands/status_report.hpp"
+#include "cli/manifest/rules.hpp"
+#include "cli/manifest/schema.hpp"
 #include "cli/output.hpp"
-#include "cli/rules.hpp"
-#include "cli/schema.hpp"
-#include "cli/simulate.hpp"
-#include "cli/status_report.hpp"
+#include "cli/simulate/simulation.hpp"
+#include "domain/hpa/proposal.hpp"
 
 namespace tensor::cli {
 namespace {

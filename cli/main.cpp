@@ -4,10 +4,10 @@
 
 #include <CLI/CLI.hpp>
 
-#include "cli/commands.hpp"
-#include "cli/manifest.hpp"
+#include "cli/commands/commands.hpp"
+#include "cli/manifest/manifest.hpp"
 #include "cli/output.hpp"
-#include "support/text.hpp"
+#include "lib/support/text.hpp"
 
 namespace tensor::cli {
 namespace {

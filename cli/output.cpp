@@ -11,9 +11,9 @@
 #include <unistd.h>
 #include <yaml-cpp/emitter.h>
 
-#include "support/characters.hpp"
-#include "support/json.hpp"
-#include "support/text.hpp"
+#include "lib/support/characters.hpp"
+#include "lib/support/json.hpp"
+#include "lib/support/text.hpp"
 
 namespace tensor::cli {
 namespace {

@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "support/clock.hpp"
-#include "support/json_fwd.hpp"
+#include "lib/support/clock.hpp"
+#include "lib/support/json_fwd.hpp"
 
 namespace tensor::cli {
 

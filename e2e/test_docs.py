@@ -103,7 +103,7 @@ def test_the_crds_stay_small():
 
 
 def test_a_missing_prerequisite_is_named_with_its_remedy(tmp_path):
-    script = (ROOT / "scripts/prepare-host").read_text()
+    script = (ROOT / "hack/prepare-host").read_text()
     as_nobody = run("setpriv", "--reuid=65534", "bash", "-c", script, check=False)
     assert as_nobody.returncode == 1 and "needs root" in as_nobody.stderr
 

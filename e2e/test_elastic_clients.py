@@ -173,7 +173,7 @@ def test_workers_load_plugins_from_a_volume(kube, volume):
     flags = ["-shared", "-fPIC", f"-I{package}/include", f"-L{package}"]
     for source in (ROOT / "e2e" / "elastic" / "plugins").iterdir():
         output = ["-o", volume / f"{source.stem}.so", "-l:libtensorflow_framework.so.2"]
-        run(ROOT / "scripts" / "with-tools", "build", "g++", *flags, source, *output)
+        run(ROOT / "hack" / "with-tools", "build", "g++", *flags, source, *output)
     (volume / "README").write_text("Not a plugin.")
 
     template = yaml.safe_load(code_under("## Plugins", "yaml", "worker.md"))["template"]

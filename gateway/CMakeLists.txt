@@ -2,12 +2,12 @@ foreach(name index.html style.css main.js chart.js)
   file(READ page/${name} ${name})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS page/${name})
 endforeach()
-configure_file(page_files.hpp.in page_files.hpp @ONLY)
+configure_file(page/page_files.hpp.in page/page_files.hpp @ONLY)
 
-tensor_library(gateway-logic admission.cpp directory.cpp load.cpp message.cpp metrics.cpp
-  observer.cpp replay.cpp LINKS topology planners http ${PROMETHEUS_CORE})
-tensor_library(gateway caller.cpp clients.cpp gateway.cpp relay.cpp sockets.cpp splice.cpp
-  tunnel.cpp LINKS gateway-logic)
+tensor_library(gateway-logic net/message.cpp relay/admission.cpp relay/directory.cpp relay/load.cpp
+  relay/metrics.cpp relay/replay.cpp page/observer.cpp LINKS api topology http ${PROMETHEUS_CORE})
+tensor_library(gateway gateway.cpp net/caller.cpp net/sockets.cpp net/splice.cpp relay/clients.cpp
+  relay/relay.cpp relay/tunnel.cpp LINKS gateway-logic)
 # Asio and the JSON library are then each compiled once.
 set_target_properties(gateway gateway-logic PROPERTIES UNITY_BUILD ON)
 tensor_program(tensor-gateway main.cpp LINKS gateway kube CLI11::CLI11)

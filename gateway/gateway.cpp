@@ -5,10 +5,10 @@
 
 #include <asio/post.hpp>
 
-#include "gateway/clients.hpp"
-#include "gateway/page_files.hpp"
-#include "http/server.hpp"
-#include "support/text.hpp"
+#include "gateway/page/page_files.hpp"
+#include "gateway/relay/clients.hpp"
+#include "lib/http/server.hpp"
+#include "lib/support/text.hpp"
 
 namespace tensor::gateway {
 namespace {

@@ -6,8 +6,8 @@
 #include <memory>
 #include <string>
 
-#include "gateway/observer.hpp"
-#include "topology/membership.hpp"
+#include "domain/topology/membership.hpp"
+#include "gateway/page/observer.hpp"
 
 namespace tensor::gateway {
 

@@ -6,11 +6,11 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/generators/catch_generators_range.hpp>
 
-#include "gateway/admission.hpp"
-#include "gateway/directory.hpp"
-#include "gateway/load.hpp"
-#include "gateway/message.hpp"
-#include "gateway/replay.hpp"
+#include "gateway/net/message.hpp"
+#include "gateway/relay/admission.hpp"
+#include "gateway/relay/directory.hpp"
+#include "gateway/relay/load.hpp"
+#include "gateway/relay/replay.hpp"
 
 namespace tensor::gateway {
 namespace {

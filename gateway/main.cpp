@@ -6,12 +6,12 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "api/cluster.hpp"
-#include "api/pool.hpp"
+#include "domain/api/cluster.hpp"
+#include "domain/api/pool.hpp"
 #include "gateway/gateway.hpp"
-#include "kube/watcher.hpp"
-#include "support/json.hpp"
-#include "support/logging.hpp"
+#include "lib/kube/watcher.hpp"
+#include "lib/support/json.hpp"
+#include "lib/support/logging.hpp"
 
 namespace tensor::gateway {
 namespace {

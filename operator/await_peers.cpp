@@ -8,10 +8,10 @@
 
 #include <netdb.h>
 
-#include "support/clock.hpp"
-#include "support/files.hpp"
-#include "support/logging.hpp"
-#include "support/text.hpp"
+#include "lib/support/clock.hpp"
+#include "lib/support/files.hpp"
+#include "lib/support/logging.hpp"
+#include "lib/support/text.hpp"
 
 namespace tensor {
 namespace {

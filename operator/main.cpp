@@ -1,8 +1,8 @@
 #include <CLI/CLI.hpp>
 
+#include "lib/support/logging.hpp"
 #include "operator/await_peers.hpp"
 #include "operator/operator.hpp"
-#include "support/logging.hpp"
 
 namespace {
 

@@ -6,7 +6,7 @@
 #include <prometheus/registry.h>
 #include <prometheus/text_serializer.h>
 
-#include "support/process.hpp"
+#include "lib/support/process.hpp"
 
 namespace tensor {
 namespace {

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "api/cluster.hpp"
-#include "api/pool.hpp"
-#include "kube/controller.hpp"
+#include "domain/api/cluster.hpp"
+#include "domain/api/pool.hpp"
+#include "lib/kube/controller.hpp"
 
 namespace tensor {
 

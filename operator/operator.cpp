@@ -11,13 +11,13 @@
 #include "controllers/autoscaler/reconciler.hpp"
 #include "controllers/cluster/reconciler.hpp"
 #include "controllers/pool/reconciler.hpp"
-#include "http/server.hpp"
-#include "kube/lease.hpp"
+#include "lib/http/server.hpp"
+#include "lib/kube/lease.hpp"
+#include "lib/support/hash.hpp"
+#include "lib/support/logging.hpp"
+#include "lib/support/parallel.hpp"
+#include "lib/support/text.hpp"
 #include "operator/metrics.hpp"
-#include "support/hash.hpp"
-#include "support/logging.hpp"
-#include "support/parallel.hpp"
-#include "support/text.hpp"
 
 namespace tensor {
 namespace {

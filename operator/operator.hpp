@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "controllers/model/settings.hpp"
-#include "kube/config.hpp"
+#include "domain/view/settings.hpp"
+#include "lib/kube/config.hpp"
 
 namespace tensor {
 

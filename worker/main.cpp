@@ -10,9 +10,9 @@
 #include <semaphore.h>
 #include <unistd.h>
 
-#include "http/server.hpp"
-#include "support/logging.hpp"
-#include "topology/names.hpp"
+#include "domain/topology/names.hpp"
+#include "lib/http/server.hpp"
+#include "lib/support/logging.hpp"
 #include "worker/metrics.hpp"
 #include "worker/server.hpp"
 

@@ -3,8 +3,8 @@
 #include <prometheus/metric_family.h>
 #include <prometheus/text_serializer.h>
 
-#include "support/process.hpp"
-#include "topology/series.hpp"
+#include "domain/topology/series.hpp"
+#include "lib/support/process.hpp"
 
 namespace tensor::worker {
 namespace {

@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "support/logging.hpp"
+#include "lib/support/logging.hpp"
 #include "worker/grpc_hooks.hpp"
 #include "worker/plugins.hpp"
 #include "worker/status.hpp"

@@ -6,10 +6,10 @@
 
 #include <google/protobuf/util/json_util.h>
 
-#include "support/files.hpp"
-#include "support/text.hpp"
-#include "topology/names.hpp"
-#include "topology/server_def.pb.h"
+#include "domain/topology/names.hpp"
+#include "domain/topology/server_def.pb.h"
+#include "lib/support/files.hpp"
+#include "lib/support/text.hpp"
 #include "worker/wire.pb.h"
 
 namespace tensor::worker {

@@ -4,7 +4,7 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
-#include "topology/server_def.pb.h"
+#include "domain/topology/server_def.pb.h"
 #include "worker/activity.hpp"
 #include "worker/settings.hpp"
 #include "worker/wire.pb.h"

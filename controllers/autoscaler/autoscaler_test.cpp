@@ -1,10 +1,10 @@
 #include <catch2/catch_test_macros.hpp>
 
-#include "controllers/autoscaler/exposition.hpp"
 #include "controllers/autoscaler/readings.hpp"
 #include "controllers/autoscaler/step.hpp"
-#include "controllers/fixtures_test.hpp"
-#include "topology/series.hpp"
+#include "domain/topology/series.hpp"
+#include "domain/view/fixtures_test.hpp"
+#include "lib/support/prometheus.hpp"
 
 namespace tensor::controllers {
 namespace {

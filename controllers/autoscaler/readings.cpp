@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "support/text.hpp"
-#include "topology/series.hpp"
+#include "domain/topology/series.hpp"
+#include "lib/support/text.hpp"
 
 namespace tensor::controllers {
 namespace {

@@ -5,9 +5,9 @@
 #include <deque>
 #include <map>
 
-#include "api/cluster.hpp"
-#include "autoscaling/proposal.hpp"
-#include "controllers/model/pod.hpp"
+#include "domain/api/cluster.hpp"
+#include "domain/hpa/proposal.hpp"
+#include "domain/view/pod.hpp"
 
 namespace tensor::controllers {
 

@@ -2,8 +2,8 @@
 
 #include "controllers/autoscaler/sampler.hpp"
 #include "controllers/autoscaler/step.hpp"
-#include "controllers/runtime/memories.hpp"
-#include "kube/controller.hpp"
+#include "controllers/common/memories.hpp"
+#include "lib/kube/controller.hpp"
 
 namespace tensor::controllers {
 

@@ -1,7 +1,7 @@
 #include "controllers/autoscaler/sampler.hpp"
 
-#include "support/parallel.hpp"
-#include "support/text.hpp"
+#include "lib/support/parallel.hpp"
+#include "lib/support/text.hpp"
 
 namespace tensor::controllers {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "controllers/autoscaler/readings.hpp"
-#include "controllers/runtime/context.hpp"
+#include "controllers/common/context.hpp"
 
 namespace tensor::controllers {
 

@@ -2,9 +2,9 @@
 
 // One turn of the autoscaler for one pool. No I/O.
 
-#include "api/cluster.hpp"
-#include "api/pool.hpp"
-#include "autoscaling/autoscaler.hpp"
+#include "domain/api/cluster.hpp"
+#include "domain/api/pool.hpp"
+#include "domain/hpa/autoscaler.hpp"
 
 namespace tensor::controllers {
 

@@ -2,10 +2,10 @@
 
 #include "controllers/cluster/membership.hpp"
 #include "controllers/cluster/report.hpp"
-#include "controllers/fixtures_test.hpp"
-#include "controllers/model/group.hpp"
-#include "controllers/model/run.hpp"
-#include "controllers/runtime/pace.hpp"
+#include "controllers/common/pace.hpp"
+#include "domain/view/fixtures_test.hpp"
+#include "domain/view/group.hpp"
+#include "domain/view/run.hpp"
 
 namespace tensor::controllers {
 namespace {

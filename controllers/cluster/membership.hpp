@@ -2,9 +2,9 @@
 
 #include <optional>
 
-#include "controllers/model/settings.hpp"
-#include "controllers/model/view.hpp"
-#include "topology/membership.hpp"
+#include "domain/topology/membership.hpp"
+#include "domain/view/settings.hpp"
+#include "domain/view/view.hpp"
 
 namespace tensor::controllers {
 

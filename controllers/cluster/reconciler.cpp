@@ -1,7 +1,7 @@
 #include "controllers/cluster/reconciler.hpp"
 
-#include "controllers/objects/objects.hpp"
-#include "support/text.hpp"
+#include "domain/resources/objects.hpp"
+#include "lib/support/text.hpp"
 
 namespace tensor::controllers {
 namespace {

@@ -2,10 +2,10 @@
 
 #include "controllers/cluster/membership.hpp"
 #include "controllers/cluster/report.hpp"
-#include "controllers/runtime/context.hpp"
-#include "controllers/runtime/memories.hpp"
-#include "controllers/runtime/turns.hpp"
-#include "kube/controller.hpp"
+#include "controllers/common/context.hpp"
+#include "controllers/common/memories.hpp"
+#include "controllers/common/turns.hpp"
+#include "lib/kube/controller.hpp"
 
 namespace tensor::controllers {
 

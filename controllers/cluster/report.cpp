@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "controllers/model/run.hpp"
-#include "support/text.hpp"
+#include "domain/view/run.hpp"
+#include "lib/support/text.hpp"
 
 namespace tensor::controllers {
 namespace {

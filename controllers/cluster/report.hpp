@@ -1,7 +1,7 @@
 #pragma once
 
-#include "controllers/model/settings.hpp"
-#include "controllers/model/view.hpp"
+#include "domain/view/settings.hpp"
+#include "domain/view/view.hpp"
 
 namespace tensor::controllers {
 

@@ -4,7 +4,7 @@
 
 #include <fmt/format.h>
 
-#include "controllers/model/run.hpp"
+#include "domain/view/run.hpp"
 
 namespace tensor::controllers {
 namespace {

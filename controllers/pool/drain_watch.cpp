@@ -1,9 +1,9 @@
 #include "controllers/pool/drain_watch.hpp"
 
-#include "support/logging.hpp"
-#include "support/parallel.hpp"
-#include "topology/membership.hpp"
-#include "topology/series.hpp"
+#include "domain/topology/membership.hpp"
+#include "domain/topology/series.hpp"
+#include "lib/support/logging.hpp"
+#include "lib/support/parallel.hpp"
 
 namespace tensor::controllers {
 namespace {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <set>
 
-#include "controllers/runtime/prober.hpp"
+#include "controllers/common/prober.hpp"
 
 namespace tensor::controllers {
 

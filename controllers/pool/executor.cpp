@@ -1,9 +1,9 @@
 #include "controllers/pool/executor.hpp"
 
-#include "controllers/objects/objects.hpp"
-#include "support/files.hpp"
-#include "support/logging.hpp"
-#include "support/parallel.hpp"
+#include "domain/resources/objects.hpp"
+#include "lib/support/files.hpp"
+#include "lib/support/logging.hpp"
+#include "lib/support/parallel.hpp"
 
 namespace tensor::controllers {
 namespace {

@@ -1,9 +1,9 @@
 #include "controllers/pool/history.hpp"
 
-#include "controllers/objects/objects.hpp"
 #include "controllers/pool/advance.hpp"
-#include "support/files.hpp"
-#include "support/text.hpp"
+#include "domain/resources/objects.hpp"
+#include "lib/support/files.hpp"
+#include "lib/support/text.hpp"
 
 namespace tensor::controllers {
 namespace {

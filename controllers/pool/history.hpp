@@ -1,7 +1,7 @@
 #pragma once
 
+#include "controllers/common/context.hpp"
 #include "controllers/pool/snapshot.hpp"
-#include "controllers/runtime/context.hpp"
 
 namespace tensor::controllers {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "controllers/model/run.hpp"
-#include "support/hash.hpp"
+#include "domain/view/run.hpp"
+#include "lib/support/hash.hpp"
 
 namespace tensor::controllers {
 namespace {

@@ -3,10 +3,10 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 
-#include "controllers/fixtures_test.hpp"
 #include "controllers/pool/advance.hpp"
 #include "controllers/pool/report.hpp"
-#include "support/text.hpp"
+#include "domain/view/fixtures_test.hpp"
+#include "lib/support/text.hpp"
 
 namespace tensor::controllers {
 namespace {

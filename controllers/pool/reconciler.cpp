@@ -1,8 +1,8 @@
 #include "controllers/pool/reconciler.hpp"
 
-#include "controllers/objects/objects.hpp"
 #include "controllers/pool/advance.hpp"
 #include "controllers/pool/report.hpp"
+#include "domain/resources/objects.hpp"
 
 namespace tensor::controllers {
 namespace {

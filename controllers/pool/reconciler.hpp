@@ -1,10 +1,10 @@
 #pragma once
 
+#include "controllers/common/memories.hpp"
+#include "controllers/common/turns.hpp"
 #include "controllers/pool/drain_watch.hpp"
 #include "controllers/pool/executor.hpp"
-#include "controllers/runtime/memories.hpp"
-#include "controllers/runtime/turns.hpp"
-#include "kube/controller.hpp"
+#include "lib/kube/controller.hpp"
 
 namespace tensor::controllers {
 

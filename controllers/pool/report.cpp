@@ -7,7 +7,7 @@
 
 #include "controllers/pool/advance.hpp"
 #include "controllers/pool/plan.hpp"
-#include "support/text.hpp"
+#include "lib/support/text.hpp"
 
 namespace tensor::controllers {
 namespace {

@@ -3,9 +3,9 @@
 #include <map>
 #include <set>
 
-#include "controllers/model/group.hpp"
-#include "controllers/model/settings.hpp"
-#include "controllers/model/view.hpp"
+#include "domain/view/group.hpp"
+#include "domain/view/settings.hpp"
+#include "domain/view/view.hpp"
 
 namespace tensor::controllers {
 

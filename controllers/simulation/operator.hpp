@@ -3,10 +3,10 @@
 // The real planners and the real cache, wired to the model as the reconcilers wire them to a
 // server.
 
-#include "autoscaling/behavior.hpp"
 #include "controllers/simulation/history.hpp"
 #include "controllers/simulation/world.hpp"
-#include "kube/store.hpp"
+#include "domain/hpa/behavior.hpp"
+#include "lib/kube/store.hpp"
 
 namespace tensor::controllers::simulation {
 

@@ -6,7 +6,7 @@
 #include <catch2/generators/catch_generators.hpp>
 
 #include "controllers/simulation/history.hpp"
-#include "support/text.hpp"
+#include "lib/support/text.hpp"
 
 namespace tensor::controllers::simulation {
 namespace {

@@ -17,7 +17,7 @@
 #include <tensorflow/c/eager/c_api.h>
 #include <tensorflow/c/eager/c_api_experimental.h>
 
-#include "topology/server_def.pb.h"
+#include "domain/topology/server_def.pb.h"
 
 namespace {
 

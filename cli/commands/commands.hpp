@@ -1,0 +1,67 @@
+#pragma once
+
+// One function for each command. A failure is an exception, whose message is for the user.
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "domain/view/settings.hpp"
+#include "lib/kube/config.hpp"
+
+namespace tensor::cli {
+
+// The command line. Each command reads the part that it has flags for.
+struct Options {
+  kube::ConfigChoice config;
+  std::string ns;
+  Duration request_timeout = Seconds(15);
+
+  std::string name;
+  std::string job;  // JOB/INDEX where a command takes a task.
+  std::string file;
+  std::string output;
+  std::optional<int> replicas;
+  bool watch = false;
+
+  struct {
+    bool follow = false;
+    bool previous = false;
+    bool timestamps = false;
+    std::optional<int> tail;
+    Duration since{0};
+    std::string container;
+    int max_requests = 50;
+  } logs;
+  struct {
+    bool wait = true;
+    Duration timeout{0};
+    std::optional<int> to_revision;
+  } rollout;
+  int port = topology::gateway_port;
+  bool full = false;
+  std::string trace;
+  std::string plot;
+  controllers::Settings settings;
+};
+
+void status(const Options& options);
+void forward(const Options& options);
+void logs(const Options& options);
+void scale(const Options& options);
+void suspend(const Options& options);
+void resume(const Options& options);
+void restart(const Options& options);
+void rollout_status(const Options& options);
+void rollout_history(const Options& options);
+void rollout_undo(const Options& options);
+void serverdef(const Options& options);
+
+void render(const Options& options);
+void simulate(const Options& options);
+void import_tfjobs(const Options& options);
+
+// For completion: the namespace's clusters, or the jobs of the one that is named.
+[[nodiscard]] std::vector<std::string> names_to_complete(const Options& options);
+
+}  // namespace tensor::cli

@@ -1,0 +1,182 @@
+// `status` and `serverdef`.
+
+#include <thread>
+
+#include <fmt/format.h>
+
+#include "cli/commands/session.hpp"
+#include "cli/commands/status_report.hpp"
+#include "cli/manifest/manifest.hpp"
+#include "cli/output.hpp"
+#include "domain/topology/membership.hpp"
+#include "domain/topology/series.hpp"
+#include "domain/topology/server_def.hpp"
+#include "lib/support/parallel.hpp"
+#include "lib/support/prometheus.hpp"
+#include "lib/support/text.hpp"
+
+namespace tensor::cli {
+namespace {
+
+constexpr std::size_t tasks_read_per_job = 20;
+constexpr Duration shortest_rate_span{500};
+
+// Reads through the API server's proxy, which a user may have no right to, or no route through.
+class LoadReader {
+ public:
+  explicit LoadReader(Session& session) : session_(session) {}
+
+  Load read(const controllers::ClusterView& view) {
+    Load load;
+    const auto attempt = [&](const std::function<void()>& action) {
+      try {
+        action();
+      } catch (const std::runtime_error& error) {
+        if (load.failure.empty()) load.failure = head(error.what(), 300);
+      }
+    };
+    attempt([&] { read_tasks(view, load); });
+    if (view.active() && view.cluster->runs_gateway()) attempt([&] { read_gateway(load); });
+    return load;
+  }
+
+ private:
+  struct Sample {
+    Monotonic::time_point time;
+    std::map<std::string, double> values;
+  };
+
+  std::string fetch(const kube::Resource& resource, const std::string& name, const char* path) {
+    return session_.client.send(
+        {.target = fmt::format("{}:{}/proxy{}", resource.path({session_.key.ns, name}),
+                               topology::metrics_port, path),
+         .timeout = Seconds(3),
+         .max_body_bytes = 1U << 20U});
+  }
+
+  void read_gateway(Load& load) {
+    const auto name = topology::gateway_name(session_.key.name);
+    const auto reply = parse_json(fetch(kube::services, name, "/v1/load"));
+    for (const auto& [job, count] : members_at(reply, {"pendingTasks"})) {
+      load.pending[job] = int_at(count, {}).value_or(0);
+    }
+  }
+
+  std::vector<Sample> sample(const controllers::Pods& pods) {
+    std::vector<Sample> samples(pods.size());
+    parallel_for(pods.size(), 8, [&](std::size_t i) {
+      const auto text = fetch(kube::pods, pods[i]->meta.key.name, "/metrics");
+      samples[i] = {Monotonic::now(),
+                    controllers::parse_exposition(
+                        text, {topology::cpu_series, topology::memory_series,
+                               topology::in_flight_series, topology::requests_series})};
+    });
+    return samples;
+  }
+
+  void read_tasks(const controllers::ClusterView& view, Load& load) {
+    controllers::Pods pods;
+    for (const auto& [name, job] : view.jobs) {
+      const auto most = pods.size() + tasks_read_per_job;
+      for (const auto& pod : job.pods) {
+        if (pod->native && pod->serving() && pods.size() < most) pods.push_back(pod);
+      }
+    }
+    if (pods.empty()) return;
+    const auto before = sample(pods);
+    std::this_thread::sleep_for(shortest_rate_span);
+    const auto after = sample(pods);
+    for (std::size_t i = 0; i < pods.size(); ++i) {
+      const auto& values = after[i].values;
+      const std::chrono::duration<double> span = after[i].time - before[i].time;
+      const auto rate = [&](const char* name) {
+        return std::max(0.0, values.at(name) - before[i].values.at(name)) / span.count();
+      };
+      load.tasks[pods[i]->meta.uid] = {
+          rate(topology::cpu_series), values.at(topology::memory_series),
+          values.at(topology::in_flight_series), rate(topology::requests_series)};
+    }
+  }
+
+  Session& session_;
+};
+
+std::string describe(Session& session, const std::string& format) {
+  auto seen = session.observe();
+  session.add_pods(seen);
+  const auto now = wall_time();
+  const auto report = status_report(seen.view, LoadReader(session).read(seen.view), now);
+  if (format == "json") return to_json(report);
+  if (format == "yaml") return to_yaml(report);
+  return status_text(report, format == "wide", wants_colour());
+}
+
+// Only the operator knows the cluster's DNS domain, and the membership is where it says so.
+topology::Addressing addressing_of(Session& session, const api::Cluster& cluster) {
+  const auto& [ns, name] = session.key;
+  const auto map =
+      session.client.find(kube::config_maps.path({ns, topology::membership_name(name)}));
+  const auto membership =
+      topology::parse_membership(text_at(map, {"data", topology::membership_key}));
+  if (!membership || membership->uid != cluster.meta.uid) {
+    throw InputError(name + " has no membership yet; is the operator running?");
+  }
+  topology::Addressing addressing{name, ns, cluster.spec.port};
+  const auto without_domain = addressing.pattern().rfind(':');
+  const auto host = membership->address_pattern.substr(0, membership->address_pattern.rfind(':'));
+  if (host.size() > without_domain) addressing.domain = host.substr(without_domain + 1);
+  return addressing;
+}
+
+}  // namespace
+
+void status(const Options& options) {
+  Session session(options);
+  auto shown = describe(session, options.output);
+  const bool redraws =
+      options.watch && is_terminal() && (options.output.empty() || options.output == "wide");
+  const std::string clear = "\x1b[H\x1b[2J";
+  const std::string between = redraws ? clear : options.output == "yaml" ? "---\n" : "\n";
+  print(redraws ? clear + shown : shown);
+  for (Monotonic::duration cost{0}; options.watch;) {
+    std::this_thread::sleep_for(std::max<Monotonic::duration>(Duration(500), cost));
+    const auto start = Monotonic::now();
+    try {
+      const auto next = describe(session, options.output);
+      if (std::exchange(shown, next) != next) print(between + next);
+    } catch (const kube::ApiError& error) {
+      if (!error.outcome_unknown()) throw;
+      if (!std::exchange(shown, "").empty())
+        tell("warning", error.what() + std::string("; retrying"));
+    }
+    cost = Monotonic::now() - start;  // A large cluster is asked less often.
+  }
+}
+
+void serverdef(const Options& options) {
+  using topology::ServerDefFormat;
+  const auto [job_name, index] = parse_task(options.job);
+  if (!index) throw InputError("name a task as JOB/INDEX, such as " + job_name + "/0");
+  const auto format = options.output == "binary" ? ServerDefFormat::Binary
+                      : options.output == "text" ? ServerDefFormat::Text
+                                                 : ServerDefFormat::Json;
+  if (format == ServerDefFormat::Binary && is_terminal()) {
+    throw InputError("-o binary is not for a terminal; redirect it to a file");
+  }
+  Session session(options);
+  const auto seen = session.observe();
+  const auto& job = choose_job(seen.cluster(), job_name);
+  const auto sizes = seen.view.sizes();
+  if (const int size = sizes.at(job.name); index >= size) {
+    throw InputError(
+        fmt::format("there is no task {}: the job has {}", options.job, counted(size, "task")));
+  }
+  std::vector<topology::TaskId> peers;
+  for (const auto& [name, size] : sizes) {
+    for (int each = 0; options.full && each < size; ++each) peers.push_back({name, each});
+  }
+  print(server_def(addressing_of(session, seen.cluster()), {job.name, *index}, peers, format));
+  if (format == ServerDefFormat::Json) print("\n");
+}
+
+}  // namespace tensor::cli

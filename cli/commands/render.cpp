@@ -1,0 +1,98 @@
+// `render`: the objects that the operator would make for a manifest, from the operator's builders.
+
+#include <fmt/format.h>
+
+#include "cli/commands/commands.hpp"
+#include "cli/manifest/schema.hpp"
+#include "cli/output.hpp"
+#include "controllers/cluster/membership.hpp"
+#include "domain/resources/objects.hpp"
+
+namespace tensor::cli {
+namespace {
+
+using namespace controllers;
+
+// The cluster as the operator would see it once it had made the pools.
+ClusterView fresh_view(api::Cluster cluster) {
+  ClusterView view{std::make_shared<api::Cluster>(std::move(cluster))};
+  for (const auto& job : view.cluster->spec.jobs) {
+    const auto object = pool_object(*view.cluster, pool_spec(*view.cluster, job, nullptr));
+    view.jobs[job.name].pool = std::make_shared<api::Pool>(api::parse_pool(object));
+  }
+  return view;
+}
+
+Blueprint first_blueprint(const api::Job& job, const Settings& settings) {
+  return pinned_blueprint(job, {}, {}, settings.worker_image);
+}
+
+// The API server would store these, and the operator would then report InvalidTemplate.
+void check_templates(const Manifest& manifest, const ClusterView& view, const Settings& settings) {
+  Findings faults;
+  int position = 0;
+  for (const auto& job : view.cluster->spec.jobs) {
+    const auto pointer = fmt::format("/spec/jobs/{}/template", position++);
+    const auto blueprint = first_blueprint(job, settings);
+    try {
+      std::ignore = task_pod(view, job, blueprint, 0, settings);
+    } catch (const InputError& error) {
+      faults.push_back({pointer, std::string("the operator would refuse this: ") + error.what()});
+    }
+    if (wastes_gpu(blueprint)) {
+      tell("warning", manifest.describe({pointer,
+                                         "asks for a GPU, but the default worker image is "
+                                         "CPU-only"}));
+    }
+  }
+  manifest.refuse(faults);
+}
+
+void print_objects(const ClusterView& view, const Settings& settings, ObjectPrinter& printer) {
+  const auto& cluster = *view.cluster;
+  if (cluster.spec.network_policy)
+    printer.add(network_policy(cluster, {settings.operator_namespace}));
+  printer.add(headless_service(cluster));
+  printer.add(membership_config_map(cluster, current_membership(view, settings)));
+  if (cluster.runs_gateway()) {
+    for (const auto build :
+         {gateway_service_account, gateway_role, gateway_role_binding, gateway_service}) {
+      printer.add(build(cluster));
+    }
+    printer.add(gateway_deployment(cluster, settings));
+  }
+  for (const auto& job : cluster.spec.jobs) {
+    const auto& pool = *view.pool(job.name);
+    const auto blueprint = first_blueprint(job, settings);
+    const int size = view.active() ? pool.spec.replicas : 0;
+    printer.add(pool_object(cluster, pool.spec));
+    printer.add(revision_object(pool, blueprint, 1));
+    printer.add(disruption_budget(pool, job.rollout.allowed_down(size)));
+    for (int index = 0; index < size; ++index) {
+      printer.add(task_pod(view, job, blueprint, index, settings));
+    }
+  }
+}
+
+}  // namespace
+
+void render(const Options& options) {
+  std::vector<ClusterView> views;
+  bool unchecked = false;
+  for (const auto& manifest : read_manifests(options.file, api::clusters.kind)) {
+    const auto& view = views.emplace_back(fresh_view(admitted_cluster(manifest, options.ns)));
+    check_templates(manifest, view, options.settings);
+    unchecked |= view.cluster->spec.allow_from != "[]";
+    for (const auto& job : view.cluster->spec.jobs) unchecked |= job.pod_template != "{}";
+  }
+  ObjectPrinter printer(options.output);
+  for (const auto& view : views) print_objects(view, options.settings, printer);
+  printer.finish();
+  if (unchecked) {
+    tell("note",
+         "the inside of a pod template, or of allowFrom, cannot be checked offline; pipe this "
+         "output to `kubectl create --dry-run=server -f -` for that");
+  }
+}
+
+}  // namespace tensor::cli

@@ -1,0 +1,53 @@
+#pragma once
+
+// One command's connection to a namespace.
+
+#include "cli/commands/commands.hpp"
+#include "domain/view/view.hpp"
+#include "lib/kube/client.hpp"
+#include "lib/support/json.hpp"
+
+namespace tensor::cli {
+
+// A TensorCluster, as stored and as parsed, with its pools.
+struct Observed {
+  Json object;
+  controllers::ClusterView view;
+
+  [[nodiscard]] const api::Cluster& cluster() const { return *view.cluster; }
+  // Throws if the operator has yet to make it.
+  [[nodiscard]] const api::Pool& pool(const api::Job& job) const;
+  // The JSON pointer of a job in `object`.
+  [[nodiscard]] std::string pointer(const api::Job& job) const;
+};
+
+class Session {
+ public:
+  explicit Session(const Options& options);
+
+  kube::Client client;
+  kube::Key key;  // Of the TensorCluster.
+
+  // Throws if there is no such cluster.
+  [[nodiscard]] Json fetch();
+  [[nodiscard]] Observed observe();
+  // Gives each pool its own pods, by index.
+  void add_pods(Observed& seen);
+  // Those with the cluster's label.
+  [[nodiscard]] Json::array_t list(const kube::Resource& resource,
+                                   const std::string& selector = "");
+  // The one that is not being deleted, if there is one.
+  [[nodiscard]] std::optional<controllers::Pod> gateway_pod();
+
+  // Sets fields by JSON pointer, or removes them with null, unless the spec has changed since.
+  void edit(const Observed& seen, const std::map<std::string, Json>& changes);
+};
+
+// JOB or JOB/INDEX.
+struct TaskChoice {
+  std::string job;
+  std::optional<int> index;
+};
+[[nodiscard]] TaskChoice parse_task(const std::string& text);
+
+}  // namespace tensor::cli

@@ -1,0 +1,140 @@
+// `scale`, `suspend`, `resume` and `restart`.
+
+#include <thread>
+
+#include <fmt/format.h>
+
+#include "cli/commands/session.hpp"
+#include "cli/manifest/manifest.hpp"
+#include "cli/output.hpp"
+
+namespace tensor::cli {
+namespace {
+
+constexpr Seconds operator_patience{60};
+
+Observed observe_unfinished(Session& session) {
+  auto seen = session.observe();
+  if (seen.cluster().finished()) {
+    throw InputError("the run " + session.key.name + " has ended; delete it and apply it anew");
+  }
+  return seen;
+}
+
+void set_suspend(const Options& options, bool suspend) {
+  Session session(options);
+  const auto seen = observe_unfinished(session);
+  const auto& name = session.key.name;
+  if (seen.cluster().spec.suspend == suspend) {
+    return say(name + (suspend ? " is already suspended" : " is not suspended"));
+  }
+  session.edit(seen, {{"/spec/suspend", suspend}});
+  say(name + (suspend ? " suspended" : " resumed"));
+}
+
+// The operator leaves an OnDelete job's pods alone, so they are deleted once it has the revision.
+void replace_pods(Session& session, const std::string& job_name) {
+  const auto deadline = Monotonic::now() + operator_patience;
+  auto seen = session.observe();
+  while (seen.view.settled_pool(choose_job(seen.cluster(), job_name)) == nullptr) {
+    if (Monotonic::now() > deadline) {
+      throw InputError("the operator has not taken the restart up, so no pod was deleted");
+    }
+    std::this_thread::sleep_for(Duration(200));
+    seen = session.observe();
+  }
+  const auto& job = choose_job(seen.cluster(), job_name);
+  const auto& status = seen.pool(job).status;
+  if (const auto* degraded = api::find(status.conditions, "Degraded");
+      degraded != nullptr && degraded->reason == "InvalidTemplate") {
+    throw InputError("no pod was deleted, because none could be made: " + degraded->message);
+  }
+  session.add_pods(seen);
+  for (const auto& pod : seen.view.jobs.at(job_name).pods) {
+    if (pod->revision == status.rollout.update_revision || pod->index < job.rollout.partition)
+      continue;
+    session.client.remove(kube::pods.path(pod->meta.key), pod->meta.uid);
+  }
+}
+
+void restart_gateway(Session& session, const Observed& seen, const std::string& stamp) {
+  if (!seen.cluster().runs_gateway()) throw InputError(session.key.name + " has no gateway");
+  Json patch;
+  patch["metadata"]["annotations"][api::restart_annotation] = stamp;
+  session.client.merge_patch(api::clusters.path(session.key), patch);
+  say("the gateway is restarting");
+}
+
+Json stamped_template(const api::Job& job, const std::string& stamp) {
+  Json patch;
+  patch["metadata"]["annotations"][api::restart_annotation] = stamp;
+  auto pod = parse_json(job.pod_template);
+  pod.merge_patch(patch);
+  return pod;
+}
+
+}  // namespace
+
+void scale(const Options& options) {
+  Session session(options);
+  const auto seen = observe_unfinished(session);
+  const auto& job = choose_job(seen.cluster(), options.job);
+  const int size = options.replicas.value();
+  const auto& bounds = job.autoscaling;
+  if (bounds && size != 0 && (size < bounds->min_replicas || size > bounds->max_replicas)) {
+    throw InputError(fmt::format(
+        "the job {} autoscales between {} and {}, so {} would not last; change minReplicas or "
+        "maxReplicas",
+        job.name, bounds->min_replicas, bounds->max_replicas, size));
+  }
+  if (job.replicas) {
+    session.edit(seen, {{seen.pointer(job) + "/replicas", size}});
+  } else {
+    session.client.merge_patch(api::pools.path(seen.pool(job).meta.key) + "/scale",
+                               {{"spec", {{"replicas", size}}}});
+  }
+  say(fmt::format("job {} scaled to {}", job.name, size));
+  if (job.replicas) tell("note", "this changed replicas, which applying the manifest sets back");
+  if (bounds) {
+    tell("note", size < bounds->min_replicas ? "autoscaling rests until you scale the job up"
+                                             : "the autoscaler goes on from this size");
+  }
+  if (seen.cluster().spec.suspend) tell("note", "the tasks start when the cluster is resumed");
+}
+
+void suspend(const Options& options) { set_suspend(options, true); }
+void resume(const Options& options) { set_suspend(options, false); }
+
+void restart(const Options& options) {
+  Session session(options);
+  const auto seen = observe_unfinished(session);
+  const auto stamp = format_micro_time(wall_time());
+  if (options.job == "gateway") return restart_gateway(session, seen, stamp);
+  const auto* named = options.job.empty() ? nullptr : &choose_job(seen.cluster(), options.job);
+
+  std::vector<const api::Job*> jobs;
+  std::map<std::string, Json> changes;
+  for (const auto& job : seen.cluster().spec.jobs) {
+    if (named == nullptr && job.rollout.on_delete) {
+      tell("note",
+           fmt::format("job {0} is left running, as its rollout.type is OnDelete; "
+                       "`kubectl tensor restart {1} {0}` restarts it, and it loses its state",
+                       job.name, session.key.name));
+    } else if (named == nullptr || named == &job) {
+      jobs.push_back(&job);
+      changes[seen.pointer(job) + "/template"] = stamped_template(job, stamp);
+    }
+  }
+  if (jobs.empty()) throw InputError("nothing was restarted; name a job");
+  session.edit(seen, changes);
+  for (const auto* job : jobs) {
+    if (job->rollout.on_delete) replace_pods(session, job->name);
+    say("job " + job->name + " is restarting");
+    if (const int partition = job->rollout.partition; partition > 0) {
+      tell("note",
+           fmt::format("rollout.partition keeps the tasks below {} as they are", partition));
+    }
+  }
+}
+
+}  // namespace tensor::cli

@@ -1,0 +1,27 @@
+#pragma once
+
+// Load over time, from CSV as programs and spreadsheets write it.
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "domain/api/quantity.hpp"
+#include "lib/support/clock.hpp"
+
+namespace tensor::cli {
+
+inline constexpr std::size_t max_trace_bytes = 256U << 20U;
+
+struct Trace {
+  std::vector<Duration> times;                  // Rising, and never empty.
+  std::vector<std::vector<api::Milli>> totals;  // For each metric, one for each time.
+  bool operator==(const Trace&) const = default;
+};
+
+// Reads the column `seconds` and one for each of `metrics`. Throws InputError with `source`, the
+// line and the cause.
+[[nodiscard]] Trace parse_trace(std::string_view text, const std::string& source,
+                                const std::vector<std::string>& metrics);
+
+}  // namespace tensor::cli

@@ -1,0 +1,100 @@
+#include "controllers/common/children.hpp"
+
+#include <fmt/format.h>
+
+#include "domain/resources/drift.hpp"
+#include "lib/support/hash.hpp"
+#include "lib/support/text.hpp"
+
+namespace tensor::controllers {
+namespace {
+
+// Shows a field that we used to set and no longer do, which a comparison cannot.
+constexpr const char* wish_annotation = "tensor-operator.dev/hash";
+
+Child parse_child(const Json& object) {
+  auto kept = object;
+  kept.erase("status");
+  const auto meta = kube::parse_meta(object);
+  return {meta, dump(kept), text_at(object, {"spec", "clusterIP"}),
+          int_at(object, {"status", "observedGeneration"}) == meta.generation &&
+              int_at(object, {"status", "updatedReplicas"}) > 0 &&
+              int_at(object, {"status", "availableReplicas"}) > 0};
+}
+
+bool mentions(const kube::ApiError& error, std::string_view text) {
+  return std::string_view(error.what()).find(text) != std::string_view::npos;
+}
+
+}  // namespace
+
+Children::Children(kube::Client& client, kube::Resource resource,
+                   const std::vector<std::string>& namespaces, const kube::WatchOptions& options)
+    : informer(client, resource, namespaces, options, parse_child), client_(client) {}
+
+std::optional<Problem> Children::ensure(const kube::Meta& owner, const Wish& wish,
+                                        Verified& verified) {
+  const auto& resource = informer.resource();
+  const kube::Key key{owner.key.ns, wish.name};
+  auto& match = verified[{resource.kind, wish.name}];
+  auto child = informer.get(key);
+  const bool unchanged = child && child->meta.version == match.version;
+  if (unchanged && wish.inputs == match.inputs) return std::nullopt;
+  auto wanted = wish.make();
+  const auto hash = short_hash(dump(wanted));
+  wanted["metadata"]["annotations"][wish_annotation] = hash;
+  try {
+    if (!child) child = informer.create_or_fetch(key, wanted);
+    if (child->meta.owner_uid != owner.uid) return name_taken(resource, wish.name);
+    if (!unchanged || hash != match.hash) child = repair(std::move(child), wanted);
+    match = {child->meta.version, wish.inputs, hash};
+    return std::nullopt;
+  } catch (const kube::ApiError& error) {
+    return refusal_of(resource, wish.name, error);
+  }
+}
+
+std::shared_ptr<const Child> Children::repair(std::shared_ptr<const Child> child,
+                                              const Json& wanted) {
+  const auto live = kube::decode(child->text);
+  if (child->meta.deletion || !has_drifted(live, wanted)) return child;
+  const auto& key = child->meta.key;
+  return informer.write(
+      key, [&] { return client_.replace(informer.resource().path(key), repaired(live, wanted)); });
+}
+
+void Children::remove(const kube::Meta& owner, const std::string& name) {
+  const auto child = find(owner, name);
+  if (child && !child->meta.deletion) informer.remove(child->meta);
+}
+
+std::shared_ptr<const Child> Children::find(const kube::Meta& owner, const std::string& name) {
+  auto child = informer.get({owner.key.ns, name});
+  return child && child->meta.owner_uid == owner.uid ? child : nullptr;
+}
+
+Problem name_taken(const kube::Resource& resource, const std::string& name) {
+  return {"NameTaken", fmt::format("the {} {} exists and belongs to something else, so it is left "
+                                   "alone; delete it, or choose another name",
+                                   resource.kind, name)};
+}
+
+bool is_over_quota(const kube::ApiError& error) { return mentions(error, "exceeded quota"); }
+
+Problem refusal_of(const kube::Resource& resource, const std::string& name,
+                   const kube::ApiError& error) {
+  if (!error.refused()) throw;
+  return {is_over_quota(error) ? "QuotaExceeded" : "Refused",
+          fmt::format("the API server refused the {} {}: {}", resource.kind, name,
+                      head(error.what(), 2000))};
+}
+
+kube::ApiError with_crd_remedy(const kube::ApiError& error) {
+  if (!mentions(error, "not declared in schema") && !mentions(error, "unknown field")) return error;
+  return {error.status(), error.reason(),
+          fmt::format("the installed CRDs are older than this operator; run `kubectl apply -f "
+                      "crds/` from its release ({})",
+                      error.what())};
+}
+
+}  // namespace tensor::controllers

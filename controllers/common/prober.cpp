@@ -1,0 +1,82 @@
+#include "controllers/common/prober.hpp"
+
+#include <fmt/format.h>
+
+#include "lib/support/json.hpp"
+#include "lib/support/parallel.hpp"
+#include "lib/support/prometheus.hpp"
+#include "lib/support/text.hpp"
+
+namespace tensor::controllers {
+namespace {
+
+constexpr Seconds read_timeout{2};
+constexpr std::size_t max_reply_bytes = 4U << 20U;
+
+}  // namespace
+
+Prober::Prober(const kube::Config& config, bool through_api_server)
+    : client_(config, {.timeout = Seconds(5), .retries = 0}),
+      through_api_server_(through_api_server) {}
+
+std::string Prober::fetch(const kube::Resource& resource, const kube::Key& key,
+                          const std::string& ip, const MetricsEndpoint& endpoint) {
+  if (const std::lock_guard lock(mutex_); stopped_) throw std::runtime_error("shutting down");
+  http::Request request{
+      .target = endpoint.path, .timeout = read_timeout, .max_body_bytes = max_reply_bytes};
+  if (through_api_server_) {
+    request.target = fmt::format("{}:{}/proxy{}", resource.path(key), endpoint.port, endpoint.path);
+    return client_.send(std::move(request));
+  }
+  if (ip.empty()) throw std::runtime_error("it has no address yet");
+  request.headers["Connection"] = "close";
+  auto response = http::Connection({.url = {.host = ip, .port = endpoint.port}}).send(request);
+  if (response.status != 200) throw std::runtime_error(fmt::format("HTTP {}", response.status));
+  return std::move(response.body);
+}
+
+std::map<std::string, double> Prober::read_task(const Pod& pod,
+                                                const std::vector<std::string>& names) {
+  return parse_exposition(fetch(kube::pods, pod.meta.key, pod.ip, pod.metrics), names);
+}
+
+GatewayLoad Prober::read_gateway(const GatewayTarget& target) {
+  const auto& [ns, cluster] = target.cluster.key;
+  const auto json = parse_json(fetch(kube::services, {ns, topology::gateway_name(cluster)},
+                                     target.service_ip, {.path = "/v1/load"}));
+  if (text_at(json, {"uid"}) != target.cluster.uid) {
+    throw std::runtime_error("the reply is not from this cluster's gateway");
+  }
+  GatewayLoad load{.pending_tasks = static_cast<double>(
+                       std::max(0, int_at(json, {"pendingTasks", target.job}).value_or(0)))};
+  for (const auto& row : items_at(json, {"released", target.job})) {
+    load.released.emplace(row.at(0).get<int>(), row.at(1).get<std::string>());
+  }
+  return load;
+}
+
+Json Prober::read_pod_metrics(const std::string& ns, const std::string& selector) {
+  constexpr kube::Resource pod_metrics{"metrics.k8s.io/v1beta1", "PodMetrics", "pods"};
+  return at(client_.get(pod_metrics.collection(ns) + "?labelSelector=" + percent_encode(selector)),
+            {"items"});
+}
+
+void Prober::in_background(std::function<void()> work) {
+  const std::lock_guard lock(mutex_);
+  if (stopped_) return;
+  in_spare_thread([this, work = std::move(work)]() mutable {
+    std::exchange(work, nullptr)();
+    const std::lock_guard done(mutex_);
+    --running_;
+    finished_.notify_all();
+  });
+  ++running_;
+}
+
+void Prober::stop() {
+  std::unique_lock lock(mutex_);
+  stopped_ = true;
+  finished_.wait(lock, [&] { return running_ == 0; });
+}
+
+}  // namespace tensor::controllers

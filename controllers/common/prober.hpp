@@ -1,0 +1,60 @@
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <set>
+
+#include "domain/view/pod.hpp"
+#include "lib/kube/client.hpp"
+
+namespace tensor::controllers {
+
+// What a cluster's gateway knows of its clients' work on one job.
+struct GatewayLoad {
+  double pending_tasks = 0;
+  std::set<std::pair<int, std::string>> released;  // Index and incarnation.
+};
+
+// One job at one gateway.
+struct GatewayTarget {
+  kube::Meta cluster;
+  std::string service_ip;  // Not its DNS name, whose absence resolvers remember.
+  std::string job;
+};
+
+// Reads tasks and gateways, off the reconcile threads. A failed read throws std::exception.
+class Prober {
+ public:
+  // From outside the cluster, reads go through the API server's proxy.
+  Prober(const kube::Config& config, bool through_api_server);
+  ~Prober() { stop(); }
+
+  // Each name's value, summed over its labels.
+  [[nodiscard]] std::map<std::string, double> read_task(const Pod& pod,
+                                                        const std::vector<std::string>& names);
+  [[nodiscard]] GatewayLoad read_gateway(const GatewayTarget& target);
+  // The items of a PodMetricsList.
+  [[nodiscard]] Json read_pod_metrics(const std::string& ns, const std::string& selector);
+
+  // Runs `work` on a thread of its own, so that a task that hangs delays only its own pool.
+  void in_background(std::function<void()> work);
+  // Makes further reads fail at once, and waits for the background work.
+  void stop();
+
+ private:
+  [[nodiscard]] std::string fetch(const kube::Resource& resource, const kube::Key& key,
+                                  const std::string& ip, const MetricsEndpoint& endpoint);
+
+  kube::Client client_;  // Its own, so that reads do not use up the rate limit of writes.
+  bool through_api_server_;
+  std::mutex mutex_;
+  std::condition_variable finished_;
+  int running_ = 0;
+  bool stopped_ = false;
+};
+
+inline constexpr std::size_t reads_at_once = 8;  // For one pool.
+
+}  // namespace tensor::controllers

@@ -1,0 +1,29 @@
+tensor_library(api api/quantity.cpp api/condition.cpp api/cluster.cpp api/pool.cpp LINKS kube-core)
+tensor_test(api-test api/api_test.cpp LINKS api)
+
+set(generated ${CMAKE_CURRENT_BINARY_DIR}/topology/server_def.pb)
+add_custom_command(OUTPUT ${generated}.cc ${generated}.h
+  COMMAND protobuf::protoc -I ${PROJECT_SOURCE_DIR} --cpp_out ${PROJECT_BINARY_DIR}
+          domain/topology/server_def.proto
+  DEPENDS topology/server_def.proto)
+tensor_library(topology topology/names.cpp topology/membership.cpp topology/tf_config.cpp
+  LINKS support)
+# This is a library of its own, so that only its users load Protobuf.
+tensor_library(server-def topology/server_def.cpp ${generated}.cc
+  LINKS topology protobuf::libprotobuf)
+# Under TSan, Protobuf's headers lay messages out otherwise than its prebuilt library does.
+target_compile_options(server-def PRIVATE -fno-sanitize=thread)
+tensor_test(topology-test topology/topology_test.cpp LINKS server-def)
+
+tensor_library(hpa hpa/proposal.cpp hpa/behavior.cpp hpa/autoscaler.cpp LINKS api)
+tensor_test(hpa-test hpa/hpa_test.cpp LINKS hpa)
+tensor_test(hpa-vectors hpa/hpa_vectors_test.cpp LINKS hpa)
+target_compile_definitions(hpa-vectors PRIVATE
+  DEFAULT_HPA_VECTORS="${PROJECT_SOURCE_DIR}/../shared/facts/hpa-vectors.json")
+set_tests_properties(hpa-vectors PROPERTIES SKIP_RETURN_CODE 4)
+
+tensor_library(view view/pod.cpp view/view.cpp view/group.cpp view/run.cpp view/revision.cpp
+  LINKS api topology)
+tensor_library(resources resources/objects.cpp resources/gateway.cpp resources/task_pod.cpp
+  resources/drift.cpp LINKS view server-def)
+tensor_test(resources-test resources/objects_test.cpp LINKS resources)

@@ -1,0 +1,184 @@
+#include "domain/api/cluster.hpp"
+
+#include "domain/api/fields.hpp"
+#include "lib/support/hash.hpp"
+#include "lib/support/text.hpp"
+
+namespace tensor::api {
+namespace {
+
+Metric parse_metric(const Json& json) {
+  Metric metric;
+  metric.source = enum_at<MetricSource>(json, {"type"}, {"Resource", "Pods", "External"});
+  const auto& body = at(json, {metric.source == MetricSource::Resource ? "resource"
+                               : metric.source == MetricSource::Pods   ? "pods"
+                                                                       : "external"});
+  metric.name = text_at(body, {"name"}, text_at(body, {"metric", "name"}));
+  const auto& target = at(body, {"target"});
+  metric.type = enum_at<TargetType>(target, {"type"}, {"Utilization", "AverageValue", "Value"});
+  const char* field = metric.type == TargetType::Value ? "value" : "averageValue";
+  metric.target = metric.type == TargetType::Utilization
+                      ? int_at(target, {"averageUtilization"}).value_or(0)
+                      : read_quantity(at(target, {field})).value_or(0);
+  return metric;
+}
+
+void read_rules(const Json& json, ScalingRules& rules) {
+  rules.window = seconds_at(json, {"stabilizationWindowSeconds"}).value_or(rules.window);
+  rules.select = enum_at<SelectPolicy>(json, {"selectPolicy"}, {"Max", "Min", "Disabled"});
+  if (const auto tolerance = read_quantity(at(json, {"tolerance"}))) {
+    rules.tolerance = static_cast<double>(*tolerance) / 1000;
+  }
+  const auto& policies = items_at(json, {"policies"});
+  if (!policies.empty()) rules.policies.clear();
+  for (const auto& policy : policies) {
+    rules.policies.push_back({enum_at<PolicyType>(policy, {"type"}, {"Pods", "Percent"}),
+                              int_at(policy, {"value"}).value_or(0),
+                              seconds_at(policy, {"periodSeconds"}).value_or(Seconds(0))});
+  }
+}
+
+Rollout parse_rollout(const Json& json, const std::string& job) {
+  Rollout rollout;
+  rollout.on_delete = text_at(json, {"type"}, job == "ps" ? "OnDelete" : "") == "OnDelete";
+  if (const auto count = int_at(json, {"maxUnavailable"})) {
+    rollout.max_unavailable = {*count, false};
+  } else if (const auto text = text_at(json, {"maxUnavailable"}); text.ends_with('%')) {
+    rollout.max_unavailable.value =
+        static_cast<int>(parse_integer(text.substr(0, text.size() - 1)).value_or(0));
+  }
+  rollout.partition = int_at(json, {"partition"}).value_or(rollout.partition);
+  rollout.min_ready = seconds_at(json, {"minReadySeconds"}).value_or(rollout.min_ready);
+  rollout.progress_deadline =
+      seconds_at(json, {"progressDeadlineSeconds"}).value_or(rollout.progress_deadline);
+  rollout.auto_rollback = flag_at(json, {"autoRollback"}, rollout.auto_rollback);
+  rollout.history_limit = int_at(json, {"revisionHistoryLimit"}).value_or(rollout.history_limit);
+  return rollout;
+}
+
+Job parse_job(const Json& json, bool suspended) {
+  Job job;
+  job.name = text_at(json, {"name"});
+  job.runtime = enum_at<Runtime>(json, {"runtime"}, {"Native", "Custom"});
+  job.replicas = int_at(json, {"replicas"});
+  if (const auto& autoscaling = at(json, {"autoscaling"}); autoscaling.is_object()) {
+    job.autoscaling = parse_autoscaling(autoscaling);
+  }
+  job.elastic = job.runtime == Runtime::Native || job.autoscaling || flag_at(json, {"elastic"});
+  job.restart_policy =
+      enum_at<RestartPolicy>(json, {"restartPolicy"}, {"OnFailure", "Always", "Never", "ExitCode"});
+  job.drain = seconds_at(json, {"drainSeconds"}).value_or(job.drain);
+  job.force_delete_after = seconds_at(json, {"forceDeleteAfterSeconds"});
+  if (const auto& pod_template = at(json, {"template"}); pod_template.is_object()) {
+    job.pod_template = dump(pod_template);
+  }
+  job.rollout = parse_rollout(at(json, {"rollout"}), job.name);
+  job.hash = short_hash(dump(json) + (suspended ? "suspended" : ""));
+  return job;
+}
+
+RunPolicy parse_run_policy(const Json& json) {
+  return {.all_workers = text_at(json, {"successPolicy"}) == "AllWorkers",
+          .backoff_limit = int_at(json, {"backoffLimit"}).value_or(RunPolicy().backoff_limit),
+          .active_deadline = seconds_at(json, {"activeDeadlineSeconds"}),
+          .clean = enum_at<CleanPodPolicy>(json, {"cleanPodPolicy"}, {"Running", "All", "None"}),
+          .ttl = seconds_at(json, {"ttlSecondsAfterFinished"})};
+}
+
+ClusterSpec parse_spec(const Json& json) {
+  ClusterSpec spec;
+  spec.port = int_at(json, {"port"}).value_or(spec.port);
+  spec.suspend = flag_at(json, {"suspend"});
+  for (const auto& job : items_at(json, {"jobs"}))
+    spec.jobs.push_back(parse_job(job, spec.suspend));
+  if (const auto& run = at(json, {"runPolicy"}); run.is_object()) spec.run = parse_run_policy(run);
+  auto& gateway = spec.gateway;
+  gateway.enabled = flag_at(json, {"gateway", "enabled"}, gateway.enabled);
+  gateway.max_connections =
+      int_at(json, {"gateway", "maxConnections"}).value_or(gateway.max_connections);
+  gateway.queue_length_limit =
+      int_at(json, {"gateway", "queueLengthLimit"}).value_or(gateway.queue_length_limit);
+  spec.network_policy = flag_at(json, {"networkPolicy", "enabled"}, spec.network_policy);
+  spec.allow_from = dump(items_at(json, {"networkPolicy", "allowFrom"}));
+  return spec;
+}
+
+ClusterStatus parse_status(const Json& json) {
+  ClusterStatus status{
+      .observed_generation = int_at(json, {"observedGeneration"}).value_or(0),
+      .gateway = {text_at(json, {"gateway", "image"}), text_at(json, {"gateway", "settingsHash"})},
+      .start_time = time_at(json, {"startTime"}),
+      .completion_time = time_at(json, {"completionTime"}),
+      .failures = int_at(json, {"failures"}).value_or(0),
+      .conditions =
+          parse_conditions(json, {"Ready", "Progressing", "Degraded", "Succeeded", "Failed"})};
+  for (const auto& job : items_at(json, {"jobs"})) {
+    status.jobs.push_back({text_at(job, {"name"}), int_at(job, {"replicas"}).value_or(0),
+                           int_at(job, {"readyReplicas"}).value_or(0)});
+  }
+  return status;
+}
+
+}  // namespace
+
+Autoscaling parse_autoscaling(const Json& json) {
+  Autoscaling autoscaling;
+  autoscaling.min_replicas = int_at(json, {"minReplicas"}).value_or(autoscaling.min_replicas);
+  autoscaling.max_replicas = int_at(json, {"maxReplicas"}).value_or(autoscaling.min_replicas);
+  const auto& metrics = items_at(json, {"metrics"});
+  if (!metrics.empty()) autoscaling.metrics.clear();
+  for (const auto& metric : metrics) autoscaling.metrics.push_back(parse_metric(metric));
+  read_rules(at(json, {"behavior", "scaleUp"}), autoscaling.up);
+  read_rules(at(json, {"behavior", "scaleDown"}), autoscaling.down);
+  return autoscaling;
+}
+
+int Rollout::allowed_down(int replicas) const {
+  const auto [value, percent] = max_unavailable;
+  return std::max(1, percent ? static_cast<int>(std::int64_t{replicas} * value / 100) : value);
+}
+
+int Job::initial_size() const {
+  return replicas.value_or(autoscaling ? autoscaling->min_replicas : 1);
+}
+
+int Job::reserved_size() const {
+  return replicas.value_or(autoscaling ? autoscaling->max_replicas : 1);
+}
+
+const Job* ClusterSpec::job(const std::string& name) const {
+  const auto found = std::ranges::find(jobs, name, &Job::name);
+  return found == jobs.end() ? nullptr : &*found;
+}
+
+Cluster parse_cluster(const Json& object) {
+  Cluster cluster{kube::parse_meta(object), parse_spec(at(object, {"spec"})),
+                  parse_status(at(object, {"status"}))};
+  cluster.spec.gateway.restarted_at =
+      text_at(object, {"metadata", "annotations", restart_annotation});
+  return cluster;
+}
+
+Json status_json(const ClusterStatus& status) {
+  Json json = {{"observedGeneration", status.observed_generation},
+               {"summary", summarize(status.conditions)},
+               {"conditions", conditions_json(status.conditions)}};
+  JobStatus total;
+  for (const auto& job : status.jobs) {
+    json["jobs"].push_back(
+        {{"name", job.name}, {"replicas", job.replicas}, {"readyReplicas", job.ready}});
+    total.replicas += job.replicas;
+    total.ready += job.ready;
+  }
+  json["tasks"] = std::to_string(total.ready) + "/" + std::to_string(total.replicas);
+  if (!status.gateway.image.empty()) {
+    json["gateway"] = {{"image", status.gateway.image},
+                       {"settingsHash", status.gateway.settings_hash}};
+  }
+  set_if_any(json, "startTime", status.start_time);
+  set_if_any(json, "completionTime", status.completion_time);
+  if (status.failures > 0) json["failures"] = status.failures;
+  return json;
+}
+
+}  // namespace tensor::api

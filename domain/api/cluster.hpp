@@ -1,0 +1,134 @@
+#pragma once
+
+// TensorCluster. crds/tensorclusters.yaml describes each field.
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "domain/api/autoscaling.hpp"
+#include "domain/api/condition.hpp"
+#include "lib/kube/object.hpp"
+
+namespace tensor::api {
+
+inline constexpr kube::Resource clusters{"tensor-operator.dev/v1alpha1", "TensorCluster",
+                                         "tensorclusters"};
+
+// A change to this annotation, on a template or on a cluster, restarts the job or the gateway.
+inline constexpr const char* restart_annotation = "kubectl.kubernetes.io/restartedAt";
+
+enum class Runtime { Native, Custom };
+enum class RestartPolicy { OnFailure, Always, Never, ExitCode };
+enum class CleanPodPolicy { Running, All, None };
+
+[[nodiscard]] inline const char* to_string(Runtime runtime) {
+  return runtime == Runtime::Native ? "Native" : "Custom";
+}
+
+struct IntOrPercent {
+  int value = 0;
+  bool percent = false;
+  bool operator==(const IntOrPercent&) const = default;
+};
+
+struct Rollout {
+  bool on_delete = false;
+  IntOrPercent max_unavailable{25, true};
+  int partition = 0;
+  Seconds min_ready{0};
+  Seconds progress_deadline{600};
+  bool auto_rollback = true;
+  int history_limit = 10;
+  bool operator==(const Rollout&) const = default;
+
+  // maxUnavailable for a pool of this size.
+  [[nodiscard]] int allowed_down(int replicas) const;
+};
+
+struct Job {
+  std::string name;
+  Runtime runtime = Runtime::Native;
+  std::optional<int> replicas;
+  std::optional<Autoscaling> autoscaling;
+  bool elastic = true;  // False for a Custom job whose tasks restart together.
+  RestartPolicy restart_policy = RestartPolicy::OnFailure;
+  Seconds drain{30};
+  std::optional<Seconds> force_delete_after;
+  std::string pod_template = "{}";  // Canonical JSON.
+  Rollout rollout;
+  std::string hash;  // Of everything that its pool acts on.
+
+  [[nodiscard]] int initial_size() const;
+  // Its share of the limit on tasks.
+  [[nodiscard]] int reserved_size() const;
+};
+
+struct RunPolicy {
+  bool all_workers = false;
+  int backoff_limit = 6;
+  std::optional<Seconds> active_deadline;
+  CleanPodPolicy clean = CleanPodPolicy::Running;
+  std::optional<Seconds> ttl;
+};
+
+struct Gateway {
+  bool enabled = true;
+  int max_connections = 1024;
+  int queue_length_limit = 50;
+  std::string restarted_at;
+};
+
+struct ClusterSpec {
+  int port = 2222;
+  bool suspend = false;
+  std::vector<Job> jobs;
+  std::optional<RunPolicy> run;
+  Gateway gateway;
+  bool network_policy = true;
+  std::string allow_from = "[]";  // JSON.
+
+  [[nodiscard]] const Job* job(const std::string& name) const;
+};
+
+struct JobStatus {
+  std::string name;
+  int replicas = 0;
+  int ready = 0;
+  bool operator==(const JobStatus&) const = default;
+};
+
+struct GatewayPin {
+  std::string image;
+  std::string settings_hash;
+  bool operator==(const GatewayPin&) const = default;
+};
+
+struct ClusterStatus {
+  std::int64_t observed_generation = 0;
+  std::vector<JobStatus> jobs;
+  GatewayPin gateway;
+  std::optional<Time> start_time;
+  std::optional<Time> completion_time;
+  int failures = 0;
+  Conditions conditions;
+  bool operator==(const ClusterStatus&) const = default;
+};
+
+struct Cluster {
+  kube::Meta meta;
+  ClusterSpec spec;
+  ClusterStatus status;
+
+  [[nodiscard]] bool finished() const { return status.completion_time.has_value(); }
+  [[nodiscard]] bool runs_gateway() const {
+    return spec.gateway.enabled &&
+           !(finished() && spec.run && spec.run->clean != CleanPodPolicy::None);
+  }
+};
+
+// Never throws. What is absent takes its default.
+[[nodiscard]] Cluster parse_cluster(const Json& object);
+[[nodiscard]] Json status_json(const ClusterStatus& status);
+
+}  // namespace tensor::api

@@ -1,0 +1,47 @@
+#pragma once
+
+// From a recommended size to the one that windows, policies and bounds allow.
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "domain/api/autoscaling.hpp"
+#include "domain/api/pool.hpp"
+
+namespace tensor::autoscaling {
+
+struct Recommendation {
+  Time time;
+  int replicas = 0;
+};
+
+// Both are in order of time.
+struct History {
+  std::vector<Recommendation> recommendations;
+  std::vector<api::ScaleEvent> events;
+  // How much sooner than its time an event may really have happened.
+  Duration uncertainty{0};
+};
+
+struct Allowance {
+  int replicas = 0;
+  int stabilized = 0;  // After the windows alone.
+  // The reason of the ScalingLimited condition.
+  std::string_view limit = "DesiredWithinRange";
+  std::optional<api::Policy> policy;  // The one that binds, if one does.
+  std::optional<Time> held_until;
+};
+
+// Scaling a pool to 0 by hand turns its autoscaling off, unless it may scale to 0 itself.
+[[nodiscard]] inline bool is_paused(const api::Autoscaling& spec, int current) {
+  return current == 0 && spec.min_replicas > 0;
+}
+
+[[nodiscard]] Allowance apply_behavior(const api::Autoscaling& spec, int current,
+                                       int recommendation, const History& history, Time now);
+
+// Adds a recommendation, and drops whatever can no longer matter.
+void remember(History& history, const api::Autoscaling& spec, Recommendation recommendation);
+
+}  // namespace tensor::autoscaling

@@ -1,0 +1,45 @@
+#pragma once
+
+// From one metric's readings to the size that it asks for.
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "domain/api/autoscaling.hpp"
+
+namespace tensor::autoscaling {
+
+enum class PodPhase {
+  Pending,
+  WarmingUp,  // Running, but its CPU use still shows its start-up.
+  Running,
+  Leaving,  // Deleted, draining or failed.
+};
+
+struct PodSample {
+  PodPhase phase = PodPhase::Running;
+  std::optional<api::Milli> value;
+  std::optional<api::Milli> request;
+  int count = 1;  // Of pods just like this one.
+};
+
+struct Proposal {
+  std::optional<int> replicas;  // Absent if the metric failed.
+  api::Milli reading = 0;       // In the unit of the metric's target.
+  // What could not be read. Beside `replicas`, it still keeps the pool from shrinking.
+  std::string failure;
+};
+
+// For Resource and Pods metrics.
+[[nodiscard]] Proposal propose_per_pod(const api::Autoscaling& spec, const api::Metric& metric,
+                                       int current, const std::vector<PodSample>& pods);
+
+// For External metrics.
+[[nodiscard]] Proposal propose_from_total(const api::Autoscaling& spec, const api::Metric& metric,
+                                          int current, int ready_pods, api::Milli total);
+
+// A whole number of replicas from 0 to 2^31 - 1.
+[[nodiscard]] int saturate(double replicas);
+
+}  // namespace tensor::autoscaling

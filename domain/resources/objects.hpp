@@ -1,0 +1,50 @@
+#pragma once
+
+// One pure builder for each object that the operator makes.
+
+#include <set>
+
+#include "domain/topology/membership.hpp"
+#include "domain/view/revision.hpp"
+#include "domain/view/settings.hpp"
+#include "domain/view/view.hpp"
+
+namespace tensor::controllers {
+
+// On a NetworkPolicy: every namespace with an operator, so that two releases do not fight over it.
+inline constexpr const char* operators_annotation = "tensor-operator.dev/operator-namespaces";
+
+// An object with our labels, controlled by the cluster or by the pool.
+[[nodiscard]] Json owned_object(const kube::Resource& resource, const std::string& name,
+                                const api::Cluster& cluster);
+[[nodiscard]] Json owned_object(const kube::Resource& resource, const std::string& name,
+                                const api::Pool& pool);
+[[nodiscard]] Json pool_labels(const api::PoolSpec& pool);
+[[nodiscard]] Json restricted_security_context();
+
+[[nodiscard]] Json pool_object(const api::Cluster& cluster, const api::PoolSpec& spec);
+[[nodiscard]] Json headless_service(const api::Cluster& cluster);
+[[nodiscard]] Json membership_config_map(const api::Cluster& cluster,
+                                         const topology::Membership& membership);
+[[nodiscard]] Json network_policy(const api::Cluster& cluster,
+                                  const std::set<std::string>& operator_namespaces);
+
+[[nodiscard]] api::GatewayPin gateway_pin(const api::Cluster& cluster, const Settings& settings);
+[[nodiscard]] Json gateway_service_account(const api::Cluster& cluster);
+[[nodiscard]] Json gateway_role(const api::Cluster& cluster);
+[[nodiscard]] Json gateway_role_binding(const api::Cluster& cluster);
+[[nodiscard]] Json gateway_service(const api::Cluster& cluster);
+[[nodiscard]] Json gateway_deployment(const api::Cluster& cluster, const Settings& settings);
+
+[[nodiscard]] Json revision_object(const api::Pool& pool, const Blueprint& blueprint, int number);
+[[nodiscard]] Json disruption_budget(const api::Pool& pool, int max_unavailable);
+
+[[nodiscard]] Json pod_labels(const api::PoolSpec& pool, int index, const std::string& revision);
+// The view must hold the job's pool. Throws InputError if the template cannot become a pod.
+[[nodiscard]] Json task_pod(const ClusterView& view, const api::Job& job,
+                            const Blueprint& blueprint, int index, const Settings& settings);
+
+// The default worker is CPU-only.
+[[nodiscard]] bool wastes_gpu(const Blueprint& blueprint);
+
+}  // namespace tensor::controllers

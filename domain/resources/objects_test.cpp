@@ -1,0 +1,124 @@
+#include "domain/resources/objects.hpp"
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+
+#include "domain/resources/drift.hpp"
+#include "domain/view/fixtures_test.hpp"
+#include "lib/support/json.hpp"
+
+namespace tensor::controllers {
+namespace {
+
+using Catch::Matchers::ContainsSubstring;
+
+Json pod_from(const std::string& pod_template, api::Job job = {.name = "worker"}) {
+  job.pod_template = pod_template;
+  return task_pod(view_of({.jobs = {job}}), job, pinned_blueprint(job, {}, {}, "default"), 0, {});
+}
+
+std::string with_container(const std::string& fields, const std::string& pod_fields = "") {
+  return R"({"spec": {)" + pod_fields + R"("containers": [{"name": "tensorflow", )" + fields +
+         "}]}}";
+}
+
+// If this changes, upgrading the operator restarts every worker.
+TEST_CASE("a revision's hash is fixed") {
+  const auto job = api::parse_cluster(parse_json(R"({"spec": {"jobs": [{"name": "worker",
+      "template": {"spec": {"priority": 1, "hostPID": false}, "metadata": {"labels": {"a": "<é>"}}}}]}})"))
+                       .spec.jobs.at(0);
+  CHECK(pinned_blueprint(job, {}, {}, "worker:1").hash() == "17b908d56a");
+  CHECK(Blueprint{.worker_image = "localhost/tensor-worker:dev"}.hash() == "c8bd099835");
+}
+
+TEST_CASE("the worker image moves only with the template") {
+  api::Job job{.name = "worker"};
+  const auto first = pinned_blueprint(job, {}, {}, "worker:1");
+  const api::PoolStatus status{.worker_image = "worker:1", .rollout = {"", first.hash()}};
+  const Revisions stored{std::make_shared<Revision>(kube::Meta(), first.hash(), 1, first)};
+  CHECK(pinned_blueprint(job, status, {}, "worker:2") == first);
+  CHECK(pinned_blueprint(job, {}, stored, "worker:2") == first);
+  job.pod_template = R"({"metadata":{}})";
+  CHECK(pinned_blueprint(job, status, stored, "worker:2").worker_image == "worker:2");
+}
+
+TEST_CASE("the user's choices beat our defaults, but not our variables") {
+  const auto pod = pod_from(with_container(
+      R"("env": [{"name": "TENSOR_SERVER_DEF", "value": "mine"}], "readinessProbe": {"exec": {}},
+         "volumeMounts": [{"name": "big", "mountPath": "/tmp"}])",
+      R"("securityContext": {"runAsUser": 0}, )"));
+  const auto& container = task_container(pod);
+  CHECK(dump(container).find("mine") == std::string::npos);
+  CHECK(dump(at(container, {"readinessProbe"})) == R"({"exec":{}})");
+  CHECK(items_at(container, {"volumeMounts"}).size() == 1);
+  CHECK_FALSE(at(container, {"securityContext"}).contains("runAsNonRoot"));
+}
+
+TEST_CASE("a Custom container keeps its security context, and waits only if it has peers") {
+  const auto pod_template = with_container(R"("image": "mine")");
+  const auto alone = pod_from(pod_template, custom_job("worker", 1));
+  CHECK_FALSE(task_container(alone).contains("securityContext"));
+  CHECK(items_at(alone, {"spec", "initContainers"}).empty());
+  CHECK(items_at(pod_from(pod_template, custom_job("worker", 2)), {"spec", "initContainers"})
+            .size() == 1);
+}
+
+TEST_CASE("a template of the wrong shape is refused by field") {
+  const auto [pod_template, message] = GENERATE(table<std::string, std::string>({
+      {R"({"spec": []})", "template.spec must be a mapping"},
+      {R"({"metadata": {"labels": 1}})", "template.metadata.labels must be a mapping"},
+      {R"({"spec": {"containers": ["a"]}})", "template.spec.containers must be a list of mappings"},
+      {with_container(R"("env": {"A": "b"})"), "containers[tensorflow].env must be a list"},
+  }));
+  CHECK_THROWS_WITH(pod_from(pod_template), ContainsSubstring(message));
+}
+
+TEST_CASE("a pod's own error is read from its status") {
+  const auto [status, problem] = GENERATE(table<std::string, std::string>({
+      {R"({"containerStatuses": [{"state": {"waiting": {"reason": "ContainerCreating"}}}]})", ""},
+      {R"({"initContainerStatuses": [{"name": "a", "state": {"terminated": {"exitCode": 0}}}]})",
+       ""},
+      {R"({"containerStatuses": [{"name": "a", "state": {"waiting": {"reason": "CrashLoopBackOff"}},
+           "lastState": {"terminated": {"exitCode": 137, "reason": "OOMKilled"}}}]})",
+       "CrashLoopBackOff: container a exited with code 137: OOMKilled"},
+      {R"({"phase": "Failed", "reason": "Evicted", "message": "no disk"})", "Evicted: no disk"},
+  }));
+  CHECK(parse_pod({{"status", parse_json(status)}}).problem == problem);
+}
+
+TEST_CASE("a task has ended even while its sidecar runs") {
+  const auto pod = parse_pod(parse_json(R"({"spec": {"restartPolicy": "Never"}, "status": {
+      "phase": "Running", "containerStatuses": [{"name": "mesh", "state": {"running": {}}},
+      {"name": "tensorflow", "state": {"terminated": {"exitCode": 0, "reason": "Completed"}}}]}})"));
+  CHECK((pod.exit && pod.exit->code == 0 && pod.sidecars_running));
+}
+
+TEST_CASE("a pod whose only container has ended has no sidecar running, whatever its phase") {
+  const auto pod = parse_pod(parse_json(R"({"spec": {"restartPolicy": "Never"}, "status": {
+      "phase": "Running",
+      "containerStatuses": [{"name": "tensorflow", "state": {"terminated": {"exitCode": 1}}}]}})"));
+  CHECK((pod.exit && !pod.sidecars_running));
+}
+
+TEST_CASE("a metrics path stays inside its pod") {
+  const auto pod =
+      parse_json(R"({"metadata": {"annotations": {"prometheus.io/path": "/../a b?c"}}})");
+  CHECK(metrics_endpoint(pod).path == "/a%20b%3Fc");
+}
+
+TEST_CASE("defaults and other people's labels are no drift, and survive a repair") {
+  const auto wanted = headless_service(*view_of({}).cluster);
+  auto live = wanted;
+  live["spec"]["ports"][0]["protocol"] = "TCP";
+  live["metadata"]["labels"]["theirs"] = "yes";
+  CHECK_FALSE(has_drifted(live, wanted));
+  live["spec"]["selector"]["theirs"] = "yes";
+  CHECK(has_drifted(live, wanted));
+  const auto mended = repaired(live, wanted);
+  CHECK_FALSE(has_drifted(mended, wanted));
+  CHECK(text_at(mended, {"metadata", "labels", "theirs"}) == "yes");
+}
+
+}  // namespace
+}  // namespace tensor::controllers

@@ -1,0 +1,93 @@
+#include "domain/topology/membership.hpp"
+
+#include "lib/support/json.hpp"
+
+namespace tensor::topology {
+namespace {
+
+void replace_first(std::string& text, std::string_view placeholder, const std::string& value) {
+  const auto found = text.find(placeholder);
+  if (found != std::string::npos) text.replace(found, placeholder.size(), value);
+}
+
+std::optional<Member> parse_member(const Json& row) {
+  if (!row.is_array() || row.size() < 4 || !row[0].is_number_integer()) return std::nullopt;
+  Member member{row[0].get<int>(), text_at(row[1], {}), TaskState::Starting, text_at(row[3], {})};
+  for (const auto state : {TaskState::Ready, TaskState::Draining}) {
+    if (text_at(row[2], {}) == to_string(state)) member.state = state;
+  }
+  return member;
+}
+
+}  // namespace
+
+std::string_view to_string(TaskState state) {
+  if (state == TaskState::Ready) return "Ready";
+  return state == TaskState::Draining ? "Draining" : "Starting";
+}
+
+std::string Membership::address(const TaskId& task) const {
+  auto text = address_pattern;
+  replace_first(text, "{job}", task.job);
+  replace_first(text, "{index}", std::to_string(task.index));
+  return text;
+}
+
+std::string incarnation(std::string_view pod_uid, int restarts) {
+  return std::string(pod_uid.substr(0, 8)) + "-" + std::to_string(restarts);
+}
+
+std::string membership_json(const Membership& membership) {
+  Json jobs = Json::object();
+  for (const auto& [name, job] : membership.jobs) {
+    Json rows = Json::array();
+    for (const auto& task : job.tasks) {
+      rows.push_back(Json::array({task.index, task.ip, to_string(task.state), task.incarnation}));
+    }
+    jobs[name] = {{"runtime", job.runtime}, {"replicas", job.replicas}, {"tasks", std::move(rows)}};
+  }
+  return dump({{"uid", membership.uid},
+               {"generation", membership.generation},
+               {"cluster", membership.cluster},
+               {"namespace", membership.ns},
+               {"address", membership.address_pattern},
+               {"port", membership.port},
+               {"jobs", std::move(jobs)}});
+}
+
+std::optional<Membership> parse_membership(std::string_view text) {
+  const auto json = parse_json(text);
+  if (!at(json, {"generation"}).is_number_integer() || !at(json, {"jobs"}).is_object()) {
+    return std::nullopt;
+  }
+  Membership membership{.uid = text_at(json, {"uid"}),
+                        .generation = at(json, {"generation"}).get<std::int64_t>(),
+                        .cluster = text_at(json, {"cluster"}),
+                        .ns = text_at(json, {"namespace"}),
+                        .address_pattern = text_at(json, {"address"}),
+                        .port = int_at(json, {"port"}).value_or(0)};
+  for (const auto& [name, job] : members_at(json, {"jobs"})) {
+    auto& members = membership.jobs[name];
+    members.runtime = text_at(job, {"runtime"}, members.runtime);
+    members.replicas = int_at(job, {"replicas"}).value_or(0);
+    for (const auto& row : items_at(job, {"tasks"})) {
+      auto member = parse_member(row);
+      if (!member) return std::nullopt;
+      members.tasks.push_back(std::move(*member));
+    }
+  }
+  return membership;
+}
+
+std::string cluster_spec_json(const Membership& membership) {
+  Json spec = Json::object();
+  for (const auto& [name, job] : membership.jobs) {
+    for (const auto& task : job.tasks) {
+      if (task.state != TaskState::Ready) continue;
+      spec[name][std::to_string(task.index)] = membership.address({name, task.index});
+    }
+  }
+  return dump(spec);
+}
+
+}  // namespace tensor::topology

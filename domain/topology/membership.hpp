@@ -1,0 +1,58 @@
+#pragma once
+
+// The two files of a cluster's membership ConfigMap.
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "domain/topology/names.hpp"
+
+namespace tensor::topology {
+
+inline constexpr const char* membership_key = "membership.json";
+inline constexpr const char* cluster_spec_key = "cluster.json";
+
+enum class TaskState { Starting, Ready, Draining };
+[[nodiscard]] std::string_view to_string(TaskState state);
+
+struct Member {
+  int index = 0;
+  std::string ip;  // Empty until the pod has one.
+  TaskState state = TaskState::Starting;
+  std::string incarnation;  // Changes whenever the task's process does.
+  bool operator==(const Member&) const = default;
+};
+
+struct JobMembers {
+  std::string runtime = "Native";
+  int replicas = 0;           // The size that the job is heading for.
+  std::vector<Member> tasks;  // By index.
+  bool operator==(const JobMembers&) const = default;
+};
+
+struct Membership {
+  std::string uid;
+  std::int64_t generation = 0;
+  std::string cluster;
+  std::string ns;
+  std::string address_pattern;
+  int port = 0;
+  std::map<std::string, JobMembers> jobs;
+  bool operator==(const Membership&) const = default;
+
+  [[nodiscard]] std::string address(const TaskId& task) const;
+};
+
+[[nodiscard]] std::string incarnation(std::string_view pod_uid, int restarts);
+
+[[nodiscard]] std::string membership_json(const Membership& membership);
+[[nodiscard]] std::optional<Membership> parse_membership(std::string_view text);
+
+// A TensorFlow ClusterSpec of the ready tasks. A job that has none is left out.
+[[nodiscard]] std::string cluster_spec_json(const Membership& membership);
+
+}  // namespace tensor::topology

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "domain/topology/names.hpp"
+
+namespace tensor::topology {
+
+enum class ServerDefFormat { Json, Text, Binary };
+
+// The ServerDef of `self`, listing it and `peers`. A worker needs no peers, because each client
+// sends it the cluster; that is why scaling restarts nobody.
+[[nodiscard]] std::string server_def(const Addressing& addressing, const TaskId& self,
+                                     const std::vector<TaskId>& peers = {},
+                                     ServerDefFormat format = ServerDefFormat::Json);
+
+}  // namespace tensor::topology

@@ -1,0 +1,178 @@
+#include "domain/view/pod.hpp"
+
+#include <fmt/format.h>
+
+#include "lib/support/hash.hpp"
+#include "lib/support/json.hpp"
+#include "lib/support/text.hpp"
+
+namespace tensor::controllers {
+namespace {
+
+constexpr std::size_t max_message_bytes = 600;
+
+const Json& find_by(const Json::array_t& items, std::string_view field, std::string_view value) {
+  static const Json absent;
+  for (const auto& item : items) {
+    if (text_at(item, {field}) == value) return item;
+  }
+  return absent;
+}
+
+std::string with_detail(const std::string& summary, const std::string& detail) {
+  return detail.empty() ? summary : summary + ": " + detail;
+}
+
+std::string reason_and_message(const Json& state) {
+  return with_detail(text_at(state, {"reason"}),
+                     head(text_at(state, {"message"}), max_message_bytes));
+}
+
+Exit read_exit(const Json& terminated) {
+  const auto reason = text_at(terminated, {"reason"});
+  auto message = tail(trim(text_at(terminated, {"message"})), max_message_bytes);
+  if (reason != "Error" && reason != "Completed") message = with_detail(reason, message);
+  return {int_at(terminated, {"exitCode"}).value_or(0), message,
+          time_at(terminated, {"finishedAt"}).value_or(Time())};
+}
+
+// Empty if the container is well, or merely on its way.
+std::string container_error(const Json& container, bool is_init) {
+  const auto name = text_at(container, {"name"});
+  const auto describe = [&](const Json& terminated) {
+    const auto exit = read_exit(terminated);
+    return with_detail(fmt::format("container {} exited with code {}", name, exit.code),
+                       exit.message);
+  };
+  if (const auto& now = at(container, {"state", "terminated"}); now.is_object()) {
+    return is_init && int_at(now, {"exitCode"}) == 0 ? "" : describe(now);
+  }
+  const auto& waiting = at(container, {"state", "waiting"});
+  const auto reason = text_at(waiting, {"reason"});
+  const auto& last = at(container, {"lastState", "terminated"});
+  if (reason == "CrashLoopBackOff") return "CrashLoopBackOff: " + describe(last);
+  if (!reason.empty() && reason != "ContainerCreating" && reason != "PodInitializing") {
+    return reason_and_message(waiting);
+  }
+  return last.is_object() && !flag_at(container, {"ready"}) ? describe(last) : "";
+}
+
+void read_problem(const Json& status, Pod& pod) {
+  for (const bool is_init : {true, false}) {
+    for (const auto& container :
+         items_at(status, {is_init ? "initContainerStatuses" : "containerStatuses"})) {
+      if (pod.problem.empty()) pod.problem = container_error(container, is_init);
+    }
+  }
+  if (text_at(status, {"phase"}) == "Failed" && status.contains("reason")) {
+    pod.problem = reason_and_message(status);
+  }
+  pod.failing = !pod.problem.empty();
+  const auto& scheduled = find_by(items_at(status, {"conditions"}), "type", "PodScheduled");
+  if (!pod.failing && text_at(scheduled, {"status"}) == "False") {
+    pod.problem = reason_and_message(scheduled);
+  }
+}
+
+void read_status(const Json& object, Pod& pod) {
+  const auto& status = at(object, {"status"});
+  const auto& conditions = items_at(status, {"conditions"});
+  const auto& ready = find_by(conditions, "type", "Ready");
+  const auto& task =
+      find_by(items_at(status, {"containerStatuses"}), "name", topology::main_container);
+  const auto phase = text_at(status, {"phase"});
+  pod.ip = text_at(status, {"podIP"});
+  pod.pending = phase == "Pending";
+  pod.ready = text_at(ready, {"status"}) == "True";
+  pod.ready_since = time_at(ready, {"lastTransitionTime"}).value_or(pod.meta.created);
+  pod.running = pod.ready || at(task, {"state", "running"}).is_object();
+  pod.restarts = int_at(task, {"restartCount"}).value_or(0);
+  if (!pod.ready) read_problem(status, pod);
+
+  // A sidecar keeps a pod Running after its task has ended.
+  const auto& terminated = at(task, {"state", "terminated"});
+  const bool over = phase == "Failed" || phase == "Succeeded";
+  if (terminated.is_object() && (over || text_at(object, {"spec", "restartPolicy"}) == "Never")) {
+    pod.exit = read_exit(terminated);
+  } else if (over) {
+    pod.exit = {phase == "Failed" ? 1 : 0, pod.problem, pod.ready_since};
+  }
+  if (pod.exit) {
+    // Not by the phase, which lags behind the containers.
+    for (const auto& container : items_at(status, {"containerStatuses"})) {
+      pod.sidecars_running |= !over && at(container, {"state", "running"}).is_object();
+    }
+    const bool turned_away = phase == "Failed" && status.contains("reason") && task.is_null();
+    pod.exit->disrupted = turned_away || text_at(find_by(conditions, "type", "DisruptionTarget"),
+                                                 {"status"}) == "True";
+  }
+}
+
+// A Native task is its own container; a Custom one, as for an HPA, is the whole pod.
+std::optional<api::Milli> requested(const Json& object, bool native, std::string_view resource) {
+  api::Milli total = 0;
+  for (const auto& container : items_at(object, {"spec", "containers"})) {
+    if (native && text_at(container, {"name"}) != topology::main_container) continue;
+    const auto request = api::read_quantity(at(container, {"resources", "requests", resource}));
+    if (!request || __builtin_add_overflow(total, *request, &total)) return std::nullopt;
+  }
+  return total;
+}
+
+}  // namespace
+
+const Json& task_container(const Json& pod) {
+  return find_by(items_at(pod, {"spec", "containers"}), "name", topology::main_container);
+}
+
+MetricsEndpoint metrics_endpoint(const Json& pod) {
+  MetricsEndpoint endpoint;
+  for (const auto& container : items_at(pod, {"spec", "containers"})) {
+    const auto& port = find_by(items_at(container, {"ports"}), "name", "metrics");
+    endpoint.port = int_at(port, {"containerPort"}).value_or(endpoint.port);
+  }
+  const auto& annotations = at(pod, {"metadata", "annotations"});
+  const auto port = parse_integer(text_at(annotations, {"prometheus.io/port"})).value_or(0);
+  if (port > 0 && port < 65536) endpoint.port = static_cast<int>(port);
+  std::string path;
+  for (const auto& segment : split(text_at(annotations, {"prometheus.io/path"}), '/')) {
+    // Through the API server's proxy, .. would lead out of the pod.
+    if (segment != "..") path += "/" + percent_encode(segment);
+  }
+  if (!path.empty()) endpoint.path = path;
+  return endpoint;
+}
+
+Pod parse_pod(const Json& object) {
+  const auto& labels = at(object, {"metadata", "labels"});
+  const auto& annotations = at(object, {"metadata", "annotations"});
+  Pod pod{.meta = kube::parse_meta(object), .cluster = text_at(object, {"spec", "subdomain"})};
+  const auto& name = pod.meta.key.name;
+  const auto index = name.substr(name.rfind('-') + 1);
+  if (index.size() < 10) pod.index = static_cast<int>(parse_integer(index).value_or(-1));
+  pod.revision =
+      text_at(annotations, {revision_annotation}, text_at(labels, {topology::revision_label}));
+  pod.group = text_at(annotations, {group_annotation});
+  pod.native = text_at(annotations, {runtime_annotation}) != "Custom";
+  pod.labels_intact = text_at(labels, {topology::cluster_label}) == pod.cluster &&
+                      topology::pod_name(pod.cluster, {text_at(labels, {topology::job_label}),
+                                                       pod.index}) == name &&
+                      text_at(labels, {topology::component_label}) == "task" &&
+                      text_at(labels, {topology::index_label}) == index &&
+                      text_at(labels, {topology::revision_label}) == pod.revision;
+  pod.node = text_at(object, {"spec", "nodeName"});
+  read_status(object, pod);
+
+  pod.drain_deadline = time_at(annotations, {drain_annotation});
+  pod.force_deleted = int_at(object, {"metadata", "deletionGracePeriodSeconds"}) == 0;
+  pod.awaits_peers =
+      pod.pending &&
+      !find_by(items_at(object, {"spec", "initContainers"}), "name", await_peers_container).empty();
+  if (pod.awaits_peers) pod.peers_hash = short_hash(text_at(annotations, {peers_annotation}));
+  pod.cpu_request = requested(object, pod.native, "cpu");
+  pod.memory_request = requested(object, pod.native, "memory");
+  if (!pod.native) pod.metrics = metrics_endpoint(object);
+  return pod;
+}
+
+}  // namespace tensor::controllers

@@ -1,0 +1,87 @@
+#include "domain/view/run.hpp"
+
+#include <fmt/format.h>
+
+#include "lib/support/text.hpp"
+
+namespace tensor::controllers {
+namespace {
+
+bool has_succeeded(const ClusterView& view, const topology::JobSizes& deciding) {
+  for (const auto& [job, count] : deciding) {
+    const auto* pool = view.pool(job);
+    for (int index = 0; index < count; ++index) {
+      if (pool == nullptr || !pool->status.run.succeeded.contains(index)) return false;
+    }
+  }
+  return !deciding.empty();
+}
+
+std::string describe(const std::string& job, const api::TaskFailure& failure) {
+  return fmt::format("task {} exited with code {}{}{}", topology::hostname({job, failure.index}),
+                     failure.exit_code, failure.message.empty() ? "" : ": ", failure.message);
+}
+
+}  // namespace
+
+topology::JobSizes deciding_tasks(const ClusterView& view) {
+  const auto& spec = view.cluster->spec;
+  auto custom = view.sizes();
+  std::erase_if(custom, [&](const auto& entry) {
+    return entry.second == 0 || spec.job(entry.first)->runtime != api::Runtime::Custom;
+  });
+  if (spec.run && spec.run->all_workers) {
+    if (custom.contains("worker")) return {{"worker", custom["worker"]}};
+    return custom;
+  }
+  for (const char* job : {"chief", "master", "worker"}) {
+    if (custom.contains(job)) return {{job, 1}};
+  }
+  return custom;
+}
+
+int count_failures(const ClusterView& view) {
+  int failures = 0;
+  for (const auto& [name, job] : view.jobs) failures += job.pool->status.run.failures;
+  return failures;
+}
+
+std::optional<api::Condition> verdict(const ClusterView& view, Time now) {
+  const auto& cluster = *view.cluster;
+  const auto& policy = cluster.spec.run;
+  if (!policy) return std::nullopt;
+  if (const auto deciding = deciding_tasks(view); has_succeeded(view, deciding)) {
+    std::vector<std::string> names;
+    for (const auto& [job, count] : deciding) {
+      names.push_back(count == 1 ? topology::hostname({job, 0}) : "every task of " + job);
+    }
+    return api::Condition{"Succeeded", true, "Completed", join(names, " and ") + " succeeded"};
+  }
+
+  std::string latest;
+  Time latest_time;
+  for (const auto& [name, job] : view.jobs) {
+    const auto& failure = job.pool->status.run.last_failure;
+    if (failure && failure->fatal) {
+      return api::Condition{"Failed", true, "TaskFailed", describe(name, *failure)};
+    }
+    if (failure && failure->time >= latest_time) {
+      latest = describe(name, *failure);
+      latest_time = failure->time;
+    }
+  }
+  if (const int failures = count_failures(view); failures > policy->backoff_limit) {
+    return api::Condition{"Failed", true, "BackoffLimitExceeded",
+                          fmt::format("after {}, {}", counted(failures, "failure"), latest)};
+  }
+  const auto& started = cluster.status.start_time;
+  if (policy->active_deadline && started && !cluster.spec.suspend &&
+      now >= *started + *policy->active_deadline) {
+    return api::Condition{
+        "Failed", true, "DeadlineExceeded",
+        fmt::format("the run passed activeDeadlineSeconds, {}", policy->active_deadline->count())};
+  }
+  return std::nullopt;
+}
+
+}  // namespace tensor::controllers

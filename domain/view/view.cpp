@@ -1,0 +1,63 @@
+#include "domain/view/view.hpp"
+
+#include <algorithm>
+
+namespace tensor::controllers {
+
+const api::Pool* ClusterView::pool(const std::string& job) const {
+  const auto found = jobs.find(job);
+  return found == jobs.end() ? nullptr : found->second.pool.get();
+}
+
+int ClusterView::asked(const api::Job& job) const {
+  return pool_spec(*cluster, job, pool(job.name)).replicas;
+}
+
+std::size_t ClusterView::count_pods() const {
+  std::size_t count = 0;
+  for (const auto& [name, job] : jobs) count += job.pods.size();
+  return count;
+}
+
+topology::JobSizes ClusterView::sizes() const {
+  topology::JobSizes sizes;
+  int spare = topology::max_tasks;
+  for (const auto& job : cluster->spec.jobs) {
+    sizes[job.name] = std::min(asked(job), job.reserved_size());
+    spare -= job.reserved_size();
+  }
+  // Tasks that already run come first, so that scaling one job never shrinks another.
+  for (const bool incumbents : {true, false}) {
+    for (const auto& job : cluster->spec.jobs) {
+      const auto* existing = pool(job.name);
+      if (existing == nullptr) continue;
+      const int claim = incumbents ? std::min(asked(job), existing->status.desired) : asked(job);
+      const int granted = std::clamp(claim - sizes[job.name], 0, std::max(spare, 0));
+      sizes[job.name] += granted;
+      spare -= granted;
+    }
+  }
+  return sizes;
+}
+
+const api::Pool* ClusterView::settled_pool(const api::Job& job) const {
+  const auto* found = pool(job.name);
+  const bool settled = found != nullptr && found->spec.job_hash == job.hash &&
+                       found->status.observed_generation == found->meta.generation;
+  return settled ? found : nullptr;
+}
+
+api::PoolSpec pool_spec(const api::Cluster& cluster, const api::Job& job,
+                        const api::Pool* existing) {
+  // A job that was removed and is back starts afresh, whether or not its old pool has gone yet.
+  const bool keeps_size = existing != nullptr && !existing->spec.job_hash.empty();
+  return {
+      .cluster = cluster.meta.key.name,
+      .job = job.name,
+      .replicas = job.replicas.value_or(keeps_size ? existing->spec.replicas : job.initial_size()),
+      .pinned_replicas = job.replicas,
+      .drain = job.drain,
+      .job_hash = job.hash};
+}
+
+}  // namespace tensor::controllers

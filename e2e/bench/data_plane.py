@@ -1,0 +1,243 @@
+"""The worker, the gateway and the Python package, each beside what it stands in for.
+
+Clients run in the pods' network, and are warmed up by one measurement that is not counted.
+"""
+
+import contextlib
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from elastic.steering import Demo, process_of
+from harness import ROOT, eventually, run
+from harness.kube import call, is_ready
+from results import Row, alternate
+from rig import Program
+
+IN_PODS_NETWORK = [str(ROOT / "e2e/local-cluster"), "client"]
+# Where two sides differ by less than samples do, each gets this many times the repeats.
+CLOSE_RACE = 3
+SOCAT_PORT = 23457
+PYTHON_SERVER = """
+import sys, tensorflow as tf
+server = tf.distribute.Server({"worker": ["localhost:23456"]}, job_name="worker", task_index=0)
+print("serving", file=sys.stderr, flush=True)
+server.join()
+"""
+Client = Callable[[str], float]
+
+
+@contextlib.contextmanager
+def started(command: list[str], **options: Any) -> Iterator["subprocess.Popen[str]"]:
+    with subprocess.Popen(command, text=True, start_new_session=True, **options) as process:
+        try:
+            yield process
+        finally:
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+@contextlib.contextmanager
+def client(kind: str, argument: str, proxy: str = "") -> Iterator[Client]:
+    variables = {
+        "KUBERNETES_SERVICE_HOST": "10.96.0.1",
+        "NO_GCE_CHECK": "true",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "PYTHONPATH": str(ROOT / "python"),
+        "TF_CPP_MIN_LOG_LEVEL": "3",
+        "TF_ENABLE_EAGER_CLIENT_STREAMING_ENQUEUE": "false",
+        **({"grpc_proxy": proxy} if proxy else {}),
+    }
+    environment = ["env", "-i", *(f"{name}={value}" for name, value in variables.items())]
+    program = [sys.executable, str(ROOT / "e2e/bench/programs/client.py"), kind, argument]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with started([*IN_PODS_NETWORK, *environment, *program], **pipes) as process:
+
+        def measure(what: str) -> float:
+            assert process.stdout is not None
+            print(what, file=process.stdin, flush=True)
+            return float(process.stdout.readline())
+
+        yield measure
+
+
+@contextlib.contextmanager
+def demo_cluster(workers: int) -> Iterator[Any]:
+    name = f"bench-{time.time_ns()}"
+    run("kubectl", "create", "namespace", name)
+    try:
+        demo = Demo(name, workers)
+        eventually(lambda: demo.get("deployment", "demo-gateway")["status"]["readyReplicas"])
+        yield demo
+    finally:
+        run("kubectl", "delete", "namespace", name)
+
+
+def endpoints(demo: Any, job: str) -> list[str]:
+    return [f"{pod['status']['podIP']}:2222" for _, pod in sorted(demo.pods(job).items())]
+
+
+def server_def(address: str) -> str:
+    job = {"name": "worker", "tasks": {"0": address}}
+    return json.dumps({"cluster": {"job": [job]}, "jobName": "worker"})
+
+
+def make_stateful_set(demo: Any, address: str) -> None:
+    """One pod of the same worker, behind a headless Service like ours."""
+    labels = {"app": "plain"}
+    service = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": labels}
+    container = {
+        "name": "tensorflow",
+        "image": demo.pods()[0]["spec"]["containers"][0]["image"],
+        "env": [{"name": "TENSOR_SERVER_DEF", "value": server_def(address)}],
+    }
+    stateful_set = {
+        "serviceName": "plain",
+        "selector": {"matchLabels": labels},
+        "template": {"metadata": {"labels": labels}, "spec": {"containers": [container]}},
+    }
+    for version, kind, spec in [
+        ("v1", "Service", service),
+        ("apps/v1", "StatefulSet", stateful_set),
+    ]:
+        demo.apply(
+            {"apiVersion": version, "kind": kind, "metadata": {"name": "plain"}, "spec": spec}
+        )
+    eventually(lambda: is_ready(demo.get("pod", "plain-0")))
+
+
+def replacement(repeats: int) -> list[Row]:
+    with demo_cluster(workers=1) as demo:
+        address = f"plain-0.plain.{demo.namespace}.svc:2222"
+        make_stateful_set(demo, address)
+
+        def replace(user: Client, pod: str, served: str) -> float:
+            user("work")
+            process = process_of(served)
+            start = time.monotonic()
+            os.kill(process, signal.SIGKILL)
+            call("DELETE", demo.path("pod", pod), {"gracePeriodSeconds": 0})
+            user("work")
+            return time.monotonic() - start
+
+        with (
+            client("package", demo.namespace) as ours,
+            client("stock", json.dumps({"worker": [address]})) as stock,
+        ):
+            runs = {
+                "ours": partial(replace, ours, "demo-worker-0", f"worker-0.demo.{demo.namespace}."),
+                "stock": partial(replace, stock, "plain-0", address),
+            }
+            seconds = alternate(repeats, runs)
+    measure = "A killed worker, until its replacement does work"
+    baseline = "a StatefulSet by DNS name"
+    return [Row(measure, "s", seconds["ours"], baseline, seconds["stock"], at_most=0.1)]
+
+
+def worker_start(repeats: int) -> list[Row]:
+    variables = {
+        "NO_GCE_CHECK": "true",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "TENSOR_SERVER_DEF": server_def("worker-0.demo.ml.svc:23456"),
+        "TENSOR_JOBS": "ps,worker",
+    }
+
+    def start(command: list[str]) -> tuple[float, float]:
+        began = time.monotonic()
+        with started(command, env=variables, stderr=subprocess.PIPE) as process:
+            if not any("serving" in line for line in process.stderr or ()):
+                raise RuntimeError(f"{command[0]} did not start")
+            seconds = time.monotonic() - began
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            return seconds, int(re.findall(r"VmRSS:\s*(\d+)", status)[0]) / 1024
+
+    runs = {
+        "ours": partial(start, [str(ROOT / "build/bin/tensor-worker"), "--metrics-port=0"]),
+        "python": partial(start, [sys.executable, "-c", PYTHON_SERVER]),
+    }
+    alternate(1, runs)
+    samples = alternate(repeats, runs)
+    return [
+        Row(
+            measure,
+            unit,
+            [sample[at] for sample in samples["ours"]],
+            "tf.distribute.Server",
+            [sample[at] for sample in samples["python"]],
+            at_most=bound,
+        )
+        for at, (measure, unit, bound) in enumerate(
+            [("Worker start until it serves", "s", 0.1), ("Its memory then", "MiB", 0.4)]
+        )
+    ]
+
+
+def socat_beside(demo: Any, gateway: int, target: str) -> contextlib.AbstractContextManager[Any]:
+    """In the gateway's pod and behind a Service, so that its packets take the same path."""
+    selector = demo.get("service", "demo-gateway")["spec"]["selector"]
+    spec = {"selector": selector, "ports": [{"port": SOCAT_PORT}]}
+    demo.apply({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "socat"}, "spec": spec})
+    listen = f"TCP-LISTEN:{SOCAT_PORT},fork,reuseaddr,nodelay"
+    socat = ["socat", "-b262144", listen, f"TCP:{target},nodelay"]  # The gateway's buffer size.
+    return started(["nsenter", "--net", f"--target={gateway}", *socat])
+
+
+def relay(repeats: int) -> list[Row]:
+    with demo_cluster(workers=1) as demo, contextlib.ExitStack() as stack:
+        (worker,) = endpoints(demo, "worker")
+        command = f"^/usr/local/bin/tensor-gateway .*={demo.namespace} "
+        gateway = int(run("pgrep", "-f", command).stdout)
+        stack.enter_context(socat_beside(demo, gateway, worker))
+        ways = {
+            "gateway": (worker, f"http://demo-gateway.{demo.namespace}.svc:8080"),
+            "direct": (worker, ""),
+            "socat": (f"socat.{demo.namespace}.svc:{SOCAT_PORT}", ""),
+        }
+        users = {
+            way: stack.enter_context(client("stock", json.dumps({"worker": [address]}), proxy))
+            for way, (address, proxy) in ways.items()
+        }
+        rows = []
+        for what, measure, unit in [
+            ("large", "A 64 MB tensor there and back, through the gateway", "MB/s"),
+            ("small", "Small ops through the gateway", "ops/s"),
+        ]:
+            runs = {way: partial(user, what) for way, user in users.items()}
+            alternate(1, runs)
+            rates = alternate(CLOSE_RACE * repeats, runs)
+            rows += [
+                Row(measure, unit, rates["gateway"], way, rates[way], at_least=bound)
+                for way, bound in [("direct", 0.8), ("socat", 1.0)]
+            ]
+        return [
+            *rows,
+            Row("The gateway's peak memory in that", "MiB", [Program(gateway).peak_mib()]),
+        ]
+
+
+def small_tasks(repeats: int) -> list[Row]:
+    with demo_cluster(workers=2) as demo:
+        spec = json.dumps({job: endpoints(demo, job) for job in ("ps", "worker")})
+        with client("package", demo.namespace) as ours, client("coordinator", spec) as stock:
+            runs = {"ours": partial(ours, "tasks"), "stock": partial(stock, "tasks")}
+            alternate(1, runs)
+            rates = alternate(CLOSE_RACE * repeats, runs)
+    measure = "`cluster.map` on small tasks, with their results"
+    return [
+        Row(measure, "tasks/s", rates["ours"], "ClusterCoordinator", rates["stock"], at_least=1)
+    ]
+
+
+MEASURES: dict[str, Callable[[int], list[Row]]] = {
+    "replacement": replacement,
+    "worker-start": worker_start,
+    "relay": relay,
+    "map": small_tasks,
+}

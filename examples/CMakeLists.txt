@@ -1,1 +1,0 @@
-add_subdirectory(c_api_client)

@@ -1,0 +1,122 @@
+#include "gateway/net/caller.hpp"
+
+#include <array>
+#include <utility>
+
+#include <asio/write.hpp>
+
+namespace tensor::gateway {
+
+void Caller::serve(Socket socket, const std::shared_ptr<Reception>& reception) {
+  if (auto& callers = reception->callers; callers.size() >= Reception::max_callers) {
+    const auto quietest = callers.front()->shared_from_this();
+    callers.splice(callers.end(), callers, callers.begin());
+    quietest->drop();
+  }
+  std::make_shared<Caller>(std::move(socket), reception)->await_request();
+}
+
+Caller::Caller(Socket socket, std::shared_ptr<Reception> reception)
+    : socket_(std::move(socket)),
+      timer_(socket_.get_executor()),
+      reception_(std::move(reception)),
+      place_(reception_->callers.insert(reception_->callers.end(), this)) {}
+
+Caller::~Caller() { reception_->callers.erase(place_); }
+
+void Caller::respond(const Response& response) {
+  stop_waiting();
+  after(reception_->request_timeout, [this] { drop(); });
+  const auto bytes = std::make_shared<std::string>(serialise(response, keep_alive_));
+  asio::async_write(socket_, asio::buffer(*bytes),
+                    [self = shared_from_this(), bytes](std::error_code error, std::size_t) {
+                      self->stop_waiting();
+                      if (!error && self->keep_alive_) return self->await_request();
+                      close_gently(std::move(self->socket_));
+                    });
+}
+
+Caller::Raw Caller::hand_over() {
+  stop_waiting();
+  return {std::move(socket_), std::move(input_)};
+}
+
+void Caller::on_hangup(std::function<void()> callback) {
+  on_hangup_ = std::move(callback);
+  when_readable(&Caller::watch);
+}
+
+void Caller::after(std::chrono::milliseconds delay, std::function<void()> callback) {
+  timer_.expires_after(delay);
+  timer_.async_wait([self = shared_from_this(), epoch = epoch_,
+                     callback = std::move(callback)](std::error_code cancelled) {
+    if (!cancelled && epoch == self->epoch_) callback();
+  });
+}
+
+void Caller::stop_waiting() {
+  ++epoch_;
+  on_hangup_ = nullptr;
+  timer_.cancel();
+  if (socket_.is_open()) socket_.cancel();
+}
+
+std::string Caller::peer_ip() const {
+  std::error_code gone;
+  return socket_.remote_endpoint(gone).address().to_string();
+}
+
+void Caller::await_request() {
+  keep_alive_ = false;
+  after(reception_->request_timeout, [this] {
+    if (!input_.empty()) return respond({408, "the request took too long to arrive\n"});
+    close_gently(hand_over().socket);
+  });
+  read_request();
+}
+
+void Caller::read_request() {
+  auto outcome = parse_request(input_);
+  if (std::holds_alternative<Incomplete>(outcome)) {
+    if (!read_more()) return drop();
+    outcome = parse_request(input_);
+  }
+  if (const auto* refusal = std::get_if<Response>(&outcome)) return respond(*refusal);
+  const auto* parsed = std::get_if<Parsed>(&outcome);
+  if (parsed == nullptr) return when_readable(&Caller::read_request);
+
+  stop_waiting();
+  input_.erase(0, parsed->length);
+  input_.shrink_to_fit();
+  keep_alive_ = parsed->request.keep_alive && parsed->request.method != "CONNECT";
+  reception_->callers.splice(reception_->callers.end(), reception_->callers, place_);
+  reception_->handle(shared_from_this(), parsed->request);
+}
+
+void Caller::watch() {
+  if (!read_more() || input_.size() > max_body_bytes) return drop();
+  when_readable(&Caller::watch);
+}
+
+void Caller::when_readable(void (Caller::*next)()) {
+  socket_.async_wait(Socket::wait_read,
+                     [self = shared_from_this(), epoch = epoch_, next](std::error_code) {
+                       if (epoch == self->epoch_) (*self.*next)();
+                     });
+}
+
+bool Caller::read_more() {
+  std::array<char, max_head_bytes> buffer;
+  std::error_code error;
+  input_.append(buffer.data(), socket_.read_some(asio::buffer(buffer), error));
+  return !error || error == asio::error::would_block;
+}
+
+void Caller::drop() {
+  const auto callback = std::exchange(on_hangup_, nullptr);
+  stop_waiting();
+  socket_.close();
+  if (callback) callback();
+}
+
+}  // namespace tensor::gateway

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <list>
+#include <memory>
+#include <string>
+
+#include "gateway/net/message.hpp"
+#include "gateway/net/sockets.hpp"
+
+namespace tensor::gateway {
+
+class Caller;
+using CallerPtr = std::shared_ptr<Caller>;
+
+// What the callers of one port share.
+struct Reception {
+  // Past this many callers in HTTP mode, the one that has been quiet for longest is dropped.
+  static constexpr std::size_t max_callers = 8192;
+
+  std::function<void(const CallerPtr&, const Request&)> handle;
+  std::chrono::milliseconds request_timeout = std::chrono::seconds(10);
+  std::list<Caller*> callers;
+};
+
+// A connection that speaks HTTP. The handler ends each request with `respond` or `hand_over`.
+class Caller : public std::enable_shared_from_this<Caller> {
+ public:
+  struct Raw {
+    Socket socket;
+    std::string early_bytes;  // Those that followed the request.
+  };
+
+  static void serve(Socket socket, const std::shared_ptr<Reception>& reception);
+  Caller(Socket socket, std::shared_ptr<Reception> reception);
+  Caller(const Caller&) = delete;
+  Caller& operator=(const Caller&) = delete;
+  ~Caller();
+
+  void respond(const Response& response);
+  [[nodiscard]] Raw hand_over();
+  // For a request that must wait. Both last until the request ends or `stop_waiting` is called.
+  void on_hangup(std::function<void()> callback);
+  void after(std::chrono::milliseconds delay, std::function<void()> callback);
+  void stop_waiting();
+
+  [[nodiscard]] std::string peer_ip() const;
+
+ private:
+  void await_request();
+  void read_request();
+  void watch();
+  void when_readable(void (Caller::*next)());
+  bool read_more();
+  void drop();
+
+  Socket socket_;
+  asio::steady_timer timer_;
+  std::shared_ptr<Reception> reception_;
+  std::list<Caller*>::iterator place_;
+  std::string input_;
+  std::function<void()> on_hangup_;
+  bool keep_alive_ = false;
+  // Advanced to disown handlers, as one that is already queued cannot be cancelled.
+  std::uint64_t epoch_ = 0;
+};
+
+}  // namespace tensor::gateway

@@ -1,0 +1,152 @@
+#include "gateway/page/observer.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "domain/topology/series.hpp"
+#include "lib/http/connection.hpp"
+#include "lib/support/json.hpp"
+#include "lib/support/prometheus.hpp"
+
+namespace tensor::gateway {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::size_t history_length = 10min / Observer::interval;
+constexpr auto watched_for = 15s;
+// A round reads the tasks that were read longest ago, so a large cluster takes several.
+constexpr auto round_budget = 500ms;
+
+std::optional<std::map<std::string, double>> scrape(const std::string& ip) {
+  try {
+    http::Connection task({.url = {.host = ip, .port = topology::metrics_port}});
+    const auto reply =
+        task.send({.target = "/metrics", .timeout = round_budget, .max_body_bytes = 1U << 20U});
+    return controllers::parse_exposition(reply.body,
+                                         {topology::cpu_series, topology::in_flight_series});
+  } catch (const std::runtime_error&) {
+    return std::nullopt;
+  }
+}
+
+Json rounded(std::optional<double> value) {
+  return value ? Json(std::round(*value * 1000) / 1000) : Json();
+}
+
+}  // namespace
+
+Observer::Observer(ReadResource read_resource)
+    : read_resource_(std::move(read_resource)),
+      thread_([this](const std::stop_token& stop) { run(stop); }) {}
+
+void Observer::record(std::shared_ptr<const Directory> directory, const Load& load) {
+  const std::lock_guard lock(mutex_);
+  directory_ = std::move(directory);
+  if (!watched()) readings_.clear();
+  const auto& jobs = directory_->membership().jobs;
+  std::erase_if(history_, [&](const auto& entry) { return !jobs.contains(entry.first); });
+  for (const auto& [name, job] : jobs) {
+    Sample sample{.time = wall_time(), .wanted = job.replicas, .pending = load.pending.at(name)};
+    if (watched() && job.tasks.empty()) sample.cores = 0;
+    for (const auto& task : job.tasks) {
+      sample.ready += task.state == topology::TaskState::Ready ? 1 : 0;
+      const auto found = readings_.find({{name, task.index}, task.incarnation});
+      if (found != readings_.end() && found->second.cores) {
+        sample.cores = sample.cores.value_or(0) + *found->second.cores;
+      }
+    }
+    auto& samples = history_[name];
+    samples.push_back(sample);
+    if (samples.size() > history_length) samples.pop_front();
+  }
+}
+
+std::string Observer::state() {
+  const std::lock_guard lock(mutex_);
+  last_watched_ = Monotonic::now();
+  wake_.notify_all();
+  auto state = parse_json(statuses_);
+  state["now"] = wall_time().time_since_epoch().count();
+  state["history"] = state["readings"] = Json::object();
+  for (const auto& [job, samples] : history_) {
+    auto& rows = state["history"][job];
+    for (const auto& [time, ready, wanted, pending, cores] : samples) {
+      rows.push_back({time.time_since_epoch().count(), ready, wanted, pending, rounded(cores)});
+    }
+  }
+  for (const auto& [task, reading] : readings_) {
+    if (!reading.cores) continue;
+    state["readings"][task.id.job][std::to_string(task.id.index)] = {rounded(reading.cores),
+                                                                     reading.in_flight};
+  }
+  return dump(state);
+}
+
+bool Observer::watched() const {
+  return last_watched_ && Monotonic::now() - *last_watched_ < watched_for;
+}
+
+void Observer::run(const std::stop_token& stop) {
+  std::unique_lock lock(mutex_);
+  while (wake_.wait(lock, stop, [&] { return directory_ && watched(); }) &&
+         !stop.stop_requested()) {
+    const auto directory = directory_;
+    lock.unlock();
+    read_statuses(directory->membership());
+    read_tasks(directory->membership());
+    lock.lock();
+    wake_.wait_for(lock, stop, interval, [] { return false; });
+  }
+}
+
+void Observer::read_statuses(const topology::Membership& membership) {
+  if (!read_resource_) return;
+  auto statuses = Json::object();
+  try {
+    statuses["cluster"] = at(read_resource_(""), {"status"});
+    for (const auto& [name, job] : membership.jobs) {
+      statuses["pools"][name] = at(read_resource_(name), {"status"});
+    }
+  } catch (const std::exception& error) {
+    statuses["problem"] = error.what();
+  }
+  const std::lock_guard lock(mutex_);
+  statuses_ = dump(statuses);
+}
+
+void Observer::read_tasks(const topology::Membership& membership) {
+  std::unique_lock lock(mutex_);
+  std::map<TaskLife, Reading> readings;
+  std::vector<Destination> tasks;
+  for (const auto& [name, job] : membership.jobs) {
+    for (const auto& task : job.tasks) {
+      if (job.runtime != "Native" || task.state == topology::TaskState::Starting) continue;
+      tasks.push_back({{{name, task.index}, task.incarnation}, task.ip});
+      readings[tasks.back().task] = readings_[tasks.back().task];
+    }
+  }
+  lock.unlock();
+  std::ranges::sort(tasks, {}, [&](const auto& each) { return readings.at(each.task).taken; });
+  const auto deadline = Monotonic::now() + round_budget;
+  for (const auto& [task, ip] : tasks) {
+    if (Monotonic::now() > deadline) break;
+    const auto values = scrape(ip);
+    auto& before = readings.at(task);
+    Reading reading{.taken = Monotonic::now()};
+    if (values) {
+      reading.cpu_seconds = values->at(topology::cpu_series);
+      reading.in_flight = values->at(topology::in_flight_series);
+      const std::chrono::duration<double> elapsed = reading.taken - before.taken;
+      if (before.cpu_seconds) {
+        reading.cores = std::max(0.0, *reading.cpu_seconds - *before.cpu_seconds) / elapsed.count();
+      }
+    }
+    before = reading;
+  }
+  lock.lock();
+  readings_ = std::move(readings);
+}
+
+}  // namespace tensor::gateway

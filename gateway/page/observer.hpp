@@ -1,0 +1,65 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <thread>
+
+#include "gateway/relay/load.hpp"
+#include "lib/support/json_fwd.hpp"
+
+namespace tensor::gateway {
+
+// Gives the TensorPool of a job, or for "" the TensorCluster. May block, and may throw.
+using ReadResource = std::function<Json(const std::string& job)>;
+
+// Gathers what the live page shows. Sizes and pending work cost nothing, and are always recorded.
+// The API server and the tasks are asked, on a thread of its own, only while someone is watching.
+class Observer {
+ public:
+  static constexpr auto interval = std::chrono::seconds(2);
+
+  explicit Observer(ReadResource read_resource);
+
+  // To be called every `interval`.
+  void record(std::shared_ptr<const Directory> directory, const Load& load);
+  // The page's JSON. Asking for it counts as watching.
+  [[nodiscard]] std::string state();
+
+ private:
+  struct Reading {
+    Monotonic::time_point taken;
+    std::optional<double> cpu_seconds;  // None if the task did not answer.
+    std::optional<double> cores;        // Needs two readings.
+    double in_flight = 0;
+  };
+  struct Sample {
+    Time time;
+    int ready = 0;
+    int wanted = 0;
+    std::int64_t pending = 0;
+    std::optional<double> cores;
+  };
+
+  void run(const std::stop_token& stop);
+  void read_statuses(const topology::Membership& membership);
+  void read_tasks(const topology::Membership& membership);
+  [[nodiscard]] bool watched() const;
+
+  ReadResource read_resource_;
+  std::mutex mutex_;
+  std::condition_variable_any wake_;
+  std::shared_ptr<const Directory> directory_;
+  std::optional<Monotonic::time_point> last_watched_;
+  std::map<std::string, std::deque<Sample>> history_;
+  std::map<TaskLife, Reading> readings_;
+  std::string statuses_ = "{}";
+  std::jthread thread_;  // Last, so that it ends first.
+};
+
+}  // namespace tensor::gateway

@@ -1,0 +1,73 @@
+#include "gateway/relay/clients.hpp"
+
+#include "lib/support/text.hpp"
+
+namespace tensor::gateway {
+namespace {
+
+constexpr std::size_t max_clients = 1024;
+// Far longer than a report lasts: a client that comes back from an outage keeps its address.
+constexpr auto lease_lifetime = std::chrono::minutes(2);
+// While a task's view changes, it may hold an old connection and a new one.
+constexpr std::size_t max_callers = std::size_t{2} * topology::max_tasks;
+
+}  // namespace
+
+Clients::Clients(asio::io_context& io, Relay& relay, std::string pod_ip)
+    : io_(io), relay_(relay), pod_ip_(std::move(pod_ip)) {}
+
+Response Clients::report(const std::string& id, Report report) {
+  if (!clients_.contains(id) && clients_.size() >= max_clients) {
+    return {503, "the gateway already has " + std::to_string(max_clients) + " clients\n"};
+  }
+  auto& client = clients_.try_emplace(id, io_).first->second;
+  if (!client.listener) {
+    try {
+      client.listener.emplace(io_, pod_ip_, 0,
+                              [this, id](Socket task) { accept(id, std::move(task)); });
+    } catch (const std::system_error& error) {
+      clients_.erase(id);
+      return {503, "cannot lease a port at " + pod_ip_ + ": " + error.code().message() + "\n"};
+    }
+  }
+  client.report = std::move(report);
+  client.lease.expires_after(lease_lifetime);
+  client.lease.async_wait([this, id](std::error_code) {
+    const auto found = clients_.find(id);
+    if (found != clients_.end() && found->second.lease.expiry() <= Monotonic::now()) remove(id);
+  });
+  return json_response(R"({"address":")" + host_port(pod_ip_, client.listener->port()) + "\"}");
+}
+
+void Clients::await_callers(const CallerPtr& caller, const std::string& id, Relay::TunnelId after,
+                            std::chrono::milliseconds timeout) {
+  const auto found = clients_.find(id);
+  if (found == clients_.end()) return caller->respond({404, "there is no such client\n"});
+  const auto answer = [this, id, after] {
+    std::vector<std::string> ids;
+    for (const auto tunnel : relay_.offered(id, after)) ids.push_back(std::to_string(tunnel));
+    return json_response(R"({"tunnels":[)" + join(ids, ",") + "]}");
+  };
+  if (!relay_.offered(id, after).empty()) return caller->respond(answer());
+  found->second.callers.add(caller, timeout, answer);
+}
+
+void Clients::remove(const std::string& id) {
+  relay_.close_all(id);
+  if (auto client = clients_.extract(id)) client.mapped().callers.answer_all();
+}
+
+std::vector<const Report*> Clients::reports() const {
+  std::vector<const Report*> reports;
+  reports.reserve(clients_.size());
+  for (const auto& [id, client] : clients_) reports.push_back(&client.report);
+  return reports;
+}
+
+void Clients::accept(const std::string& id, Socket task) {
+  if (relay_.offered(id, 0).size() >= max_callers) return;
+  relay_.offer(id, std::move(task));
+  clients_.at(id).callers.answer_all();
+}
+
+}  // namespace tensor::gateway

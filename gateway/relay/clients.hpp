@@ -1,0 +1,44 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "gateway/net/long_poll.hpp"
+#include "gateway/relay/load.hpp"
+#include "gateway/relay/relay.hpp"
+
+namespace tensor::gateway {
+
+// The clients that report their load. Each leases a port at which tasks can reach it.
+class Clients {
+ public:
+  Clients(asio::io_context& io, Relay& relay, std::string pod_ip);
+
+  // Makes or renews the lease, and answers with its address.
+  Response report(const std::string& id, Report report);
+  // Answers with the tunnels past `after` that tasks have opened, once there are any.
+  void await_callers(const CallerPtr& caller, const std::string& id, Relay::TunnelId after,
+                     std::chrono::milliseconds timeout);
+  void remove(const std::string& id);
+
+  [[nodiscard]] std::vector<const Report*> reports() const;
+
+ private:
+  struct Client {
+    explicit Client(asio::io_context& io) : lease(io) {}
+    Report report;
+    asio::steady_timer lease;
+    std::optional<Listener> listener;
+    LongPoll callers;
+  };
+  void accept(const std::string& id, Socket task);
+
+  asio::io_context& io_;
+  Relay& relay_;
+  std::string pod_ip_;
+  std::map<std::string, Client> clients_;
+};
+
+}  // namespace tensor::gateway

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <unordered_map>
+
+#include "domain/topology/membership.hpp"
+
+namespace tensor::gateway {
+
+// One life of one task.
+struct TaskLife {
+  topology::TaskId id;
+  std::string incarnation;
+  auto operator<=>(const TaskLife&) const = default;
+};
+
+struct Destination {
+  TaskLife task;
+  std::string ip;  // Empty until the pod has one.
+  bool operator==(const Destination&) const = default;
+};
+
+// A membership, indexed by the targets that CONNECT may name.
+class Directory {
+ public:
+  explicit Directory(topology::Membership membership);
+
+  // Takes a member's address or its IP, each with the cluster's port.
+  [[nodiscard]] std::optional<Destination> find(const std::string& target) const;
+  [[nodiscard]] bool still_has(const Destination& destination) const;
+
+  [[nodiscard]] const topology::Membership& membership() const { return membership_; }
+  // The answer to GET /v1/membership.
+  [[nodiscard]] const std::string& document() const { return document_; }
+
+ private:
+  topology::Membership membership_;
+  std::unordered_map<std::string, Destination> targets_;
+  std::string document_;
+};
+
+}  // namespace tensor::gateway

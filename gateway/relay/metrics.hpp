@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "gateway/relay/load.hpp"
+
+namespace tensor::gateway {
+
+struct RelayCounts {
+  std::size_t connections = 0;
+  std::size_t queued = 0;
+  // How CONNECT requests ended.
+  std::uint64_t opened = 0;
+  std::uint64_t forbidden = 0;
+  std::uint64_t overloaded = 0;
+  std::uint64_t unreachable = 0;
+
+  std::uint64_t evicted = 0;
+  std::uint64_t resumed = 0;
+};
+
+[[nodiscard]] std::string metrics_text(const RelayCounts& relay, std::size_t clients,
+                                       const Load& load);
+
+}  // namespace tensor::gateway

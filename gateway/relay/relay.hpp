@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "gateway/net/caller.hpp"
+#include "gateway/relay/admission.hpp"
+#include "gateway/relay/directory.hpp"
+#include "gateway/relay/metrics.hpp"
+#include "gateway/relay/tunnel.hpp"
+
+namespace tensor::gateway {
+
+// Owns the tunnels: those that clients open with CONNECT, and those that tasks open to clients.
+class Relay {
+ public:
+  using TunnelId = std::uint64_t;
+
+  Relay(asio::io_context& io, Admission admission);
+
+  // Also closes the tunnels to tasks that are gone, which may never say so themselves.
+  void set_directory(std::shared_ptr<const Directory> directory);
+  // Needs a directory.
+  void connect(const CallerPtr& caller, const Request& request);
+
+  // Holds a task's connection until `client` takes it with `resume`.
+  TunnelId offer(const std::string& client, Socket task);
+  void resume(const CallerPtr& caller, const std::string& client, TunnelId id,
+              std::uint64_t received);
+  void close(const std::string& client, TunnelId id);
+  void close_all(const std::string& client);
+  [[nodiscard]] std::vector<TunnelId> offered(const std::string& client, TunnelId after) const;
+
+  [[nodiscard]] RelayCounts counts() const;
+
+ private:
+  struct Call {
+    CallerPtr caller;
+    std::string client;
+    std::string target;
+    bool resumable = false;
+  };
+  struct Dial {
+    Destination destination;
+    std::function<void()> give_up;
+  };
+  struct Open {
+    std::shared_ptr<Tunnel> tunnel;
+    std::string client;
+    std::optional<Destination> destination;  // None if a task opened it.
+  };
+
+  std::optional<Destination> find_or_refuse(const Call& call);
+  void check_fairness(Admission::Ticket ticket);
+  void dial_for(const Call& call);
+  void release(const std::string& client);
+  std::pair<TunnelId, Tunnel&> add(Socket task, const std::string& client, bool resumable,
+                                   const std::optional<Destination>& destination);
+  template <typename Predicate>
+  void close_if(Predicate predicate);
+
+  asio::io_context& io_;
+  Admission admission_;
+  std::shared_ptr<const Directory> directory_;
+  std::map<Admission::Ticket, Call> queued_;
+  std::map<TunnelId, Dial> dials_;
+  std::map<TunnelId, Open> tunnels_;
+  std::uint64_t last_id_;
+  RelayCounts counts_;
+};
+
+}  // namespace tensor::gateway

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "gateway/net/caller.hpp"
+#include "gateway/relay/replay.hpp"
+
+namespace tensor::gateway {
+
+// Relays bytes between a task and a client. It reads from one side only once the other has taken
+// the last read, so a slow reader costs one buffer.
+//
+// A resumable tunnel outlives its client's connection: the client attaches another, each side says
+// how much it has received, and the other repeats the rest. The task notices only a pause.
+class Tunnel : public std::enable_shared_from_this<Tunnel> {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  // It is resumable unless `replay_bytes` is 0.
+  Tunnel(Socket task, std::size_t replay_bytes, std::function<void()> on_close);
+
+  // Whether the client can go on after the first `received` bytes.
+  [[nodiscard]] bool can_resume(std::uint64_t received) const;
+  // Sends `greeting`, then the task's bytes from `received` on.
+  void attach(Caller::Raw client, const std::string& greeting, std::uint64_t received = 0);
+  void detach();
+  void close();
+
+  [[nodiscard]] std::uint64_t received_from_client() const { return received_from_client_; }
+  [[nodiscard]] Clock::time_point last_used() const { return last_used_; }
+
+ private:
+  struct Flow {
+    Socket& from;
+    Socket& to;
+    std::string unsent;
+    bool bulky = false;  // Its last read was large, so the next is worth splicing.
+  };
+
+  void pump(Flow& flow);
+  void note_read(Flow& flow, std::size_t bytes);
+  void pump_next(Flow& flow);
+  void pump_when(Socket& socket, Socket::wait_type ready, Flow& flow);
+  void lost(const Socket& socket);
+
+  Socket task_;
+  Socket client_;
+  Flow to_task_{client_, task_, {}};
+  Flow to_client_{task_, client_, {}};
+  std::optional<Replay> replay_;
+  std::uint64_t received_from_client_ = 0;
+  Clock::time_point last_used_ = Clock::now();
+  asio::steady_timer abandoned_;
+  std::function<void()> on_close_;
+  // Advanced to disown handlers, as one that is already queued cannot be cancelled.
+  std::uint64_t epoch_ = 0;
+};
+
+}  // namespace tensor::gateway

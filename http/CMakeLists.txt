@@ -1,1 +1,0 @@
-tensor_library(http connection.cpp server.cpp LINKS support httplib)

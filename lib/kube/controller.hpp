@@ -1,0 +1,50 @@
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "lib/kube/work_queue.hpp"
+
+namespace tensor::kube {
+
+// When a key wants another turn even if nothing changes.
+using Requeue = std::optional<Duration>;
+
+[[nodiscard]] inline Requeue sooner(Requeue a, Requeue b) { return !a || (b && *b < *a) ? b : a; }
+
+// Runs a reconciler over a work queue. An exception is logged, and retried with backoff.
+class Controller {
+ public:
+  using Reconcile = std::function<Requeue(const Key&)>;
+  using Observer = std::function<void(Monotonic::duration took, bool failed)>;
+
+  Controller(std::string name, Reconcile reconcile)
+      : name_(std::move(name)), reconcile_(std::move(reconcile)) {}
+
+  void enqueue(const Key& key);
+  void start(int threads, Observer observer);
+  // Waits for the turns in progress.
+  void stop() { threads_.clear(); }
+
+  [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] std::size_t backlog();
+  // Whether a key has had to wait for a free thread for more than a moment.
+  [[nodiscard]] bool behind();
+
+ private:
+  void work(const std::stop_token& stop);
+  void take_turn(const Key& key);
+
+  std::string name_;
+  Reconcile reconcile_;
+  Observer observer_;
+  std::mutex mutex_;
+  std::condition_variable_any changed_;
+  WorkQueue queue_;
+  std::vector<std::jthread> threads_;
+};
+
+}  // namespace tensor::kube

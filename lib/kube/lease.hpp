@@ -1,0 +1,35 @@
+#pragma once
+
+#include <mutex>
+#include <stop_token>
+
+#include "lib/kube/client.hpp"
+#include "lib/kube/election.hpp"
+#include "lib/kube/object.hpp"
+
+namespace tensor::kube {
+
+// Holds an election over a Lease object.
+class Lease {
+ public:
+  Lease(const Config& config, Key key, const std::string& identity);
+
+  // Stands, and then renews, until asked to stop or until the Lease is lost.
+  void run(const std::stop_token& stop);
+  // Lets a standby take over at once. Call it after all work, and run(), have ended.
+  void release();
+
+  [[nodiscard]] bool may_write();
+
+ private:
+  [[nodiscard]] Election::Move take_turn();
+
+  // Its own, so that neither the rate limit nor other work delays a renewal.
+  Client client_;
+  Key key_;
+  std::string identity_;
+  std::mutex mutex_;
+  Election election_;
+};
+
+}  // namespace tensor::kube

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "lib/support/clock.hpp"
+#include "lib/support/json_fwd.hpp"
+
+namespace tensor::kube {
+
+struct Key {
+  std::string ns;
+  std::string name;
+  auto operator<=>(const Key&) const = default;
+  [[nodiscard]] std::string text() const { return ns + "/" + name; }
+};
+
+// A namespaced kind of object.
+struct Resource {
+  const char* api_version;
+  const char* kind;
+  const char* plural;
+
+  // An empty namespace means all of them.
+  [[nodiscard]] std::string collection(const std::string& ns) const;
+  [[nodiscard]] std::string path(const Key& key) const;
+};
+
+inline constexpr Resource pods{"v1", "Pod", "pods"};
+inline constexpr Resource services{"v1", "Service", "services"};
+inline constexpr Resource config_maps{"v1", "ConfigMap", "configmaps"};
+inline constexpr Resource service_accounts{"v1", "ServiceAccount", "serviceaccounts"};
+inline constexpr Resource events{"v1", "Event", "events"};
+inline constexpr Resource deployments{"apps/v1", "Deployment", "deployments"};
+inline constexpr Resource revisions{"apps/v1", "ControllerRevision", "controllerrevisions"};
+inline constexpr Resource leases{"coordination.k8s.io/v1", "Lease", "leases"};
+inline constexpr Resource network_policies{"networking.k8s.io/v1", "NetworkPolicy",
+                                           "networkpolicies"};
+inline constexpr Resource disruption_budgets{"policy/v1", "PodDisruptionBudget",
+                                             "poddisruptionbudgets"};
+inline constexpr Resource roles{"rbac.authorization.k8s.io/v1", "Role", "roles"};
+inline constexpr Resource role_bindings{"rbac.authorization.k8s.io/v1", "RoleBinding",
+                                        "rolebindings"};
+
+struct Meta {
+  Key key;
+  std::string uid;
+  // The resourceVersion, which grows with every write to one kind of object.
+  std::uint64_t version = 0;
+  std::int64_t generation = 0;
+  Time created;
+  std::optional<Time> deletion;  // When its grace period ends.
+  std::string owner_uid;         // Of its controller.
+  std::string owner_name;
+};
+
+[[nodiscard]] Meta parse_meta(const Json& object);
+
+// apiVersion, kind, name and namespace: the start of any object.
+[[nodiscard]] Json new_object(const Resource& resource, const Key& key);
+void set_controller(Json& object, const Resource& owner_resource, const Meta& owner);
+
+}  // namespace tensor::kube

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <string>
+#include <thread>
+
+#include "lib/kube/client.hpp"
+#include "lib/kube/decode.hpp"
+
+namespace tensor::kube {
+
+struct WatchOptions {
+  std::string label;  // If set, only objects that have this label.
+  std::string name;   // If set, only the object of this name.
+  // The server ends each watch after one to one and a half times this, and we give up shortly
+  // after. It is short because a dead connection looks the same as a quiet one.
+  Seconds timeout{20};
+};
+
+// Called on the watcher's thread.
+struct WatchHandler {
+  std::function<void()> begin_list;
+  std::function<void(const Json&)> list_item;
+  std::function<void(std::uint64_t version)> end_list;
+  std::function<void(const Json&, bool deleted)> event;
+  IsKnown is_known;  // If set, takes the place of `event` whenever it says yes.
+};
+
+// Lists and then watches one kind of object, through any failure, until it is destroyed.
+class Watcher {
+ public:
+  // An empty namespace means all of them.
+  Watcher(Client& client, Resource resource, std::string ns, WatchOptions options,
+          WatchHandler handler);
+
+  void start();
+  void stop();
+
+  [[nodiscard]] bool synced() const { return synced_; }
+  // True when the server has not been heard for several whole watches.
+  [[nodiscard]] bool stale() const;
+
+ private:
+  void run(const std::stop_token& stop);
+  void list(const std::stop_token& stop);
+  void watch(const std::stop_token& stop);
+  void take_event(std::string_view line);
+  [[nodiscard]] std::string target(const std::string& query) const;
+
+  Client& client_;
+  Resource resource_;
+  std::string ns_;
+  WatchOptions options_;
+  WatchHandler handler_;
+  std::string version_;  // Where to resume. Empty means that a list is due.
+  std::atomic<bool> synced_ = false;
+  std::atomic<Monotonic::time_point> last_heard_ = Monotonic::time_point::max();
+  std::jthread thread_;
+};
+
+}  // namespace tensor::kube

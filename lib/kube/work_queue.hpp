@@ -1,0 +1,40 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+
+#include "lib/kube/object.hpp"
+
+namespace tensor::kube {
+
+// Which key to work on next, and when. A key waits once however often it is added, and is never
+// handed out twice at a time. It holds no clock and no lock: see Controller.
+class WorkQueue {
+ public:
+  using Instant = Monotonic::time_point;
+
+  // The earliest of a key's due times wins.
+  void add(const Key& key, Instant due);
+  [[nodiscard]] std::optional<Key> take(Instant now);
+  void succeeded(const Key& key);
+  // Returns the key after a pause that doubles with each failure in a row, from 50 ms to 30 s.
+  void failed(const Key& key, Instant now);
+
+  [[nodiscard]] std::optional<Instant> next_due() const;
+  [[nodiscard]] std::size_t count_due(Instant now) const;
+
+ private:
+  struct Entry {
+    std::optional<Instant> due;
+    bool taken = false;
+    int failures = 0;
+  };
+
+  void release(const Key& key);
+
+  std::map<Key, Entry> entries_;
+  std::set<std::pair<Instant, Key>> waiting_;
+};
+
+}  // namespace tensor::kube
