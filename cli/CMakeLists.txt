@@ -7,11 +7,12 @@ file(CONFIGURE OUTPUT crd.inc CONTENT "R\"crd(@crd@)crd\"" @ONLY)
 # These need no cluster.
 set(offline output.cpp manifest/manifest.cpp manifest/schema.cpp manifest/rules.cpp
   manifest/tfjob.cpp commands/status_report.cpp)
-set(program main.cpp commands/session.cpp commands/inspect.cpp commands/steer.cpp
-  commands/rollout.cpp commands/logs.cpp commands/forward.cpp commands/render.cpp)
+set(program main.cpp commands/session.cpp commands/status.cpp commands/serverdef.cpp
+  commands/scale.cpp commands/suspend.cpp commands/restart.cpp commands/rollout.cpp
+  commands/logs.cpp commands/forward.cpp commands/render.cpp commands/import.cpp)
 tensor_library(cli-offline ${offline} simulate/trace.cpp simulate/simulation.cpp simulate/plot.cpp
   LINKS resources hpa yaml)
-tensor_program(kubectl-tensor ${program} LINKS cli-offline planners kube CLI11::CLI11)
+tensor_program(kubectl-tensor ${program} commands/simulate.cpp LINKS cli-offline kube CLI11::CLI11)
 # Only a trace is long enough for speed to matter, and -O1 compiles much sooner.
 set_source_files_properties(${offline} ${program} PROPERTIES COMPILE_OPTIONS -O1)
 # The name under which kubectl asks a plugin for completions.

@@ -26,4 +26,4 @@ tensor_library(view view/pod.cpp view/view.cpp view/group.cpp view/run.cpp view/
   LINKS api topology)
 tensor_library(resources resources/objects.cpp resources/gateway.cpp resources/task_pod.cpp
   resources/drift.cpp LINKS view server-def)
-tensor_test(resources-test resources/objects_test.cpp LINKS resources)
+tensor_test(view-test view/view_test.cpp resources/objects_test.cpp LINKS resources)

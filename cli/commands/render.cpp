@@ -5,7 +5,6 @@
 #include "cli/commands/commands.hpp"
 #include "cli/manifest/schema.hpp"
 #include "cli/output.hpp"
-#include "controllers/cluster/membership.hpp"
 #include "domain/resources/objects.hpp"
 
 namespace tensor::cli {

@@ -63,6 +63,14 @@ Observed Session::observe() {
   return seen;
 }
 
+Observed Session::observe_unfinished() {
+  auto seen = observe();
+  if (seen.cluster().finished()) {
+    throw InputError("the run " + key.name + " has ended; delete it and apply it anew");
+  }
+  return seen;
+}
+
 void Session::add_pods(Observed& seen) {
   for (const auto& object : list(kube::pods)) {
     const auto pod = std::make_shared<controllers::Pod>(controllers::parse_pod(object));

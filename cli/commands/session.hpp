@@ -31,6 +31,8 @@ class Session {
   // Throws if there is no such cluster.
   [[nodiscard]] Json fetch();
   [[nodiscard]] Observed observe();
+  // Throws if the cluster is a run that has ended, which no command can change.
+  [[nodiscard]] Observed observe_unfinished();
   // Gives each pool its own pods, by index.
   void add_pods(Observed& seen);
   // Those with the cluster's label.

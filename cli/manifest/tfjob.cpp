@@ -6,9 +6,7 @@
 
 #include <fmt/format.h>
 
-#include "cli/commands/commands.hpp"
 #include "cli/manifest/schema.hpp"
-#include "cli/output.hpp"
 #include "domain/view/pod.hpp"
 #include "lib/support/characters.hpp"
 #include "lib/support/text.hpp"
@@ -257,19 +255,5 @@ class Converter {
 }  // namespace
 
 Imported convert_tfjob(const Manifest& tfjob) { return Converter(tfjob).run(); }
-
-void import_tfjobs(const Options& options) {
-  std::vector<Json> clusters;
-  for (const auto& manifest : read_manifests(options.file, "TFJob")) {
-    auto [cluster, warnings] = convert_tfjob(manifest);
-    for (const auto& warning : warnings) tell("warning", manifest.describe(warning));
-    if (!options.ns.empty()) cluster["metadata"]["namespace"] = options.ns;
-    clusters.push_back(std::move(cluster));
-  }
-  if (clusters.size() == 1 && options.output == "json") return print(to_json(clusters[0]));
-  ObjectPrinter printer(options.output);
-  for (const auto& cluster : clusters) printer.add(cluster);
-  printer.finish();
-}
 
 }  // namespace tensor::cli

@@ -1,9 +1,9 @@
+#include "cli/simulate/plot.hpp"
+
 #include <algorithm>
 #include <cmath>
 
 #include <fmt/format.h>
-
-#include "cli/simulate/simulation.hpp"
 
 namespace tensor::cli {
 namespace {

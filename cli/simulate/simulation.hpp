@@ -34,7 +34,4 @@ struct Simulation {
 // Throws InputError if a Utilization target has no request to go by.
 [[nodiscard]] std::vector<api::Milli> requests_of(const api::Job& job);
 
-// A self-contained SVG: the size over time, and each metric's load beside its capacity.
-[[nodiscard]] std::string plot(const Simulation& simulation);
-
 }  // namespace tensor::cli

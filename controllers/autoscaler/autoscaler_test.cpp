@@ -4,23 +4,12 @@
 #include "controllers/autoscaler/step.hpp"
 #include "domain/topology/series.hpp"
 #include "domain/view/fixtures_test.hpp"
-#include "lib/support/prometheus.hpp"
 
 namespace tensor::controllers {
 namespace {
 
 using api::MetricSource;
 using api::TargetType;
-
-TEST_CASE("a series is summed over its labels") {
-  const auto* text = "# HELP up x\r\nup{a=\"} \\\" 9\"} 1 1700000000\r\nupper 50\nup 2.5e0";
-  CHECK(parse_exposition(text, {"up"}).at("up") == 3.5);
-  for (const char* bad :
-       {"", "upper 1", "up", "up NaN", "up +Inf", "up -1", "up{a=\" 1", "up 1x"}) {
-    CAPTURE(bad);
-    CHECK_THROWS(parse_exposition(bad, {"up"}));
-  }
-}
 
 void add_cpu(Readings& readings, int index, double cores, double idle_seconds = 0) {
   for (const int ago : {2, 1, 0}) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "controllers/cluster/membership.hpp"
+#include "controllers/cluster/membership_pacer.hpp"
 #include "controllers/cluster/report.hpp"
 #include "controllers/common/context.hpp"
 #include "controllers/common/memories.hpp"

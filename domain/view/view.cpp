@@ -47,6 +47,38 @@ const api::Pool* ClusterView::settled_pool(const api::Job& job) const {
   return settled ? found : nullptr;
 }
 
+topology::Membership current_membership(const ClusterView& view, const Settings& settings) {
+  using topology::TaskState;
+  const auto& cluster = *view.cluster;
+  topology::Membership membership{.uid = cluster.meta.uid,
+                                  .cluster = cluster.meta.key.name,
+                                  .ns = cluster.meta.key.ns,
+                                  .address_pattern = settings.addressing(cluster).pattern(),
+                                  .port = cluster.spec.port};
+  for (const auto& [name, size] : view.sizes()) {
+    membership.jobs[name] = {api::to_string(cluster.spec.job(name)->runtime),
+                             view.active() ? size : 0};
+  }
+  for (const auto& [name, job] : view.jobs) {
+    std::vector<std::pair<int, const Pod*>> listed;  // Far cheaper to sort than members.
+    for (const auto& pod : job.pods) {
+      if (pod->exit || pod->index < 0 || (pod->leaving() && !pod->running)) continue;
+      listed.emplace_back(pod->index, pod.get());
+    }
+    if (listed.empty()) continue;
+    std::ranges::sort(listed);
+    auto& tasks = membership.jobs[name].tasks;
+    tasks.reserve(listed.size());
+    for (const auto& [index, pod] : listed) {
+      const auto state = pod->leaving()                   ? TaskState::Draining
+                         : pod->ready && !pod->ip.empty() ? TaskState::Ready
+                                                          : TaskState::Starting;
+      tasks.push_back({index, pod->ip, state, topology::incarnation(pod->meta.uid, pod->restarts)});
+    }
+  }
+  return membership;
+}
+
 api::PoolSpec pool_spec(const api::Cluster& cluster, const api::Job& job,
                         const api::Pool* existing) {
   // A job that was removed and is back starts afresh, whether or not its old pool has gone yet.

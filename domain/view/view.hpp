@@ -5,7 +5,9 @@
 
 #include "domain/api/cluster.hpp"
 #include "domain/api/pool.hpp"
+#include "domain/topology/membership.hpp"
 #include "domain/view/pod.hpp"
+#include "domain/view/settings.hpp"
 
 namespace tensor::controllers {
 
@@ -32,6 +34,10 @@ struct ClusterView {
   // Neither suspended nor finished.
   [[nodiscard]] bool active() const { return !cluster->spec.suspend && !cluster->finished(); }
 };
+
+// The membership as it is now, with no generation.
+[[nodiscard]] topology::Membership current_membership(const ClusterView& view,
+                                                      const Settings& settings);
 
 // The pool that a job should have, given the one that it has.
 [[nodiscard]] api::PoolSpec pool_spec(const api::Cluster& cluster, const api::Job& job,

@@ -24,8 +24,7 @@ std::optional<std::map<std::string, double>> scrape(const std::string& ip) {
     http::Connection task({.url = {.host = ip, .port = topology::metrics_port}});
     const auto reply =
         task.send({.target = "/metrics", .timeout = round_budget, .max_body_bytes = 1U << 20U});
-    return controllers::parse_exposition(reply.body,
-                                         {topology::cpu_series, topology::in_flight_series});
+    return parse_exposition(reply.body, {topology::cpu_series, topology::in_flight_series});
   } catch (const std::runtime_error&) {
     return std::nullopt;
   }

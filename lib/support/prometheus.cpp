@@ -8,7 +8,7 @@
 
 #include "lib/support/text.hpp"
 
-namespace tensor::controllers {
+namespace tensor {
 namespace {
 
 // `rest` is what follows a series' name: labels, a value, and perhaps a time.
@@ -52,4 +52,4 @@ std::map<std::string, double> parse_exposition(std::string_view text,
   return values;
 }
 
-}  // namespace tensor::controllers
+}  // namespace tensor

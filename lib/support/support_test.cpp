@@ -6,6 +6,7 @@
 
 #include "lib/support/files.hpp"
 #include "lib/support/hash.hpp"
+#include "lib/support/prometheus.hpp"
 #include "lib/support/text.hpp"
 #include "lib/support/yaml.hpp"
 
@@ -54,6 +55,16 @@ TEST_CASE("base64 may be wrapped, but not foreign") {
 
 TEST_CASE("the hash is folded FNV-1a") {
   CHECK(short_hash("a") == "4c86ae8f50");  // The published hash is af63dc4c8601ec8c.
+}
+
+TEST_CASE("a series is summed over its labels") {
+  const auto* text = "# HELP up x\r\nup{a=\"} \\\" 9\"} 1 1700000000\r\nupper 50\nup 2.5e0";
+  CHECK(parse_exposition(text, {"up"}).at("up") == 3.5);
+  for (const char* bad :
+       {"", "upper 1", "up", "up NaN", "up +Inf", "up -1", "up{a=\" 1", "up 1x"}) {
+    CAPTURE(bad);
+    CHECK_THROWS(parse_exposition(bad, {"up"}));
+  }
 }
 
 TEST_CASE("files read alike however they were saved") {

@@ -3,14 +3,9 @@
 #include <optional>
 
 #include "domain/topology/membership.hpp"
-#include "domain/view/settings.hpp"
-#include "domain/view/view.hpp"
+#include "lib/support/clock.hpp"
 
 namespace tensor::controllers {
-
-// The membership as it is now, with no generation.
-[[nodiscard]] topology::Membership current_membership(const ClusterView& view,
-                                                      const Settings& settings);
 
 // Decides when a changed membership is written. Each write costs the whole cluster's size, so
 // writing each new task of a large cluster would cost that size squared.

@@ -1,4 +1,4 @@
-#include "controllers/cluster/membership.hpp"
+#include "controllers/cluster/membership_pacer.hpp"
 
 #include <algorithm>
 #include <utility>
@@ -49,37 +49,6 @@ bool loses_a_task(const Membership& published, const Membership& next) {
 }
 
 }  // namespace
-
-Membership current_membership(const ClusterView& view, const Settings& settings) {
-  const auto& cluster = *view.cluster;
-  Membership membership{.uid = cluster.meta.uid,
-                        .cluster = cluster.meta.key.name,
-                        .ns = cluster.meta.key.ns,
-                        .address_pattern = settings.addressing(cluster).pattern(),
-                        .port = cluster.spec.port};
-  for (const auto& [name, size] : view.sizes()) {
-    membership.jobs[name] = {api::to_string(cluster.spec.job(name)->runtime),
-                             view.active() ? size : 0};
-  }
-  for (const auto& [name, job] : view.jobs) {
-    std::vector<std::pair<int, const Pod*>> listed;  // Far cheaper to sort than members.
-    for (const auto& pod : job.pods) {
-      if (pod->exit || pod->index < 0 || (pod->leaving() && !pod->running)) continue;
-      listed.emplace_back(pod->index, pod.get());
-    }
-    if (listed.empty()) continue;
-    std::ranges::sort(listed);
-    auto& tasks = membership.jobs[name].tasks;
-    tasks.reserve(listed.size());
-    for (const auto& [index, pod] : listed) {
-      const auto state = pod->leaving()                   ? TaskState::Draining
-                         : pod->ready && !pod->ip.empty() ? TaskState::Ready
-                                                          : TaskState::Starting;
-      tasks.push_back({index, pod->ip, state, topology::incarnation(pod->meta.uid, pod->restarts)});
-    }
-  }
-  return membership;
-}
 
 Time MembershipPacer::due(const Membership& published, const Membership& next, Time now) {
   const auto before = census(published);

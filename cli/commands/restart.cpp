@@ -1,4 +1,4 @@
-// `scale`, `suspend`, `resume` and `restart`.
+// The `restart` command, which replaces a job's pods or the gateway's.
 
 #include <thread>
 
@@ -12,25 +12,6 @@ namespace tensor::cli {
 namespace {
 
 constexpr Seconds operator_patience{60};
-
-Observed observe_unfinished(Session& session) {
-  auto seen = session.observe();
-  if (seen.cluster().finished()) {
-    throw InputError("the run " + session.key.name + " has ended; delete it and apply it anew");
-  }
-  return seen;
-}
-
-void set_suspend(const Options& options, bool suspend) {
-  Session session(options);
-  const auto seen = observe_unfinished(session);
-  const auto& name = session.key.name;
-  if (seen.cluster().spec.suspend == suspend) {
-    return say(name + (suspend ? " is already suspended" : " is not suspended"));
-  }
-  session.edit(seen, {{"/spec/suspend", suspend}});
-  say(name + (suspend ? " suspended" : " resumed"));
-}
 
 // The operator leaves an OnDelete job's pods alone, so they are deleted once it has the revision.
 void replace_pods(Session& session, const std::string& job_name) {
@@ -75,39 +56,9 @@ Json stamped_template(const api::Job& job, const std::string& stamp) {
 
 }  // namespace
 
-void scale(const Options& options) {
-  Session session(options);
-  const auto seen = observe_unfinished(session);
-  const auto& job = choose_job(seen.cluster(), options.job);
-  const int size = options.replicas.value();
-  const auto& bounds = job.autoscaling;
-  if (bounds && size != 0 && (size < bounds->min_replicas || size > bounds->max_replicas)) {
-    throw InputError(fmt::format(
-        "the job {} autoscales between {} and {}, so {} would not last; change minReplicas or "
-        "maxReplicas",
-        job.name, bounds->min_replicas, bounds->max_replicas, size));
-  }
-  if (job.replicas) {
-    session.edit(seen, {{seen.pointer(job) + "/replicas", size}});
-  } else {
-    session.client.merge_patch(api::pools.path(seen.pool(job).meta.key) + "/scale",
-                               {{"spec", {{"replicas", size}}}});
-  }
-  say(fmt::format("job {} scaled to {}", job.name, size));
-  if (job.replicas) tell("note", "this changed replicas, which applying the manifest sets back");
-  if (bounds) {
-    tell("note", size < bounds->min_replicas ? "autoscaling rests until you scale the job up"
-                                             : "the autoscaler goes on from this size");
-  }
-  if (seen.cluster().spec.suspend) tell("note", "the tasks start when the cluster is resumed");
-}
-
-void suspend(const Options& options) { set_suspend(options, true); }
-void resume(const Options& options) { set_suspend(options, false); }
-
 void restart(const Options& options) {
   Session session(options);
-  const auto seen = observe_unfinished(session);
+  const auto seen = session.observe_unfinished();
   const auto stamp = format_micro_time(wall_time());
   if (options.job == "gateway") return restart_gateway(session, seen, stamp);
   const auto* named = options.job.empty() ? nullptr : &choose_job(seen.cluster(), options.job);
