@@ -178,7 +178,7 @@ TEST_CASE("pods that are counted propose what pods that are listed do") {
   std::mt19937 random(3);
   for (int i = 0; i < 500; ++i) {
     const int size = 1 + static_cast<int>(random() % 40);
-    autoscaling::PodSample pod{.value = random() % 30'000, .request = 1 + random() % 900};
+    hpa::PodSample pod{.value = random() % 30'000, .request = 1 + random() % 900};
     const auto metric = i % 2 == 0 ? spec.metrics[0] : api::Metric();
     const auto listed = propose_per_pod(spec, metric, size, std::vector(size, pod));
     pod.count = size;
@@ -192,16 +192,16 @@ TEST_CASE("status says why a job has its size, and keeps a large one short") {
   pool->spec.job_hash = "any";
   pool->spec.replicas = 6;
   pool->autoscaler = {.explanation = "wants 9, held at 6", .held_until = now + Duration(3200)};
-  controllers::ClusterView view{
-      std::make_shared<api::Cluster>(cluster_with(autoscaled("pods", ""))), {{"worker", {pool}}}};
+  ClusterView view{std::make_shared<api::Cluster>(cluster_with(autoscaled("pods", ""))),
+                   {{"worker", {pool}}}};
   const auto& job = view.cluster->spec.jobs[0];
   CHECK(explain_size(view, job, now) == "wants 9, held at 6 for another 4 s");
   CHECK(explain_size(view, job, now + Seconds(4)) == "wants 9, held at 6");
 
   for (int index = 0; index < 1000; ++index) {
     const bool bad = index == 777;
-    view.jobs["worker"].pods.push_back(std::make_shared<controllers::Pod>(controllers::Pod{
-        .index = index, .ready = !bad, .problem = bad ? "\x1b[2Jboom" : "", .failing = bad}));
+    view.jobs["worker"].pods.push_back(std::make_shared<Pod>(
+        Pod{.index = index, .ready = !bad, .problem = bad ? "\x1b[2Jboom" : "", .failing = bad}));
   }
   const auto report = status_report(view, {}, now);
   const auto text = status_text(report, false, false);

@@ -2,7 +2,7 @@
 tensor_library(planners pool/snapshot.cpp pool/advance.cpp pool/plan.cpp pool/report.cpp
   cluster/membership_pacer.cpp cluster/report.cpp autoscaler/readings.cpp autoscaler/step.cpp
   LINKS view hpa)
-tensor_library(controllers common/context.cpp common/children.cpp common/prober.cpp
+tensor_library(controllers common/context.cpp common/children.cpp common/scraper.cpp
   pool/drain_watch.cpp pool/history.cpp pool/executor.cpp pool/reconciler.cpp
   cluster/reconciler.cpp autoscaler/sampler.cpp autoscaler/reconciler.cpp
   LINKS planners resources kube-control)

@@ -101,13 +101,13 @@ def test_an_idle_cluster_costs_no_writes_and_leaves_nothing(kube):
     kube.wait("ScalingActive", of="tp/demo-worker")
     eventually(lambda: kube.events("Ready"))
 
-    def after_turns(count):
-        turns = r'tensor_operator_reconcile_seconds_count{controller="autoscaler"'
-        goal = operator_metric(turns) + count
-        eventually(lambda: operator_metric(turns) >= goal)
+    def after_reconciles(count):
+        series = r'tensor_operator_reconcile_seconds_count{controller="autoscaler"'
+        goal = operator_metric(series) + count
+        eventually(lambda: operator_metric(series) >= goal)
         return operator_metric(r'tensor_operator_api_requests_total{.*method="(?!GET)')
 
-    assert after_turns(4) == after_turns(16)
+    assert after_reconciles(4) == after_reconciles(16)
     assert operator_metric(rf'tensor_operator_pool_tasks{{.*{kube.namespace}.*"ready"') == 2
 
     def left():

@@ -17,24 +17,24 @@ constexpr std::uint64_t default_wait_seconds = 30;
 constexpr std::uint64_t max_wait_seconds = 300;
 constexpr std::size_t max_client_id_length = 64;
 
-struct Refusal {
+struct HttpError {
   Response response;
 };
 
 void expect_method(const Request& request, const std::string& method) {
-  if (request.method != method) throw Refusal{{405, "this path takes " + method + "\n"}};
+  if (request.method != method) throw HttpError{{405, "this path takes " + method + "\n"}};
 }
 
 std::optional<std::uint64_t> parameter(const Request& request, const std::string& name) {
   if (!request.query.contains(name)) return std::nullopt;
   const auto number = parse_number(request.query.at(name));
-  if (!number) throw Refusal{{400, "`" + name + "` must be a whole number\n"}};
+  if (!number) throw HttpError{{400, "`" + name + "` must be a whole number\n"}};
   return number;
 }
 
 std::chrono::seconds wait_of(const Request& request) {
   const auto seconds = parameter(request, "timeout").value_or(default_wait_seconds);
-  if (seconds > max_wait_seconds) throw Refusal{{400, "`timeout` is at most 300 seconds\n"}};
+  if (seconds > max_wait_seconds) throw HttpError{{400, "`timeout` is at most 300 seconds\n"}};
   return std::chrono::seconds(seconds);
 }
 
@@ -56,11 +56,11 @@ class Gateway::State {
     listen(for_operator, options_.metrics_port, &State::serve_operator);
   }
 
-  void set_directory(std::shared_ptr<const Directory> directory) {
-    const bool first = !directory_;
-    if (!first && directory_->membership() == directory->membership()) return;
-    directory_ = std::move(directory);
-    relay_.set_directory(directory_);
+  void set_routes(std::shared_ptr<const RoutingTable> routes) {
+    const bool first = !routes_;
+    if (!first && routes_->membership() == routes->membership()) return;
+    routes_ = std::move(routes);
+    relay_.set_routes(routes_);
     watchers_.answer_all();
     if (!first) return;
     warm_at_ = Monotonic::now() + options_.warm_up;
@@ -72,21 +72,22 @@ class Gateway::State {
   std::optional<Listener> for_operator;
 
  private:
-  using Routes = void (State::*)(const CallerPtr&, const Request&);
+  using Handler = void (State::*)(const HttpConnectionPtr&, const Request&);
 
-  void listen(std::optional<Listener>& listener, std::uint16_t port, Routes routes) {
-    const auto reception = std::make_shared<Reception>();
-    reception->request_timeout = options_.request_timeout;
-    reception->handle = [this, routes](const CallerPtr& caller, const Request& request) {
+  void listen(std::optional<Listener>& listener, std::uint16_t port, Handler handler) {
+    const auto server = std::make_shared<HttpServer>();
+    server->request_timeout = options_.request_timeout;
+    server->handle = [this, handler](const HttpConnectionPtr& connection, const Request& request) {
       try {
-        (this->*routes)(caller, request);
-      } catch (const Refusal& refusal) {
-        caller->respond(refusal.response);
+        (this->*handler)(connection, request);
+      } catch (const HttpError& error) {
+        connection->respond(error.response);
       }
     };
     try {
-      listener.emplace(io, options_.listen_address, port,
-                       [reception](Socket socket) { Caller::serve(std::move(socket), reception); });
+      listener.emplace(io, options_.listen_address, port, [server](Socket socket) {
+        HttpConnection::serve(std::move(socket), server);
+      });
     } catch (const std::system_error& error) {
       throw std::runtime_error("cannot listen on port " + std::to_string(port) + ": " +
                                error.code().message());
@@ -94,72 +95,74 @@ class Gateway::State {
   }
 
   void keep_recording() {
-    observer_.record(directory_, load());
+    observer_.record(routes_, load());
     next_record_.expires_after(Observer::interval);
     next_record_.async_wait([this](std::error_code cancelled) {
       if (!cancelled) keep_recording();
     });
   }
 
-  void serve_client(const CallerPtr& caller, const Request& request) {
+  void serve_client(const HttpConnectionPtr& connection, const Request& request) {
     expect_membership();
-    if (request.method == "CONNECT") return relay_.connect(caller, request);
-    if (request.target.starts_with("/v1/clients/")) return serve_lease(caller, request);
+    if (request.method == "CONNECT") return relay_.connect(connection, request);
+    if (request.target.starts_with("/v1/clients/")) return serve_lease(connection, request);
     expect_method(request, "GET");
-    if (request.target == "/v1/membership") return serve_membership(caller, request);
-    if (request.target == "/metrics") return caller->respond(metrics());
-    if (request.target == "/page/state") return caller->respond(json_response(observer_.state()));
+    if (request.target == "/v1/membership") return serve_membership(connection, request);
+    if (request.target == "/metrics") return connection->respond(metrics());
+    if (request.target == "/page/state")
+      return connection->respond(json_response(observer_.state()));
     for (const auto& [path, content_type, text] : page_files) {
       if (request.target != path) continue;
-      return caller->respond({200, std::string(text), std::string(content_type)});
+      return connection->respond({200, std::string(text), std::string(content_type)});
     }
-    caller->respond({404, "there is nothing here; see /v1/membership\n"});
+    connection->respond({404, "there is nothing here; see /v1/membership\n"});
   }
 
-  void serve_operator(const CallerPtr& caller, const Request& request) {
+  void serve_operator(const HttpConnectionPtr& connection, const Request& request) {
     expect_method(request, "GET");
-    if (request.target == "/healthz") return caller->respond({200, "ok\n"});
+    if (request.target == "/healthz") return connection->respond({200, "ok\n"});
     expect_membership();
-    if (request.target == "/readyz") return caller->respond({200, "ok\n"});
-    if (request.target == "/metrics") return caller->respond(metrics());
-    if (request.target != "/v1/load") return caller->respond({404, "there is nothing here\n"});
+    if (request.target == "/readyz") return connection->respond({200, "ok\n"});
+    if (request.target == "/metrics") return connection->respond(metrics());
+    if (request.target != "/v1/load") return connection->respond({404, "there is nothing here\n"});
     if (Monotonic::now() < warm_at_) {
-      return caller->respond({503, "the gateway has just started, and awaits clients' reports\n"});
+      return connection->respond(
+          {503, "the gateway has just started, and awaits clients' reports\n"});
     }
-    caller->respond(json_response(load_json(load(), directory_->membership().uid)));
+    connection->respond(json_response(load_json(load(), routes_->membership().uid)));
   }
 
-  void serve_membership(const CallerPtr& caller, const Request& request) {
-    const auto answer = [this] { return json_response(directory_->document()); };
+  void serve_membership(const HttpConnectionPtr& connection, const Request& request) {
+    const auto answer = [this] { return json_response(routes_->document()); };
     const auto wait = wait_of(request);
-    const auto generation = static_cast<std::uint64_t>(directory_->membership().generation);
-    if (parameter(request, "after") != generation) return caller->respond(answer());
-    watchers_.add(caller, wait, answer);
+    const auto generation = static_cast<std::uint64_t>(routes_->membership().generation);
+    if (parameter(request, "after") != generation) return connection->respond(answer());
+    watchers_.add(connection, wait, answer);
   }
 
   // /v1/clients/ID, /v1/clients/ID/callers and /v1/clients/ID/tunnels/NUMBER.
-  void serve_lease(const CallerPtr& caller, const Request& request) {
+  void serve_lease(const HttpConnectionPtr& connection, const Request& request) {
     const auto path = split(request.target, '/');
     if (path.size() < 3 || path[2].size() > max_client_id_length) {
-      return caller->respond({400, "a client's id has 1 to 64 characters\n"});
+      return connection->respond({400, "a client's id has 1 to 64 characters\n"});
     }
     const auto& id = path[2];
-    if (path.size() == 3) return caller->respond(change_lease(id, request));
+    if (path.size() == 3) return connection->respond(change_lease(id, request));
     if (path.size() == 4 && path[3] == "callers") {
       expect_method(request, "GET");
-      return clients_.await_callers(caller, id, parameter(request, "after").value_or(0),
+      return clients_.await_callers(connection, id, parameter(request, "after").value_or(0),
                                     wait_of(request));
     }
     const auto tunnel = parse_number(path.back());
     if (path.size() != 5 || path[3] != "tunnels" || !tunnel) {
-      return caller->respond({404, "there is nothing here\n"});
+      return connection->respond({404, "there is nothing here\n"});
     }
     if (request.method == "DELETE") {
       relay_.close(id, *tunnel);
-      return caller->respond({});
+      return connection->respond({});
     }
     expect_method(request, "POST");
-    relay_.resume(caller, id, *tunnel, parameter(request, "received").value_or(0));
+    relay_.resume(connection, id, *tunnel, parameter(request, "received").value_or(0));
   }
 
   Response change_lease(const std::string& id, const Request& request) {
@@ -168,17 +171,17 @@ class Gateway::State {
       return {};
     }
     expect_method(request, "PUT");
-    auto report = parse_report(request.body, directory_->membership(), Monotonic::now());
+    auto report = parse_report(request.body, routes_->membership(), Monotonic::now());
     if (const auto* fault = std::get_if<std::string>(&report)) return {400, *fault + "\n"};
     return clients_.report(id, std::get<Report>(std::move(report)));
   }
 
   void expect_membership() const {
-    if (!directory_) throw Refusal{{503, "the gateway has not read the membership yet\n"}};
+    if (!routes_) throw HttpError{{503, "the gateway has not read the membership yet\n"}};
   }
 
   [[nodiscard]] Load load() const {
-    return total_load(clients_.reports(), directory_->membership(), Monotonic::now());
+    return total_load(clients_.reports(), routes_->membership(), Monotonic::now());
   }
 
   [[nodiscard]] Response metrics() const {
@@ -192,7 +195,7 @@ class Gateway::State {
   Observer observer_;
   asio::steady_timer next_record_{io};
   LongPoll watchers_;
-  std::shared_ptr<const Directory> directory_;
+  std::shared_ptr<const RoutingTable> routes_;
   Monotonic::time_point warm_at_;
 };
 
@@ -207,8 +210,8 @@ void Gateway::stop() { state_->io.stop(); }
 
 void Gateway::set_membership(topology::Membership membership) {
   // Indexed here, so that a large cluster's changes do not hold up the tunnels.
-  asio::post(state_->io, [this, directory = std::make_shared<Directory>(std::move(membership))] {
-    state_->set_directory(directory);
+  asio::post(state_->io, [this, routes = std::make_shared<RoutingTable>(std::move(membership))] {
+    state_->set_routes(routes);
   });
 }
 

@@ -8,9 +8,9 @@
 
 #include "gateway/net/message.hpp"
 #include "gateway/relay/admission.hpp"
-#include "gateway/relay/directory.hpp"
 #include "gateway/relay/load.hpp"
 #include "gateway/relay/replay.hpp"
+#include "gateway/relay/routing_table.hpp"
 
 namespace tensor::gateway {
 namespace {
@@ -76,7 +76,7 @@ TEST_CASE("only a member's own address or IP, with the cluster's port, is a targ
       {":2222", ""},
       {"", ""},
   }));
-  CHECK(Directory(demo()).find(target).value_or(Destination{}).task.incarnation == incarnation);
+  CHECK(RoutingTable(demo()).find(target).value_or(Destination{}).task.incarnation == incarnation);
 }
 
 TEST_CASE("a freed place goes to the client that holds the fewest") {

@@ -82,13 +82,13 @@ struct Metrics::Families {
   prometheus::Counter& bytes_sent =
       counter(registry, "tensor_operator_api_sent_bytes_total", "Bytes of request bodies.").Add({});
   Family<prometheus::Counter>& errors =
-      counter(registry, "tensor_operator_reconcile_errors_total", "Turns that failed.");
+      counter(registry, "tensor_operator_reconcile_errors_total", "Reconciles that failed.");
   Family<prometheus::Gauge>& backlog =
-      gauge(registry, "tensor_operator_queue_depth", "Objects that are waiting for a turn.");
-  Family<prometheus::Histogram>& turns = prometheus::BuildHistogram()
-                                             .Name("tensor_operator_reconcile_seconds")
-                                             .Help("How long turns take.")
-                                             .Register(registry);
+      gauge(registry, "tensor_operator_queue_depth", "Objects that are waiting to be reconciled.");
+  Family<prometheus::Histogram>& durations = prometheus::BuildHistogram()
+                                                 .Name("tensor_operator_reconcile_seconds")
+                                                 .Help("How long reconciles take.")
+                                                 .Register(registry);
 };
 
 Metrics::Metrics() : families_(std::make_unique<Families>()) {}
@@ -103,12 +103,12 @@ void Metrics::set_backlog(const std::string& controller, std::size_t keys) {
   families_->backlog.Add({{"controller", controller}}).Set(static_cast<double>(keys));
 }
 
-kube::Controller::Observer Metrics::turn_observer(const std::string& controller) {
+kube::Controller::Observer Metrics::reconcile_observer(const std::string& controller) {
   const prometheus::Histogram::BucketBoundaries buckets{0.001, 0.01, 0.05, 0.25, 1, 5, 30};
-  return [&turns = families_->turns.Add({{"controller", controller}}, buckets),
+  return [&durations = families_->durations.Add({{"controller", controller}}, buckets),
           &errors = families_->errors.Add({{"controller", controller}})](Monotonic::duration took,
                                                                          bool failed) {
-    turns.Observe(std::chrono::duration<double>(took).count());
+    durations.Observe(std::chrono::duration<double>(took).count());
     if (failed) errors.Increment();
   };
 }

@@ -18,7 +18,7 @@ class Metrics {
 
   void count_request(const std::string& method, int status, std::size_t bytes_sent);
   void set_backlog(const std::string& controller, std::size_t keys);
-  [[nodiscard]] kube::Controller::Observer turn_observer(const std::string& controller);
+  [[nodiscard]] kube::Controller::Observer reconcile_observer(const std::string& controller);
 
   [[nodiscard]] std::string render(
       bool leading, const std::vector<std::shared_ptr<const api::Cluster>>& clusters,

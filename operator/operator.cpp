@@ -63,8 +63,8 @@ class Operator {
         client_(config, client_options()),
         caches_(client_, options.namespaces, Seconds(options.watch_timeout_seconds)),
         events_(client_, wall_time, "tensor-operator"),
-        prober_(config, options.probe == "proxy"),
-        context_{options.settings,         wall_time, client_, caches_, events_, prober_,
+        scraper_(config, options.probe == "proxy"),
+        context_{options.settings,         wall_time, client_, caches_, events_, scraper_,
                  [this] { return busy(); }},
         clusters_(context_),
         pools_(context_),
@@ -91,7 +91,7 @@ class Operator {
     // Watching starts only now, so that a new leader sees all that the last one wrote.
     if (wait_until([&] { return may_write(); }, Duration(20))) {
       log::info("leading", {{"version", TENSOR_VERSION}});
-      std::ranges::for_each(caches_.all(), &kube::Watched::start);
+      std::ranges::for_each(caches_.all(), &kube::AnyInformer::start);
       if (wait_until([&] { return synced(); }, Duration(20))) {
         start_controllers();
         wait_until([] { return false; }, Duration(250));
@@ -116,7 +116,7 @@ class Operator {
 
   bool may_write() { return !stopping_ && (!options_.leader_election || lease_.may_write()); }
   bool busy() { return clusters_.controller.behind() || pools_.controller.behind(); }
-  bool synced() { return std::ranges::all_of(caches_.all(), &kube::Watched::synced); }
+  bool synced() { return std::ranges::all_of(caches_.all(), &kube::AnyInformer::synced); }
 
   std::array<kube::Controller*, 3> controllers() {
     return {&clusters_.controller, &pools_.controller, &autoscaler_.controller};
@@ -124,7 +124,7 @@ class Operator {
 
   void serve(http::Server& server) {
     server.get("/healthz", [this] {
-      if (std::ranges::none_of(caches_.all(), &kube::Watched::stale))
+      if (std::ranges::none_of(caches_.all(), &kube::AnyInformer::stalled))
         return http::Reply{200, "ok\n"};
       return http::Reply{503, "a watch is stale; the log says why\n"};
     });
@@ -144,7 +144,7 @@ class Operator {
 
   void start_controllers() {
     for (auto* controller : controllers()) {
-      controller->start(options_.threads, metrics_.turn_observer(controller->name()));
+      controller->start(options_.threads, metrics_.reconcile_observer(controller->name()));
     }
     log::info("the caches are filled, and the controllers run");
   }
@@ -152,7 +152,7 @@ class Operator {
   void stop_work() {
     stopping_ = true;
     std::ranges::for_each(controllers(), &kube::Controller::stop);
-    prober_.stop();
+    scraper_.stop();
     const auto watched = caches_.all();
     parallel_for(watched.size(), watched.size(), [&](std::size_t i) { watched[i]->stop(); });
   }
@@ -164,7 +164,7 @@ class Operator {
   kube::Client client_;
   controllers::Caches caches_;
   kube::EventRecorder events_;
-  controllers::Prober prober_;
+  controllers::Scraper scraper_;
   controllers::Context context_;
   controllers::ClusterReconciler clusters_;
   controllers::PoolReconciler pools_;

@@ -10,7 +10,7 @@ namespace tensor {
 
 struct OperatorOptions {
   kube::ConfigChoice cluster;
-  controllers::Settings settings;
+  Settings settings;
   std::vector<std::string> namespaces;  // None means all.
   bool leader_election = true;
   std::string lease_namespace;  // Else our own.

@@ -42,7 +42,7 @@ struct Options {
   bool full = false;
   std::string trace;
   std::string plot;
-  controllers::Settings settings;
+  Settings settings;
 };
 
 void status(const Options& options);

@@ -104,7 +104,7 @@ class Forwarder {
     if (std::exchange(last_news_, news) != news) tell("note", news);
   }
 
-  [[nodiscard]] std::vector<std::string> command(const controllers::Pod& pod) const {
+  [[nodiscard]] std::vector<std::string> command(const Pod& pod) const {
     std::vector<std::string> words{
         "kubectl",
         "port-forward",
@@ -119,7 +119,7 @@ class Forwarder {
   }
 
   // Returns when kubectl ends, or when the pod does, which kubectl sees only at its next use.
-  void relay_to(const controllers::Pod& pod) {
+  void relay_to(const Pod& pod) {
     constexpr std::string_view listening = "Forwarding from 127.0.0.1:";
     Child kubectl(command(pod));
     std::string complaint = "kubectl port-forward ended";
@@ -143,7 +143,7 @@ class Forwarder {
               : complaint);
   }
 
-  bool is_gone(const controllers::Pod& pod) {
+  bool is_gone(const Pod& pod) {
     try {
       const auto now = session_.gateway_pod();
       return !now || now->meta.uid != pod.meta.uid;

@@ -18,7 +18,7 @@ constexpr Duration longest_stream = std::chrono::days(20);
 
 struct Source {
   std::string task;
-  controllers::Pod pod;
+  Pod pod;
 };
 
 std::vector<Source> find_sources(Session& session, Observed& seen, const std::string& choice) {

@@ -10,8 +10,6 @@
 namespace tensor::cli {
 namespace {
 
-using namespace controllers;
-
 // The cluster as the operator would see it once it had made the pools.
 ClusterView fresh_view(api::Cluster cluster) {
   ClusterView view{std::make_shared<api::Cluster>(std::move(cluster))};
@@ -22,8 +20,8 @@ ClusterView fresh_view(api::Cluster cluster) {
   return view;
 }
 
-Blueprint first_blueprint(const api::Job& job, const Settings& settings) {
-  return pinned_blueprint(job, {}, {}, settings.worker_image);
+RevisionSpec first_revision_spec(const api::Job& job, const Settings& settings) {
+  return pinned_revision_spec(job, {}, {}, settings.worker_image);
 }
 
 // The API server would store these, and the operator would then report InvalidTemplate.
@@ -32,13 +30,13 @@ void check_templates(const Manifest& manifest, const ClusterView& view, const Se
   int position = 0;
   for (const auto& job : view.cluster->spec.jobs) {
     const auto pointer = fmt::format("/spec/jobs/{}/template", position++);
-    const auto blueprint = first_blueprint(job, settings);
+    const auto revision_spec = first_revision_spec(job, settings);
     try {
-      std::ignore = task_pod(view, job, blueprint, 0, settings);
+      std::ignore = task_pod(view, job, revision_spec, 0, settings);
     } catch (const InputError& error) {
       faults.push_back({pointer, std::string("the operator would refuse this: ") + error.what()});
     }
-    if (wastes_gpu(blueprint)) {
+    if (wastes_gpu(revision_spec)) {
       tell("warning", manifest.describe({pointer,
                                          "asks for a GPU, but the default worker image is "
                                          "CPU-only"}));
@@ -62,13 +60,13 @@ void print_objects(const ClusterView& view, const Settings& settings, ObjectPrin
   }
   for (const auto& job : cluster.spec.jobs) {
     const auto& pool = *view.pool(job.name);
-    const auto blueprint = first_blueprint(job, settings);
+    const auto revision_spec = first_revision_spec(job, settings);
     const int size = view.active() ? pool.spec.replicas : 0;
     printer.add(pool_object(cluster, pool.spec));
-    printer.add(revision_object(pool, blueprint, 1));
+    printer.add(revision_object(pool, revision_spec, 1));
     printer.add(disruption_budget(pool, job.rollout.allowed_down(size)));
     for (int index = 0; index < size; ++index) {
-      printer.add(task_pod(view, job, blueprint, index, settings));
+      printer.add(task_pod(view, job, revision_spec, index, settings));
     }
   }
 }

@@ -14,8 +14,6 @@
 namespace tensor::cli {
 namespace {
 
-using controllers::Revision;
-
 // The job that is named, else all of them.
 std::vector<const api::Job*> jobs_of(const Observed& seen, const std::string& name) {
   if (!name.empty()) return {&choose_job(seen.cluster(), name)};
@@ -53,7 +51,7 @@ Progress progress_of(const Observed& seen, const api::Job& job) {
 std::vector<Revision> revisions_of(const Json::array_t& objects, const api::Pool& pool) {
   std::vector<Revision> revisions;
   for (const auto& object : objects) {
-    auto revision = controllers::parse_revision(object);
+    auto revision = parse_revision(object);
     if (revision.meta.owner_uid == pool.meta.uid) revisions.push_back(std::move(revision));
   }
   std::ranges::sort(revisions, {}, &Revision::number);
@@ -61,8 +59,8 @@ std::vector<Revision> revisions_of(const Json::array_t& objects, const api::Pool
 }
 
 bool is_in_spec(const Revision& revision, const api::Job& job) {
-  return revision.blueprint.runtime == job.runtime &&
-         parse_json(revision.blueprint.pod_template) == parse_json(job.pod_template);
+  return revision.spec.runtime == job.runtime &&
+         parse_json(revision.spec.pod_template) == parse_json(job.pod_template);
 }
 
 std::string role_of(const Revision& revision, const api::RolloutState& state) {
@@ -119,14 +117,14 @@ void rollout_history(const Options& options) {
     const auto& pool = seen.pool(*job);
     for (const auto& revision : revisions_of(objects, pool)) {
       const auto role = role_of(revision, pool.status.rollout);
-      auto entry = revision.blueprint.json();
-      rows.push_back({{job->name},
-                      {std::to_string(revision.number)},
-                      {revision.hash},
-                      {format_span(wall_time() - revision.meta.created)},
-                      {role, role == "failed" ? Tone::Bad : Tone::Plain},
-                      {text_at(controllers::task_container(entry["template"]), {"image"},
-                               revision.blueprint.worker_image)}});
+      auto entry = revision.spec.json();
+      rows.push_back(
+          {{job->name},
+           {std::to_string(revision.number)},
+           {revision.hash},
+           {format_span(wall_time() - revision.meta.created)},
+           {role, role == "failed" ? Tone::Bad : Tone::Plain},
+           {text_at(task_container(entry["template"]), {"image"}, revision.spec.worker_image)}});
       entry.update({{"job", job->name},
                     {"revision", revision.number},
                     {"hash", revision.hash},
@@ -152,7 +150,7 @@ void rollout_undo(const Options& options) {
     return say(
         fmt::format("job {} already has the template of revision {}", job.name, target.number));
   }
-  const auto& [runtime, pod_template, image] = target.blueprint;
+  const auto& [runtime, pod_template, image] = target.spec;
   const auto pod = parse_json(pod_template);
   const auto pointer = seen.pointer(job);
   std::map<std::string, Json> changes{{pointer + "/runtime", api::to_string(runtime)}};

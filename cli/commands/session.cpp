@@ -73,13 +73,12 @@ Observed Session::observe_unfinished() {
 
 void Session::add_pods(Observed& seen) {
   for (const auto& object : list(kube::pods)) {
-    const auto pod = std::make_shared<controllers::Pod>(controllers::parse_pod(object));
+    const auto pod = std::make_shared<Pod>(parse_pod(object));
     for (auto& [name, job] : seen.view.jobs) {
       if (pod->meta.owner_uid == job.pool->meta.uid) job.pods.push_back(pod);
     }
   }
-  for (auto& [name, job] : seen.view.jobs)
-    std::ranges::sort(job.pods, {}, &controllers::Pod::index);
+  for (auto& [name, job] : seen.view.jobs) std::ranges::sort(job.pods, {}, &Pod::index);
 }
 
 Json::array_t Session::list(const kube::Resource& resource, const std::string& selector) {
@@ -90,9 +89,9 @@ Json::array_t Session::list(const kube::Resource& resource, const std::string& s
                                    : Json::array_t();
 }
 
-std::optional<controllers::Pod> Session::gateway_pod() {
+std::optional<Pod> Session::gateway_pod() {
   for (const auto& object : list(kube::pods, std::string(topology::component_label) + "=gateway")) {
-    auto pod = controllers::parse_pod(object);
+    auto pod = parse_pod(object);
     if (!pod.meta.deletion && !pod.exit) return pod;
   }
   return std::nullopt;

@@ -12,7 +12,7 @@ namespace tensor::cli {
 // A TensorCluster, as stored and as parsed, with its pools.
 struct Observed {
   Json object;
-  controllers::ClusterView view;
+  ClusterView view;
 
   [[nodiscard]] const api::Cluster& cluster() const { return *view.cluster; }
   // Throws if the operator has yet to make it.
@@ -39,7 +39,7 @@ class Session {
   [[nodiscard]] Json::array_t list(const kube::Resource& resource,
                                    const std::string& selector = "");
   // The one that is not being deleted, if there is one.
-  [[nodiscard]] std::optional<controllers::Pod> gateway_pod();
+  [[nodiscard]] std::optional<Pod> gateway_pod();
 
   // Sets fields by JSON pointer, or removes them with null, unless the spec has changed since.
   void edit(const Observed& seen, const std::map<std::string, Json>& changes);

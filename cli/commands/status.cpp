@@ -23,7 +23,7 @@ class LoadReader {
  public:
   explicit LoadReader(Session& session) : session_(session) {}
 
-  Load read(const controllers::ClusterView& view) {
+  Load read(const ClusterView& view) {
     Load load;
     const auto attempt = [&](const std::function<void()>& action) {
       try {
@@ -59,7 +59,7 @@ class LoadReader {
     }
   }
 
-  std::vector<Sample> sample(const controllers::Pods& pods) {
+  std::vector<Sample> sample(const Pods& pods) {
     std::vector<Sample> samples(pods.size());
     parallel_for(pods.size(), 8, [&](std::size_t i) {
       const auto text = fetch(kube::pods, pods[i]->meta.key.name, "/metrics");
@@ -71,8 +71,8 @@ class LoadReader {
     return samples;
   }
 
-  void read_tasks(const controllers::ClusterView& view, Load& load) {
-    controllers::Pods pods;
+  void read_tasks(const ClusterView& view, Load& load) {
+    Pods pods;
     for (const auto& [name, job] : view.jobs) {
       const auto most = pods.size() + tasks_read_per_job;
       for (const auto& pod : job.pods) {

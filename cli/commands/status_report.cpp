@@ -12,9 +12,6 @@
 namespace tensor::cli {
 namespace {
 
-using controllers::ClusterView;
-using controllers::Pod;
-
 constexpr std::size_t tasks_shown = 20;
 
 const char* state_of(const Pod& pod) {

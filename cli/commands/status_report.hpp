@@ -22,10 +22,9 @@ struct Load {
 };
 
 // Why the job has the size that it has.
-[[nodiscard]] std::string explain_size(const controllers::ClusterView& view, const api::Job& job,
-                                       Time now);
+[[nodiscard]] std::string explain_size(const ClusterView& view, const api::Job& job, Time now);
 
-[[nodiscard]] Json status_report(const controllers::ClusterView& view, const Load& load, Time now);
+[[nodiscard]] Json status_report(const ClusterView& view, const Load& load, Time now);
 
 // Unless `wide`, a large job shows only some of its tasks, the troubled ones first.
 [[nodiscard]] std::string status_text(const Json& report, bool wide, bool colour);

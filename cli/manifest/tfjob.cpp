@@ -164,7 +164,7 @@ class Converter {
   }
 
   void check_template(const Json& pod, const std::string& pointer) {
-    if (controllers::task_container(pod).is_null()) {
+    if (task_container(pod).is_null()) {
       fail(pointer + "/spec/containers", "needs a container named tensorflow");
     }
     for (const std::string field : {"hostname", "subdomain"}) {
@@ -179,7 +179,7 @@ class Converter {
   }
 
   static Json port_of(const Role& role) {
-    const auto& container = controllers::task_container(at(*role.spec, {"template"}));
+    const auto& container = task_container(at(*role.spec, {"template"}));
     for (const auto& port : items_at(container, {"ports"})) {
       if (text_at(port, {"name"}) == "tfjob-port") return at(port, {"containerPort"});
     }

@@ -13,20 +13,20 @@ namespace tensor::cli {
 namespace {
 
 using api::MetricSource;
-using autoscaling::PodPhase;
+using hpa::PodPhase;
 
-autoscaling::Proposal propose(const api::Job& job, const api::Metric& metric, api::Milli request,
-                              int size, api::Milli total) {
+hpa::Proposal propose(const api::Job& job, const api::Metric& metric, api::Milli request, int size,
+                      api::Milli total) {
   const auto& spec = *job.autoscaling;
   if (metric.source == MetricSource::External) {
-    return autoscaling::propose_from_total(spec, metric, size, std::max(size, 1), total);
+    return hpa::propose_from_total(spec, metric, size, std::max(size, 1), total);
   }
   if (size == 0) return {};
   const auto busier = static_cast<int>(total % size);
-  auto proposal = autoscaling::propose_per_pod(
-      spec, metric, size,
-      {{PodPhase::Running, total / size, request, size - busier},
-       {PodPhase::Running, total / size + (busier > 0), request, busier}});
+  auto proposal =
+      hpa::propose_per_pod(spec, metric, size,
+                           {{PodPhase::Running, total / size, request, size - busier},
+                            {PodPhase::Running, total / size + (busier > 0), request, busier}});
   // As in the operator, what an idle task uses does not keep a pool from reaching zero.
   const bool idle =
       job.runtime == api::Runtime::Custom || metric.source == MetricSource::Resource || total == 0;
@@ -38,7 +38,7 @@ autoscaling::Proposal propose(const api::Job& job, const api::Metric& metric, ap
 
 std::vector<api::Milli> requests_of(const api::Job& job) {
   Json pod;
-  pod["metadata"]["annotations"][controllers::runtime_annotation] = api::to_string(job.runtime);
+  pod["metadata"]["annotations"][runtime_annotation] = api::to_string(job.runtime);
   const auto written = parse_json(job.pod_template);
   for (const auto& container : items_at(written, {"spec", "containers"})) {
     // The API server takes a limit for a request that is left out.
@@ -47,7 +47,7 @@ std::vector<api::Milli> requests_of(const api::Job& job) {
     pod["spec"]["containers"].push_back(
         {{"name", at(container, {"name"})}, {"resources", {{"requests", requests}}}});
   }
-  const auto parsed = controllers::parse_pod(pod);
+  const auto parsed = parse_pod(pod);
   std::vector<api::Milli> requests;
   for (const auto& metric : job.autoscaling->metrics) {
     const auto request = metric.name == "cpu" ? parsed.cpu_request : parsed.memory_request;
@@ -63,8 +63,8 @@ std::vector<api::Milli> requests_of(const api::Job& job) {
 void Simulation::run(int first_size,
                      const std::function<void(std::size_t, const std::string&)>& on_row) {
   const auto& spec = *job.autoscaling;
-  autoscaling::History history;
-  std::vector<autoscaling::Proposal> proposals(spec.metrics.size());
+  hpa::History history;
+  std::vector<hpa::Proposal> proposals(spec.metrics.size());
   int size = first_size;
   outcomes.clear();
   for (std::size_t row = 0; row < trace.times.size(); ++row) {
@@ -76,7 +76,7 @@ void Simulation::run(int first_size,
       const bool unserved = total > 0 && spec.min_replicas > 0;
       wanted = std::max(wanted, proposals[i].replicas.value_or(unserved ? 1 : 0));
     }
-    const auto decision = autoscaling::decide(spec, size, proposals, history, now);
+    const auto decision = hpa::decide(spec, size, proposals, history, now);
     if (decision.replicas != size) history.events.push_back({now, size, decision.replicas});
     size = decision.replicas;
     outcomes.push_back({wanted, size});

@@ -61,13 +61,13 @@ TEST_CASE("an idle process does not keep a pool from zero, but an unreachable ga
 TEST_CASE("a stored event counts only if the size was then changed") {
   auto spec = *job_on_cpu().autoscaling;
   spec.up.policies = {{api::PolicyType::Pods, 2, Seconds(60)}};
-  std::vector<autoscaling::Recommendation> memory;
+  std::vector<hpa::Recommendation> history;
   api::Pool pool;
-  pool.autoscaler = step(spec, pool, {{9}}, memory, noon).status;
-  const auto retried = step(spec, pool, {{9}}, memory, noon + Seconds(1));
+  pool.autoscaler = step(spec, pool, {{9}}, history, noon).status;
+  const auto retried = step(spec, pool, {{9}}, history, noon + Seconds(1));
   CHECK((retried.replicas == 3 && retried.status.events.size() == 1));
   pool.spec.replicas = 3;
-  const auto held = step(spec, pool, {{9}}, memory, noon + Seconds(2));
+  const auto held = step(spec, pool, {{9}}, history, noon + Seconds(2));
   CHECK((held.replicas == 3 && !held.status.events.at(0).pending));
 }
 

@@ -10,8 +10,8 @@ namespace tensor::controllers {
 namespace {
 
 using api::MetricSource;
-using autoscaling::PodPhase;
-using autoscaling::Proposal;
+using hpa::PodPhase;
+using hpa::Proposal;
 
 constexpr std::size_t samples_kept = 3;  // So a rate spans about two seconds.
 constexpr Seconds stale_after{10};
@@ -62,12 +62,11 @@ struct PodReader {
   Time now;
   std::string failure;
 
-  autoscaling::PodSample read(const Pod& pod) {
-    autoscaling::PodSample sample{
-        .phase = pod.leaving() || pod.exit ? PodPhase::Leaving
-                 : pod.pending             ? PodPhase::Pending
-                                           : PodPhase::Running,
-        .request = metric.name == "cpu" ? pod.cpu_request : pod.memory_request};
+  hpa::PodSample read(const Pod& pod) {
+    hpa::PodSample sample{.phase = pod.leaving() || pod.exit ? PodPhase::Leaving
+                                   : pod.pending             ? PodPhase::Pending
+                                                             : PodPhase::Running,
+                          .request = metric.name == "cpu" ? pod.cpu_request : pod.memory_request};
     if (!pod.serving()) return sample;
     if (job.runtime == api::Runtime::Custom && metric.source == MetricSource::Resource) {
       read_usage(pod, sample);
@@ -81,7 +80,7 @@ struct PodReader {
     return sample;
   }
 
-  void read_usage(const Pod& pod, autoscaling::PodSample& sample) {
+  void read_usage(const Pod& pod, hpa::PodSample& sample) {
     failure = readings.usage_error;
     const auto found = readings.usage.find(pod.meta.key.name);
     if (found == readings.usage.end()) return;
@@ -94,7 +93,7 @@ struct PodReader {
 };
 
 Proposal propose_per_pod(PodReader reader, int current, const Pods& pods) {
-  std::vector<autoscaling::PodSample> samples;
+  std::vector<hpa::PodSample> samples;
   bool unread = false;
   int present = 0;
   for (const auto& pod : pods) {
@@ -106,8 +105,7 @@ Proposal propose_per_pod(PodReader reader, int current, const Pods& pods) {
   for (; present < std::min(current, topology::max_tasks) && !samples.empty(); ++present) {
     samples.push_back({.phase = PodPhase::Pending, .request = samples.front().request});
   }
-  auto proposal =
-      autoscaling::propose_per_pod(*reader.job.autoscaling, reader.metric, current, samples);
+  auto proposal = hpa::propose_per_pod(*reader.job.autoscaling, reader.metric, current, samples);
   // An HPA would shrink around a task that it cannot read. That one may be the busiest.
   if (proposal.replicas) proposal.replicas = std::max(*proposal.replicas, unread ? current : 1);
   if (!reader.failure.empty()) proposal.failure = reader.failure;
@@ -122,8 +120,7 @@ Proposal propose_from_gateway(const api::Job& job, const api::Metric& metric, in
     return {.failure = "cannot read the gateway: " + (why.empty() ? "no answer yet" : why)};
   }
   const auto ready = static_cast<int>(std::ranges::count_if(pods, &Pod::serving));
-  return autoscaling::propose_from_total(*job.autoscaling, metric, current, std::max(ready, 1),
-                                         *pending);
+  return hpa::propose_from_total(*job.autoscaling, metric, current, std::max(ready, 1), *pending);
 }
 
 // An idle process still uses some memory and CPU, which would keep one task for ever.

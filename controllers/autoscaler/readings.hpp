@@ -45,8 +45,7 @@ struct Readings {
 [[nodiscard]] bool uses(const api::Job& job, api::MetricSource source);
 
 // One for each of the job's metrics.
-[[nodiscard]] std::vector<autoscaling::Proposal> propose(const api::Job& job, int current,
-                                                         const Pods& pods, const Readings& readings,
-                                                         Time now);
+[[nodiscard]] std::vector<hpa::Proposal> propose(const api::Job& job, int current, const Pods& pods,
+                                                 const Readings& readings, Time now);
 
 }  // namespace tensor::controllers

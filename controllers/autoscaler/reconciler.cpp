@@ -37,12 +37,12 @@ AutoscalerReconciler::AutoscalerReconciler(Context& context)
 
 kube::Requeue AutoscalerReconciler::reconcile(const kube::Key& key) {
   auto& caches = context_.caches;
-  caches.pools.settle(key.ns);
+  caches.pools.refresh_stale(key.ns);
   const auto found = caches.pools.get(key);
   auto view = caches.view_around(found.get());
   const auto* job = view ? view->cluster->spec.job(found->spec.job) : nullptr;
   if (job == nullptr || !job->autoscaling) {
-    memories_.forget(key);
+    states_.forget(key);
     if (view && !found->autoscaler.conditions.empty()) store(*found, {});
     return std::nullopt;
   }
@@ -50,31 +50,31 @@ kube::Requeue AutoscalerReconciler::reconcile(const kube::Key& key) {
   const auto& pool = *seen.pool;
   if (pool.spec.job_hash != job->hash) return std::nullopt;  // It may still be pinned.
 
-  auto& memory = memories_.of(pool.meta);
+  auto& state = states_.of(pool.meta);
   const auto now = context_.clock();
-  if (!memory.first_seen) memory.first_seen = now;
-  std::optional<Time> next_turn;
-  std::vector<autoscaling::Proposal> proposals;
+  if (!state.first_seen) state.first_seen = now;
+  std::optional<Time> requeue_at;
+  std::vector<hpa::Proposal> proposals;
   if (view->active()) {
     caches.add_pods(seen);
-    next_turn =
-        memory.sampler.sample(context_, *view, *job, [this, key] { controller.enqueue(key); });
-    proposals = memory.sampler.propose(*job, pool.spec.replicas, seen.pods, now);
+    requeue_at =
+        state.sampler.sample(context_, *view, *job, [this, key] { controller.enqueue(key); });
+    proposals = state.sampler.propose(*job, pool.spec.replicas, seen.pods, now);
   }
 
   const auto [replicas, status, must_store] =
-      step(*job->autoscaling, pool, proposals, memory.recommendations, now);
-  const bool warming_up = view->active() && now < *memory.first_seen + warm_up &&
+      step(*job->autoscaling, pool, proposals, state.recommendations, now);
+  const bool warming_up = view->active() && now < *state.first_seen + warm_up &&
                           !api::holds(status.conditions, "ScalingActive");
   if (must_store ||
-      (!warming_up && has_news(status, pool.autoscaler, now - memory.status_written, now))) {
+      (!warming_up && has_news(status, pool.autoscaler, now - state.status_written, now))) {
     const auto stored = store(pool, status);
-    memory.status_written = now;
+    state.status_written = now;
     if (replicas != pool.spec.replicas) rescale(*stored, replicas);
-  } else if (!api::same_reasons(status.conditions, pool.autoscaler.conditions) && !next_turn) {
-    next_turn = now + Sampler::interval;
+  } else if (!api::same_reasons(status.conditions, pool.autoscaler.conditions) && !requeue_at) {
+    requeue_at = now + Sampler::interval;
   }
-  return context_.until(next_turn);
+  return context_.until(requeue_at);
 }
 
 std::shared_ptr<const api::Pool> AutoscalerReconciler::store(const api::Pool& pool,
@@ -82,7 +82,7 @@ std::shared_ptr<const api::Pool> AutoscalerReconciler::store(const api::Pool& po
   // Only onto the pool as we saw it, or a decision could rest on a size that has since changed.
   auto stored = context_.write_status(context_.caches.pools, pool.meta, api::status_json(status),
                                       manager, /*only_if_unchanged=*/true);
-  context_.announce(api::pools, pool.meta, pool.autoscaler.conditions, status.conditions);
+  context_.record_events(api::pools, pool.meta, pool.autoscaler.conditions, status.conditions);
   return stored;
 }
 
@@ -95,11 +95,11 @@ void AutoscalerReconciler::rescale(const api::Pool& pool, int replicas) {
         {{"metadata", {{"resourceVersion", std::to_string(pool.meta.version)}}},
          {"spec", {{"replicas", replicas}}}});
   } catch (const kube::ApiError&) {
-    pools.doubt(key);
+    pools.mark_stale(key);
     throw;
   }
   const auto made = context_.clock();
-  pools.doubt(key);  // The reply is a Scale, not the pool.
+  pools.mark_stale(key);  // The reply is a Scale, not the pool.
   const auto event = pool.autoscaler.events.back();
   context_.events.record(
       api::pools, pool.meta,

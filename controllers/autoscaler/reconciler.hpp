@@ -2,7 +2,7 @@
 
 #include "controllers/autoscaler/sampler.hpp"
 #include "controllers/autoscaler/step.hpp"
-#include "controllers/common/memories.hpp"
+#include "controllers/common/state_map.hpp"
 #include "lib/kube/controller.hpp"
 
 namespace tensor::controllers {
@@ -15,9 +15,9 @@ class AutoscalerReconciler {
   kube::Controller controller;
 
  private:
-  struct Memory {
+  struct State {
     Sampler sampler;
-    std::vector<autoscaling::Recommendation> recommendations;
+    std::vector<hpa::Recommendation> recommendations;
     std::optional<Time> first_seen;
     Time status_written;
   };
@@ -28,7 +28,7 @@ class AutoscalerReconciler {
   void rescale(const api::Pool& pool, int replicas);
 
   Context& context_;
-  Memories<Memory> memories_;
+  StateMap<State> states_;
 };
 
 }  // namespace tensor::controllers

@@ -78,7 +78,7 @@ class Sampler::Round {
   void read_gateway() const {
     record([&]() -> Series& { return shared->readings.gateway; },
            [&]() -> std::map<std::string, double> {
-             return {{"pending_tasks", context.prober.read_gateway(*gateway).pending_tasks}};
+             return {{"pending_tasks", context.scraper.read_gateway(*gateway).pending_tasks}};
            });
   }
 
@@ -89,7 +89,7 @@ class Sampler::Round {
           if (series.restarts != pod.restarts) series = {.restarts = pod.restarts};
           return series;
         },
-        [&] { return context.prober.read_task(pod, names); });
+        [&] { return context.scraper.read_task(pod, names); });
   }
 
   void read_usage() const {
@@ -97,7 +97,7 @@ class Sampler::Round {
     std::string error;
     try {
       usage = parse_usage(
-          context.prober.read_pod_metrics(usage_of->meta.key.ns, usage_of->status.selector));
+          context.scraper.read_pod_metrics(usage_of->meta.key.ns, usage_of->status.selector));
     } catch (const std::exception& failure) {
       error =
           "a Custom job's CPU and memory come from metrics.k8s.io, so install metrics-server: " +
@@ -130,7 +130,7 @@ Time Sampler::sample(Context& context, const ClusterView& view, const api::Job& 
     round.usage_of = pool;
     next_usage_ = now + usage_interval;
   }
-  context.prober.in_background([round = std::move(round), on_done = std::move(on_done)] {
+  context.scraper.in_background([round = std::move(round), on_done = std::move(on_done)] {
     round.run();
     on_done();
   });
@@ -138,8 +138,8 @@ Time Sampler::sample(Context& context, const ClusterView& view, const api::Job& 
   return next_round_;
 }
 
-std::vector<autoscaling::Proposal> Sampler::propose(const api::Job& job, int current,
-                                                    const Pods& pods, Time now) const {
+std::vector<hpa::Proposal> Sampler::propose(const api::Job& job, int current, const Pods& pods,
+                                            Time now) const {
   const std::lock_guard lock(shared_->mutex);
   return controllers::propose(job, current, pods, shared_->readings, now);
 }

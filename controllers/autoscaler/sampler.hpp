@@ -15,8 +15,8 @@ class Sampler {
   Time sample(Context& context, const ClusterView& view, const api::Job& job,
               std::function<void()> on_done);
 
-  [[nodiscard]] std::vector<autoscaling::Proposal> propose(const api::Job& job, int current,
-                                                           const Pods& pods, Time now) const;
+  [[nodiscard]] std::vector<hpa::Proposal> propose(const api::Job& job, int current,
+                                                   const Pods& pods, Time now) const;
 
  private:
   struct Shared {

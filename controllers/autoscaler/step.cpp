@@ -3,20 +3,19 @@
 namespace tensor::controllers {
 
 Step step(const api::Autoscaling& spec, const api::Pool& pool,
-          const std::vector<autoscaling::Proposal>& proposals,
-          std::vector<autoscaling::Recommendation>& recommendations, Time now) {
+          const std::vector<hpa::Proposal>& proposals,
+          std::vector<hpa::Recommendation>& recommendations, Time now) {
   const auto& stored = pool.autoscaler;
   const int current = pool.spec.replicas;
-  autoscaling::History history{std::move(recommendations), stored.events, scale_allowance};
+  hpa::History history{std::move(recommendations), stored.events, scale_allowance};
   // The operator may have stored the last event and then failed to change the size.
   const bool unsettled = !history.events.empty() && history.events.back().pending;
   if (unsettled) history.events.back().pending = false;
   if (unsettled && history.events.back().from == current) history.events.pop_back();
   if (proposals.empty()) history.recommendations.clear();
 
-  auto decision = proposals.empty()
-                      ? autoscaling::disabled(current, "the cluster is suspended or finished")
-                      : autoscaling::decide(spec, current, proposals, history, now);
+  auto decision = proposals.empty() ? hpa::disabled(current, "the cluster is suspended or finished")
+                                    : hpa::decide(spec, current, proposals, history, now);
   recommendations = std::move(history.recommendations);
   if (decision.replicas != current) {
     history.events.push_back({now + scale_allowance, current, decision.replicas, decision.cause,

@@ -1,6 +1,6 @@
 #pragma once
 
-// One turn of the autoscaler for one pool. No I/O.
+// One reconcile of the autoscaler for one pool. No I/O.
 
 #include "domain/api/cluster.hpp"
 #include "domain/api/pool.hpp"
@@ -21,7 +21,7 @@ inline constexpr Duration scale_allowance{500};
 
 // `recommendations` is the caller's memory. No proposals means that the cluster is not running.
 [[nodiscard]] Step step(const api::Autoscaling& spec, const api::Pool& pool,
-                        const std::vector<autoscaling::Proposal>& proposals,
-                        std::vector<autoscaling::Recommendation>& recommendations, Time now);
+                        const std::vector<hpa::Proposal>& proposals,
+                        std::vector<hpa::Recommendation>& recommendations, Time now);
 
 }  // namespace tensor::controllers

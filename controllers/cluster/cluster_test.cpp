@@ -2,7 +2,7 @@
 
 #include "controllers/cluster/membership_pacer.hpp"
 #include "controllers/cluster/report.hpp"
-#include "controllers/common/pace.hpp"
+#include "controllers/common/rate_limiter.hpp"
 #include "domain/view/fixtures_test.hpp"
 
 namespace tensor::controllers {
@@ -78,17 +78,17 @@ TEST_CASE("a busy operator puts off only saying that a cluster is still starting
   CHECK(status_delay(edited, starting, true) == Duration());
 }
 
-TEST_CASE("a large pool's turns are spaced out, but only in a storm of changes") {
-  Pace pace;
+TEST_CASE("a large pool's reconciles are spaced out, but only in a storm of changes") {
+  RateLimiter limiter;
   Monotonic::time_point now;
-  int turns = 0;
+  int reconciles = 0;
   for (int change = 0; change < 3000; ++change, now += Duration(1)) {
-    if (pace.delay(now)) continue;
-    pace.charge(3000, now);
-    ++turns;
+    if (limiter.delay(now)) continue;
+    limiter.charge(3000, now);
+    ++reconciles;
   }
-  CHECK(turns < 20);
-  CHECK_FALSE(pace.delay(now + Seconds(1)));
+  CHECK(reconciles < 20);
+  CHECK_FALSE(limiter.delay(now + Seconds(1)));
 }
 
 }  // namespace

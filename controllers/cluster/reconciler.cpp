@@ -10,12 +10,12 @@ constexpr Seconds retry_interval{3};
 
 }  // namespace
 
-class ClusterReconciler::Turn {
+class ClusterReconciler::Reconcile {
  public:
-  Turn(Context& context, Memory& memory, std::shared_ptr<const api::Cluster> cluster)
+  Reconcile(Context& context, State& state, std::shared_ptr<const api::Cluster> cluster)
       : context_(context),
         caches_(context.caches),
-        memory_(memory),
+        state_(state),
         view_(caches_.view_of(std::move(cluster))),
         cluster_(*view_.cluster),
         now_(context.clock()) {}
@@ -26,22 +26,22 @@ class ClusterReconciler::Turn {
       caches_.clusters.remove(cluster_.meta);
       return std::nullopt;
     }
-    if (now_ >= memory_.retry_at || memory_.retry_generation != cluster_.meta.generation) {
-      memory_.problems.clear();
-      memory_.retry_at = now_ + retry_interval;
-      memory_.retry_generation = cluster_.meta.generation;
+    if (now_ >= state_.retry_at || state_.retry_generation != cluster_.meta.generation) {
+      state_.problems.clear();
+      state_.retry_at = now_ + retry_interval;
+      state_.retry_generation = cluster_.meta.generation;
     }
     // The policy comes before the pods that it protects.
-    keep_network_policy();
-    keep(caches_.services, cluster_.meta.key.name, headless_service);
-    keep_pools();
+    ensure_network_policy();
+    ensure(caches_.services, cluster_.meta.key.name, headless_service);
+    ensure_pools();
     for (auto& [name, job] : view_.jobs) caches_.add_pods(job);
-    memory_.turns.charge(view_.count_pods());
-    keep_membership();
-    keep_gateway();
+    state_.gate.charge(view_.count_pods());
+    ensure_membership();
+    ensure_gateway();
     publish();
     wake_at(deadline);
-    if (!memory_.problems.empty()) wake_at(memory_.retry_at);
+    if (!state_.problems.empty()) wake_at(state_.retry_at);
     return requeue_;
   }
 
@@ -52,28 +52,28 @@ class ClusterReconciler::Turn {
 
   // False if the object has a problem, found now or too recently to try again.
   bool attempt(const std::string& what, const std::function<std::optional<Problem>()>& action) {
-    if (memory_.problems.contains(what)) return false;
+    if (state_.problems.contains(what)) return false;
     const auto problem = action();
-    if (problem) memory_.problems[what] = *problem;
+    if (problem) state_.problems[what] = *problem;
     return !problem;
   }
 
-  bool keep(Children& children, const Wish& wish) {
-    return attempt(children.informer.resource().kind + wish.name,
-                   [&] { return children.ensure(cluster_.meta, wish, memory_.verified); });
+  bool ensure(Children& children, const DesiredObject& desired) {
+    return attempt(children.informer.resource().kind + desired.name,
+                   [&] { return children.ensure(cluster_.meta, desired, state_.verified); });
   }
 
   // For an object that follows from the cluster alone.
-  bool keep(Children& children, const std::string& name,
-            const std::function<Json(const api::Cluster&)>& make) {
-    return keep(children, {name, cluster_.meta.version, [&] { return make(cluster_); }});
+  bool ensure(Children& children, const std::string& name,
+              const std::function<Json(const api::Cluster&)>& make) {
+    return ensure(children, {name, cluster_.meta.version, [&] { return make(cluster_); }});
   }
 
-  void keep_network_policy() {
+  void ensure_network_policy() {
     const auto& name = cluster_.meta.key.name;
     auto& policies = caches_.network_policies;
     if (!cluster_.spec.network_policy) return policies.remove(cluster_.meta, name);
-    keep(policies, name, [&](const api::Cluster& cluster) {
+    ensure(policies, name, [&](const api::Cluster& cluster) {
       return network_policy(cluster, operator_namespaces());
     });
   }
@@ -92,10 +92,10 @@ class ClusterReconciler::Turn {
     return namespaces;
   }
 
-  void keep_pools() {
+  void ensure_pools() {
     for (const auto& job : cluster_.spec.jobs) {
       attempt("TensorPool" + job.name,
-              [&] { return keep_pool(pool_spec(cluster_, job, view_.pool(job.name))); });
+              [&] { return ensure_pool(pool_spec(cluster_, job, view_.pool(job.name))); });
     }
     for (const auto& [name, job] : std::map(view_.jobs)) {
       const auto& pool = *job.pool;
@@ -103,14 +103,14 @@ class ClusterReconciler::Turn {
       if (!pool.spec.job_hash.empty()) {  // Its tasks drain first.
         auto retired = pool.spec;
         retired.job_hash.clear();
-        attempt("TensorPool" + name, [&] { return keep_pool(retired); });
+        attempt("TensorPool" + name, [&] { return ensure_pool(retired); });
       } else if (caches_.pods.owned_by(pool.meta).empty()) {
         caches_.pools.remove(pool.meta);
       }
     }
   }
 
-  std::optional<Problem> keep_pool(const api::PoolSpec& spec) {
+  std::optional<Problem> ensure_pool(const api::PoolSpec& spec) {
     const auto* existing = view_.pool(spec.job);
     if (existing != nullptr && (existing->spec == spec || existing->meta.deletion)) {
       return std::nullopt;
@@ -124,7 +124,7 @@ class ClusterReconciler::Turn {
       view_.jobs[spec.job].pool = std::move(pool);
       return std::nullopt;
     } catch (const kube::ApiError& error) {
-      return refusal_of(api::pools, key.name, with_crd_remedy(error));
+      return problem_of(api::pools, key.name, with_crd_remedy(error));
     }
   }
 
@@ -141,10 +141,10 @@ class ClusterReconciler::Turn {
     });
   }
 
-  void keep_membership() {
+  void ensure_membership() {
     const auto name = topology::membership_name(cluster_.meta.key.name);
     const auto live = caches_.config_maps.find(cluster_.meta, name);
-    auto& published = memory_.published;
+    auto& published = state_.published;
     if (!published && live) {
       published = topology::parse_membership(
           text_at(parse_json(live->text), {"data", topology::membership_key}));
@@ -153,25 +153,25 @@ class ClusterReconciler::Turn {
     // With no record of the last generation, the cluster's age is sure to be beyond it.
     next.generation = published ? published->generation
                                 : std::max<std::int64_t>((now_ - cluster_.meta.created).count(), 0);
-    const bool intact = live && live->meta.version == memory_.membership_version;
+    const bool intact = live && live->meta.version == state_.membership_version;
     if (next == published) {
       if (intact) return;
     } else {
-      const auto due = intact ? memory_.pacer.due(*published, next, now_) : now_;
+      const auto due = intact ? state_.pacer.due(*published, next, now_) : now_;
       if (now_ < due) return wake_at(due);
       ++next.generation;
     }
     // Kept first: a write whose reply is lost must not let its generation be used twice.
-    memory_.membership_version = 0;
-    memory_.pacer.published(next);
+    state_.membership_version = 0;
+    state_.pacer.published(next);
     published = std::move(next);
-    const Wish wish{name, static_cast<std::uint64_t>(published->generation),
-                    [&] { return membership_config_map(cluster_, *published); }};
-    if (!keep(caches_.config_maps, wish)) return;
-    memory_.membership_version = memory_.verified.at({kube::config_maps.kind, name}).version;
+    const DesiredObject desired{name, static_cast<std::uint64_t>(published->generation),
+                                [&] { return membership_config_map(cluster_, *published); }};
+    if (!ensure(caches_.config_maps, desired)) return;
+    state_.membership_version = state_.verified.at({kube::config_maps.kind, name}).version;
   }
 
-  void keep_gateway() {
+  void ensure_gateway() {
     const auto name = topology::gateway_name(cluster_.meta.key.name);
     if (!cluster_.runs_gateway()) {
       for (auto* children : {&caches_.deployments, &caches_.services, &caches_.role_bindings,
@@ -181,30 +181,30 @@ class ClusterReconciler::Turn {
       return;
     }
     // In turn, so that we never bind, or run as, an account or a Role that is someone else's.
-    const bool kept = keep(caches_.service_accounts, name, gateway_service_account) &&
-                      keep(caches_.roles, name, gateway_role) &&
-                      keep(caches_.role_bindings, name, gateway_role_binding) &&
-                      keep(caches_.services, name, gateway_service) &&
-                      keep(caches_.deployments, name, [&](const api::Cluster& cluster) {
+    const bool kept = ensure(caches_.service_accounts, name, gateway_service_account) &&
+                      ensure(caches_.roles, name, gateway_role) &&
+                      ensure(caches_.role_bindings, name, gateway_role_binding) &&
+                      ensure(caches_.services, name, gateway_service) &&
+                      ensure(caches_.deployments, name, [&](const api::Cluster& cluster) {
                         return gateway_deployment(cluster, context_.settings);
                       });
     const auto deployment = caches_.deployments.find(cluster_.meta, name);
-    upkeep_.gateway = gateway_pin(cluster_, context_.settings);
-    upkeep_.gateway_ready = kept && deployment && deployment->available;
+    children_.gateway = gateway_pin(cluster_, context_.settings);
+    children_.gateway_ready = kept && deployment && deployment->available;
   }
 
   void publish() {
-    for (const auto& [what, problem] : memory_.problems) upkeep_.problems.push_back(problem);
-    const auto status = report(view_, upkeep_, now_);
+    for (const auto& [what, problem] : state_.problems) children_.problems.push_back(problem);
+    const auto status = report(view_, children_, now_);
     const auto& stored = cluster_.status;
     if (status == stored) return;
-    if (!memory_.status_written) memory_.status_written = now_;
-    const auto due = *memory_.status_written + status_delay(status, stored, context_.busy());
+    if (!state_.status_written) state_.status_written = now_;
+    const auto due = *state_.status_written + status_delay(status, stored, context_.busy());
     if (now_ < due) return wake_at(std::min(due, now_ + retry_interval));
     context_.write_status(caches_.clusters, cluster_.meta, api::status_json(status),
                           "tensor-operator");
-    memory_.status_written = now_;
-    context_.announce(api::clusters, cluster_.meta, stored.conditions, status.conditions);
+    state_.status_written = now_;
+    context_.record_events(api::clusters, cluster_.meta, stored.conditions, status.conditions);
     if (api::holds(status.conditions, "Ready") && !api::holds(stored.conditions, "Ready")) {
       context_.events.record(api::clusters, cluster_.meta, {false, "Ready", "every job is ready"});
     }
@@ -212,11 +212,11 @@ class ClusterReconciler::Turn {
 
   Context& context_;
   Caches& caches_;
-  Memory& memory_;
+  State& state_;
   ClusterView view_;
   const api::Cluster& cluster_;
   Time now_;
-  Upkeep upkeep_;
+  ChildrenStatus children_;
   kube::Requeue requeue_;
 };
 
@@ -236,14 +236,14 @@ ClusterReconciler::ClusterReconciler(Context& context)
 }
 
 kube::Requeue ClusterReconciler::reconcile(const kube::Key& key) {
-  context_.caches.settle(key.ns);
+  context_.caches.refresh_stale(key.ns);
   auto cluster = context_.caches.clusters.get(key);
   if (!cluster || cluster->meta.deletion) {
-    memories_.forget(key);
+    states_.forget(key);
     return std::nullopt;
   }
-  auto& memory = memories_.of(cluster->meta);
-  return memory.turns.take([&] { return Turn(context_, memory, std::move(cluster)).run(); });
+  auto& state = states_.of(cluster->meta);
+  return state.gate.run([&] { return Reconcile(context_, state, std::move(cluster)).run(); });
 }
 
 }  // namespace tensor::controllers

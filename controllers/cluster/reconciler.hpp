@@ -3,8 +3,8 @@
 #include "controllers/cluster/membership_pacer.hpp"
 #include "controllers/cluster/report.hpp"
 #include "controllers/common/context.hpp"
-#include "controllers/common/memories.hpp"
-#include "controllers/common/turns.hpp"
+#include "controllers/common/reconcile_gate.hpp"
+#include "controllers/common/state_map.hpp"
 #include "lib/kube/controller.hpp"
 
 namespace tensor::controllers {
@@ -17,7 +17,7 @@ class ClusterReconciler {
   kube::Controller controller;
 
  private:
-  struct Memory {
+  struct State {
     Verified verified;
     std::optional<topology::Membership> published;
     std::uint64_t membership_version = 0;
@@ -27,14 +27,14 @@ class ClusterReconciler {
     std::int64_t retry_generation = 0;
     std::map<std::string, Problem> problems;
     std::optional<Time> status_written;  // Or first wished to be.
-    Turns turns;
+    ReconcileGate gate;
   };
-  class Turn;
+  class Reconcile;
 
   kube::Requeue reconcile(const kube::Key& key);
 
   Context& context_;
-  Memories<Memory> memories_;
+  StateMap<State> states_;
 };
 
 }  // namespace tensor::controllers

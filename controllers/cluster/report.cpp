@@ -23,33 +23,33 @@ std::optional<Condition> from_jobs(const ClusterView& view, const char* type, bo
 }
 
 // What the cluster itself, rather than a pool, is waiting for.
-std::optional<Problem> own_wait(const ClusterView& view, const Upkeep& upkeep) {
+std::optional<Problem> own_wait(const ClusterView& view, const ChildrenStatus& children) {
   for (const auto& job : view.cluster->spec.jobs) {
     if (view.settled_pool(job) != nullptr) continue;
     return Problem{"Reconciling", "waiting for the pool of the job " + job.name};
   }
-  if (!upkeep.gateway_ready) {
+  if (!children.gateway_ready) {
     return Problem{"GatewayNotReady", "waiting for the Deployment " +
                                           topology::gateway_name(view.cluster->meta.key.name)};
   }
   return std::nullopt;
 }
 
-Condition ready(const ClusterView& view, const Upkeep& upkeep, bool finished) {
+Condition ready(const ClusterView& view, const ChildrenStatus& children, bool finished) {
   if (finished) return {"Ready", false, "Finished", "the run has ended"};
   if (view.cluster->spec.suspend) return {"Ready", false, "Suspended", "spec.suspend is set"};
-  if (!upkeep.problems.empty()) {
-    return {"Ready", false, upkeep.problems[0].reason, upkeep.problems[0].message};
+  if (!children.problems.empty()) {
+    return {"Ready", false, children.problems[0].reason, children.problems[0].message};
   }
   if (auto unready = from_jobs(view, "Ready", false)) return *unready;
-  if (const auto wait = own_wait(view, upkeep))
+  if (const auto wait = own_wait(view, children))
     return {"Ready", false, wait->reason, wait->message};
   return {"Ready", true, "TasksReady", "every job is ready"};
 }
 
-Condition progressing(const ClusterView& view, const Upkeep& upkeep) {
+Condition progressing(const ClusterView& view, const ChildrenStatus& children) {
   if (auto busy = from_jobs(view, "Progressing", true)) return *busy;
-  if (const auto wait = own_wait(view, upkeep)) {
+  if (const auto wait = own_wait(view, children)) {
     return {"Progressing", true, wait->reason, wait->message};
   }
   for (const auto& [name, job] : view.jobs) {
@@ -64,9 +64,9 @@ Condition progressing(const ClusterView& view, const Upkeep& upkeep) {
   return {"Progressing", false, "Complete", "every task is up to date"};
 }
 
-Condition degraded(const ClusterView& view, const Upkeep& upkeep) {
-  if (!upkeep.problems.empty()) {
-    return {"Degraded", true, upkeep.problems[0].reason, upkeep.problems[0].message};
+Condition degraded(const ClusterView& view, const ChildrenStatus& children) {
+  if (!children.problems.empty()) {
+    return {"Degraded", true, children.problems[0].reason, children.problems[0].message};
   }
   if (auto troubled = from_jobs(view, "Degraded", true)) return *troubled;
   // A pool that has yet to report has not recovered by that alone.
@@ -97,19 +97,19 @@ bool is_merely_starting(const api::ClusterStatus& status) {
 
 }  // namespace
 
-api::ClusterStatus report(const ClusterView& view, const Upkeep& upkeep, Time now) {
+api::ClusterStatus report(const ClusterView& view, const ChildrenStatus& children, Time now) {
   const auto& cluster = *view.cluster;
   const auto end = ending(view, now);
   api::ClusterStatus status{.observed_generation = cluster.meta.generation,
-                            .gateway = upkeep.gateway};
+                            .gateway = children.gateway};
   for (const auto& job : cluster.spec.jobs) {
     const auto* pool = view.pool(job.name);
     status.jobs.push_back(pool == nullptr
                               ? api::JobStatus{job.name, job.initial_size(), 0}
                               : api::JobStatus{job.name, pool->status.desired, pool->status.ready});
   }
-  api::Conditions conditions{ready(view, upkeep, end.has_value()), progressing(view, upkeep),
-                             degraded(view, upkeep)};
+  api::Conditions conditions{ready(view, children, end.has_value()), progressing(view, children),
+                             degraded(view, children)};
   if (cluster.spec.run) {
     const auto second = std::chrono::floor<Seconds>(now);
     if (!cluster.spec.suspend || end)

@@ -5,15 +5,16 @@
 
 namespace tensor::controllers {
 
-// What became of the cluster's own objects this turn.
-struct Upkeep {
+// What became of the cluster's own objects this reconcile.
+struct ChildrenStatus {
   std::vector<Problem> problems;
   api::GatewayPin gateway;
   bool gateway_ready = true;
 };
 
 // No I/O.
-[[nodiscard]] api::ClusterStatus report(const ClusterView& view, const Upkeep& upkeep, Time now);
+[[nodiscard]] api::ClusterStatus report(const ClusterView& view, const ChildrenStatus& children,
+                                        Time now);
 
 // How long after the last write a status may wait. One costs the API server as much as three pods,
 // so while the operator is `busy`, making pods comes before saying that they are on their way.

@@ -10,7 +10,7 @@ namespace tensor::controllers {
 namespace {
 
 // Shows a field that we used to set and no longer do, which a comparison cannot.
-constexpr const char* wish_annotation = "tensor-operator.dev/hash";
+constexpr const char* hash_annotation = "tensor-operator.dev/hash";
 
 Child parse_child(const Json& object) {
   auto kept = object;
@@ -32,25 +32,25 @@ Children::Children(kube::Client& client, kube::Resource resource,
                    const std::vector<std::string>& namespaces, const kube::WatchOptions& options)
     : informer(client, resource, namespaces, options, parse_child), client_(client) {}
 
-std::optional<Problem> Children::ensure(const kube::Meta& owner, const Wish& wish,
+std::optional<Problem> Children::ensure(const kube::Meta& owner, const DesiredObject& desired,
                                         Verified& verified) {
   const auto& resource = informer.resource();
-  const kube::Key key{owner.key.ns, wish.name};
-  auto& match = verified[{resource.kind, wish.name}];
+  const kube::Key key{owner.key.ns, desired.name};
+  auto& match = verified[{resource.kind, desired.name}];
   auto child = informer.get(key);
   const bool unchanged = child && child->meta.version == match.version;
-  if (unchanged && wish.inputs == match.inputs) return std::nullopt;
-  auto wanted = wish.make();
+  if (unchanged && desired.inputs == match.inputs) return std::nullopt;
+  auto wanted = desired.make();
   const auto hash = short_hash(dump(wanted));
-  wanted["metadata"]["annotations"][wish_annotation] = hash;
+  wanted["metadata"]["annotations"][hash_annotation] = hash;
   try {
     if (!child) child = informer.create_or_fetch(key, wanted);
-    if (child->meta.owner_uid != owner.uid) return name_taken(resource, wish.name);
+    if (child->meta.owner_uid != owner.uid) return name_taken(resource, desired.name);
     if (!unchanged || hash != match.hash) child = repair(std::move(child), wanted);
-    match = {child->meta.version, wish.inputs, hash};
+    match = {child->meta.version, desired.inputs, hash};
     return std::nullopt;
   } catch (const kube::ApiError& error) {
-    return refusal_of(resource, wish.name, error);
+    return problem_of(resource, desired.name, error);
   }
 }
 
@@ -81,7 +81,7 @@ Problem name_taken(const kube::Resource& resource, const std::string& name) {
 
 bool is_over_quota(const kube::ApiError& error) { return mentions(error, "exceeded quota"); }
 
-Problem refusal_of(const kube::Resource& resource, const std::string& name,
+Problem problem_of(const kube::Resource& resource, const std::string& name,
                    const kube::ApiError& error) {
   if (!error.refused()) throw;
   return {is_over_quota(error) ? "QuotaExceeded" : "Refused",

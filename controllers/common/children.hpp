@@ -17,14 +17,14 @@ struct Child {
 };
 
 // What a child should be. `make` is called again only when `inputs` or the child has changed.
-struct Wish {
+struct DesiredObject {
   std::string name;
   std::uint64_t inputs = 0;
   std::function<Json()> make;
 };
 
-// Which version of a child was last found to match which wish. It spares the comparison, and stops
-// a fight with a webhook that always changes what we write.
+// Which version of a child was last found to match which desired. It spares the comparison, and
+// stops a fight with a webhook that always changes what we write.
 struct Match {
   std::uint64_t version = 0;
   std::uint64_t inputs = 0;
@@ -39,7 +39,8 @@ class Children {
            const std::vector<std::string>& namespaces, const kube::WatchOptions& options);
 
   // Makes or repairs the object. One that another owner holds is left alone.
-  std::optional<Problem> ensure(const kube::Meta& owner, const Wish& wish, Verified& verified);
+  std::optional<Problem> ensure(const kube::Meta& owner, const DesiredObject& desired,
+                                Verified& verified);
   void remove(const kube::Meta& owner, const std::string& name);
   // Null unless it is this owner's.
   [[nodiscard]] std::shared_ptr<const Child> find(const kube::Meta& owner, const std::string& name);
@@ -54,7 +55,7 @@ class Children {
 
 [[nodiscard]] Problem name_taken(const kube::Resource& resource, const std::string& name);
 // For a catch block: turns a refusal to store an object into a problem, and rethrows anything else.
-[[nodiscard]] Problem refusal_of(const kube::Resource& resource, const std::string& name,
+[[nodiscard]] Problem problem_of(const kube::Resource& resource, const std::string& name,
                                  const kube::ApiError& error);
 [[nodiscard]] bool is_over_quota(const kube::ApiError& error);
 // For writes of our own kinds, where an unknown field can only mean outdated CRDs.

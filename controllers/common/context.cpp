@@ -28,14 +28,14 @@ std::vector<Children*> Caches::cluster_children() {
           &roles,    &role_bindings, &deployments};
 }
 
-std::vector<kube::Watched*> Caches::all() {
-  std::vector<kube::Watched*> watched{&clusters, &pools, &pods, &revisions, &budgets.informer};
+std::vector<kube::AnyInformer*> Caches::all() {
+  std::vector<kube::AnyInformer*> watched{&clusters, &pools, &pods, &revisions, &budgets.informer};
   for (auto* children : cluster_children()) watched.push_back(&children->informer);
   return watched;
 }
 
-void Caches::settle(const std::string& ns) {
-  for (auto* watched : all()) watched->settle(ns);
+void Caches::refresh_stale(const std::string& ns) {
+  for (auto* watched : all()) watched->refresh_stale(ns);
 }
 
 ClusterView Caches::view_of(std::shared_ptr<const api::Cluster> cluster) {
@@ -80,8 +80,8 @@ std::optional<GatewayTarget> Context::gateway_of(const api::Cluster& cluster,
   return GatewayTarget{cluster.meta, service ? service->cluster_ip : "", job};
 }
 
-void Context::announce(const kube::Resource& resource, const kube::Meta& meta,
-                       const api::Conditions& before, const api::Conditions& after) {
+void Context::record_events(const kube::Resource& resource, const kube::Meta& meta,
+                            const api::Conditions& before, const api::Conditions& after) {
   for (const auto& condition : after) {
     const auto& type = condition.type;
     const auto* old = api::find(before, type);

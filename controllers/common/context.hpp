@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "controllers/common/children.hpp"
-#include "controllers/common/prober.hpp"
+#include "controllers/common/scraper.hpp"
 #include "domain/view/revision.hpp"
 #include "domain/view/settings.hpp"
 #include "domain/view/view.hpp"
@@ -32,9 +32,9 @@ class Caches {
   Children deployments;
 
   [[nodiscard]] std::vector<Children*> cluster_children();
-  [[nodiscard]] std::vector<kube::Watched*> all();
+  [[nodiscard]] std::vector<kube::AnyInformer*> all();
   // Call before deciding anything, so that no earlier write's outcome is in doubt.
-  void settle(const std::string& ns);
+  void refresh_stale(const std::string& ns);
 
   // Without pods.
   [[nodiscard]] ClusterView view_of(std::shared_ptr<const api::Cluster> cluster);
@@ -50,8 +50,8 @@ struct Context {
   kube::Client& client;
   Caches& caches;
   kube::EventRecorder& events;
-  Prober& prober;
-  std::function<bool()> busy;  // Whether clusters or pools are queueing for their turns.
+  Scraper& scraper;
+  std::function<bool()> busy;  // Whether clusters or pools are queueing for their reconciles.
 
   // Server-side apply, so each manager keeps to its own fields and conditions.
   template <class T>
@@ -68,8 +68,8 @@ struct Context {
                                                         const std::string& job);
 
   // Records an Event for each of these conditions that has come to hold, or changed its reason.
-  void announce(const kube::Resource& resource, const kube::Meta& meta,
-                const api::Conditions& before, const api::Conditions& after);
+  void record_events(const kube::Resource& resource, const kube::Meta& meta,
+                     const api::Conditions& before, const api::Conditions& after);
 
   [[nodiscard]] std::optional<Duration> until(std::optional<Time> time) const {
     if (!time) return std::nullopt;

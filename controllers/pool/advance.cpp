@@ -17,7 +17,7 @@ void store(Snapshot& snapshot, State api::PoolStatus::* field, State state) {
   snapshot.view.jobs.at(snapshot.job.name).pool = std::move(pool);
 }
 
-bool vouches(const Snapshot& snapshot, const Pod& pod) {
+bool proves_revision(const Snapshot& snapshot, const Pod& pod) {
   return pod.serving() &&
          snapshot.now >= available_at(snapshot, pod, pod.native ? Seconds(0) : proving_time);
 }
@@ -26,7 +26,7 @@ api::RolloutState track_progress(const Snapshot& snapshot) {
   auto state = snapshot.pool().status.rollout;
   if (state.current_revision == snapshot.revision || !state.failure.empty()) return state;
   const auto slots = slots_of(snapshot);
-  int vouching = 0;
+  int proven = 0;
   bool any_serving = false;
   bool waiting = false;
   bool between_pods = false;
@@ -35,22 +35,21 @@ api::RolloutState track_progress(const Snapshot& snapshot) {
       between_pods |= revision_for(snapshot, index) == snapshot.revision;
     } else if (pod->revision == snapshot.revision) {
       any_serving |= pod->serving();
-      vouching += vouches(snapshot, *pod) ? 1 : 0;
-      waiting |= !vouches(snapshot, *pod);
+      proven += proves_revision(snapshot, *pod) ? 1 : 0;
+      waiting |= !proves_revision(snapshot, *pod);
     }
   }
   // A first revision is the best there is as soon as it works anywhere.
-  if (state.current_revision.empty() ? any_serving
-                                     : vouching > 0 && vouching == std::ssize(slots)) {
+  if (state.current_revision.empty() ? any_serving : proven > 0 && proven == std::ssize(slots)) {
     return {snapshot.revision, snapshot.revision};
   }
-  if (vouching > state.available_before || (!waiting && !between_pods)) {
+  if (proven > state.available_before || (!waiting && !between_pods)) {
     state.waiting_since.reset();
     state.available_before = 0;
   }
   if (waiting && !state.waiting_since) {
     state.waiting_since = std::chrono::ceil<Seconds>(snapshot.now);
-    state.available_before = vouching;
+    state.available_before = proven;
   }
   return state;
 }
@@ -164,7 +163,7 @@ const Pod* overdue_pod(const Snapshot& snapshot) {
   const Pod* overdue = nullptr;
   for (const auto& [index, pod] : slots_of(snapshot)) {
     if (pod == nullptr || pod->leaving() || pod->revision != snapshot.revision ||
-        vouches(snapshot, *pod)) {
+        proves_revision(snapshot, *pod)) {
       continue;
     }
     if (pod->failing) return pod;

@@ -18,9 +18,9 @@ bool answer(const std::string& whom, const std::function<bool()>& question) {
   }
 }
 
-Pods released_by(Prober& prober, const GatewayTarget& gateway, Pods pods) {
+Pods released_by(Scraper& scraper, const GatewayTarget& gateway, Pods pods) {
   GatewayLoad load;
-  answer("the gateway", [&] { return !(load = prober.read_gateway(gateway)).released.empty(); });
+  answer("the gateway", [&] { return !(load = scraper.read_gateway(gateway)).released.empty(); });
   std::erase_if(pods, [&](const auto& pod) {
     return !load.released.contains(
         {pod->index, topology::incarnation(pod->meta.uid, pod->restarts)});
@@ -28,15 +28,15 @@ Pods released_by(Prober& prober, const GatewayTarget& gateway, Pods pods) {
   return pods;
 }
 
-bool is_idle(Prober& prober, const Pod& pod) {
+bool is_idle(Scraper& scraper, const Pod& pod) {
   return answer(pod.meta.key.text(), [&] {
-    return prober.read_task(pod, {topology::idle_series}).at(topology::idle_series) >= 1;
+    return scraper.read_task(pod, {topology::idle_series}).at(topology::idle_series) >= 1;
   });
 }
 
 }  // namespace
 
-std::set<std::string> DrainWatch::poll(Prober& prober, const Pods& draining,
+std::set<std::string> DrainWatch::poll(Scraper& scraper, const Pods& draining,
                                        const std::optional<GatewayTarget>& gateway, Time now) {
   const std::lock_guard lock(findings_->mutex);
   if (draining.empty() || findings_->looking || now - last_look_ < interval) {
@@ -44,12 +44,12 @@ std::set<std::string> DrainWatch::poll(Prober& prober, const Pods& draining,
   }
   last_look_ = now;
   findings_->looking = true;
-  prober.in_background([&prober, draining, gateway, findings = findings_] {
+  scraper.in_background([&scraper, draining, gateway, findings = findings_] {
     // In this order, so that the idle second cannot come before a client's last request.
-    const auto released = gateway ? released_by(prober, *gateway, draining) : draining;
+    const auto released = gateway ? released_by(scraper, *gateway, draining) : draining;
     std::set<std::string> drained;
     parallel_for(released.size(), reads_at_once, [&](std::size_t i) {
-      if (!is_idle(prober, *released[i])) return;
+      if (!is_idle(scraper, *released[i])) return;
       const std::lock_guard found(findings->mutex);
       drained.insert(released[i]->meta.uid);
     });

@@ -4,7 +4,7 @@
 #include <optional>
 #include <set>
 
-#include "controllers/common/prober.hpp"
+#include "controllers/common/scraper.hpp"
 
 namespace tensor::controllers {
 
@@ -16,7 +16,7 @@ class DrainWatch {
   static constexpr Duration interval{250};
 
   // Starts a look if one is due, and returns the UIDs that the last look found.
-  std::set<std::string> poll(Prober& prober, const Pods& draining,
+  std::set<std::string> poll(Scraper& scraper, const Pods& draining,
                              const std::optional<GatewayTarget>& gateway, Time now);
 
  private:

@@ -8,13 +8,15 @@
 namespace tensor::controllers {
 namespace {
 
-// A turn ends after this many, so that a large pool reports, and hears of changes, as it goes.
-constexpr std::size_t actions_per_turn = 250;
+// A reconcile ends after this many, so that a large pool reports, and hears of changes, as it goes.
+constexpr std::size_t actions_per_reconcile = 250;
 // A pod that lived this long before it crashed starts a new count.
 constexpr Seconds long_life{600};
 
 // Each takes a connection, whose handshake and 250 KiB only a long plan repays.
-std::size_t writes_at_once(std::size_t planned) { return planned > 2 * actions_per_turn ? 24 : 8; }
+std::size_t writes_at_once(std::size_t planned) {
+  return planned > 2 * actions_per_reconcile ? 24 : 8;
+}
 
 void patch_metadata(Context& context, const Pod& pod, const char* part, Json entries) {
   const Json patch{{"metadata", {{"uid", pod.meta.uid}, {part, std::move(entries)}}}};
@@ -34,24 +36,24 @@ void relabel(Context& context, const api::Pool& pool, const Pod& pod) {
 
 }  // namespace
 
-struct Executor::Turn {
+struct Executor::Inputs {
   Context& context;
   const Snapshot& snapshot;
   const RevisionHistory& history;
 };
 
 void Executor::recall(Snapshot& snapshot) {
-  if (std::exchange(generation_, snapshot.pool().meta.generation) != generation_) {
-    retry_at_ = {};  // The user may have just mended it.
-  }
+  const auto generation = snapshot.pool().meta.generation;
+  if (generation != generation_) retry_at_ = {};  // The user may have just corrected the spec.
+  generation_ = generation;
   const int desired = snapshot.desired();
   crashes_.erase(crashes_.lower_bound(desired), crashes_.end());
-  obstacles_.erase(obstacles_.lower_bound(desired), obstacles_.end());
-  if (!obstacles_.empty()) {
-    for (const auto& pod : snapshot.pods()) obstacles_.erase(pod->index);
+  create_errors_.erase(create_errors_.lower_bound(desired), create_errors_.end());
+  if (!create_errors_.empty()) {
+    for (const auto& pod : snapshot.pods()) create_errors_.erase(pod->index);
   }
   snapshot.crashes = crashes_;
-  snapshot.obstacles = obstacles_;
+  snapshot.create_errors = create_errors_;
 }
 
 std::optional<Time> Executor::run(Context& context, const Snapshot& snapshot,
@@ -63,13 +65,13 @@ std::optional<Time> Executor::run(Context& context, const Snapshot& snapshot,
   for (const auto& action : actions) {
     const auto* create = std::get_if<Create>(&action);
     const bool backing_off =
-        create != nullptr && !retrying && (refused_ || obstacles_.contains(create->index));
-    if (!backing_off && due.size() < actions_per_turn) due.push_back(&action);
+        create != nullptr && !retrying && (refused_ || create_errors_.contains(create->index));
+    if (!backing_off && due.size() < actions_per_reconcile) due.push_back(&action);
   }
-  const auto known = obstacles_.size();
-  const Turn turn{context, snapshot, history};
+  const auto known = create_errors_.size();
+  const Inputs inputs{context, snapshot, history};
   const auto perform_one = [&](std::size_t i) {
-    std::visit([&](const auto& action) { perform(turn, action); }, *due[i]);
+    std::visit([&](const auto& action) { perform(inputs, action); }, *due[i]);
   };
   // One goes first, so that a refusal is met once and not by every thread.
   if (!due.empty()) {
@@ -78,20 +80,20 @@ std::optional<Time> Executor::run(Context& context, const Snapshot& snapshot,
                  [&](std::size_t i) { perform_one(i + 1); });
   }
 
-  if (obstacles_.empty()) {
+  if (create_errors_.empty()) {
     refused_ = false;
     retry_backoff_ = {};
   } else if (retrying) {
     retry_backoff_ = std::clamp(2 * retry_backoff_, Seconds(1), Seconds(15));
     retry_at_ = context.clock() + retry_backoff_;
   }
-  if (obstacles_.size() != known) return snapshot.now;  // To report it.
-  return obstacles_.empty() ? std::nullopt : std::optional(retry_at_);
+  if (create_errors_.size() != known) return snapshot.now;  // To report it.
+  return create_errors_.empty() ? std::nullopt : std::optional(retry_at_);
 }
 
-std::optional<Problem> Executor::make_pod(const Turn& turn, const Create& action,
+std::optional<Problem> Executor::make_pod(const Inputs& inputs, const Create& action,
                                           bool name_was_taken) {
-  const auto& [context, snapshot, history] = turn;
+  const auto& [context, snapshot, history] = inputs;
   const auto& pool = snapshot.pool();
   const kube::Key key{pool.meta.key.ns,
                       topology::pod_name(pool.spec.cluster, {pool.spec.job, action.index})};
@@ -99,8 +101,8 @@ std::optional<Problem> Executor::make_pod(const Turn& turn, const Create& action
     auto pod = name_was_taken ? context.caches.pods.fetch(key) : nullptr;
     if (!pod) {
       pod = context.caches.pods.create_or_fetch(
-          key, task_pod(snapshot.view, snapshot.job, history.blueprint(action.revision),
-                        action.index, context.settings));
+          key, task_pod(snapshot.view, snapshot.job, history.spec_of(action.revision), action.index,
+                        context.settings));
     }
     if (pod->meta.owner_uid != pool.meta.uid) return name_taken(kube::pods, key.name);
     // Ours after all, but out of the watch's sight.
@@ -109,40 +111,41 @@ std::optional<Problem> Executor::make_pod(const Turn& turn, const Create& action
   } catch (const InputError& error) {
     return Problem{"InvalidTemplate", error.what()};
   } catch (const kube::ApiError& error) {
-    return refusal_of(kube::pods, key.name, error);
+    return problem_of(kube::pods, key.name, error);
   }
 }
 
-void Executor::perform(const Turn& turn, const Create& action) {
+void Executor::perform(const Inputs& inputs, const Create& action) {
   std::unique_lock lock(mutex_);
   if (refused_) return;
-  const auto before = obstacles_.find(action.index);
-  const bool name_was_taken = before != obstacles_.end() && before->second.reason == "NameTaken";
+  const auto before = create_errors_.find(action.index);
+  const bool name_was_taken =
+      before != create_errors_.end() && before->second.reason == "NameTaken";
   lock.unlock();
-  const auto problem = make_pod(turn, action, name_was_taken);
+  const auto problem = make_pod(inputs, action, name_was_taken);
   lock.lock();
   if (problem) {
-    obstacles_[action.index] = *problem;
+    create_errors_[action.index] = *problem;
     refused_ |= problem->reason != "NameTaken";
   } else {
-    obstacles_.erase(action.index);
+    create_errors_.erase(action.index);
   }
 }
 
-void Executor::perform(const Turn& turn, const Drain& action) {
-  patch_metadata(turn.context, *action.pod, "annotations",
+void Executor::perform(const Inputs& inputs, const Drain& action) {
+  patch_metadata(inputs.context, *action.pod, "annotations",
                  {{drain_annotation, format_micro_time(action.deadline)}});
   log::debug("draining", {{"pod", action.pod->meta.key.text()}});
 }
 
-void Executor::perform(const Turn& turn, const Delete& action) {
-  const auto& [context, snapshot, history] = turn;
+void Executor::perform(const Inputs& inputs, const Delete& action) {
+  const auto& [context, snapshot, history] = inputs;
   const auto& pod = *action.pod;
   const auto version = action.only_if_unchanged() ? std::optional(pod.meta.version) : std::nullopt;
   context.caches.pods.remove(pod.meta, {action.grace, version});
   const auto warn = [&](const char* reason, const std::string& text) {
-    turn.context.events.record(api::pools, turn.snapshot.pool().meta,
-                               {true, reason, pod.meta.key.name + text});
+    inputs.context.events.record(api::pools, inputs.snapshot.pool().meta,
+                                 {true, reason, pod.meta.key.name + text});
   };
   if (action.grace == Seconds(0)) {
     warn("ForceDeleted",
@@ -157,12 +160,12 @@ void Executor::perform(const Turn& turn, const Delete& action) {
   }
 }
 
-void Executor::perform(const Turn& turn, const Relabel& action) {
-  relabel(turn.context, turn.snapshot.pool(), *action.pod);
+void Executor::perform(const Inputs& inputs, const Relabel& action) {
+  relabel(inputs.context, inputs.snapshot.pool(), *action.pod);
 }
 
-void Executor::perform(const Turn& turn, const Introduce& action) {
-  patch_metadata(turn.context, *action.pod, "annotations", {{peers_annotation, action.peers}});
+void Executor::perform(const Inputs& inputs, const AnnotatePeers& action) {
+  patch_metadata(inputs.context, *action.pod, "annotations", {{peers_annotation, action.peers}});
 }
 
 }  // namespace tensor::controllers

@@ -18,20 +18,20 @@ class Executor {
                           const RevisionHistory& history, const std::vector<Action>& actions);
 
  private:
-  struct Turn;
+  struct Inputs;
 
-  void perform(const Turn& turn, const Create& action);
-  void perform(const Turn& turn, const Drain& action);
-  void perform(const Turn& turn, const Delete& action);
-  void perform(const Turn& turn, const Relabel& action);
-  void perform(const Turn& turn, const Introduce& action);
-  [[nodiscard]] std::optional<Problem> make_pod(const Turn& turn, const Create& action,
+  void perform(const Inputs& inputs, const Create& action);
+  void perform(const Inputs& inputs, const Drain& action);
+  void perform(const Inputs& inputs, const Delete& action);
+  void perform(const Inputs& inputs, const Relabel& action);
+  void perform(const Inputs& inputs, const AnnotatePeers& action);
+  [[nodiscard]] std::optional<Problem> make_pod(const Inputs& inputs, const Create& action,
                                                 bool name_was_taken);
 
   std::mutex mutex_;  // Actions run side by side.
   std::map<int, int> crashes_;
-  std::map<int, Problem> obstacles_;
-  bool refused_ = false;  // This turn, for a reason that the next pod would meet too.
+  std::map<int, Problem> create_errors_;
+  bool refused_ = false;  // This reconcile, for a reason that the next pod would meet too.
   Time retry_at_;
   Seconds retry_backoff_{0};
   std::int64_t generation_ = 0;

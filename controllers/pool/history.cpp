@@ -8,8 +8,8 @@
 namespace tensor::controllers {
 namespace {
 
-void store(Context& context, const api::Pool& pool, const Blueprint& blueprint, int number) {
-  const auto object = revision_object(pool, blueprint, number);
+void store(Context& context, const api::Pool& pool, const RevisionSpec& revision_spec, int number) {
+  const auto object = revision_object(pool, revision_spec, number);
   const auto key = kube::parse_meta(object).key;
   auto& revisions = context.caches.revisions;
   const auto stored = revisions.create_or_fetch(key, object);
@@ -37,7 +37,8 @@ void RevisionHistory::prepare(Context& context, Snapshot& snapshot) {
   const auto stored = context.caches.revisions.owned_by(pool.meta);
   if (job_hash_ != snapshot.job.hash) {
     job_hash_ = snapshot.job.hash;
-    update_ = pinned_blueprint(snapshot.job, pool.status, stored, context.settings.worker_image);
+    update_ =
+        pinned_revision_spec(snapshot.job, pool.status, stored, context.settings.worker_image);
     revision_ = update_.hash();
   }
   snapshot.revision = revision_;
@@ -48,19 +49,20 @@ void RevisionHistory::prepare(Context& context, Snapshot& snapshot) {
       warn_of_gpu(context, snapshot);
     }
   }
-  keep_current(context, snapshot, stored);
+  ensure_current(context, snapshot, stored);
   check(context, snapshot);
-  snapshot.refusal = refusal_;
+  snapshot.template_error = template_error_;
 }
 
-void RevisionHistory::keep_current(Context& context, Snapshot& snapshot, const Revisions& stored) {
+void RevisionHistory::ensure_current(Context& context, Snapshot& snapshot,
+                                     const Revisions& stored) {
   const auto& pool = snapshot.pool();
-  // The revision that was being rolled out becomes the current one this turn, if it was done.
+  // The revision that was being rolled out becomes the current one this reconcile, if it was done.
   const auto settled = rollout_at_start(snapshot).current_revision;
   if (settled.empty()) return;
   const auto* found = find_revision(stored, settled);
   if (settled == revision_ || found != nullptr) {
-    if (settled != current_revision_) current_ = found != nullptr ? found->blueprint : update_;
+    if (settled != current_revision_) current_ = found != nullptr ? found->spec : update_;
     current_revision_ = settled;
   } else if (settled == current_revision_) {
     store(context, pool, *current_, 0);
@@ -74,8 +76,8 @@ void RevisionHistory::keep_current(Context& context, Snapshot& snapshot, const R
 void RevisionHistory::check(Context& context, const Snapshot& snapshot) {
   const auto& cluster = *snapshot.view.cluster;
   const bool unchanged = checked_generation_ == cluster.meta.generation;
-  if (unchanged && (refusal_.empty() || snapshot.now < next_check_)) return;
-  std::string refusal;
+  if (unchanged && (template_error_.empty() || snapshot.now < next_check_)) return;
+  std::string message;
   try {
     // Another job's size can make this one's TF_CONFIG too large, so this part is always redone.
     const auto pod = task_pod(snapshot.view, snapshot.job, update_, 0, context.settings);
@@ -86,19 +88,19 @@ void RevisionHistory::check(Context& context, const Snapshot& snapshot) {
       context.client.create(kube::pods.collection(cluster.meta.key.ns), pod, /*dry_run=*/true);
     }
   } catch (const InputError& error) {
-    refusal = error.what();
+    message = error.what();
   } catch (const kube::ApiError& error) {
     // The name and the quota are looked at last, so the template itself has passed.
     if (!error.already_exists() && !is_over_quota(error)) {
       if (!error.refused()) throw;
-      refusal = "the API server refuses the template: " + head(error.what(), 2000);
+      message = "the API server refuses the template: " + head(error.what(), 2000);
     }
   }
   // A refusal may lift by itself, as when a ServiceAccount or a PriorityClass appears.
   check_backoff_ = unchanged ? std::min(2 * check_backoff_, Seconds(30)) : Seconds(1);
   next_check_ = snapshot.now + check_backoff_;
   checked_generation_ = cluster.meta.generation;
-  refusal_ = std::move(refusal);
+  template_error_ = std::move(message);
 }
 
 void RevisionHistory::prune(Context& context, const Snapshot& snapshot) {

@@ -8,26 +8,26 @@ namespace tensor::controllers {
 // Keeps one pool's ControllerRevisions, and knows whether its newest template can become a pod.
 class RevisionHistory {
  public:
-  // Stores the job's blueprint, and fills in the snapshot's revision and refusal.
+  // Stores the job's revision, and fills in the snapshot's revision and template_error.
   void prepare(Context& context, Snapshot& snapshot);
   void prune(Context& context, const Snapshot& snapshot);
 
   // The job's own, or the last good one.
-  [[nodiscard]] const Blueprint& blueprint(const std::string& revision) const {
+  [[nodiscard]] const RevisionSpec& spec_of(const std::string& revision) const {
     return revision == revision_ ? update_ : current_.value();
   }
 
  private:
-  void keep_current(Context& context, Snapshot& snapshot, const Revisions& stored);
+  void ensure_current(Context& context, Snapshot& snapshot, const Revisions& stored);
   void check(Context& context, const Snapshot& snapshot);
 
   std::string job_hash_;
   std::string revision_;
-  Blueprint update_;
-  std::optional<Blueprint> current_;  // Also lets a deleted revision be put back.
+  RevisionSpec update_;
+  std::optional<RevisionSpec> current_;  // Also lets a deleted revision be put back.
   std::string current_revision_;
   std::int64_t checked_generation_ = -1;
-  std::string refusal_;
+  std::string template_error_;
   Time next_check_;
   Seconds check_backoff_{1};
 };

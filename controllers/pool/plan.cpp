@@ -20,14 +20,14 @@ class Planner {
     const auto& cluster = *snapshot_.view.cluster;
     // Once the outcome is known, nothing moves until the cluster has stored it.
     if (!cluster.finished() && verdict(snapshot_.view, snapshot_.now)) return {};
-    see_off_unwanted();
+    remove_unwanted();
     if (job_.elastic) {
       heal_and_roll();
     } else {
       clear_old_group();
     }
     fill_gaps();
-    introduce_peers();
+    annotate_peers();
     watch_the_clock();
     return std::move(plan_);
   }
@@ -70,7 +70,7 @@ class Planner {
            (clean == api::CleanPodPolicy::Running && (!pod.exit || pod.sidecars_running));
   }
 
-  void see_off_unwanted() {
+  void remove_unwanted() {
     const int desired = snapshot_.desired();
     std::vector<const Pod*> unwanted;
     for (const auto& pod : snapshot_.pods()) {
@@ -160,13 +160,14 @@ class Planner {
     if (!may_create()) return;
     for (auto slot = slots_.rbegin(); slot != slots_.rend(); ++slot) {
       const auto& revision = revision_for(snapshot_, slot->index);
-      if (slot->pod == nullptr && (snapshot_.refusal.empty() || revision != snapshot_.revision)) {
+      if (slot->pod == nullptr &&
+          (snapshot_.template_error.empty() || revision != snapshot_.revision)) {
         plan_.actions.emplace_back(Create{slot->index, revision});
       }
     }
   }
 
-  void introduce_peers() {
+  void annotate_peers() {
     const auto waits = [](const Slot& slot) {
       return slot.pod != nullptr && slot.pod->awaits_peers && !slot.pod->leaving();
     };
@@ -176,7 +177,7 @@ class Planner {
     const auto hash = short_hash(*peers);
     for (const auto& slot : slots_) {
       if (waits(slot) && slot.pod->peers_hash != hash) {
-        plan_.actions.emplace_back(Introduce{slot.pod, *peers});
+        plan_.actions.emplace_back(AnnotatePeers{slot.pod, *peers});
       }
     }
   }

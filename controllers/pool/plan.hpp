@@ -31,12 +31,12 @@ struct Relabel {
   bool operator==(const Relabel&) const = default;
 };
 // Tells a starting Custom task where its peers are.
-struct Introduce {
+struct AnnotatePeers {
   const Pod* pod;
   std::string peers;
-  bool operator==(const Introduce&) const = default;
+  bool operator==(const AnnotatePeers&) const = default;
 };
-using Action = std::variant<Create, Drain, Delete, Relabel, Introduce>;
+using Action = std::variant<Create, Drain, Delete, Relabel, AnnotatePeers>;
 
 struct Plan {
   std::vector<Action> actions;

@@ -128,7 +128,7 @@ TEST_CASE("a pool of three moves toward its spec, and says what it waits for") {
 
 TEST_CASE("a refused template takes nothing down, and gaps get the last good revision") {
   auto snapshot = rolling({.name = "worker", .replicas = 2}, {old_pod(1)});
-  snapshot.refusal = "no";
+  snapshot.template_error = "no";
   CHECK(describe(advance(snapshot)) == "create 0 old");
 }
 

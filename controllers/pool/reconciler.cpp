@@ -59,87 +59,87 @@ void PoolReconciler::enqueue_jobs(const kube::Key& key,
 
 kube::Requeue PoolReconciler::reconcile(const kube::Key& key) {
   auto& caches = context_.caches;
-  caches.settle(key.ns);
+  caches.refresh_stale(key.ns);
   const auto found = caches.pools.get(key);
   auto view = caches.view_around(found.get());
   if (!view) {
-    memories_.forget(key);
+    states_.forget(key);
     return std::nullopt;
   }
-  auto& memory = memories_.of(found->meta);
+  auto& state = states_.of(found->meta);
   auto job = job_of(*view->cluster, *view->pool(found->spec.job));
   if (!job) return std::nullopt;
-  return memory.turns.take([&] {
+  return state.gate.run([&] {
     for (auto& [name, each] : view->jobs) {
       if (name == job->name || job->runtime == api::Runtime::Custom) caches.add_pods(each);
     }
-    memory.turns.charge(view->count_pods());
-    return take_turn({context_.clock(), std::move(*view), std::move(*job)}, memory);
+    state.gate.charge(view->count_pods());
+    return reconcile_pods({context_.clock(), std::move(*view), std::move(*job)}, state);
   });
 }
 
-kube::Requeue PoolReconciler::take_turn(Snapshot snapshot, Memory& memory) {
-  if (!memory.status_written) memory.status_written = snapshot.now;
+kube::Requeue PoolReconciler::reconcile_pods(Snapshot snapshot, State& state) {
+  if (!state.status_written) state.status_written = snapshot.now;
   const auto stored = snapshot.view.jobs.at(snapshot.job.name).pool;
-  memory.executor.recall(snapshot);
-  auto requeue = watch_drains(snapshot, memory);
+  state.executor.recall(snapshot);
+  auto requeue = watch_drains(snapshot, state);
   if (is_removed(snapshot)) {
     snapshot.revision = stored->status.rollout.update_revision;
   } else {
-    memory.history.prepare(context_, snapshot);
+    state.history.prepare(context_, snapshot);
     const int allowed_down = snapshot.job.rollout.allowed_down(snapshot.desired());
-    const Wish budget{stored->meta.key.name, static_cast<std::uint64_t>(allowed_down),
-                      [&] { return disruption_budget(*stored, allowed_down); }};
-    snapshot.budget_problem = context_.caches.budgets.ensure(stored->meta, budget, memory.verified);
+    const DesiredObject budget{stored->meta.key.name, static_cast<std::uint64_t>(allowed_down),
+                               [&] { return disruption_budget(*stored, allowed_down); }};
+    snapshot.budget_problem = context_.caches.budgets.ensure(stored->meta, budget, state.verified);
     if (snapshot.budget_problem) requeue = kube::sooner(requeue, Seconds(5));
-    if (!snapshot.refusal.empty()) requeue = kube::sooner(requeue, Seconds(1));
+    if (!snapshot.template_error.empty()) requeue = kube::sooner(requeue, Seconds(1));
   }
 
   snapshot = advance(std::move(snapshot));
   const auto [actions, wake] = plan(snapshot);
-  // The actions will bring another turn, with more to report.
-  const bool acting = !actions.empty() && snapshot.obstacles.empty();
+  // The actions will bring another reconcile, with more to report.
+  const bool acting = !actions.empty() && snapshot.create_errors.empty();
   if (!acting || must_store(snapshot.pool().status, stored->status) ||
-      snapshot.now - *memory.status_written >= status_interval) {
-    requeue = kube::sooner(requeue, publish(snapshot, *stored, memory));
+      snapshot.now - *state.status_written >= status_interval) {
+    requeue = kube::sooner(requeue, publish(snapshot, *stored, state));
   }
-  const auto resume = memory.executor.run(context_, snapshot, memory.history, actions);
-  if (!is_removed(snapshot)) memory.history.prune(context_, snapshot);
+  const auto resume = state.executor.run(context_, snapshot, state.history, actions);
+  if (!is_removed(snapshot)) state.history.prune(context_, snapshot);
   if (acting) requeue = kube::sooner(requeue, status_interval);
   return kube::sooner(requeue, kube::sooner(context_.until(wake), context_.until(resume)));
 }
 
-kube::Requeue PoolReconciler::watch_drains(Snapshot& snapshot, Memory& memory) {
+kube::Requeue PoolReconciler::watch_drains(Snapshot& snapshot, State& state) {
   Pods draining;
   for (const auto& pod : snapshot.pods()) {
     if (pod->drain_deadline && !pod->meta.deletion) draining.push_back(pod);
   }
   if (draining.empty()) return std::nullopt;
-  snapshot.drained = memory.drains.poll(
-      context_.prober, draining, context_.gateway_of(*snapshot.view.cluster, snapshot.job.name),
+  snapshot.drained = state.drains.poll(
+      context_.scraper, draining, context_.gateway_of(*snapshot.view.cluster, snapshot.job.name),
       snapshot.now);
   return DrainWatch::interval / 2;
 }
 
 kube::Requeue PoolReconciler::publish(const Snapshot& snapshot, const api::Pool& stored,
-                                      Memory& memory) {
+                                      State& state) {
   auto status = report(snapshot);
   status.worker_image = is_removed(snapshot)
                             ? stored.status.worker_image
-                            : memory.history.blueprint(snapshot.revision).worker_image;
+                            : state.history.spec_of(snapshot.revision).worker_image;
   if (!status.worker_image.empty() && status.worker_image != context_.settings.worker_image) {
     status.newer_worker_image = context_.settings.worker_image;
   }
   if (status == stored.status) return std::nullopt;
-  const auto due = memory.status_written.value_or(snapshot.now) + status_interval;
+  const auto due = state.status_written.value_or(snapshot.now) + status_interval;
   if (snapshot.now < due && !must_store(status, stored.status) &&
       api::same_reasons(status.conditions, stored.status.conditions)) {
     return context_.until(due);
   }
   context_.write_status(context_.caches.pools, stored.meta, api::status_json(status),
                         "tensor-operator");
-  memory.status_written = snapshot.now;
-  context_.announce(api::pools, stored.meta, stored.status.conditions, status.conditions);
+  state.status_written = snapshot.now;
+  context_.record_events(api::pools, stored.meta, stored.status.conditions, status.conditions);
   if (status.group.restarts > stored.status.group.restarts) {
     context_.events.record(api::pools, stored.meta,
                            {false, "GroupRestart", "a member was lost or changed, so all restart"});

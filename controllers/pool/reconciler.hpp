@@ -1,7 +1,7 @@
 #pragma once
 
-#include "controllers/common/memories.hpp"
-#include "controllers/common/turns.hpp"
+#include "controllers/common/reconcile_gate.hpp"
+#include "controllers/common/state_map.hpp"
 #include "controllers/pool/drain_watch.hpp"
 #include "controllers/pool/executor.hpp"
 #include "lib/kube/controller.hpp"
@@ -16,23 +16,23 @@ class PoolReconciler {
   kube::Controller controller;
 
  private:
-  struct Memory {
+  struct State {
     RevisionHistory history;
     Executor executor;
     DrainWatch drains;
     Verified verified;
-    std::optional<Time> status_written;  // Or its first turn.
-    Turns turns;
+    std::optional<Time> status_written;  // Or its first reconcile.
+    ReconcileGate gate;
   };
 
   kube::Requeue reconcile(const kube::Key& key);
-  kube::Requeue take_turn(Snapshot snapshot, Memory& memory);
-  kube::Requeue watch_drains(Snapshot& snapshot, Memory& memory);
-  kube::Requeue publish(const Snapshot& snapshot, const api::Pool& stored, Memory& memory);
+  kube::Requeue reconcile_pods(Snapshot snapshot, State& state);
+  kube::Requeue watch_drains(Snapshot& snapshot, State& state);
+  kube::Requeue publish(const Snapshot& snapshot, const api::Pool& stored, State& state);
   void enqueue_jobs(const kube::Key& cluster, const std::function<bool(const api::Job&)>& chosen);
 
   Context& context_;
-  Memories<Memory> memories_;
+  StateMap<State> states_;
 };
 
 }  // namespace tensor::controllers

@@ -65,7 +65,7 @@ class Reporter {
     const auto* old =
         first_pod(slots_, [&](const Pod& pod) { return pod.revision != snapshot_.revision; });
     if (old == nullptr) return {"Progressing", false, "Complete", "every task is up to date"};
-    if (!state_.failure.empty() || !snapshot_.refusal.empty()) {
+    if (!state_.failure.empty() || !snapshot_.template_error.empty()) {
       return {"Progressing", false, "Stopped", "waiting for a corrected template"};
     }
     if (const int partition = snapshot_.job.rollout.partition; old->index < partition) {
@@ -139,7 +139,8 @@ class Reporter {
 
   [[nodiscard]] std::optional<Problem> problem() const {
     if (!state_.failure.empty()) return Problem{"RolledBack", state_.failure};
-    if (!snapshot_.refusal.empty()) return Problem{"InvalidTemplate", snapshot_.refusal};
+    if (!snapshot_.template_error.empty())
+      return Problem{"InvalidTemplate", snapshot_.template_error};
     if (const auto* pod = overdue_pod(snapshot_)) {
       return Problem{"ProgressDeadlineExceeded", describe_unready(*pod)};
     }
@@ -148,7 +149,7 @@ class Reporter {
                      fmt::format("{} tasks were asked for, and {} fit the cluster's limit of {}",
                                  asked, desired_, topology::max_tasks)};
     }
-    if (!snapshot_.obstacles.empty()) return snapshot_.obstacles.begin()->second;
+    if (!snapshot_.create_errors.empty()) return snapshot_.create_errors.begin()->second;
     if (snapshot_.budget_problem) return snapshot_.budget_problem;
     if (auto stuck = stuck_pod()) return stuck;
     // A new revision has until its deadline.

@@ -25,14 +25,15 @@ std::vector<Slot> slots_of(const Snapshot& snapshot) {
 const std::string& revision_for(const Snapshot& snapshot, int index) {
   const auto& rollout = snapshot.pool().status.rollout;
   const bool held_back = index < snapshot.job.rollout.partition || !rollout.failure.empty() ||
-                         !snapshot.refusal.empty();
+                         !snapshot.template_error.empty();
   return held_back && !rollout.current_revision.empty() ? rollout.current_revision
                                                         : snapshot.revision;
 }
 
 bool is_outdated(const Snapshot& snapshot, const Pod& pod) {
   // Nothing is taken down for a template that cannot replace it.
-  if (!snapshot.refusal.empty() || pod.revision == revision_for(snapshot, pod.index)) return false;
+  if (!snapshot.template_error.empty() || pod.revision == revision_for(snapshot, pod.index))
+    return false;
   if (!snapshot.job.rollout.on_delete) return true;
   // OnDelete protects what a running task holds in memory, and a broken task holds nothing.
   const bool rolled_back =

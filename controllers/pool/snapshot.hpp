@@ -9,20 +9,20 @@
 
 namespace tensor::controllers {
 
-// Everything that one turn of a pool decides from.
+// Everything that one reconcile of a pool decides from.
 struct Snapshot {
   Time now;
   // Only a Custom job needs the other jobs' pods.
   ClusterView view;
   api::Job job;
-  std::string revision;  // Of the job's template.
-  std::string refusal;   // Why that template cannot become a pod.
+  std::string revision;        // Of the job's template.
+  std::string template_error;  // Why that template cannot become a pod.
   // UIDs of draining pods that no client needs any more.
   std::set<std::string> drained;
   // How many pods in a row have crashed at each index.
   std::map<int, int> crashes;
   // Why the last attempt to make each index's pod failed.
-  std::map<int, Problem> obstacles;
+  std::map<int, Problem> create_errors;
   std::optional<Problem> budget_problem;  // Why it has no PodDisruptionBudget.
 
   [[nodiscard]] const api::Pool& pool() const { return *view.jobs.at(job.name).pool; }
@@ -51,7 +51,7 @@ struct Slot {
 [[nodiscard]] Time available_at(const Snapshot& snapshot, const Pod& pod, Seconds at_least = {});
 
 // How long a pod that has crashed before, or that has no probe of ours, must stay ready before
-// it vouches for a new revision.
+// it proves_revision for a new revision.
 inline constexpr Seconds proving_time{10};
 
 }  // namespace tensor::controllers

@@ -85,7 +85,7 @@ void Operator::reconcile_cluster() try {
   const auto& name = seen.cluster->meta.key.name;
   write(world_.clusters, clusters_, name,
         [&] { world_.clusters.edit(name, [&](api::Cluster& it) { it.status = status; }); });
-} catch (WriteFailed) {  // NOLINT(bugprone-empty-catch): the next turn starts over.
+} catch (WriteFailed) {  // NOLINT(bugprone-empty-catch): the next reconcile starts over.
 }
 
 std::optional<Snapshot> Operator::snapshot_of(const std::string& name) {
@@ -170,7 +170,7 @@ void Operator::autoscale(const std::string& job, int wanted) try {
   });
   if (!stored || next.replicas == pool.spec.replicas) return;
   write(world_.pools, pools_, job, [&] { world_.rescale(pool, next.replicas); });
-} catch (WriteFailed) {  // NOLINT(bugprone-empty-catch): the next turn starts over.
+} catch (WriteFailed) {  // NOLINT(bugprone-empty-catch): the next reconcile starts over.
 }
 
 }  // namespace tensor::controllers::simulation

@@ -19,15 +19,15 @@ class Operator {
 
   void deliver_events(std::size_t at_most);
   void reconcile_cluster();
-  // When it asks for its next turn.
+  // When it asks for its next reconcile.
   std::optional<Time> reconcile_pool(const std::string& job);
   void autoscale(const std::string& job, int wanted);
 
  private:
   struct WriteFailed {};
 
-  // The write may fail before or after it takes effect, which ends the turn. Afterwards, the
-  // object is read back, as settle() does.
+  // The write may fail before or after it takes effect, which ends the reconcile. Afterwards, the
+  // object is read back, as refresh_stale() does.
   template <class T>
   void write(Table<T>& table, kube::Store<T>& store, const std::string& name,
              const std::function<void()>& effect);
@@ -42,7 +42,7 @@ class Operator {
   kube::Store<api::Pool> pools_;
   kube::Store<Pod> pods_;
   std::map<std::string, std::map<int, int>> crashes_;
-  std::vector<autoscaling::Recommendation> recommendations_;
+  std::vector<hpa::Recommendation> recommendations_;
 };
 
 }  // namespace tensor::controllers::simulation

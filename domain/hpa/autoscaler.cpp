@@ -6,7 +6,7 @@
 
 #include "lib/support/text.hpp"
 
-namespace tensor::autoscaling {
+namespace tensor::hpa {
 namespace {
 
 using api::Condition;
@@ -34,7 +34,7 @@ Decision unchanged(int current, const Condition& inactive) {
 }
 
 // What keeps the size from being the wanted one.
-std::string obstacle(const api::Autoscaling& spec, const Allowance& allowed, bool growing) {
+std::string limiting_rule(const api::Autoscaling& spec, const Allowance& allowed, bool growing) {
   if (allowed.limit == "TooManyReplicas") return "maxReplicas";
   if (allowed.limit == "TooFewReplicas") return "minReplicas";
   if (const auto& policy = allowed.policy) {
@@ -56,7 +56,7 @@ void explain(Decision& decision, const api::Autoscaling& spec, int current,
   decision.explanation = allowed.replicas == decision.wanted
                              ? fmt::format("wants {} ({})", decision.wanted, decision.cause)
                              : fmt::format("wants {}, held at {} by {}", decision.wanted,
-                                           allowed.replicas, obstacle(spec, allowed, growing));
+                                           allowed.replicas, limiting_rule(spec, allowed, growing));
   Condition able{"AbleToScale", true, "ReadyForNewScale", "the size can be changed"};
   if (allowed.replicas != current) {
     able.reason = "SucceededRescale";
@@ -114,4 +114,4 @@ Decision decide(const api::Autoscaling& spec, int current, const std::vector<Pro
   return decision;
 }
 
-}  // namespace tensor::autoscaling
+}  // namespace tensor::hpa

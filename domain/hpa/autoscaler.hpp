@@ -5,7 +5,7 @@
 #include "domain/hpa/behavior.hpp"
 #include "domain/hpa/proposal.hpp"
 
-namespace tensor::autoscaling {
+namespace tensor::hpa {
 
 struct Decision {
   int replicas = 0;
@@ -25,4 +25,4 @@ struct Decision {
 // For a pool that the autoscaler must leave as it is.
 [[nodiscard]] Decision disabled(int current, const std::string& why);
 
-}  // namespace tensor::autoscaling
+}  // namespace tensor::hpa

@@ -5,7 +5,7 @@
 
 #include "domain/hpa/proposal.hpp"
 
-namespace tensor::autoscaling {
+namespace tensor::hpa {
 namespace {
 
 constexpr std::size_t events_to_show = 10;
@@ -109,4 +109,4 @@ void remember(History& history, const api::Autoscaling& spec, Recommendation rec
   if (events.size() > events_to_show) events[events.size() - events_to_show - 1].reason.clear();
 }
 
-}  // namespace tensor::autoscaling
+}  // namespace tensor::hpa

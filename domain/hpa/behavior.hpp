@@ -9,7 +9,7 @@
 #include "domain/api/autoscaling.hpp"
 #include "domain/api/pool.hpp"
 
-namespace tensor::autoscaling {
+namespace tensor::hpa {
 
 struct Recommendation {
   Time time;
@@ -44,4 +44,4 @@ struct Allowance {
 // Adds a recommendation, and drops whatever can no longer matter.
 void remember(History& history, const api::Autoscaling& spec, Recommendation recommendation);
 
-}  // namespace tensor::autoscaling
+}  // namespace tensor::hpa

@@ -7,7 +7,7 @@
 
 #include "domain/hpa/autoscaler.hpp"
 
-namespace tensor::autoscaling {
+namespace tensor::hpa {
 namespace {
 
 using api::PolicyType;
@@ -133,4 +133,4 @@ TEST_CASE("under any load, the size keeps to its bounds, windows and policies") 
 }
 
 }  // namespace
-}  // namespace tensor::autoscaling
+}  // namespace tensor::hpa

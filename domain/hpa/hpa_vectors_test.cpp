@@ -10,7 +10,7 @@
 #include "lib/support/files.hpp"
 #include "lib/support/json.hpp"
 
-namespace tensor::autoscaling {
+namespace tensor::hpa {
 namespace {
 
 std::vector<Json> load_cases(std::initializer_list<const char*> lists) {
@@ -89,4 +89,4 @@ TEST_CASE("metrics") {
 }
 
 }  // namespace
-}  // namespace tensor::autoscaling
+}  // namespace tensor::hpa

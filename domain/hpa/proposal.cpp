@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-namespace tensor::autoscaling {
+namespace tensor::hpa {
 namespace {
 
 using api::Milli;
@@ -98,4 +98,4 @@ Proposal propose_from_total(const api::Autoscaling& spec, const api::Metric& met
   return {tolerated(spec, per_pod) ? current : saturate(std::ceil(ratio)), total / current};
 }
 
-}  // namespace tensor::autoscaling
+}  // namespace tensor::hpa

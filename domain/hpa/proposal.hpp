@@ -8,7 +8,7 @@
 
 #include "domain/api/autoscaling.hpp"
 
-namespace tensor::autoscaling {
+namespace tensor::hpa {
 
 enum class PodPhase {
   Pending,
@@ -42,4 +42,4 @@ struct Proposal {
 // A whole number of replicas from 0 to 2^31 - 1.
 [[nodiscard]] int saturate(double replicas);
 
-}  // namespace tensor::autoscaling
+}  // namespace tensor::hpa

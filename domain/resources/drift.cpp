@@ -4,7 +4,7 @@
 
 #include "lib/support/json.hpp"
 
-namespace tensor::controllers {
+namespace tensor {
 namespace {
 
 // In these, an added key changes the meaning.
@@ -47,4 +47,4 @@ Json repaired(Json live, const Json& wanted) {
   return live;
 }
 
-}  // namespace tensor::controllers
+}  // namespace tensor

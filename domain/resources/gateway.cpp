@@ -4,7 +4,7 @@
 #include "lib/support/hash.hpp"
 #include "lib/support/json.hpp"
 
-namespace tensor::controllers {
+namespace tensor {
 namespace {
 
 Json gateway_labels(const api::Cluster& cluster) {
@@ -117,4 +117,4 @@ Json gateway_deployment(const api::Cluster& cluster, const Settings& settings) {
   return object;
 }
 
-}  // namespace tensor::controllers
+}  // namespace tensor

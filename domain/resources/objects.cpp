@@ -3,7 +3,7 @@
 #include "lib/support/json.hpp"
 #include "lib/support/text.hpp"
 
-namespace tensor::controllers {
+namespace tensor {
 namespace {
 
 using topology::cluster_label;
@@ -106,12 +106,12 @@ Json network_policy(const api::Cluster& cluster, const std::set<std::string>& op
   return object;
 }
 
-Json revision_object(const api::Pool& pool, const Blueprint& blueprint, int number) {
-  const auto hash = blueprint.hash();
+Json revision_object(const api::Pool& pool, const RevisionSpec& revision_spec, int number) {
+  const auto hash = revision_spec.hash();
   auto object = owned_object(kube::revisions, pool.meta.key.name + "-" + hash, pool);
   object["metadata"]["labels"][topology::revision_label] = hash;
   object["revision"] = number;
-  object["data"] = blueprint.json();
+  object["data"] = revision_spec.json();
   return object;
 }
 
@@ -124,4 +124,4 @@ Json disruption_budget(const api::Pool& pool, int max_unavailable) {
   return object;
 }
 
-}  // namespace tensor::controllers
+}  // namespace tensor

@@ -9,7 +9,7 @@
 #include "domain/view/settings.hpp"
 #include "domain/view/view.hpp"
 
-namespace tensor::controllers {
+namespace tensor {
 
 // On a NetworkPolicy: every namespace with an operator, so that two releases do not fight over it.
 inline constexpr const char* operators_annotation = "tensor-operator.dev/operator-namespaces";
@@ -36,15 +36,16 @@ inline constexpr const char* operators_annotation = "tensor-operator.dev/operato
 [[nodiscard]] Json gateway_service(const api::Cluster& cluster);
 [[nodiscard]] Json gateway_deployment(const api::Cluster& cluster, const Settings& settings);
 
-[[nodiscard]] Json revision_object(const api::Pool& pool, const Blueprint& blueprint, int number);
+[[nodiscard]] Json revision_object(const api::Pool& pool, const RevisionSpec& revision_spec,
+                                   int number);
 [[nodiscard]] Json disruption_budget(const api::Pool& pool, int max_unavailable);
 
 [[nodiscard]] Json pod_labels(const api::PoolSpec& pool, int index, const std::string& revision);
 // The view must hold the job's pool. Throws InputError if the template cannot become a pod.
 [[nodiscard]] Json task_pod(const ClusterView& view, const api::Job& job,
-                            const Blueprint& blueprint, int index, const Settings& settings);
+                            const RevisionSpec& revision_spec, int index, const Settings& settings);
 
 // The default worker is CPU-only.
-[[nodiscard]] bool wastes_gpu(const Blueprint& blueprint);
+[[nodiscard]] bool wastes_gpu(const RevisionSpec& revision_spec);
 
-}  // namespace tensor::controllers
+}  // namespace tensor

@@ -8,14 +8,15 @@
 #include "domain/view/fixtures_test.hpp"
 #include "lib/support/json.hpp"
 
-namespace tensor::controllers {
+namespace tensor {
 namespace {
 
 using Catch::Matchers::ContainsSubstring;
 
 Json pod_from(const std::string& pod_template, api::Job job = {.name = "worker"}) {
   job.pod_template = pod_template;
-  return task_pod(view_of({.jobs = {job}}), job, pinned_blueprint(job, {}, {}, "default"), 0, {});
+  return task_pod(view_of({.jobs = {job}}), job, pinned_revision_spec(job, {}, {}, "default"), 0,
+                  {});
 }
 
 std::string with_container(const std::string& fields, const std::string& pod_fields = "") {
@@ -28,19 +29,19 @@ TEST_CASE("a revision's hash is fixed") {
   const auto job = api::parse_cluster(parse_json(R"({"spec": {"jobs": [{"name": "worker",
       "template": {"spec": {"priority": 1, "hostPID": false}, "metadata": {"labels": {"a": "<é>"}}}}]}})"))
                        .spec.jobs.at(0);
-  CHECK(pinned_blueprint(job, {}, {}, "worker:1").hash() == "17b908d56a");
-  CHECK(Blueprint{.worker_image = "localhost/tensor-worker:dev"}.hash() == "c8bd099835");
+  CHECK(pinned_revision_spec(job, {}, {}, "worker:1").hash() == "17b908d56a");
+  CHECK(RevisionSpec{.worker_image = "localhost/tensor-worker:dev"}.hash() == "c8bd099835");
 }
 
 TEST_CASE("the worker image moves only with the template") {
   api::Job job{.name = "worker"};
-  const auto first = pinned_blueprint(job, {}, {}, "worker:1");
+  const auto first = pinned_revision_spec(job, {}, {}, "worker:1");
   const api::PoolStatus status{.worker_image = "worker:1", .rollout = {"", first.hash()}};
   const Revisions stored{std::make_shared<Revision>(kube::Meta(), first.hash(), 1, first)};
-  CHECK(pinned_blueprint(job, status, {}, "worker:2") == first);
-  CHECK(pinned_blueprint(job, {}, stored, "worker:2") == first);
+  CHECK(pinned_revision_spec(job, status, {}, "worker:2") == first);
+  CHECK(pinned_revision_spec(job, {}, stored, "worker:2") == first);
   job.pod_template = R"({"metadata":{}})";
-  CHECK(pinned_blueprint(job, status, stored, "worker:2").worker_image == "worker:2");
+  CHECK(pinned_revision_spec(job, status, stored, "worker:2").worker_image == "worker:2");
 }
 
 TEST_CASE("the user's choices beat our defaults, but not our variables") {
@@ -121,4 +122,4 @@ TEST_CASE("defaults and other people's labels are no drift, and survive a repair
 }
 
 }  // namespace
-}  // namespace tensor::controllers
+}  // namespace tensor

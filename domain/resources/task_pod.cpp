@@ -10,7 +10,7 @@
 #include "lib/support/json.hpp"
 #include "lib/support/text.hpp"
 
-namespace tensor::controllers {
+namespace tensor {
 namespace {
 
 constexpr int nonroot_user = 65532;
@@ -96,7 +96,7 @@ void restrict(const Json& spec, Json& container, bool own_image) {
 }
 
 void make_native(Json& spec, Json& container, const api::Cluster& cluster,
-                 const Blueprint& blueprint, const topology::TaskId& task,
+                 const RevisionSpec& revision_spec, const topology::TaskId& task,
                  const Settings& settings) {
   // A worker under full load answers slowly, and must not be taken for dead.
   static const auto probes = parse_json(R"({
@@ -105,9 +105,9 @@ void make_native(Json& spec, Json& container, const api::Cluster& cluster,
     "livenessProbe": {"httpGet": {"path": "/healthz", "port": 9090},
                       "timeoutSeconds": 5, "failureThreshold": 6}})");
   fill_in(container, probes);
-  restrict(spec, container, blueprint.worker_image.empty());
-  if (!blueprint.worker_image.empty()) {
-    container["image"] = blueprint.worker_image;
+  restrict(spec, container, revision_spec.worker_image.empty());
+  if (!revision_spec.worker_image.empty()) {
+    container["image"] = revision_spec.worker_image;
     add_pull_secret(spec, settings);
   }
   fill_in(spec, {{"automountServiceAccountToken", false}, {"enableServiceLinks", false}});
@@ -182,14 +182,14 @@ Json pod_labels(const api::PoolSpec& pool, int index, const std::string& revisio
   return labels;
 }
 
-Json task_pod(const ClusterView& view, const api::Job& job, const Blueprint& blueprint, int index,
-              const Settings& settings) {
+Json task_pod(const ClusterView& view, const api::Job& job, const RevisionSpec& revision_spec,
+              int index, const Settings& settings) {
   const auto& cluster = *view.cluster;
   const auto& pool = *view.pool(job.name);
   const topology::TaskId task{job.name, index};
-  const auto revision = blueprint.hash();
+  const auto revision = revision_spec.hash();
 
-  auto pod = parse_json(blueprint.pod_template);
+  auto pod = parse_json(revision_spec.pod_template);
   auto& metadata = mapping(pod, "metadata", "");
   mapping(metadata, "labels", "metadata.").update(pod_labels(pool.spec, index, revision));
   auto& annotations = mapping(metadata, "annotations", "metadata.");
@@ -197,7 +197,7 @@ Json task_pod(const ClusterView& view, const api::Job& job, const Blueprint& blu
     annotations.erase(ours);  // A template may have been copied from a live pod.
   }
   annotations[revision_annotation] = revision;
-  annotations[runtime_annotation] = api::to_string(blueprint.runtime);
+  annotations[runtime_annotation] = api::to_string(revision_spec.runtime);
   annotations.emplace("kubectl.kubernetes.io/default-container", topology::main_container);
   if (!job.elastic) annotations[group_annotation] = group_of(view, job).key;
   pod.merge_patch(owned_object(kube::pods, topology::pod_name(pool.spec.cluster, task), pool));
@@ -206,20 +206,20 @@ Json task_pod(const ClusterView& view, const api::Job& job, const Blueprint& blu
   spec["hostname"] = topology::hostname(task);
   spec["subdomain"] = cluster.meta.key.name;
   spec.emplace("terminationGracePeriodSeconds", std::max(job.drain, Seconds(1)).count());
-  auto& container = find_or_add_container(spec, blueprint.runtime);
+  auto& container = find_or_add_container(spec, revision_spec.runtime);
   container.emplace("terminationMessagePolicy", "FallbackToLogsOnError");
   add_port(container, "tensorflow", cluster.spec.port);
-  if (blueprint.runtime == api::Runtime::Native) {
-    make_native(spec, container, cluster, blueprint, task, settings);
+  if (revision_spec.runtime == api::Runtime::Native) {
+    make_native(spec, container, cluster, revision_spec, task, settings);
   } else {
     make_custom(spec, container, view, job, task, settings);
   }
   return pod;
 }
 
-bool wastes_gpu(const Blueprint& blueprint) {
-  if (blueprint.worker_image.empty()) return false;
-  const auto pod = parse_json(blueprint.pod_template);
+bool wastes_gpu(const RevisionSpec& revision_spec) {
+  if (revision_spec.worker_image.empty()) return false;
+  const auto pod = parse_json(revision_spec.pod_template);
   for (const char* kind : {"limits", "requests"}) {
     for (const auto& [resource, amount] : members_at(task_container(pod), {"resources", kind})) {
       const bool is_gpu =
@@ -230,4 +230,4 @@ bool wastes_gpu(const Blueprint& blueprint) {
   return false;
 }
 
-}  // namespace tensor::controllers
+}  // namespace tensor

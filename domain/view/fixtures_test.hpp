@@ -4,7 +4,7 @@
 
 #include "domain/view/view.hpp"
 
-namespace tensor::controllers {
+namespace tensor {
 
 inline const Time noon(Seconds(1'000'000));
 
@@ -52,4 +52,4 @@ inline api::Job custom_job(const std::string& name, int replicas) {
   return {.name = name, .runtime = api::Runtime::Custom, .replicas = replicas, .elastic = false};
 }
 
-}  // namespace tensor::controllers
+}  // namespace tensor

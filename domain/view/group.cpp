@@ -4,7 +4,7 @@
 
 #include "lib/support/hash.hpp"
 
-namespace tensor::controllers {
+namespace tensor {
 namespace {
 
 bool leads(const std::string& job) { return job == "chief" || job == "master"; }
@@ -78,4 +78,4 @@ std::optional<std::string> peer_addresses(const ClusterView& view, const api::Jo
   return text;
 }
 
-}  // namespace tensor::controllers
+}  // namespace tensor

@@ -6,7 +6,7 @@
 
 #include "domain/view/view.hpp"
 
-namespace tensor::controllers {
+namespace tensor {
 
 struct Group {
   // Empty for an elastic job. It changes with each restart and each change of size, and a pod
@@ -32,4 +32,4 @@ struct Group {
 [[nodiscard]] std::optional<std::string> peer_addresses(const ClusterView& view,
                                                         const api::Job& job);
 
-}  // namespace tensor::controllers
+}  // namespace tensor

@@ -6,7 +6,7 @@
 #include "lib/support/json.hpp"
 #include "lib/support/text.hpp"
 
-namespace tensor::controllers {
+namespace tensor {
 namespace {
 
 constexpr std::size_t max_message_bytes = 600;
@@ -175,4 +175,4 @@ Pod parse_pod(const Json& object) {
   return pod;
 }
 
-}  // namespace tensor::controllers
+}  // namespace tensor

@@ -9,7 +9,7 @@
 #include "domain/topology/names.hpp"
 #include "lib/kube/object.hpp"
 
-namespace tensor::controllers {
+namespace tensor {
 
 // Labels can be edited, and are repaired; these are what we go by.
 inline constexpr const char* revision_annotation = "tensor-operator.dev/revision";
@@ -77,4 +77,4 @@ using Pods = std::vector<std::shared_ptr<const Pod>>;
 // The container named tensorflow, or null.
 [[nodiscard]] const Json& task_container(const Json& pod);
 
-}  // namespace tensor::controllers
+}  // namespace tensor

@@ -6,15 +6,15 @@
 #include "lib/support/hash.hpp"
 #include "lib/support/json.hpp"
 
-namespace tensor::controllers {
+namespace tensor {
 
-Json Blueprint::json() const {
+Json RevisionSpec::json() const {
   return {{"runtime", api::to_string(runtime)},
           {"template", parse_json(pod_template)},
           {"workerImage", worker_image}};
 }
 
-std::string Blueprint::hash() const { return short_hash(dump(json())); }
+std::string RevisionSpec::hash() const { return short_hash(dump(json())); }
 
 Revision parse_revision(const Json& object) {
   const auto& data = at(object, {"data"});
@@ -36,18 +36,19 @@ const Revision* newest_revision(const Revisions& revisions) {
   return found == revisions.end() ? nullptr : found->get();
 }
 
-Blueprint pinned_blueprint(const api::Job& job, const api::PoolStatus& status,
-                           const Revisions& revisions, const std::string& default_image) {
+RevisionSpec pinned_revision_spec(const api::Job& job, const api::PoolStatus& status,
+                                  const Revisions& revisions, const std::string& default_image) {
   // Either record of the pin will do: a restore may lose the status, and a user the revision.
-  Blueprint blueprint{job.runtime, job.pod_template, status.worker_image};
-  if (blueprint.hash() == status.rollout.update_revision) return blueprint;
+  RevisionSpec revision_spec{job.runtime, job.pod_template, status.worker_image};
+  if (revision_spec.hash() == status.rollout.update_revision) return revision_spec;
   if (const auto* newest = newest_revision(revisions)) {
-    blueprint.worker_image = newest->blueprint.worker_image;
-    if (blueprint.hash() == newest->hash) return blueprint;
+    revision_spec.worker_image = newest->spec.worker_image;
+    if (revision_spec.hash() == newest->hash) return revision_spec;
   }
   const bool names_image = task_container(parse_json(job.pod_template)).contains("image");
-  blueprint.worker_image = job.runtime == api::Runtime::Custom || names_image ? "" : default_image;
-  return blueprint;
+  revision_spec.worker_image =
+      job.runtime == api::Runtime::Custom || names_image ? "" : default_image;
+  return revision_spec;
 }
 
 Revisions expired_revisions(Revisions revisions, const std::set<std::string>& in_use, int limit) {
@@ -57,4 +58,4 @@ Revisions expired_revisions(Revisions revisions, const std::set<std::string>& in
   return revisions;
 }
 
-}  // namespace tensor::controllers
+}  // namespace tensor

@@ -4,7 +4,7 @@
 
 #include "lib/support/text.hpp"
 
-namespace tensor::controllers {
+namespace tensor {
 namespace {
 
 bool has_succeeded(const ClusterView& view, const topology::JobSizes& deciding) {
@@ -84,4 +84,4 @@ std::optional<api::Condition> verdict(const ClusterView& view, Time now) {
   return std::nullopt;
 }
 
-}  // namespace tensor::controllers
+}  // namespace tensor

@@ -6,7 +6,7 @@
 
 #include "domain/view/view.hpp"
 
-namespace tensor::controllers {
+namespace tensor {
 
 // The tasks whose success is the run's: the first so many of each job.
 [[nodiscard]] topology::JobSizes deciding_tasks(const ClusterView& view);
@@ -16,4 +16,4 @@ namespace tensor::controllers {
 // The Succeeded or Failed condition that the pools' stored outcomes call for, if any.
 [[nodiscard]] std::optional<api::Condition> verdict(const ClusterView& view, Time now);
 
-}  // namespace tensor::controllers
+}  // namespace tensor

@@ -5,7 +5,7 @@
 #include "domain/api/cluster.hpp"
 #include "domain/topology/names.hpp"
 
-namespace tensor::controllers {
+namespace tensor {
 
 // What the chart decides for every cluster.
 struct Settings {
@@ -29,4 +29,4 @@ struct Problem {
 // A status that differs only in counts and messages is written at most this often.
 inline constexpr Duration status_interval{500};
 
-}  // namespace tensor::controllers
+}  // namespace tensor

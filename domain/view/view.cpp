@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace tensor::controllers {
+namespace tensor {
 
 const api::Pool* ClusterView::pool(const std::string& job) const {
   const auto found = jobs.find(job);
@@ -92,4 +92,4 @@ api::PoolSpec pool_spec(const api::Cluster& cluster, const api::Job& job,
       .job_hash = job.hash};
 }
 
-}  // namespace tensor::controllers
+}  // namespace tensor

@@ -9,7 +9,7 @@
 #include "domain/view/pod.hpp"
 #include "domain/view/settings.hpp"
 
-namespace tensor::controllers {
+namespace tensor {
 
 struct JobView {
   std::shared_ptr<const api::Pool> pool;
@@ -43,4 +43,4 @@ struct ClusterView {
 [[nodiscard]] api::PoolSpec pool_spec(const api::Cluster& cluster, const api::Job& job,
                                       const api::Pool* existing);
 
-}  // namespace tensor::controllers
+}  // namespace tensor

@@ -4,7 +4,7 @@
 #include "domain/view/group.hpp"
 #include "domain/view/run.hpp"
 
-namespace tensor::controllers {
+namespace tensor {
 namespace {
 
 using topology::JobSizes;
@@ -54,4 +54,4 @@ TEST_CASE("a task that is on its way out is Draining, in order of index") {
 }
 
 }  // namespace
-}  // namespace tensor::controllers
+}  // namespace tensor

@@ -82,12 +82,12 @@ def process_of(address):
 
 
 def cut_port_forward(client_pid):
-    """Kills the kubectl that a client's link process runs."""
+    """Kills the kubectl that a client's helper process runs."""
 
     def child(parent, pattern):
         return int(subprocess.check_output(["pgrep", "-P", str(parent), "-f", pattern]))
 
-    os.kill(child(child(client_pid, "tensor_operator._link"), "port-forward"), signal.SIGKILL)
+    os.kill(child(child(client_pid, "tensor_operator._gateway"), "port-forward"), signal.SIGKILL)
 
 
 class Program:

@@ -3,7 +3,7 @@
 #include <map>
 #include <utility>
 
-#include "gateway/net/caller.hpp"
+#include "gateway/net/http_connection.hpp"
 
 namespace tensor::gateway {
 
@@ -16,20 +16,23 @@ class LongPoll {
   LongPoll(const LongPoll&) = delete;
   LongPoll& operator=(const LongPoll&) = delete;
 
-  void add(const CallerPtr& caller, std::chrono::milliseconds timeout, Answer answer) {
-    waiting_.emplace(caller, std::move(answer));
-    caller->on_hangup([this, weak = std::weak_ptr(caller)] { waiting_.erase(weak.lock()); });
-    caller->after(timeout,
-                  [this, caller] { caller->respond(waiting_.extract(caller).mapped()()); });
+  void add(const HttpConnectionPtr& connection, std::chrono::milliseconds timeout, Answer answer) {
+    waiting_.emplace(connection, std::move(answer));
+    connection->on_hangup(
+        [this, weak = std::weak_ptr(connection)] { waiting_.erase(weak.lock()); });
+    connection->after(timeout, [this, connection] {
+      connection->respond(waiting_.extract(connection).mapped()());
+    });
   }
 
   // Must also be called before this is destroyed, if the event loop goes on.
   void answer_all() {
-    for (const auto& [caller, answer] : std::exchange(waiting_, {})) caller->respond(answer());
+    for (const auto& [connection, answer] : std::exchange(waiting_, {}))
+      connection->respond(answer());
   }
 
  private:
-  std::map<CallerPtr, Answer> waiting_;
+  std::map<HttpConnectionPtr, Answer> waiting_;
 };
 
 }  // namespace tensor::gateway

@@ -40,11 +40,11 @@ Observer::Observer(ReadResource read_resource)
     : read_resource_(std::move(read_resource)),
       thread_([this](const std::stop_token& stop) { run(stop); }) {}
 
-void Observer::record(std::shared_ptr<const Directory> directory, const Load& load) {
+void Observer::record(std::shared_ptr<const RoutingTable> routes, const Load& load) {
   const std::lock_guard lock(mutex_);
-  directory_ = std::move(directory);
+  routes_ = std::move(routes);
   if (!watched()) readings_.clear();
-  const auto& jobs = directory_->membership().jobs;
+  const auto& jobs = routes_->membership().jobs;
   std::erase_if(history_, [&](const auto& entry) { return !jobs.contains(entry.first); });
   for (const auto& [name, job] : jobs) {
     Sample sample{.time = wall_time(), .wanted = job.replicas, .pending = load.pending.at(name)};
@@ -89,12 +89,11 @@ bool Observer::watched() const {
 
 void Observer::run(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
-  while (wake_.wait(lock, stop, [&] { return directory_ && watched(); }) &&
-         !stop.stop_requested()) {
-    const auto directory = directory_;
+  while (wake_.wait(lock, stop, [&] { return routes_ && watched(); }) && !stop.stop_requested()) {
+    const auto routes = routes_;
     lock.unlock();
-    read_statuses(directory->membership());
-    read_tasks(directory->membership());
+    read_statuses(routes->membership());
+    read_tasks(routes->membership());
     lock.lock();
     wake_.wait_for(lock, stop, interval, [] { return false; });
   }

@@ -27,7 +27,7 @@ class Observer {
   explicit Observer(ReadResource read_resource);
 
   // To be called every `interval`.
-  void record(std::shared_ptr<const Directory> directory, const Load& load);
+  void record(std::shared_ptr<const RoutingTable> routes, const Load& load);
   // The page's JSON. Asking for it counts as watching.
   [[nodiscard]] std::string state();
 
@@ -54,7 +54,7 @@ class Observer {
   ReadResource read_resource_;
   std::mutex mutex_;
   std::condition_variable_any wake_;
-  std::shared_ptr<const Directory> directory_;
+  std::shared_ptr<const RoutingTable> routes_;
   std::optional<Monotonic::time_point> last_watched_;
   std::map<std::string, std::deque<Sample>> history_;
   std::map<TaskLife, Reading> readings_;

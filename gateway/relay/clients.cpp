@@ -39,17 +39,17 @@ Response Clients::report(const std::string& id, Report report) {
   return json_response(R"({"address":")" + host_port(pod_ip_, client.listener->port()) + "\"}");
 }
 
-void Clients::await_callers(const CallerPtr& caller, const std::string& id, Relay::TunnelId after,
-                            std::chrono::milliseconds timeout) {
+void Clients::await_callers(const HttpConnectionPtr& connection, const std::string& id,
+                            Relay::TunnelId after, std::chrono::milliseconds timeout) {
   const auto found = clients_.find(id);
-  if (found == clients_.end()) return caller->respond({404, "there is no such client\n"});
+  if (found == clients_.end()) return connection->respond({404, "there is no such client\n"});
   const auto answer = [this, id, after] {
     std::vector<std::string> ids;
     for (const auto tunnel : relay_.offered(id, after)) ids.push_back(std::to_string(tunnel));
     return json_response(R"({"tunnels":[)" + join(ids, ",") + "]}");
   };
-  if (!relay_.offered(id, after).empty()) return caller->respond(answer());
-  found->second.callers.add(caller, timeout, answer);
+  if (!relay_.offered(id, after).empty()) return connection->respond(answer());
+  found->second.callers.add(connection, timeout, answer);
 }
 
 void Clients::remove(const std::string& id) {

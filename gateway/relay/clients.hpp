@@ -19,8 +19,8 @@ class Clients {
   // Makes or renews the lease, and answers with its address.
   Response report(const std::string& id, Report report);
   // Answers with the tunnels past `after` that tasks have opened, once there are any.
-  void await_callers(const CallerPtr& caller, const std::string& id, Relay::TunnelId after,
-                     std::chrono::milliseconds timeout);
+  void await_callers(const HttpConnectionPtr& connection, const std::string& id,
+                     Relay::TunnelId after, std::chrono::milliseconds timeout);
   void remove(const std::string& id);
 
   [[nodiscard]] std::vector<const Report*> reports() const;

@@ -11,7 +11,7 @@
 #include <variant>
 #include <vector>
 
-#include "gateway/relay/directory.hpp"
+#include "gateway/relay/routing_table.hpp"
 #include "lib/support/clock.hpp"
 
 namespace tensor::gateway {

@@ -19,11 +19,11 @@ std::size_t replay_bytes(std::size_t open_tunnels) {
 }
 
 // Through a port-forward everyone comes from one address, so callers can name themselves.
-std::string client_of(const Caller& caller, const Request& request) {
+std::string client_of(const HttpConnection& connection, const Request& request) {
   for (const char* header : {"tensor-client", "proxy-authorization"}) {
     if (auto name = request.header(header); !name.empty()) return name;
   }
-  return caller.peer_ip();
+  return connection.peer_ip();
 }
 
 std::string greeting(const std::string& header = "") {
@@ -47,18 +47,17 @@ void Relay::close_if(Predicate predicate) {
   for (const auto& tunnel : doomed) tunnel->close();
 }
 
-void Relay::set_directory(std::shared_ptr<const Directory> directory) {
-  directory_ = std::move(directory);
+void Relay::set_routes(std::shared_ptr<const RoutingTable> routes) {
+  routes_ = std::move(routes);
   for (const auto& [id, attempt] : dials_) {
-    if (!directory_->still_has(attempt.destination)) attempt.give_up();
+    if (!routes_->still_has(attempt.destination)) attempt.give_up();
   }
-  close_if([&](const Open& open) {
-    return open.destination && !directory_->still_has(*open.destination);
-  });
+  close_if(
+      [&](const Open& open) { return open.destination && !routes_->still_has(*open.destination); });
 }
 
-void Relay::connect(const CallerPtr& caller, const Request& request) {
-  const Call call{caller, client_of(*caller, request), request.target,
+void Relay::connect(const HttpConnectionPtr& connection, const Request& request) {
+  const Call call{connection, client_of(*connection, request), request.target,
                   !request.header("tensor-client").empty()};
   if (!find_or_refuse(call)) return;
   const auto ticket = ++last_id_;
@@ -67,10 +66,10 @@ void Relay::connect(const CallerPtr& caller, const Request& request) {
       return dial_for(call);
     case Admission::Verdict::Refused:
       ++counts_.overloaded;
-      return caller->respond({503, "all connections are in use, and the queue is full\n"});
+      return connection->respond({503, "all connections are in use, and the queue is full\n"});
     case Admission::Verdict::Queued:
       queued_.emplace(ticket, call);
-      caller->on_hangup([this, ticket, client = call.client] {
+      connection->on_hangup([this, ticket, client = call.client] {
         admission_.leave_queue(client, ticket);
         queued_.erase(ticket);
       });
@@ -84,19 +83,19 @@ Relay::TunnelId Relay::offer(const std::string& client, Socket task) {
   return id;
 }
 
-void Relay::resume(const CallerPtr& caller, const std::string& client, TunnelId id,
+void Relay::resume(const HttpConnectionPtr& connection, const std::string& client, TunnelId id,
                    std::uint64_t received) {
   const auto found = tunnels_.find(id);
   if (found == tunnels_.end() || found->second.client != client) {
-    return caller->respond({404, "there is no such tunnel\n"});
+    return connection->respond({404, "there is no such tunnel\n"});
   }
   auto& tunnel = *found->second.tunnel;
   if (!tunnel.can_resume(received)) {
     tunnel.close();
-    return caller->respond({410, "the bytes that were lost are no longer kept\n"});
+    return connection->respond({410, "the bytes that were lost are no longer kept\n"});
   }
   if (received > 0) ++counts_.resumed;
-  tunnel.attach(caller->hand_over(),
+  tunnel.attach(connection->hand_over(),
                 greeting("Tensor-Received: " + std::to_string(tunnel.received_from_client())),
                 received);
 }
@@ -126,16 +125,17 @@ RelayCounts Relay::counts() const {
 }
 
 std::optional<Destination> Relay::find_or_refuse(const Call& call) {
-  auto destination = directory_->find(call.target);
+  auto destination = routes_->find(call.target);
   if (!destination) {
     ++counts_.forbidden;
-    call.caller->respond({403, "the target is no member of this cluster; see /v1/membership\n"});
+    call.connection->respond(
+        {403, "the target is no member of this cluster; see /v1/membership\n"});
   }
   return destination;
 }
 
 void Relay::check_fairness(Admission::Ticket ticket) {
-  queued_.at(ticket).caller->after(eviction_delay, [this, ticket] {
+  queued_.at(ticket).connection->after(eviction_delay, [this, ticket] {
     check_fairness(ticket);
     const auto hog = admission_.over_its_share(queued_.at(ticket).client);
     if (!hog) return;
@@ -155,21 +155,21 @@ void Relay::check_fairness(Admission::Ticket ticket) {
 void Relay::dial_for(const Call& call) {
   const auto destination = find_or_refuse(call);  // It may have left while the caller waited.
   if (!destination) return release(call.client);
-  const auto port = static_cast<std::uint16_t>(directory_->membership().port);
+  const auto port = static_cast<std::uint16_t>(routes_->membership().port);
   const auto attempt = ++last_id_;
   const auto done = [this, call, destination, attempt](std::error_code error, Socket task) {
     dials_.erase(attempt);
-    if (error || !directory_->still_has(*destination)) {
+    if (error || !routes_->still_has(*destination)) {
       ++counts_.unreachable;
       const auto cause = destination->ip.empty() ? "it has no IP yet"
                          : error                 ? error.message()
                                                  : "it has just left";
-      call.caller->respond({502, "cannot reach that member: " + cause + "\n"});
+      call.connection->respond({502, "cannot reach that member: " + cause + "\n"});
       return release(call.client);
     }
     ++counts_.opened;
     const auto [id, tunnel] = add(std::move(task), call.client, call.resumable, destination);
-    tunnel.attach(call.caller->hand_over(),
+    tunnel.attach(call.connection->hand_over(),
                   greeting(call.resumable ? "Tensor-Tunnel: " + std::to_string(id) : ""));
   };
   dials_.emplace(attempt, Dial{*destination, dial(io_, destination->ip, port, done)});
@@ -179,7 +179,7 @@ void Relay::release(const std::string& client) {
   const auto ticket = admission_.release(client);
   if (!ticket) return;
   auto call = std::move(queued_.extract(*ticket).mapped());
-  call.caller->stop_waiting();
+  call.connection->stop_waiting();
   asio::post(io_, [this, call = std::move(call)] { dial_for(call); });
 }
 

@@ -7,10 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "gateway/net/caller.hpp"
+#include "gateway/net/http_connection.hpp"
 #include "gateway/relay/admission.hpp"
-#include "gateway/relay/directory.hpp"
 #include "gateway/relay/metrics.hpp"
+#include "gateway/relay/routing_table.hpp"
 #include "gateway/relay/tunnel.hpp"
 
 namespace tensor::gateway {
@@ -23,13 +23,13 @@ class Relay {
   Relay(asio::io_context& io, Admission admission);
 
   // Also closes the tunnels to tasks that are gone, which may never say so themselves.
-  void set_directory(std::shared_ptr<const Directory> directory);
+  void set_routes(std::shared_ptr<const RoutingTable> routes);
   // Needs a directory.
-  void connect(const CallerPtr& caller, const Request& request);
+  void connect(const HttpConnectionPtr& connection, const Request& request);
 
   // Holds a task's connection until `client` takes it with `resume`.
   TunnelId offer(const std::string& client, Socket task);
-  void resume(const CallerPtr& caller, const std::string& client, TunnelId id,
+  void resume(const HttpConnectionPtr& connection, const std::string& client, TunnelId id,
               std::uint64_t received);
   void close(const std::string& client, TunnelId id);
   void close_all(const std::string& client);
@@ -39,7 +39,7 @@ class Relay {
 
  private:
   struct Call {
-    CallerPtr caller;
+    HttpConnectionPtr connection;
     std::string client;
     std::string target;
     bool resumable = false;
@@ -65,7 +65,7 @@ class Relay {
 
   asio::io_context& io_;
   Admission admission_;
-  std::shared_ptr<const Directory> directory_;
+  std::shared_ptr<const RoutingTable> routes_;
   std::map<Admission::Ticket, Call> queued_;
   std::map<TunnelId, Dial> dials_;
   std::map<TunnelId, Open> tunnels_;

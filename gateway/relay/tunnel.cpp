@@ -26,7 +26,8 @@ bool Tunnel::can_resume(std::uint64_t received) const {
   return replay_ && replay_->since(received);
 }
 
-void Tunnel::attach(Caller::Raw client, const std::string& greeting, std::uint64_t received) {
+void Tunnel::attach(HttpConnection::Raw client, const std::string& greeting,
+                    std::uint64_t received) {
   detach();
   ++epoch_;
   abandoned_.cancel();

@@ -7,7 +7,7 @@
 #include <optional>
 #include <string>
 
-#include "gateway/net/caller.hpp"
+#include "gateway/net/http_connection.hpp"
 #include "gateway/relay/replay.hpp"
 
 namespace tensor::gateway {
@@ -27,7 +27,7 @@ class Tunnel : public std::enable_shared_from_this<Tunnel> {
   // Whether the client can go on after the first `received` bytes.
   [[nodiscard]] bool can_resume(std::uint64_t received) const;
   // Sends `greeting`, then the task's bytes from `received` on.
-  void attach(Caller::Raw client, const std::string& greeting, std::uint64_t received = 0);
+  void attach(HttpConnection::Raw client, const std::string& greeting, std::uint64_t received = 0);
   void detach();
   void close();
 

@@ -141,7 +141,7 @@ std::string Client::send(http::Request request, const std::stop_token& stop) {
 
 http::Response Client::attempt(http::Request& request, const Identity& identity,
                                const std::stop_token& stop) {
-  wait_for_turn(stop);
+  wait_for_rate_limit(stop);
   if (!identity.token.empty()) request.headers["Authorization"] = "Bearer " + identity.token;
   auto pooled = take_connection(identity);
   http::Response response;
@@ -174,16 +174,16 @@ Client::Pooled Client::take_connection(const Identity& identity) {
   return {identity.certificate_pem, std::make_unique<http::Connection>(endpoint)};
 }
 
-void Client::wait_for_turn(const std::stop_token& stop) {
+void Client::wait_for_rate_limit(const std::stop_token& stop) {
   if (options_.requests_per_second <= 0) return;
   const auto spacing = std::chrono::duration_cast<Monotonic::duration>(
       std::chrono::duration<double>(1 / options_.requests_per_second));
   const auto now = Monotonic::now();
   std::unique_lock lock(mutex_);
-  const auto turn = std::max(next_turn_, now - Seconds(1));
-  next_turn_ = turn + spacing;
+  const auto slot = std::max(next_slot_, now - Seconds(1));
+  next_slot_ = slot + spacing;
   lock.unlock();
-  if (turn > now) sleep_for(turn - now, stop);
+  if (slot > now) sleep_for(slot - now, stop);
 }
 
 }  // namespace tensor::kube

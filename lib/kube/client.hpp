@@ -62,14 +62,14 @@ class Client {
   http::Response attempt(http::Request& request, const Identity& identity,
                          const std::stop_token& stop);
   Pooled take_connection(const Identity& identity);
-  void wait_for_turn(const std::stop_token& stop);
+  void wait_for_rate_limit(const std::stop_token& stop);
 
   Config config_;
   ClientOptions options_;
   Credentials credentials_;
   std::mutex mutex_;
   std::vector<Pooled> idle_;
-  Monotonic::time_point next_turn_;
+  Monotonic::time_point next_slot_;
 };
 
 // The error that a Status object describes.

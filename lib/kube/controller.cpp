@@ -36,7 +36,7 @@ void Controller::work(const std::stop_token& stop) {
     if (const auto key = queue_.take(Monotonic::now())) {
       if (queue_.next_due()) changed_.notify_one();  // Another thread must mind the next key.
       lock.unlock();
-      take_turn(*key);
+      process(*key);
       lock.lock();
     } else {
       const auto due = queue_.next_due();
@@ -46,7 +46,7 @@ void Controller::work(const std::stop_token& stop) {
   }
 }
 
-void Controller::take_turn(const Key& key) {
+void Controller::process(const Key& key) {
   const auto started = Monotonic::now();
   Requeue requeue;
   bool retry = false;
@@ -55,9 +55,9 @@ void Controller::take_turn(const Key& key) {
     requeue = reconcile_(key);
   } catch (const std::exception& error) {
     // Losing a race with another writer is routine.
-    const auto* refusal = dynamic_cast<const ApiError*>(&error);
+    const auto* api_error = dynamic_cast<const ApiError*>(&error);
     retry = true;
-    failed = refusal == nullptr || !refusal->conflict();
+    failed = api_error == nullptr || !api_error->conflict();
     (failed ? log::error : log::debug)(
         "reconciling failed, and will be tried again",
         {{"controller", name_}, {"object", key.text()}, {"error", error.what()}});

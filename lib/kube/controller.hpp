@@ -10,7 +10,7 @@
 
 namespace tensor::kube {
 
-// When a key wants another turn even if nothing changes.
+// When a key wants another reconcile even if nothing changes.
 using Requeue = std::optional<Duration>;
 
 [[nodiscard]] inline Requeue sooner(Requeue a, Requeue b) { return !a || (b && *b < *a) ? b : a; }
@@ -26,7 +26,7 @@ class Controller {
 
   void enqueue(const Key& key);
   void start(int threads, Observer observer);
-  // Waits for the turns in progress.
+  // Waits for the reconciles in progress.
   void stop() { threads_.clear(); }
 
   [[nodiscard]] const std::string& name() const { return name_; }
@@ -36,7 +36,7 @@ class Controller {
 
  private:
   void work(const std::stop_token& stop);
-  void take_turn(const Key& key);
+  void process(const Key& key);
 
   std::string name_;
   Reconcile reconcile_;

@@ -12,21 +12,21 @@
 namespace tensor::kube {
 
 // What the operator needs of any informer, whatever it holds.
-class Watched {
+class AnyInformer {
  public:
-  virtual ~Watched() = default;
+  virtual ~AnyInformer() = default;
   virtual void start() = 0;
   virtual void stop() = 0;
   [[nodiscard]] virtual bool synced() const = 0;
-  [[nodiscard]] virtual bool stale() const = 0;
+  [[nodiscard]] virtual bool stalled() const = 0;
   // Reads back the objects in `ns` whose last write had an unknown outcome. Throws if it cannot.
-  virtual void settle(const std::string& ns) = 0;
+  virtual void refresh_stale(const std::string& ns) = 0;
 };
 
 // A thread-safe cache of one kind of object, as compact values of T, which has a `Meta meta`.
 // Writes that go through it show in it at once.
 template <class T>
-class Informer final : public Watched {
+class Informer final : public AnyInformer {
  public:
   using Pointer = std::shared_ptr<const T>;
   using Parse = std::function<T(const Json&)>;
@@ -51,8 +51,8 @@ class Informer final : public Watched {
   [[nodiscard]] bool synced() const override {
     return std::ranges::all_of(watchers_, &Watcher::synced);
   }
-  [[nodiscard]] bool stale() const override {
-    return std::ranges::any_of(watchers_, &Watcher::stale);
+  [[nodiscard]] bool stalled() const override {
+    return std::ranges::any_of(watchers_, &Watcher::stalled);
   }
   [[nodiscard]] const Resource& resource() const { return resource_; }
 
@@ -110,20 +110,20 @@ class Informer final : public Watched {
     }
   }
 
-  // Makes the next settle() read the object back.
-  void doubt(const Key& key) {
+  // Makes the next refresh_stale() read the object back.
+  void mark_stale(const Key& key) {
     const std::lock_guard lock(mutex_);
-    doubted_[key] = ++doubts_;
+    stale_keys_[key] = ++marks_;
   }
 
-  void settle(const std::string& ns) override {
+  void refresh_stale(const std::string& ns) override {
     std::unique_lock lock(mutex_);
-    for (const auto& [key, serial] : std::map(doubted_)) {
+    for (const auto& [key, serial] : std::map(stale_keys_)) {
       if (key.ns != ns) continue;
       lock.unlock();
       fetch(key);
       lock.lock();
-      if (doubted_.contains(key) && doubted_[key] == serial) doubted_.erase(key);
+      if (stale_keys_.contains(key) && stale_keys_[key] == serial) stale_keys_.erase(key);
     }
   }
 
@@ -134,7 +134,7 @@ class Informer final : public Watched {
     try {
       return request();
     } catch (const ApiError& error) {
-      if (error.outcome_unknown() || error.conflict() || error.not_found()) doubt(key);
+      if (error.outcome_unknown() || error.conflict() || error.not_found()) mark_stale(key);
       throw;
     }
   }
@@ -198,8 +198,8 @@ class Informer final : public Watched {
   std::vector<Listener> listeners_;
   std::mutex mutex_;
   std::map<std::string, Store<T>> stores_;
-  std::map<Key, std::uint64_t> doubted_;
-  std::uint64_t doubts_ = 0;
+  std::map<Key, std::uint64_t> stale_keys_;
+  std::uint64_t marks_ = 0;
   std::list<Watcher> watchers_;  // Last, so that their threads end first.
 };
 

@@ -22,7 +22,7 @@ void Lease::run(const std::stop_token& stop) {
   while (sleep_for(pause, stop)) {
     pause = Duration(500);
     try {
-      const auto move = take_turn();
+      const auto move = acquire_or_renew();
       if (move == Election::Move::Quit) return;
       pause = Seconds(move == Election::Move::Claim ? 2 : 1);
     } catch (const ApiError& error) {
@@ -34,7 +34,7 @@ void Lease::run(const std::stop_token& stop) {
   }
 }
 
-Election::Move Lease::take_turn() {
+Election::Move Lease::acquire_or_renew() {
   auto lease = client_.find(leases.path(key_));
   const bool exists = !lease.is_null();
   const LeaseRecord record{text_at(lease, {"spec", "holderIdentity"}),

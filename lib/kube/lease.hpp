@@ -22,7 +22,7 @@ class Lease {
   [[nodiscard]] bool may_write();
 
  private:
-  [[nodiscard]] Election::Move take_turn();
+  [[nodiscard]] Election::Move acquire_or_renew();
 
   // Its own, so that neither the rate limit nor other work delays a renewal.
   Client client_;

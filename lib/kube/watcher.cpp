@@ -42,7 +42,7 @@ void Watcher::start() {
 
 void Watcher::stop() { thread_ = {}; }
 
-bool Watcher::stale() const {
+bool Watcher::stalled() const {
   return last_heard_.load() < Monotonic::now() - 4 * (options_.timeout + deadline_slack);
 }
 
@@ -54,9 +54,9 @@ void Watcher::run(const std::stop_token& stop) {
       watch(stop);
     } catch (const std::exception& error) {
       if (stop.stop_requested()) return;
-      const auto* refusal = dynamic_cast<const ApiError*>(&error);
-      if (refusal == nullptr || refusal->status() == 410 ||
-          refusal->reason() == "ResourceVersionTooLarge") {
+      const auto* api_error = dynamic_cast<const ApiError*>(&error);
+      if (api_error == nullptr || api_error->status() == 410 ||
+          api_error->reason() == "ResourceVersionTooLarge") {
         version_.clear();
       }
       log::warning("a watch failed, and will be tried again",

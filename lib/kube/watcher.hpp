@@ -39,7 +39,7 @@ class Watcher {
 
   [[nodiscard]] bool synced() const { return synced_; }
   // True when the server has not been heard for several whole watches.
-  [[nodiscard]] bool stale() const;
+  [[nodiscard]] bool stalled() const;
 
  private:
   void run(const std::stop_token& stop);

@@ -20,7 +20,7 @@ TEST_CASE("a key waits once, until its earliest time") {
   CHECK_FALSE(queue.next_due());
 }
 
-TEST_CASE("a key that is added during its turn gets another, afterwards") {
+TEST_CASE("a key that is added while it is reconciled is reconciled again") {
   WorkQueue queue;
   queue.add(a, start);
   REQUIRE(queue.take(start) == a);

@@ -16,9 +16,9 @@ from tqdm import tqdm
 from . import _tensorflow
 from ._calls import Tracer, check_function
 from ._errors import ClusterError, ClusterTimeoutError
-from ._link import Link, Route
+from ._gateway import GatewayClient, Route
 from ._membership import PS, READY, STARTING
-from ._roster import Roster
+from ._reconciler import MembershipReconciler
 from ._tensorflow import tf
 
 _REPORT_SECONDS = 0.05
@@ -89,9 +89,9 @@ class Cluster:
         """
         check_function(function)
         job = self._choose_job(job)
-        with self._roster.change_lock:
+        with self._reconciler.change_lock:
             call = self._tracer.bind(function, args, kwargs)
-        return self._roster.scheduler.submit(job, call)
+        return self._reconciler.scheduler.submit(job, call)
 
     def map(
         self,
@@ -129,12 +129,12 @@ class Cluster:
         job = self._choose_job(job)
 
         def ready() -> list[str]:
-            tasks = self._roster.joined & self._link.view.membership.tasks(READY)
+            tasks = self._reconciler.joined & self._gateway.view.membership.tasks(READY)
             return [task.name for task in sorted(tasks) if task.job == job]
 
         deadline = time.monotonic() + self._timeout
         while len(names := ready()) < at_least:
-            if not self._roster.wait_for(
+            if not self._reconciler.wait_for(
                 lambda: len(ready()) >= at_least, deadline - time.monotonic()
             ):
                 raise self._timed_out(f"{at_least} tasks of job {job!r}", job, self._timeout)
@@ -150,7 +150,7 @@ class Cluster:
             return
         try:
             if wait:
-                self._roster.scheduler.wait_until_empty()
+                self._reconciler.scheduler.wait_until_empty()
         finally:
             self._closed.set()
             atexit.unregister(self.close)
@@ -172,10 +172,10 @@ class Cluster:
 
     def _open(self) -> None:
         deadline = time.monotonic() + self._timeout
-        self._link = Link(self._route, _tensorflow.start_server(), self._timeout)
-        self._undo.callback(self._link.close)
-        self._undo.callback(_tensorflow.Environment(self._link.proxy, fail_fast=True).restore)
-        self._roster = Roster(self._link)
+        self._gateway = GatewayClient(self._route, _tensorflow.start_server(), self._timeout)
+        self._undo.callback(self._gateway.close)
+        self._undo.callback(_tensorflow.Environment(self._gateway.proxy, fail_fast=True).restore)
+        self._reconciler = MembershipReconciler(self._gateway)
         self._undo.callback(self._leave)
         threading.Thread(target=self._report, name="report", daemon=True).start()
         self._wait_for_ps(deadline - time.monotonic())
@@ -190,22 +190,22 @@ class Cluster:
                 placement.__exit__(None, None, None)
 
     def _leave(self) -> None:
-        self._roster.scheduler.close()
-        if self._link.problem:
-            self._link.close()  # Or saying goodbye to the tasks would wait for it to come back.
-        self._roster.stop()
-        self._link.close()
-        self._roster.scheduler.join(timeout=5)
+        self._reconciler.scheduler.close()
+        if self._gateway.problem:
+            self._gateway.close()  # Or saying goodbye to the tasks would wait for it to come back.
+        self._reconciler.stop()
+        self._gateway.close()
+        self._reconciler.scheduler.join(timeout=5)
 
     def _has_every_ps(self) -> bool:
-        return self._link.view.membership.has_every_ps(self._roster.joined)
+        return self._gateway.view.membership.has_every_ps(self._reconciler.joined)
 
     def _wait_for_ps(self, seconds: float) -> None:
-        if not self._roster.wait_for(self._has_every_ps, seconds):
+        if not self._reconciler.wait_for(self._has_every_ps, seconds):
             raise self._timed_out("every ps", PS, self._timeout)
 
     def _place_variable(self, create: Callable[..., Any], **options: Any) -> Any:
-        count = self._link.view.membership.replicas.get(PS, 0)
+        count = self._gateway.view.membership.replicas.get(PS, 0)
         if self._closed.is_set() or count == 0 or _tensorflow.device_is_chosen():
             return create(**options)
         self._wait_for_ps(self._timeout)
@@ -215,7 +215,7 @@ class Cluster:
     def _choose_job(self, job: str | None) -> str:
         if self._closed.is_set():
             raise ClusterError("the connection is closed")
-        jobs = self._link.view.membership.replicas.keys()
+        jobs = self._gateway.view.membership.replicas.keys()
         if job is None:
             others = jobs - {PS}
             job = others.pop() if len(others) == 1 else "worker"
@@ -227,26 +227,26 @@ class Cluster:
         return job
 
     def _timed_out(self, what: str, job: str, seconds: float) -> ClusterTimeoutError:
-        reason = self._link.problem or (
-            f"{self._link.view.membership.describe(job)};"
+        reason = self._gateway.problem or (
+            f"{self._gateway.view.membership.describe(job)};"
             f" see `kubectl describe tensorpool {self._route.name}-{job}`"
         )
         return ClusterTimeoutError(f"waited {seconds:g} s for {what} of {self._route}: {reason}")
 
     def _report(self) -> None:
         """Tells the gateway of our load, and fails the items that no worker comes for."""
-        scheduler = self._roster.scheduler
+        scheduler = self._reconciler.scheduler
         starved_since: dict[str, float] = {}
         while not self._closed.wait(_REPORT_SECONDS):
             pending = scheduler.pending()
-            self._link.report(pending, self._roster.released)
+            self._gateway.report(pending, self._reconciler.released)
             served = {task.job for task in scheduler.open_tasks() | scheduler.busy()}
             now = time.monotonic()
             starved_since = {job: starved_since.get(job, now) for job in pending.keys() - served}
             for job, since in starved_since.items():
                 awaited = job if self._has_every_ps() else PS
-                starting = {task.job for task in self._link.view.membership.tasks(STARTING)}
-                patient = awaited in starting and not self._link.problem
+                starting = {task.job for task in self._gateway.view.membership.tasks(STARTING)}
+                patient = awaited in starting and not self._gateway.problem
                 limit = self._timeout * (_PATIENCE_WITH_STARTING_PODS if patient else 1)
                 if now - since > limit:
                     error = self._timed_out(f"a task of job {awaited!r}", awaited, limit)

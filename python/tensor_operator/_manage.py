@@ -13,7 +13,7 @@ import urllib3
 from kubernetes import client, config
 
 from ._errors import ClusterError, ClusterTimeoutError
-from ._link.route import in_pod
+from ._gateway.route import in_pod
 from ._names import check_names
 
 _GROUP = "tensor-operator.dev"
@@ -84,9 +84,9 @@ def wait(
     with _api("wait for", name, namespace, context) as api:
         for _ in _until(timeout):
             objects = [api.get(_CLUSTERS, name), *api.pools(name)]
-            if not (obstacles := [text for each in objects for text in obstacles_of(each)]):
+            if not (unmet := [text for each in objects for text in unmet_conditions(each)]):
                 return
-    raise ClusterTimeoutError(f"waited {timeout:g} s for cluster {name!r}: {'; '.join(obstacles)}")
+    raise ClusterTimeoutError(f"waited {timeout:g} s for cluster {name!r}: {'; '.join(unmet)}")
 
 
 def delete(name: str, *, namespace: str | None = None, context: str | None = None) -> None:
@@ -95,7 +95,7 @@ def delete(name: str, *, namespace: str | None = None, context: str | None = Non
         api.call("delete_namespaced_custom_object", _CLUSTERS, name)
 
 
-def obstacles_of(resource: Mapping[str, Any]) -> list[str]:
+def unmet_conditions(resource: Mapping[str, Any]) -> list[str]:
     """Why a cluster or a pool is not yet what its spec asks for."""
     name = resource["metadata"]["name"]
     conditions = {each["type"]: each for each in resource.get("status", {}).get("conditions", [])}

@@ -5,7 +5,7 @@ import time
 
 from . import _tensorflow
 from ._errors import ClusterError, ClusterTimeoutError
-from ._link import Link, Route, View
+from ._gateway import GatewayClient, Route, View
 from ._membership import DRAINING, PS, READY, Membership
 from ._tensorflow import tf
 
@@ -37,28 +37,28 @@ class ClusterResolver(tf.distribute.cluster_resolver.SimpleClusterResolver):  # 
             raise ValueError(f"workers must be at least 1, not {workers}")
         route = Route.choose(name, namespace, context, gateway)
         deadline = time.monotonic() + timeout
-        link = _open_link(route, timeout)
+        client = _open_client(route, timeout)
 
         def report(view: View) -> None:
             # Pending work wakes a pool at zero. The coordinator survives the loss of a worker.
-            link.report({_WORKER: workers or 1}, view.membership.tasks(DRAINING))
+            client.report({_WORKER: workers or 1}, view.membership.tasks(DRAINING))
 
         try:
-            if missing := {PS, _WORKER} - link.view.membership.replicas.keys():
+            if missing := {PS, _WORKER} - client.view.membership.replicas.keys():
                 raise ClusterError(
                     f"ParameterServerStrategy needs a Native job named {min(missing)!r} in {route}"
                 )
-            link.on_change(report)
-            while (jobs := snapshot((view := link.view).membership, workers)) is None:
-                if not link.wait_for_change(view, deadline - time.monotonic()):
+            client.on_change(report)
+            while (jobs := snapshot((view := client.view).membership, workers)) is None:
+                if not client.wait_for_change(view, deadline - time.monotonic()):
                     reason = "; ".join(view.membership.describe(job) for job in (PS, _WORKER))
                     raise ClusterTimeoutError(
-                        f"waited {timeout:g} s for the tasks of {route}: {link.problem or reason}"
+                        f"waited {timeout:g} s for the tasks of {route}: {client.problem or reason}"
                     )
         except BaseException:
-            link.close()
+            client.close()
             raise
-        _tensorflow.Environment(link.proxy, fail_fast=False)
+        _tensorflow.Environment(client.proxy, fail_fast=False)
         spec = tf.train.ClusterSpec({**jobs, "chief": [view.client_address]})
         super().__init__(spec, task_type="chief", task_id=0, num_accelerators={}, rpc_layer="grpc")
 
@@ -76,14 +76,14 @@ def snapshot(membership: Membership, workers: int | None) -> dict[str, list[str]
         return None
 
 
-def _open_link(route: Route, timeout: float) -> Link:
+def _open_client(route: Route, timeout: float) -> GatewayClient:
     """The strategy listens here on the port number leased there, so that one must be free."""
     for _ in range(5):
-        link = Link(route, None, timeout)
+        client = GatewayClient(route, None, timeout)
         try:
-            socket.create_server(("", int(link.view.client_address.rpartition(":")[2]))).close()
+            socket.create_server(("", int(client.view.client_address.rpartition(":")[2]))).close()
         except OSError:
-            link.close()
+            client.close()
         else:
-            return link
+            return client
     raise ClusterError(f"every port that {route} leased is taken on this machine")

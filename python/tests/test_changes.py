@@ -164,7 +164,7 @@ def test_an_item_of_a_frozen_worker_runs_elsewhere(operator, cluster):
 
 
 def test_an_item_that_keeps_killing_workers_is_given_up(operator, tmp_path, monkeypatch):
-    monkeypatch.setattr("tensor_operator._roster.MAX_ATTEMPTS", 3)
+    monkeypatch.setattr("tensor_operator._reconciler.MAX_ATTEMPTS", 3)
     operator.add("worker", 0)
     with tensor_operator.connect("demo", gateway=operator.address) as cluster:
         future = cluster.submit(hold, f"{tmp_path}/started", f"{tmp_path}/never")

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 from tensor_operator import ClusterError
-from tensor_operator._link import Route
-from tensor_operator._link.tunnels import Replay
-from tensor_operator._manage import obstacles_of
+from tensor_operator._gateway import Route
+from tensor_operator._gateway.tunnels import Replay
+from tensor_operator._manage import unmet_conditions
 from tensor_operator._membership import Membership, Task
 from tensor_operator._resolver import snapshot
 
@@ -110,6 +110,6 @@ def test_readiness_of_an_older_generation_does_not_count():
         ]
         return {"metadata": {"name": "p", "generation": 2}, "status": {"conditions": conditions}}
 
-    assert obstacles_of(pool(2, "True")) == []
-    assert obstacles_of(pool(2, "False")) == ["p: 1 of 2"]
-    assert "not yet seen" in obstacles_of(pool(1, "True"))[0]
+    assert unmet_conditions(pool(2, "True")) == []
+    assert unmet_conditions(pool(2, "False")) == ["p: 1 of 2"]
+    assert "not yet seen" in unmet_conditions(pool(1, "True"))[0]

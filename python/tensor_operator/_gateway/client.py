@@ -1,4 +1,4 @@
-"""The parent's end of the link process. The two exchange lines of JSON over a socket."""
+"""GatewayClient starts the helper process, and exchanges lines of JSON with it over a socket."""
 
 import base64
 import dataclasses
@@ -22,7 +22,7 @@ _PROBE_SECONDS = 5
 # The child sees the standard library and this very copy of the package, and nothing else.
 _BOOT = (
     "import sys; sys.path.append(sys.argv[1]);"
-    " from tensor_operator._link.process import main; main(sys.argv[2])"
+    " from tensor_operator._gateway.process import main; main(sys.argv[2])"
 )
 
 
@@ -32,8 +32,11 @@ class View:
     client_address: str  # Where tasks reach this client.
 
 
-class Link:
-    """Connections to `client_address` arrive at `local_port`, or at the same number if None."""
+class GatewayClient:
+    """Follows the gateway's membership, and reports this client's load. Thread-safe.
+
+    Tasks' connections to `client_address` arrive at `local_port`, or at the same number if None.
+    """
 
     view: View
     proxy: str  # A value for grpc_proxy.
@@ -55,7 +58,7 @@ class Link:
                 env={name: value for name, value in os.environ.items() if name != "grpc_proxy"},
                 start_new_session=True,  # Ctrl-C in a notebook must leave it running.
             )
-        threading.Thread(target=self._listen, name="link", daemon=True).start()
+        threading.Thread(target=self._listen, name="gateway", daemon=True).start()
         try:
             with self._changed:
                 self._changed.wait_for(lambda: self._ended or hasattr(self, "view"), timeout)
@@ -84,7 +87,7 @@ class Link:
         line = json.dumps({"pending": pending, "released": rows}).encode() + b"\n"
         if line != self._reported:
             self._reported = line
-            with suppress(OSError):  # `_listen` notices the link's end, and sets `problem`.
+            with suppress(OSError):  # `_listen` notices the helper's end, and sets `problem`.
                 self._channel.sendall(line)
 
     def answers(self, task: Task) -> bool:
@@ -124,7 +127,7 @@ class Link:
                     self._receive(json.loads(line))
         with self._changed:
             self._ended = True
-            self.problem = self.problem or "the process that holds the link has ended"
+            self.problem = self.problem or "the process that talks to the gateway has ended"
             self._changed.notify_all()
 
     def _receive(self, message: Mapping[str, Any]) -> None:

@@ -1,4 +1,4 @@
-#include "gateway/net/caller.hpp"
+#include "gateway/net/http_connection.hpp"
 
 #include <array>
 #include <utility>
@@ -7,26 +7,26 @@
 
 namespace tensor::gateway {
 
-void Caller::serve(Socket socket, const std::shared_ptr<Reception>& reception) {
-  if (auto& callers = reception->callers; callers.size() >= Reception::max_callers) {
-    const auto quietest = callers.front()->shared_from_this();
-    callers.splice(callers.end(), callers, callers.begin());
+void HttpConnection::serve(Socket socket, const std::shared_ptr<HttpServer>& server) {
+  if (auto& connections = server->connections; connections.size() >= HttpServer::max_connections) {
+    const auto quietest = connections.front()->shared_from_this();
+    connections.splice(connections.end(), connections, connections.begin());
     quietest->drop();
   }
-  std::make_shared<Caller>(std::move(socket), reception)->await_request();
+  std::make_shared<HttpConnection>(std::move(socket), server)->await_request();
 }
 
-Caller::Caller(Socket socket, std::shared_ptr<Reception> reception)
+HttpConnection::HttpConnection(Socket socket, std::shared_ptr<HttpServer> server)
     : socket_(std::move(socket)),
       timer_(socket_.get_executor()),
-      reception_(std::move(reception)),
-      place_(reception_->callers.insert(reception_->callers.end(), this)) {}
+      server_(std::move(server)),
+      place_(server_->connections.insert(server_->connections.end(), this)) {}
 
-Caller::~Caller() { reception_->callers.erase(place_); }
+HttpConnection::~HttpConnection() { server_->connections.erase(place_); }
 
-void Caller::respond(const Response& response) {
+void HttpConnection::respond(const Response& response) {
   stop_waiting();
-  after(reception_->request_timeout, [this] { drop(); });
+  after(server_->request_timeout, [this] { drop(); });
   const auto bytes = std::make_shared<std::string>(serialise(response, keep_alive_));
   asio::async_write(socket_, asio::buffer(*bytes),
                     [self = shared_from_this(), bytes](std::error_code error, std::size_t) {
@@ -36,17 +36,17 @@ void Caller::respond(const Response& response) {
                     });
 }
 
-Caller::Raw Caller::hand_over() {
+HttpConnection::Raw HttpConnection::hand_over() {
   stop_waiting();
   return {std::move(socket_), std::move(input_)};
 }
 
-void Caller::on_hangup(std::function<void()> callback) {
+void HttpConnection::on_hangup(std::function<void()> callback) {
   on_hangup_ = std::move(callback);
-  when_readable(&Caller::watch);
+  when_readable(&HttpConnection::watch);
 }
 
-void Caller::after(std::chrono::milliseconds delay, std::function<void()> callback) {
+void HttpConnection::after(std::chrono::milliseconds delay, std::function<void()> callback) {
   timer_.expires_after(delay);
   timer_.async_wait([self = shared_from_this(), epoch = epoch_,
                      callback = std::move(callback)](std::error_code cancelled) {
@@ -54,65 +54,65 @@ void Caller::after(std::chrono::milliseconds delay, std::function<void()> callba
   });
 }
 
-void Caller::stop_waiting() {
+void HttpConnection::stop_waiting() {
   ++epoch_;
   on_hangup_ = nullptr;
   timer_.cancel();
   if (socket_.is_open()) socket_.cancel();
 }
 
-std::string Caller::peer_ip() const {
+std::string HttpConnection::peer_ip() const {
   std::error_code gone;
   return socket_.remote_endpoint(gone).address().to_string();
 }
 
-void Caller::await_request() {
+void HttpConnection::await_request() {
   keep_alive_ = false;
-  after(reception_->request_timeout, [this] {
+  after(server_->request_timeout, [this] {
     if (!input_.empty()) return respond({408, "the request took too long to arrive\n"});
     close_gently(hand_over().socket);
   });
   read_request();
 }
 
-void Caller::read_request() {
+void HttpConnection::read_request() {
   auto outcome = parse_request(input_);
   if (std::holds_alternative<Incomplete>(outcome)) {
     if (!read_more()) return drop();
     outcome = parse_request(input_);
   }
-  if (const auto* refusal = std::get_if<Response>(&outcome)) return respond(*refusal);
+  if (const auto* error = std::get_if<Response>(&outcome)) return respond(*error);
   const auto* parsed = std::get_if<Parsed>(&outcome);
-  if (parsed == nullptr) return when_readable(&Caller::read_request);
+  if (parsed == nullptr) return when_readable(&HttpConnection::read_request);
 
   stop_waiting();
   input_.erase(0, parsed->length);
   input_.shrink_to_fit();
   keep_alive_ = parsed->request.keep_alive && parsed->request.method != "CONNECT";
-  reception_->callers.splice(reception_->callers.end(), reception_->callers, place_);
-  reception_->handle(shared_from_this(), parsed->request);
+  server_->connections.splice(server_->connections.end(), server_->connections, place_);
+  server_->handle(shared_from_this(), parsed->request);
 }
 
-void Caller::watch() {
+void HttpConnection::watch() {
   if (!read_more() || input_.size() > max_body_bytes) return drop();
-  when_readable(&Caller::watch);
+  when_readable(&HttpConnection::watch);
 }
 
-void Caller::when_readable(void (Caller::*next)()) {
+void HttpConnection::when_readable(void (HttpConnection::*next)()) {
   socket_.async_wait(Socket::wait_read,
                      [self = shared_from_this(), epoch = epoch_, next](std::error_code) {
                        if (epoch == self->epoch_) (*self.*next)();
                      });
 }
 
-bool Caller::read_more() {
+bool HttpConnection::read_more() {
   std::array<char, max_head_bytes> buffer;
   std::error_code error;
   input_.append(buffer.data(), socket_.read_some(asio::buffer(buffer), error));
   return !error || error == asio::error::would_block;
 }
 
-void Caller::drop() {
+void HttpConnection::drop() {
   const auto callback = std::exchange(on_hangup_, nullptr);
   stop_waiting();
   socket_.close();

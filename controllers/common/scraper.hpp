@@ -25,11 +25,11 @@ struct GatewayTarget {
 };
 
 // Reads tasks and gateways, off the reconcile threads. A failed read throws std::exception.
-class Prober {
+class Scraper {
  public:
   // From outside the cluster, reads go through the API server's proxy.
-  Prober(const kube::Config& config, bool through_api_server);
-  ~Prober() { stop(); }
+  Scraper(const kube::Config& config, bool through_api_server);
+  ~Scraper() { stop(); }
 
   // Each name's value, summed over its labels.
   [[nodiscard]] std::map<std::string, double> read_task(const Pod& pod,

@@ -4,7 +4,7 @@ It all runs in a child process, because some TensorFlow calls hold the GIL while
 network, which threads of this process could then not serve.
 """
 
-from .handle import Link, View
+from .client import GatewayClient, View
 from .route import Route
 
-__all__ = ["Link", "Route", "View"]
+__all__ = ["GatewayClient", "Route", "View"]

@@ -1,4 +1,4 @@
-"""The link process. It ends when its parent closes the socket that is its standard input."""
+"""The helper process that talks to the gateway. It ends when its parent closes its stdin."""
 
 import asyncio
 import json
@@ -8,7 +8,7 @@ import time
 from contextlib import closing, suppress
 from typing import Any
 
-from .gateway import Gateway, Session
+from .dialer import Dialer, Session
 from .route import Route, split_address
 from .tunnels import Tunnel, serve_connect
 from .wire import BROKEN, Answer, Stream
@@ -23,12 +23,12 @@ class WrongClusterError(Exception):
     pass
 
 
-class LinkProcess:
+class ClientProcess:
     def __init__(self, route: Route, local_port: int | None, parent: Stream) -> None:
         self._route = route
         self._local_port = local_port
         self._parent = parent
-        self._gateway = Gateway(route, self._set_problem)
+        self._dialer = Dialer(route, self._set_problem)
         self._client = secrets.token_hex(16)
         self._path = f"/v1/clients/{self._client}"
         self._report = b'{"pending": {}, "released": []}'
@@ -47,7 +47,7 @@ class LinkProcess:
                 self._accept_callers(),
             )
         ]
-        forward = asyncio.create_task(self._gateway.keep_forwarding())
+        forward = asyncio.create_task(self._dialer.keep_forwarding())
         done, _ = await asyncio.wait(
             [*duties, forward] if self._route.command else duties,
             return_when=asyncio.FIRST_COMPLETED,
@@ -57,7 +57,7 @@ class LinkProcess:
         if error := done.pop().exception():
             self._set_problem(str(error) or repr(error))
         if "address" in self._view:
-            with closing(Session(self._gateway)) as session, suppress(*BROKEN):
+            with closing(Session(self._dialer)) as session, suppress(*BROKEN):
                 await asyncio.wait_for(session.ask("DELETE", self._path, timeout=1), 1)
         forward.cancel()
         await asyncio.gather(forward, return_exceptions=True)
@@ -68,7 +68,7 @@ class LinkProcess:
             return f"http://{self._client}@{self._route.gateway}"
 
         def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-            self._keep(serve_connect(self._gateway, self._client, Stream(reader, writer)))
+            self._keep(serve_connect(self._dialer, self._client, Stream(reader, writer)))
 
         self._proxy = await asyncio.start_server(serve, "127.0.0.1", 0, backlog=1024)
         return f"http://127.0.0.1:{self._proxy.sockets[0].getsockname()[1]}"
@@ -98,8 +98,8 @@ class LinkProcess:
                 self._report_changed.set()
 
     async def _send_reports(self) -> None:
-        """Also the heartbeat, which keeps our port leased and finds a link that has gone silent."""
-        session = Session(self._gateway)
+        """Also the heartbeat, which keeps our port leased and finds a silent port-forward."""
+        session = Session(self._dialer)
         while True:
             self._report_changed.clear()
             try:
@@ -109,8 +109,8 @@ class LinkProcess:
                 self._update_view("address", _document(answer)["address"])
             except (*BROKEN, ValueError, KeyError) as error:
                 self._set_problem(f"no usable answer from the gateway: {error!s:.300}".strip(": "))
-                if time.monotonic() - self._gateway.last_heard > _SILENCE_SECONDS:
-                    self._gateway.end_forward()
+                if time.monotonic() - self._dialer.last_heard > _SILENCE_SECONDS:
+                    self._dialer.end_forward()
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue
             self._set_problem(None)
@@ -127,7 +127,7 @@ class LinkProcess:
             return None
 
     async def _watch_membership(self) -> None:
-        session, generation = Session(self._gateway), None
+        session, generation = Session(self._dialer), None
         while True:
             membership = await self._poll(session, "/v1/membership", generation)
             generation = membership and membership["generation"]
@@ -139,7 +139,7 @@ class LinkProcess:
             self._update_view("membership", membership)
 
     async def _accept_callers(self) -> None:
-        session, last = Session(self._gateway), 0
+        session, last = Session(self._dialer), 0
         while True:
             waiting = await self._poll(session, f"{self._path}/callers", last)
             for last in waiting["tunnels"] if waiting else ():
@@ -149,7 +149,7 @@ class LinkProcess:
         port = self._local_port or split_address(self._view["address"])[1]
         with suppress(*BROKEN):  # The gateway soon drops a tunnel that nobody takes.
             local = await Stream.open("127.0.0.1", port)
-            await Tunnel(self._gateway, f"{self._path}/tunnels/{tunnel}", local).run()
+            await Tunnel(self._dialer, f"{self._path}/tunnels/{tunnel}", local).run()
 
 
 def _document(answer: Answer) -> Any:
@@ -165,6 +165,6 @@ def main(settings: str) -> None:
         channel = socket.socket(fileno=0)
         parent = Stream(*await asyncio.open_connection(sock=channel, limit=1024 * 1024))
         with closing(parent):
-            await LinkProcess(Route(**parsed["route"]), parsed["local_port"], parent).run()
+            await ClientProcess(Route(**parsed["route"]), parsed["local_port"], parent).run()
 
     asyncio.run(run())

@@ -7,12 +7,12 @@
 
 namespace tensor::controllers {
 
-// A turn looks at every pod, and every pod's change asks for a turn, so a large pool that is
-// starting would cost its size squared. This spaces its turns out once it has had a few in a row:
-// a lone change is still acted on at once.
-class Pace {
+// A reconcile looks at every pod, and every pod's change asks for a reconcile, so a large pool that
+// is starting would cost its size squared. This spaces its reconciles out once it has had a few in
+// a row: a lone change is still acted on at once.
+class RateLimiter {
  public:
-  // How long to put this turn off, if at all.
+  // How long to put this reconcile off, if at all.
   [[nodiscard]] std::optional<Duration> delay(Monotonic::time_point now) const {
     const auto wait = paid_off_ - burst * cost_ - now;
     if (wait <= Monotonic::duration::zero()) return std::nullopt;

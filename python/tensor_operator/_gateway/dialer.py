@@ -12,7 +12,7 @@ from .wire import Answer, Stream
 _FORWARDING = re.compile(r"Forwarding from 127\.0\.0\.1:(\d+)")
 
 
-class Gateway:
+class Dialer:
     def __init__(self, route: Route, on_problem: Callable[[str], None]) -> None:
         self.last_heard = time.monotonic()
         self._route = route
@@ -71,19 +71,19 @@ class Gateway:
 class Session:
     """A connection for one request after another: each new one costs a port-forward round trip."""
 
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
+    def __init__(self, dialer: Dialer) -> None:
+        self._dialer = dialer
         self._stream: Stream | None = None
 
     async def ask(self, method: str, target: str, body: bytes = b"", *, timeout: float) -> Answer:
-        stream, self._stream = self._stream or await self._gateway.dial(), None
+        stream, self._stream = self._stream or await self._dialer.dial(), None
         try:
             answer = await asyncio.wait_for(stream.ask(method, target, body), timeout)
         except BaseException:
             stream.close()
             raise
         self._stream = stream
-        self._gateway.last_heard = time.monotonic()
+        self._dialer.last_heard = time.monotonic()
         return answer
 
     def close(self) -> None:

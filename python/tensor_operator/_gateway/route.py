@@ -19,7 +19,7 @@ class Route:
     namespace: str | None = None
     gateway: str | None = None  # HOST:PORT; without it, `command` opens a port-forward.
     command: tuple[str, ...] = ()
-    # Within the cluster no link drops, so TensorFlow dials the gateway itself and saves a hop.
+    # In a pod there is no port-forward to drop, so TensorFlow dials the gateway itself.
     direct: bool = False
 
     @staticmethod

@@ -10,7 +10,7 @@ import time
 from collections import deque
 from contextlib import closing, suppress
 
-from .gateway import Gateway, Session
+from .dialer import Dialer, Session
 from .wire import BROKEN, Stream
 
 _CHUNK_BYTES = 256 * 1024
@@ -40,8 +40,8 @@ class Replay:
 
 
 class Tunnel:
-    def __init__(self, gateway: Gateway, path: str, local: Stream) -> None:
-        self._gateway = gateway
+    def __init__(self, dialer: Dialer, path: str, local: Stream) -> None:
+        self._dialer = dialer
         self._path = path
         self._local = local
         self._sent = Replay(_REPLAY_BYTES)
@@ -57,14 +57,14 @@ class Tunnel:
                 with closing(remote):
                     await self._relay(remote)
                 remote = None
-        with closing(Session(self._gateway)) as session, suppress(*BROKEN):
+        with closing(Session(self._dialer)) as session, suppress(*BROKEN):
             await session.ask("DELETE", self._path, timeout=5)
 
     async def _resume(self) -> Stream | None:
         while True:
             remote = None
             try:
-                remote = await self._gateway.dial()
+                remote = await self._dialer.dial()
                 answer = await remote.ask("POST", f"{self._path}?received={self._received}")
                 if answer.status != 200:
                     return None
@@ -105,7 +105,7 @@ class Tunnel:
 
     async def _receive(self, remote: Stream) -> None:
         while chunk := await remote.reader.read(_CHUNK_BYTES):
-            self._gateway.last_heard = time.monotonic()
+            self._dialer.last_heard = time.monotonic()
             self._received += len(chunk)
             self._local.writer.write(chunk)
             try:
@@ -115,26 +115,26 @@ class Tunnel:
                 return
 
 
-async def serve_connect(gateway: Gateway, client: str, local: Stream) -> None:
+async def serve_connect(dialer: Dialer, client: str, local: Stream) -> None:
     """Serves one connection of the local CONNECT proxy that TensorFlow is given."""
     with closing(local), suppress(*BROKEN):
         words, _ = await asyncio.wait_for(local.read_head(), 10)
         if len(words) != 3 or words[0] != "CONNECT":
             return
-        remote, tunnel = await asyncio.wait_for(_open(gateway, client, words[1]), _RESUME_SECONDS)
+        remote, tunnel = await asyncio.wait_for(_open(dialer, client, words[1]), _RESUME_SECONDS)
         with closing(remote):
             if tunnel is None:
                 local.writer.write(b"HTTP/1.1 502 Bad Gateway\r\n\r\n")
                 return
             local.writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
-            await Tunnel(gateway, f"/v1/clients/{client}/tunnels/{tunnel}", local).run(remote)
+            await Tunnel(dialer, f"/v1/clients/{client}/tunnels/{tunnel}", local).run(remote)
 
 
-async def _open(gateway: Gateway, client: str, target: str) -> tuple[Stream, str | None]:
+async def _open(dialer: Dialer, client: str, target: str) -> tuple[Stream, str | None]:
     while True:
         remote = None
         try:
-            remote = await gateway.dial()
+            remote = await dialer.dial()
             answer = await remote.ask("CONNECT", target, headers={"Tensor-Client": client})
             opened, remote = remote, None
             return opened, answer.headers.get("tensor-tunnel")

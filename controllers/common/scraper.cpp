@@ -1,4 +1,4 @@
-#include "controllers/common/prober.hpp"
+#include "controllers/common/scraper.hpp"
 
 #include <fmt/format.h>
 
@@ -15,12 +15,12 @@ constexpr std::size_t max_reply_bytes = 4U << 20U;
 
 }  // namespace
 
-Prober::Prober(const kube::Config& config, bool through_api_server)
+Scraper::Scraper(const kube::Config& config, bool through_api_server)
     : client_(config, {.timeout = Seconds(5), .retries = 0}),
       through_api_server_(through_api_server) {}
 
-std::string Prober::fetch(const kube::Resource& resource, const kube::Key& key,
-                          const std::string& ip, const MetricsEndpoint& endpoint) {
+std::string Scraper::fetch(const kube::Resource& resource, const kube::Key& key,
+                           const std::string& ip, const MetricsEndpoint& endpoint) {
   if (const std::lock_guard lock(mutex_); stopped_) throw std::runtime_error("shutting down");
   http::Request request{
       .target = endpoint.path, .timeout = read_timeout, .max_body_bytes = max_reply_bytes};
@@ -35,12 +35,12 @@ std::string Prober::fetch(const kube::Resource& resource, const kube::Key& key,
   return std::move(response.body);
 }
 
-std::map<std::string, double> Prober::read_task(const Pod& pod,
-                                                const std::vector<std::string>& names) {
+std::map<std::string, double> Scraper::read_task(const Pod& pod,
+                                                 const std::vector<std::string>& names) {
   return parse_exposition(fetch(kube::pods, pod.meta.key, pod.ip, pod.metrics), names);
 }
 
-GatewayLoad Prober::read_gateway(const GatewayTarget& target) {
+GatewayLoad Scraper::read_gateway(const GatewayTarget& target) {
   const auto& [ns, cluster] = target.cluster.key;
   const auto json = parse_json(fetch(kube::services, {ns, topology::gateway_name(cluster)},
                                      target.service_ip, {.path = "/v1/load"}));
@@ -55,13 +55,13 @@ GatewayLoad Prober::read_gateway(const GatewayTarget& target) {
   return load;
 }
 
-Json Prober::read_pod_metrics(const std::string& ns, const std::string& selector) {
+Json Scraper::read_pod_metrics(const std::string& ns, const std::string& selector) {
   constexpr kube::Resource pod_metrics{"metrics.k8s.io/v1beta1", "PodMetrics", "pods"};
   return at(client_.get(pod_metrics.collection(ns) + "?labelSelector=" + percent_encode(selector)),
             {"items"});
 }
 
-void Prober::in_background(std::function<void()> work) {
+void Scraper::in_background(std::function<void()> work) {
   const std::lock_guard lock(mutex_);
   if (stopped_) return;
   in_spare_thread([this, work = std::move(work)]() mutable {
@@ -73,7 +73,7 @@ void Prober::in_background(std::function<void()> work) {
   ++running_;
 }
 
-void Prober::stop() {
+void Scraper::stop() {
   std::unique_lock lock(mutex_);
   stopped_ = true;
   finished_.wait(lock, [&] { return running_ == 0; });

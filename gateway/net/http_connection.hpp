@@ -11,32 +11,32 @@
 
 namespace tensor::gateway {
 
-class Caller;
-using CallerPtr = std::shared_ptr<Caller>;
+class HttpConnection;
+using HttpConnectionPtr = std::shared_ptr<HttpConnection>;
 
 // What the callers of one port share.
-struct Reception {
+struct HttpServer {
   // Past this many callers in HTTP mode, the one that has been quiet for longest is dropped.
-  static constexpr std::size_t max_callers = 8192;
+  static constexpr std::size_t max_connections = 8192;
 
-  std::function<void(const CallerPtr&, const Request&)> handle;
+  std::function<void(const HttpConnectionPtr&, const Request&)> handle;
   std::chrono::milliseconds request_timeout = std::chrono::seconds(10);
-  std::list<Caller*> callers;
+  std::list<HttpConnection*> connections;
 };
 
 // A connection that speaks HTTP. The handler ends each request with `respond` or `hand_over`.
-class Caller : public std::enable_shared_from_this<Caller> {
+class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
  public:
   struct Raw {
     Socket socket;
     std::string early_bytes;  // Those that followed the request.
   };
 
-  static void serve(Socket socket, const std::shared_ptr<Reception>& reception);
-  Caller(Socket socket, std::shared_ptr<Reception> reception);
-  Caller(const Caller&) = delete;
-  Caller& operator=(const Caller&) = delete;
-  ~Caller();
+  static void serve(Socket socket, const std::shared_ptr<HttpServer>& server);
+  HttpConnection(Socket socket, std::shared_ptr<HttpServer> server);
+  HttpConnection(const HttpConnection&) = delete;
+  HttpConnection& operator=(const HttpConnection&) = delete;
+  ~HttpConnection();
 
   void respond(const Response& response);
   [[nodiscard]] Raw hand_over();
@@ -51,14 +51,14 @@ class Caller : public std::enable_shared_from_this<Caller> {
   void await_request();
   void read_request();
   void watch();
-  void when_readable(void (Caller::*next)());
+  void when_readable(void (HttpConnection::*next)());
   bool read_more();
   void drop();
 
   Socket socket_;
   asio::steady_timer timer_;
-  std::shared_ptr<Reception> reception_;
-  std::list<Caller*>::iterator place_;
+  std::shared_ptr<HttpServer> server_;
+  std::list<HttpConnection*>::iterator place_;
   std::string input_;
   std::function<void()> on_hangup_;
   bool keep_alive_ = false;

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from . import _tensorflow
 from ._errors import VariablesLostError, WorkerLostError
-from ._link import Link, View
+from ._gateway import GatewayClient, View
 from ._membership import DRAINING, PS, READY, Task
 from ._scheduler import Item, Scheduler
 from ._tensorflow import Failure, classify, tf
@@ -24,24 +24,26 @@ _FETCH_SECONDS = 1.0
 log = logging.getLogger("tensor_operator")
 
 
-class Roster:
-    def __init__(self, link: Link) -> None:
-        self.scheduler = Scheduler(self._judge, self._ask_for_pass)
+class MembershipReconciler:
+    """Reconciles on a thread of its own, whenever the membership changes or an item fails."""
+
+    def __init__(self, gateway: GatewayClient) -> None:
+        self.scheduler = Scheduler(self._judge, self._enqueue)
         # A function traced in the middle of a change would miss the joining workers.
         self.change_lock = threading.RLock()
-        self._link = link
+        self._gateway = gateway
         self._changed = threading.Condition()
-        self._wanted_pass = threading.Event()
+        self._enqueued = threading.Event()
         self._stopped = threading.Event()
         self._joined: frozenset[Task] = frozenset()
         self._released: frozenset[Task] = frozenset()
         self._to_rejoin: set[Task] = set()
         self._announced_address = ""
         self._half_changed = False
-        self._passes = 0
+        self._reconciles = 0
         self._versions = {tf.__version__}
-        self._thread = threading.Thread(target=self._run, name="roster", daemon=True)
-        link.on_change(self._on_view)
+        self._thread = threading.Thread(target=self._run, name="reconciler", daemon=True)
+        gateway.on_change(self._on_view)
         self._thread.start()
 
     @property
@@ -55,23 +57,23 @@ class Roster:
 
     def wait_for(self, condition: Callable[[], bool], timeout: float) -> bool:
         with self._changed:
-            return self._changed.wait_for(lambda: self._passes > 0 and condition(), timeout)
+            return self._changed.wait_for(lambda: self._reconciles > 0 and condition(), timeout)
 
     def stop(self) -> None:
         """Leaves the cluster, which frees what this client holds on its tasks."""
         self._stopped.set()
-        self._wanted_pass.set()
+        self._enqueued.set()
         self._thread.join()
         if self._joined or self._half_changed:
-            self._change_to(frozenset(), self._link.view.client_address)
+            self._change_to(frozenset(), self._gateway.view.client_address)
 
-    def _ask_for_pass(self) -> None:
-        self._wanted_pass.set()
+    def _enqueue(self) -> None:
+        self._enqueued.set()
 
     def _on_view(self, view: View) -> None:
-        # At once, and not in the next pass: the current one may be waiting for a slow task.
+        # At once, and not in the next reconcile: the current one may be waiting for a slow task.
         self.scheduler.restrict(view.membership.tasks(READY))
-        self._ask_for_pass()
+        self._enqueue()
 
     def _judge(self, item: Item, task: Task) -> BaseException | None:
         error = item.failures[-1]
@@ -99,24 +101,24 @@ class Roster:
     def _run(self) -> None:
         with ThreadPoolExecutor(16, "probe") as probes:
             while not self._stopped.is_set():
-                self._wanted_pass.clear()
+                self._enqueued.clear()
                 try:
-                    settled = self._make_pass(probes)
+                    settled = self._reconcile(probes)
                 except Exception:
                     log.exception("could not follow the cluster's membership")
                     settled = False
                 with self._changed:
-                    self._passes += 1
+                    self._reconciles += 1
                     self._changed.notify_all()
                 if not self._stopped.is_set():
-                    self._wanted_pass.wait(None if settled else _RETRY_SECONDS)
+                    self._enqueued.wait(None if settled else _RETRY_SECONDS)
 
-    def _make_pass(self, probes: ThreadPoolExecutor) -> bool:
+    def _reconcile(self, probes: ThreadPoolExecutor) -> bool:
         """Returns whether there is nothing left to do until something changes."""
         parked = self.scheduler.parked()
         if parked:  # Attempts are few, so give the cause time to pass.
             time.sleep(_RETRY_SECONDS * (min(len(item.failures) for item in parked) - 1))
-        view = self._link.view
+        view = self._gateway.view
         if view.client_address != self._announced_address and not self._to_rejoin:
             # Tasks learn a new address only when another task joins.
             workers = [task for task in self._joined if task.job != PS]
@@ -132,13 +134,13 @@ class Roster:
         rejoining = self._to_rejoin - self._joined
         self._to_rejoin -= rejoining
 
-        self._released = frozenset(self._link.view.membership.tasks(DRAINING) - self._joined)
-        usable = self._usable(self._link.view) if healthy else set()
+        self._released = frozenset(self._gateway.view.membership.tasks(DRAINING) - self._joined)
+        usable = self._usable(self._gateway.view) if healthy else set()
         self.scheduler.open(usable)
         if usable:
             self.scheduler.retry(parked)
         if rejoining:
-            self._ask_for_pass()
+            self._enqueue()
         return healthy and wanted == self._joined
 
     def _usable(self, view: View) -> set[Task]:
@@ -152,7 +154,7 @@ class Roster:
 
         def check(task: Task) -> Failure | None:
             # TensorFlow would take far longer than the probe to give up on a frozen task.
-            if task not in trusted and not self._link.answers(task):
+            if task not in trusted and not self._gateway.answers(task):
                 return Failure.UNREACHABLE
             return self._ping(task) if task in self._joined else None
 

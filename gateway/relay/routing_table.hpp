@@ -22,9 +22,9 @@ struct Destination {
 };
 
 // A membership, indexed by the targets that CONNECT may name.
-class Directory {
+class RoutingTable {
  public:
-  explicit Directory(topology::Membership membership);
+  explicit RoutingTable(topology::Membership membership);
 
   // Takes a member's address or its IP, each with the cluster's port.
   [[nodiscard]] std::optional<Destination> find(const std::string& target) const;

@@ -1,4 +1,4 @@
-#include "gateway/relay/directory.hpp"
+#include "gateway/relay/routing_table.hpp"
 
 #include "gateway/net/message.hpp"
 #include "lib/support/json.hpp"
@@ -6,7 +6,7 @@
 
 namespace tensor::gateway {
 
-Directory::Directory(topology::Membership membership) : membership_(std::move(membership)) {
+RoutingTable::RoutingTable(topology::Membership membership) : membership_(std::move(membership)) {
   auto jobs = Json::object();
   for (const auto& [name, job] : membership_.jobs) {
     auto tasks = Json::array();
@@ -32,13 +32,13 @@ Directory::Directory(topology::Membership membership) : membership_(std::move(me
                     {"jobs", std::move(jobs)}});
 }
 
-std::optional<Destination> Directory::find(const std::string& target) const {
+std::optional<Destination> RoutingTable::find(const std::string& target) const {
   const auto found = targets_.find(lower_case(target));
   if (found == targets_.end()) return std::nullopt;
   return found->second;
 }
 
-bool Directory::still_has(const Destination& destination) const {
+bool RoutingTable::still_has(const Destination& destination) const {
   return find(membership_.address(destination.task.id)) == destination;
 }
 
