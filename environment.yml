@@ -10,6 +10,9 @@ dependencies:
   - libtensorflow=2.19.1=cpu*
   - libprotobuf
   - libgrpc
+  - libabseil
+  - reproc-cpp=14
+  - simdutf=8
   - cpp-httplib=0.43
   - openssl=3
   - nlohmann_json=3

@@ -23,26 +23,6 @@ constexpr const char* bash_completion = R"sh(_kubectl_tensor() {
 complete -o default -F _kubectl_tensor kubectl-tensor
 )sh";
 
-// As kubectl writes them: 90s, 5m, 1h30m, or 0.
-std::optional<Duration> parse_duration(std::string_view text) {
-  static const std::map<std::string_view, Duration> units{{"ms", Duration(1)},
-                                                          {"s", Seconds(1)},
-                                                          {"m", Seconds(60)},
-                                                          {"h", Seconds(3600)},
-                                                          {"", Seconds(1)}};
-  Duration total{0};
-  do {
-    const auto digits = text.substr(0, text.find_first_not_of("0123456789"));
-    text.remove_prefix(digits.size());
-    const auto unit = text.substr(0, text.find_first_of("0123456789"));
-    text.remove_prefix(unit.size());
-    const auto count = parse_integer(digits);
-    if (!count || digits.size() > 7 || !units.contains(unit)) return std::nullopt;
-    total += *count * units.at(unit);
-  } while (!text.empty());
-  return total;
-}
-
 class CommandLine {
  public:
   CommandLine() {
@@ -162,7 +142,9 @@ class CommandLine {
   static void add_duration(CLI::App& command, const std::string& flag, Duration& target,
                            const char* help) {
     const auto read = [flag, &target](const std::string& text) {
-      const auto duration = parse_duration(text);
+      // A number with no unit means seconds.
+      const bool is_bare = text.find_last_of("0123456789") == text.size() - 1;
+      const auto duration = parse_duration(is_bare ? text + "s" : text);
       if (!duration) throw CLI::ValidationError(flag, "must be a duration such as 30s or 1h30m");
       target = *duration;
     };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <csignal>
 #include <cstdio>
 #include <set>
@@ -11,20 +12,19 @@
 #include <unistd.h>
 #include <yaml-cpp/emitter.h>
 
-#include "lib/support/characters.hpp"
 #include "lib/support/json.hpp"
 #include "lib/support/text.hpp"
 
 namespace tensor::cli {
 namespace {
 
-// C0, DEL, C1, and the marks that reverse the direction of text.
+// Matches C0, DEL, C1, a byte that is no character, and the marks that reverse text's direction.
 bool is_control(std::string_view character) {
   const auto between = [&](std::string_view first, std::string_view last) {
     return first <= character && character <= last;
   };
   const auto mark = [](char middle, char last) { return std::string{'\xE2', middle, last}; };
-  if (character.size() == 1) return character[0] < ' ' || character[0] == '\x7F';
+  if (character.size() == 1) return !between(" ", "~");
   return between("\xC2\x80", "\xC2\x9F") || between(mark('\x80', '\xA8'), mark('\x80', '\xAE')) ||
          between(mark('\x81', '\xA6'), mark('\x81', '\xA9'));
 }
@@ -76,11 +76,12 @@ void emit(YAML::Emitter& out, const Json& value) {
 std::string printable(std::string_view text) {
   std::string shown;
   while (!text.empty()) {
-    const auto length = character_length(text);
-    const auto character = text.substr(0, std::max<std::size_t>(length, 1));
+    // A character's first byte starts with as many ones as the character has bytes.
+    auto character = text.substr(0, std::countl_one(static_cast<unsigned char>(text[0])));
+    if (character.empty() || !is_utf8(character)) character = text.substr(0, 1);
     if (character == "\n") {
       shown += ' ';
-    } else if (character == "\t" || (length > 0 && !is_control(character))) {
+    } else if (character == "\t" || !is_control(character)) {
       shown += character;
     } else {
       for (const char c : character)

@@ -1,6 +1,6 @@
 tensor_library(support support/clock.cpp support/text.cpp support/files.cpp support/hash.cpp
   support/json.cpp support/parallel.cpp support/process.cpp support/prometheus.cpp
-  LINKS fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
+  LINKS absl::strings absl::time simdutf::simdutf fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
 tensor_library(logging support/logging.cpp LINKS support spdlog::spdlog)
 tensor_library(yaml support/yaml.cpp LINKS support yaml-cpp::yaml-cpp)
 tensor_test(support-test support/support_test.cpp support/parallel_test.cpp LINKS yaml)
@@ -10,7 +10,7 @@ tensor_library(http http/connection.cpp http/server.cpp LINKS support httplib)
 # This part has no HTTP code, so pure code and its tests can link it.
 tensor_library(kube-core kube/object.cpp kube/work_queue.cpp kube/election.cpp LINKS support)
 tensor_library(kube kube/config.cpp kube/credentials.cpp kube/client.cpp kube/decode.cpp
-  kube/watcher.cpp LINKS kube-core http yaml logging simdjson::simdjson)
+  kube/watcher.cpp LINKS kube-core http yaml logging reproc++ simdjson::simdjson)
 tensor_library(kube-control kube/controller.cpp kube/events.cpp kube/lease.cpp LINKS kube)
 tensor_test(kube-test kube/store_test.cpp kube/work_queue_test.cpp kube/election_test.cpp
   kube/config_test.cpp kube/client_test.cpp kube/decode_test.cpp LINKS kube)

@@ -6,7 +6,6 @@
 
 #include "cli/manifest/manifest.hpp"
 #include "domain/topology/names.hpp"
-#include "lib/support/characters.hpp"
 #include "lib/support/text.hpp"
 
 namespace tensor::cli {

@@ -6,7 +6,6 @@
 #include <fmt/format.h>
 
 #include "cli/output.hpp"
-#include "lib/support/characters.hpp"
 #include "lib/support/text.hpp"
 
 namespace tensor::cli {

@@ -8,7 +8,6 @@
 
 #include "cli/manifest/schema.hpp"
 #include "domain/view/pod.hpp"
-#include "lib/support/characters.hpp"
 #include "lib/support/text.hpp"
 
 namespace tensor::cli {

@@ -9,7 +9,6 @@
 #include <fmt/format.h>
 
 #include "cli/manifest/manifest.hpp"
-#include "lib/support/characters.hpp"
 #include "lib/support/text.hpp"
 
 namespace tensor::cli {

@@ -9,16 +9,6 @@ namespace {
 // metrics-server has nothing new sooner than this.
 constexpr Seconds usage_interval{5};
 
-// Go's form, as in 15s, 1m0s or 20.043s.
-Duration parse_window(const std::string& text) {
-  const auto minute = text.ends_with("ms") ? text.npos : text.find('m');
-  const auto seconds = api::parse_quantity(text.substr(minute + 1, text.size() - minute - 2));
-  const auto minutes = minute == text.npos ? 0 : parse_integer(text.substr(0, minute)).value_or(0);
-  return Seconds(60 * std::clamp<std::int64_t>(minutes, 0, 60)) +
-         Duration(text.ends_with("ms") ? 0
-                                       : std::clamp<api::Milli>(seconds.value_or(0), 0, 3600000));
-}
-
 std::map<std::string, Usage> parse_usage(const Json& items) {
   std::map<std::string, Usage> by_pod;
   for (const auto& item : items_at(items, {})) {
@@ -30,9 +20,9 @@ std::map<std::string, Usage> parse_usage(const Json& items) {
       }
       return api::to_milli(sum / 1000);
     };
+    const auto window = parse_duration(text_at(item, {"window"})).value_or(Duration(0));
     by_pod[text_at(item, {"metadata", "name"})] = {
-        time_at(item, {"timestamp"}).value_or(Time()) - parse_window(text_at(item, {"window"})),
-        total("cpu"), total("memory")};
+        time_at(item, {"timestamp"}).value_or(Time()) - window, total("cpu"), total("memory")};
   }
   return by_pod;
 }

@@ -45,6 +45,5 @@ struct Parsed {
 [[nodiscard]] std::string serialise(const Response& response, bool keep_alive);
 
 [[nodiscard]] std::optional<std::uint64_t> parse_number(std::string_view text);
-[[nodiscard]] std::string lower_case(std::string_view text);
 
 }  // namespace tensor::gateway

@@ -1,6 +1,5 @@
 #include "gateway/relay/routing_table.hpp"
 
-#include "gateway/net/message.hpp"
 #include "lib/support/json.hpp"
 #include "lib/support/text.hpp"
 

@@ -103,5 +103,18 @@ TEST_CASE("an exec plugin gets its arguments and variables, and runs again on ex
   CHECK_THROWS_WITH(absent.current(), ContainsSubstring("No such file or directory. Get it."));
 }
 
+TEST_CASE("an exec plugin's variables beat ours, and one that fails or never ends is an error") {
+  Folder folder;
+  const auto running = [&](const std::string& script) {
+    const auto exec = "exec: {command: sh, args: [" + folder.write("plugin", script) +
+                      "], env: [{name: HOME, value: /its}, {name: PATH, value: /absent}]}";
+    return Credentials(folder.load(server, exec)).current();
+  };
+  CHECK(running(R"(echo '{"status": {"token": "'$HOME'"}}')").token == "/its");
+  CHECK_THROWS_WITH(running(R"(echo '{"status": {}}'; exit 3)"), "the credential plugin sh failed");
+  CHECK_THROWS_WITH(running("while :; do echo more; done"), "the credential plugin sh failed");
+  CHECK_THROWS_WITH(running("echo hello"), ContainsSubstring("printed no ExecCredential"));
+}
+
 }  // namespace
 }  // namespace tensor::kube

@@ -1,14 +1,7 @@
 #include "lib/kube/credentials.hpp"
 
-#include <array>
-#include <csignal>
-#include <system_error>
-
-#include <fcntl.h>
 #include <fmt/format.h>
-#include <poll.h>
-#include <spawn.h>
-#include <sys/wait.h>
+#include <reproc++/drain.hpp>
 #include <unistd.h>
 
 #include "lib/support/files.hpp"
@@ -20,69 +13,44 @@ namespace {
 
 constexpr std::size_t max_credential_bytes = 1U << 20U;
 // Long enough for a person to sign in through a browser.
-constexpr Duration plugin_timeout = Seconds(120);
+constexpr Seconds plugin_timeout{120};
 
-std::vector<char*> pointers_to(std::vector<std::string>& texts) {
-  std::vector<char*> pointers;
-  pointers.reserve(texts.size() + 1);
-  for (auto& text : texts) pointers.push_back(text.data());
-  pointers.push_back(nullptr);
-  return pointers;
-}
-
-// Returns 0 or an errno value.
-int spawn(const ExecPlugin& plugin, int output, pid_t& child) {
-  auto command = plugin.command;
-  std::vector<std::string> environment;
+// The plugin's own variables replace ours, but the plugin is still looked for on our PATH.
+std::map<std::string, std::string> environment_of(const ExecPlugin& plugin) {
+  auto variables = plugin.environment;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string text = *entry;
-    if (!plugin.environment.contains(text.substr(0, text.find('=')))) environment.push_back(text);
+    const auto name = text.substr(0, text.find('='));
+    const auto value = text.substr(text.find('=') + 1);
+    if (!variables.emplace(name, value).second && name == "PATH") variables[name] += ":" + value;
   }
-  for (const auto& [name, value] : plugin.environment) environment.push_back(name + "=" + value);
-
-  posix_spawn_file_actions_t files;
-  posix_spawn_file_actions_init(&files);
-  posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawn_file_actions_adddup2(&files, output, STDOUT_FILENO);
-  const int error = posix_spawnp(&child, command[0].c_str(), &files, nullptr,
-                                 pointers_to(command).data(), pointers_to(environment).data());
-  posix_spawn_file_actions_destroy(&files);
-  return error;
-}
-
-std::optional<std::string> read_to_end(int input) {
-  std::string text;
-  std::array<char, 4096> buffer{};
-  pollfd readable{.fd = input, .events = POLLIN};
-  while (text.size() < max_credential_bytes &&
-         poll(&readable, 1, static_cast<int>(plugin_timeout.count())) > 0) {
-    const auto count = read(input, buffer.data(), buffer.size());
-    if (count <= 0) return text;
-    text.append(buffer.data(), count);
-  }
-  return std::nullopt;
+  return variables;
 }
 
 Json run(const ExecPlugin& plugin) {
   const auto failure = [&](const std::string& cause) {
     return InputError(fmt::format("the credential plugin {} {}", plugin.command[0], cause));
   };
-  std::array<int, 2> pipe{};
-  if (pipe2(pipe.data(), O_CLOEXEC) != 0) throw failure("got no pipe");
-  pid_t child = 0;
-  const int error = spawn(plugin, pipe[1], child);
-  close(pipe[1]);
-  const auto output = read_to_end(pipe[0]);
-  close(pipe[0]);
-  if (error != 0) {
-    throw failure(fmt::format("did not start: {}. {}", std::generic_category().message(error),
-                              plugin.install_hint));
+  reproc::process process;
+  const reproc::options options{
+      .env = {reproc::env::empty, environment_of(plugin)},
+      .redirect = {.in = {reproc::redirect::discard}, .err = {reproc::redirect::parent}},
+      .stop = {{reproc::stop::kill, reproc::infinite}},
+      .deadline = plugin_timeout};
+  if (const auto error = process.start(plugin.command, options)) {
+    throw failure(fmt::format("did not start: {}. {}", error.message(), plugin.install_hint));
   }
-  if (!output) kill(child, SIGKILL);
-  int status = 0;
-  waitpid(child, &status, 0);
-  if (!output || status != 0) throw failure("failed");
-  auto credential = at(parse_json(*output), {"status"});
+  std::string output;
+  const auto keep = [&](reproc::stream, const std::uint8_t* bytes, std::size_t size) {
+    output.append(bytes, bytes + size);
+    return output.size() < max_credential_bytes ? std::error_code()
+                                                : std::make_error_code(std::errc::file_too_large);
+  };
+  if (reproc::drain(process, keep, reproc::sink::null) ||
+      process.wait(reproc::deadline).first != 0) {
+    throw failure("failed");
+  }
+  auto credential = at(parse_json(output), {"status"});
   if (!credential.is_object()) throw failure("printed no ExecCredential with a status");
   return credential;
 }

@@ -23,5 +23,7 @@ using Monotonic = std::chrono::steady_clock;
 // With exactly six fractional digits: Kubernetes' MicroTime.
 [[nodiscard]] std::string format_micro_time(Time time);
 [[nodiscard]] std::optional<Time> parse_time(std::string_view text);
+// Reads Go's form, such as 90s or 1.5h, rounded up and cut to a century. None is negative.
+[[nodiscard]] std::optional<Duration> parse_duration(std::string_view text);
 
 }  // namespace tensor

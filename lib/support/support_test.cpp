@@ -23,7 +23,8 @@ TEST_CASE("times are read as RFC 3339") {
   CHECK(parse_time("2024-02-29T11:00:00.123456-01:00") == noon + Duration(123));
   CHECK(format_time(noon + Duration(999)) == "2024-02-29T12:00:00Z");
   CHECK(format_micro_time(noon + Duration(7)) == "2024-02-29T12:00:00.007000Z");
-  for (const char* bad : {"", "soon", "2023-02-29T12:00:00Z", "2024-02-29T12:00:00"}) {
+  for (const char* bad : {"", "soon", "2023-02-29T12:00:00Z", "2024-02-29T12:00:00",
+                          "infinite-future", "99999999999-01-01T00:00:00Z"}) {
     CHECK_FALSE(parse_time(bad));
   }
 }
@@ -34,6 +35,15 @@ TEST_CASE("any time survives being written and read") {
     const Time time(Duration(random() % 4'000'000'000'000));
     REQUIRE(parse_time(format_micro_time(time)) == time);
   }
+}
+
+TEST_CASE("durations are read as Go writes them") {
+  CHECK(parse_duration("1.5h") == Seconds(5400));
+  CHECK(parse_duration("1m0.25s") == Duration(60'250));
+  CHECK(parse_duration("0") == Duration(0));
+  CHECK(parse_duration("1ns") == Duration(1));  // To a timeout, 0 would mean none.
+  CHECK(Monotonic::now() + parse_duration("9999999h").value() > Monotonic::now());
+  for (const char* bad : {"", "s", "-1s", "5 s", "1d", "soon"}) CHECK_FALSE(parse_duration(bad));
 }
 
 TEST_CASE("text is cut between characters") {
@@ -72,6 +82,7 @@ TEST_CASE("files read alike however they were saved") {
                               "\xFF\xFE\xE9\0\r\0\n\0b\0\n\0"s, "\xFE\xFF\0\xE9\0\n\0b\0\n"s,
                               "\xE9\0\n\0b\0\n\0"s);
   CHECK(normalize_text(saved) == "é\nb\n");
+  CHECK(normalize_text("\xFF\xFE\x3D\xD8\x00\xDE\x3D\xD8!\0"s) == "😀\uFFFD!");
 }
 
 TEST_CASE("a file that is missing or endless is refused by name") {

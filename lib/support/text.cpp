@@ -1,44 +1,32 @@
 #include "lib/support/text.hpp"
 
-#include <algorithm>
 #include <cctype>
 #include <charconv>
 
+#include <absl/strings/escaping.h>
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
 #include <fmt/format.h>
+#include <simdutf.h>
 
 namespace tensor {
 namespace {
-
-constexpr std::string_view whitespace = " \t\r\n";
 
 bool continues_character(char byte) { return (static_cast<unsigned char>(byte) & 0xC0U) == 0x80U; }
 
 }  // namespace
 
 std::vector<std::string> split(std::string_view text, char separator) {
-  std::vector<std::string> pieces;
-  while (!text.empty()) {
-    const auto end = std::min(text.find(separator), text.size());
-    if (end > 0) pieces.emplace_back(text.substr(0, end));
-    text.remove_prefix(std::min(end + 1, text.size()));
-  }
-  return pieces;
+  return absl::StrSplit(text, separator, absl::SkipEmpty());
 }
 
 std::string join(const std::vector<std::string>& pieces, std::string_view separator) {
-  std::string text;
-  for (const auto& piece : pieces) {
-    if (&piece != pieces.data()) text += separator;
-    text += piece;
-  }
-  return text;
+  return absl::StrJoin(pieces, separator);
 }
 
-std::string_view trim(std::string_view text) {
-  const auto first = text.find_first_not_of(whitespace);
-  if (first == std::string_view::npos) return {};
-  return text.substr(first, text.find_last_not_of(whitespace) - first + 1);
-}
+std::string_view trim(std::string_view text) { return absl::StripAsciiWhitespace(text); }
+std::string lower_case(std::string_view text) { return absl::AsciiStrToLower(text); }
+bool is_utf8(std::string_view text) { return simdutf::validate_utf8(text.data(), text.size()); }
 
 std::optional<std::int64_t> parse_integer(std::string_view text) {
   std::int64_t value = 0;
@@ -78,23 +66,8 @@ std::string percent_encode(std::string_view text) {
 }
 
 std::optional<std::string> base64_decode(std::string_view text) {
-  constexpr std::string_view alphabet =
-      "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
   std::string bytes;
-  std::size_t buffer = 0;
-  unsigned bits = 0;
-  for (const char c : text) {
-    if (c == '=' || whitespace.find(c) != std::string_view::npos) continue;
-    const auto value = alphabet.find(c);
-    if (value == std::string_view::npos) return std::nullopt;
-    buffer = buffer << 6U | value;
-    bits += 6;
-    if (bits >= 8) {
-      bits -= 8;
-      bytes += static_cast<char>(buffer >> bits & 0xFFU);
-    }
-  }
-  return bytes;
+  return absl::Base64Unescape(text, &bytes) ? std::optional(bytes) : std::nullopt;
 }
 
 std::string host_port(std::string_view host, int port) {

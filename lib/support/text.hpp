@@ -12,6 +12,8 @@ namespace tensor {
 [[nodiscard]] std::vector<std::string> split(std::string_view text, char separator);
 [[nodiscard]] std::string join(const std::vector<std::string>& pieces, std::string_view separator);
 [[nodiscard]] std::string_view trim(std::string_view text);
+[[nodiscard]] std::string lower_case(std::string_view text);
+[[nodiscard]] bool is_utf8(std::string_view text);
 
 // A whole decimal number and nothing else.
 [[nodiscard]] std::optional<std::int64_t> parse_integer(std::string_view text);

@@ -10,8 +10,8 @@
 #include <yaml-cpp/exceptions.h>
 #include <yaml-cpp/parser.h>
 
-#include "lib/support/characters.hpp"
 #include "lib/support/files.hpp"
+#include "lib/support/text.hpp"
 
 namespace tensor {
 namespace {
@@ -69,9 +69,7 @@ class DocumentBuilder final : public YAML::EventHandler {
 
   void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                 const std::string& text) override {
-    for (std::string_view rest = text; !rest.empty(); rest.remove_prefix(character_length(rest))) {
-      if (character_length(rest) == 0) throw YAML::Exception(mark, "this is not UTF-8; save it so");
-    }
+    if (!is_utf8(text)) throw YAML::Exception(mark, "this is not UTF-8; save it so");
     const bool is_text = expects_key() || tag == "!" || tag.ends_with(":str");
     add_leaf(mark, anchor,
              {is_text ? Json(text) : read_plain_scalar(text), {.values = 1, .bytes = text.size()}});
