@@ -98,6 +98,13 @@ def test_every_link_leads_somewhere():
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
 
 
+def test_troubleshooting_explains_every_condition_and_reason_and_no_other():
+    declared = re.findall(r'= "(\w+)";', (ROOT / "domain/api/reasons.hpp").read_text())
+    rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/troubleshooting.md").read_text(), re.M)
+    assert len(declared) > 50
+    assert set(re.findall(r"`([A-Z]\w+)`", " ".join(rows))) == set(declared)
+
+
 def test_the_crds_stay_small():
     assert [file.stat().st_size < 100_000 for file in (ROOT / "crds").iterdir()] == [True, True]
 

@@ -26,8 +26,8 @@ void replace_pods(Session& session, const std::string& job_name) {
   }
   const auto& job = choose_job(seen.cluster(), job_name);
   const auto& status = seen.pool(job).status;
-  if (const auto* degraded = api::find(status.conditions, "Degraded");
-      degraded != nullptr && degraded->reason == "InvalidTemplate") {
+  if (const auto* degraded = api::find(status.conditions, condition::degraded);
+      degraded != nullptr && degraded->reason == reason::invalid_template) {
     throw InputError("no pod was deleted, because none could be made: " + degraded->message);
   }
   session.add_pods(seen);

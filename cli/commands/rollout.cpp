@@ -30,17 +30,19 @@ struct Progress {
 // Throws if the rollout has failed.
 Progress progress_of(const Observed& seen, const api::Job& job) {
   const auto* pool = seen.view.settled_pool(job);
-  const auto* going = pool == nullptr ? nullptr : api::find(pool->status.conditions, "Progressing");
+  const auto* going =
+      pool == nullptr ? nullptr : api::find(pool->status.conditions, condition::progressing);
   if (going == nullptr) return {false, "waiting for the operator"};
   const auto& status = pool->status;
-  const auto* degraded = api::find(status.conditions, "Degraded");
-  for (const char* reason : {"RolledBack", "InvalidTemplate", "ProgressDeadlineExceeded"}) {
+  const auto* degraded = api::find(status.conditions, condition::degraded);
+  for (const char* reason :
+       {reason::rolled_back, reason::invalid_template, reason::progress_deadline_exceeded}) {
     if (degraded == nullptr || degraded->reason != reason) continue;
     throw InputError(fmt::format("job {}: {}: {}", job.name, reason, degraded->message));
   }
   if (!seen.view.active())
     return {true, seen.cluster().finished() ? "the run has ended" : "suspended"};
-  if (!going->holds && going->reason == "Complete") {
+  if (!going->holds && going->reason == reason::complete) {
     return {true, "rolled out revision " + status.rollout.update_revision};
   }
   return {!going->holds,

@@ -79,9 +79,9 @@ std::vector<Row> condition_rows(const Json& report) {
     auto type = text_at(condition, {"type"});
     const auto reason = text_at(condition, {"reason"});
     const bool holds = text_at(condition, {"status"}) == "True";
-    if (!holds && type == "Ready" && reason != "Finished") {
+    if (!holds && type == condition::ready && reason != reason::finished) {
       type = "Not ready";
-    } else if (!holds && type == "Progressing" && reason != "Complete") {
+    } else if (!holds && type == condition::progressing && reason != reason::complete) {
       type = "Waiting";
     } else if (!holds) {
       continue;

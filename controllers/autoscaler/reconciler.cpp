@@ -13,10 +13,10 @@ constexpr Seconds warm_up{4};
 bool has_news(const api::AutoscalerStatus& status, const api::AutoscalerStatus& stored,
               Duration since_written, Time now) {
   if (!api::same_reasons(status.conditions, stored.conditions)) return since_written >= Seconds(1);
-  const auto* active = api::find(status.conditions, "ScalingActive");
-  const bool changed = status.wanted != stored.wanted ||
-                       (stored.held_until && *stored.held_until < now) ||
-                       active->message != api::find(stored.conditions, "ScalingActive")->message;
+  const auto* active = api::find(status.conditions, condition::scaling_active);
+  const bool changed =
+      status.wanted != stored.wanted || (stored.held_until && *stored.held_until < now) ||
+      active->message != api::find(stored.conditions, condition::scaling_active)->message;
   return changed && since_written >= Seconds(5);
 }
 
@@ -65,7 +65,7 @@ kube::Requeue AutoscalerReconciler::reconcile(const kube::Key& key) {
   const auto [replicas, status, must_store] =
       step(*job->autoscaling, pool, proposals, state.recommendations, now);
   const bool warming_up = view->active() && now < *state.first_seen + warm_up &&
-                          !api::holds(status.conditions, "ScalingActive");
+                          !api::holds(status.conditions, condition::scaling_active);
   if (must_store ||
       (!warming_up && has_news(status, pool.autoscaler, now - state.status_written, now))) {
     const auto stored = store(pool, status);

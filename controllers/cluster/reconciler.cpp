@@ -205,7 +205,8 @@ class ClusterReconciler::Reconcile {
                           "tensor-operator");
     state_.status_written = now_;
     context_.record_events(api::clusters, cluster_.meta, stored.conditions, status.conditions);
-    if (api::holds(status.conditions, "Ready") && !api::holds(stored.conditions, "Ready")) {
+    if (api::holds(status.conditions, condition::ready) &&
+        !api::holds(stored.conditions, condition::ready)) {
       context_.events.record(api::clusters, cluster_.meta, {false, "Ready", "every job is ready"});
     }
   }

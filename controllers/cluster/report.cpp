@@ -26,73 +26,77 @@ std::optional<Condition> from_jobs(const ClusterView& view, const char* type, bo
 std::optional<Problem> own_wait(const ClusterView& view, const ChildrenStatus& children) {
   for (const auto& job : view.cluster->spec.jobs) {
     if (view.settled_pool(job) != nullptr) continue;
-    return Problem{"Reconciling", "waiting for the pool of the job " + job.name};
+    return Problem{reason::reconciling, "waiting for the pool of the job " + job.name};
   }
   if (!children.gateway_ready) {
-    return Problem{"GatewayNotReady", "waiting for the Deployment " +
-                                          topology::gateway_name(view.cluster->meta.key.name)};
+    return Problem{
+        reason::gateway_not_ready,
+        "waiting for the Deployment " + topology::gateway_name(view.cluster->meta.key.name)};
   }
   return std::nullopt;
 }
 
 Condition ready(const ClusterView& view, const ChildrenStatus& children, bool finished) {
-  if (finished) return {"Ready", false, "Finished", "the run has ended"};
-  if (view.cluster->spec.suspend) return {"Ready", false, "Suspended", "spec.suspend is set"};
+  if (finished) return {condition::ready, false, reason::finished, "the run has ended"};
+  if (view.cluster->spec.suspend)
+    return {condition::ready, false, reason::suspended, "spec.suspend is set"};
   if (!children.problems.empty()) {
-    return {"Ready", false, children.problems[0].reason, children.problems[0].message};
+    return {condition::ready, false, children.problems[0].reason, children.problems[0].message};
   }
-  if (auto unready = from_jobs(view, "Ready", false)) return *unready;
+  if (auto unready = from_jobs(view, condition::ready, false)) return *unready;
   if (const auto wait = own_wait(view, children))
-    return {"Ready", false, wait->reason, wait->message};
-  return {"Ready", true, "TasksReady", "every job is ready"};
+    return {condition::ready, false, wait->reason, wait->message};
+  return {condition::ready, true, reason::tasks_ready, "every job is ready"};
 }
 
 Condition progressing(const ClusterView& view, const ChildrenStatus& children) {
-  if (auto busy = from_jobs(view, "Progressing", true)) return *busy;
+  if (auto busy = from_jobs(view, condition::progressing, true)) return *busy;
   if (const auto wait = own_wait(view, children)) {
-    return {"Progressing", true, wait->reason, wait->message};
+    return {condition::progressing, true, wait->reason, wait->message};
   }
   for (const auto& [name, job] : view.jobs) {
     if (view.cluster->spec.job(name) == nullptr) {
-      return {"Progressing", true, "ScalingDown", "waiting for the removed job " + name + " to go"};
+      return {condition::progressing, true, reason::scaling_down,
+              "waiting for the removed job " + name + " to go"};
     }
-    const auto* held = api::find(job.pool->status.conditions, "Progressing");
-    if (held != nullptr && held->reason != "Complete") {
-      return {"Progressing", false, held->reason, "job " + name + ": " + held->message};
+    const auto* held = api::find(job.pool->status.conditions, condition::progressing);
+    if (held != nullptr && held->reason != reason::complete) {
+      return {condition::progressing, false, held->reason, "job " + name + ": " + held->message};
     }
   }
-  return {"Progressing", false, "Complete", "every task is up to date"};
+  return {condition::progressing, false, reason::complete, "every task is up to date"};
 }
 
 Condition degraded(const ClusterView& view, const ChildrenStatus& children) {
   if (!children.problems.empty()) {
-    return {"Degraded", true, children.problems[0].reason, children.problems[0].message};
+    return {condition::degraded, true, children.problems[0].reason, children.problems[0].message};
   }
-  if (auto troubled = from_jobs(view, "Degraded", true)) return *troubled;
+  if (auto troubled = from_jobs(view, condition::degraded, true)) return *troubled;
   // A pool that has yet to report has not recovered by that alone.
   const auto& cluster = *view.cluster;
-  const auto* before = api::find(cluster.status.conditions, "Degraded");
+  const auto* before = api::find(cluster.status.conditions, condition::degraded);
   const bool all_reported = std::ranges::all_of(
       cluster.spec.jobs, [&](const auto& job) { return view.settled_pool(job) != nullptr; });
   if (!all_reported && before != nullptr && before->generation == cluster.meta.generation) {
     return *before;
   }
-  return {"Degraded", false, "Healthy", ""};
+  return {condition::degraded, false, reason::healthy, ""};
 }
 
 // An ending is final, whatever becomes of the pools.
 std::optional<Condition> ending(const ClusterView& view, Time now) {
   const auto& stored = view.cluster->status.conditions;
-  for (const char* type : {"Succeeded", "Failed"}) {
+  for (const char* type : {condition::succeeded, condition::failed}) {
     if (api::holds(stored, type)) return *api::find(stored, type);
   }
   return verdict(view, now);
 }
 
 bool is_merely_starting(const api::ClusterStatus& status) {
-  if (api::holds(status.conditions, "Ready")) return false;
+  if (api::holds(status.conditions, condition::ready)) return false;
   const auto summary = api::summarize(status.conditions);
-  return summary == "Reconciling" || summary == "Starting" || summary == "GatewayNotReady";
+  return summary == reason::reconciling || summary == reason::starting ||
+         summary == reason::gateway_not_ready;
 }
 
 }  // namespace
@@ -116,8 +120,10 @@ api::ClusterStatus report(const ClusterView& view, const ChildrenStatus& childre
       status.start_time = cluster.status.start_time.value_or(second);
     if (end) status.completion_time = cluster.status.completion_time.value_or(second);
     status.failures = std::max(count_failures(view), cluster.status.failures);
-    for (const char* type : {"Succeeded", "Failed"}) {
-      const char* otherwise = end ? "Finished" : cluster.spec.suspend ? "Suspended" : "Running";
+    for (const char* type : {condition::succeeded, condition::failed}) {
+      const char* otherwise = end                    ? reason::finished
+                              : cluster.spec.suspend ? reason::suspended
+                                                     : reason::running;
       conditions.push_back(end && end->type == type ? *end : Condition{type, false, otherwise, ""});
     }
   }

@@ -74,9 +74,10 @@ std::shared_ptr<const Child> Children::find(const kube::Meta& owner, const std::
 }
 
 Problem name_taken(const kube::Resource& resource, const std::string& name) {
-  return {"NameTaken", fmt::format("the {} {} exists and belongs to something else, so it is left "
-                                   "alone; delete it, or choose another name",
-                                   resource.kind, name)};
+  return {reason::name_taken,
+          fmt::format("the {} {} exists and belongs to something else, so it is left "
+                      "alone; delete it, or choose another name",
+                      resource.kind, name)};
 }
 
 bool is_over_quota(const kube::ApiError& error) { return mentions(error, "exceeded quota"); }
@@ -84,7 +85,7 @@ bool is_over_quota(const kube::ApiError& error) { return mentions(error, "exceed
 Problem problem_of(const kube::Resource& resource, const std::string& name,
                    const kube::ApiError& error) {
   if (!error.refused()) throw;
-  return {is_over_quota(error) ? "QuotaExceeded" : "Refused",
+  return {is_over_quota(error) ? reason::quota_exceeded : reason::refused,
           fmt::format("the API server refused the {} {}: {}", resource.kind, name,
                       head(error.what(), 2000))};
 }

@@ -87,11 +87,12 @@ void Context::record_events(const kube::Resource& resource, const kube::Meta& me
     const auto* old = api::find(before, type);
     if (old != nullptr && old->holds == condition.holds && old->reason == condition.reason)
       continue;
-    const bool bad = type == "ScalingActive"
-                         ? !condition.holds && condition.reason != "ScalingDisabled"
-                         : condition.holds && (type == "Degraded" || type == "Failed");
-    const bool news =
-        condition.holds && (type == "Succeeded" || condition.reason == "RollingUpdate");
+    const bool bad =
+        type == condition::scaling_active
+            ? !condition.holds && condition.reason != reason::scaling_disabled
+            : condition.holds && (type == condition::degraded || type == condition::failed);
+    const bool news = condition.holds &&
+                      (type == condition::succeeded || condition.reason == reason::rolling_update);
     if (bad || news) events.record(resource, meta, {bad, condition.reason, condition.message});
   }
 }

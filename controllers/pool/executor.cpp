@@ -109,7 +109,7 @@ std::optional<Problem> Executor::make_pod(const Inputs& inputs, const Create& ac
     if (!pod->labels_intact) relabel(context, pool, *pod);
     return std::nullopt;
   } catch (const InputError& error) {
-    return Problem{"InvalidTemplate", error.what()};
+    return Problem{reason::invalid_template, error.what()};
   } catch (const kube::ApiError& error) {
     return problem_of(kube::pods, key.name, error);
   }
@@ -120,13 +120,13 @@ void Executor::perform(const Inputs& inputs, const Create& action) {
   if (refused_) return;
   const auto before = create_errors_.find(action.index);
   const bool name_was_taken =
-      before != create_errors_.end() && before->second.reason == "NameTaken";
+      before != create_errors_.end() && before->second.reason == reason::name_taken;
   lock.unlock();
   const auto problem = make_pod(inputs, action, name_was_taken);
   lock.lock();
   if (problem) {
     create_errors_[action.index] = *problem;
-    refused_ |= problem->reason != "NameTaken";
+    refused_ |= problem->reason != reason::name_taken;
   } else {
     create_errors_.erase(action.index);
   }

@@ -38,48 +38,52 @@ class Reporter {
 
   [[nodiscard]] Condition ready() const {
     const auto& cluster = *snapshot_.view.cluster;
-    if (cluster.finished()) return {"Ready", false, "Finished", "the run has ended"};
-    if (cluster.spec.suspend) return {"Ready", false, "Suspended", "spec.suspend is set"};
+    if (cluster.finished()) return {condition::ready, false, reason::finished, "the run has ended"};
+    if (cluster.spec.suspend)
+      return {condition::ready, false, reason::suspended, "spec.suspend is set"};
     const auto serving = std::ranges::count_if(
         slots_, [&](const Slot& slot) { return slot.pod != nullptr && in_service(*slot.pod); });
     const auto message =
         fmt::format("{} of {} ready", serving, counted(std::ssize(slots_), "task"));
-    if (rolling()) return {"Ready", false, rollout_reason(), message};
-    if (serving < std::ssize(slots_)) return {"Ready", false, "TasksNotReady", message};
-    return {"Ready", true, "TasksReady", message};
+    if (rolling()) return {condition::ready, false, rollout_reason(), message};
+    if (serving < std::ssize(slots_))
+      return {condition::ready, false, reason::tasks_not_ready, message};
+    return {condition::ready, true, reason::tasks_ready, message};
   }
 
   [[nodiscard]] Condition progressing() const {
     if (const auto wait = waiting_for(); !wait.empty()) {
       const auto message = "waiting for " + wait;
       if (rolling() || (state_.waiting_since && !state_.current_revision.empty())) {
-        return {"Progressing", true, rollout_reason(), message};
+        return {condition::progressing, true, rollout_reason(), message};
       }
-      return {"Progressing", true, "Starting", message};
+      return {condition::progressing, true, reason::starting, message};
     }
     for (const auto& pod : snapshot_.pods()) {
       if (!pod->leaving() && (pod->index < desired_ || snapshot_.view.cluster->finished()))
         continue;
-      return {"Progressing", true, "ScalingDown", "waiting for " + describe_leaving(*pod)};
+      return {condition::progressing, true, reason::scaling_down,
+              "waiting for " + describe_leaving(*pod)};
     }
     const auto* old =
         first_pod(slots_, [&](const Pod& pod) { return pod.revision != snapshot_.revision; });
-    if (old == nullptr) return {"Progressing", false, "Complete", "every task is up to date"};
+    if (old == nullptr)
+      return {condition::progressing, false, reason::complete, "every task is up to date"};
     if (!state_.failure.empty() || !snapshot_.template_error.empty()) {
-      return {"Progressing", false, "Stopped", "waiting for a corrected template"};
+      return {condition::progressing, false, reason::stopped, "waiting for a corrected template"};
     }
     if (const int partition = snapshot_.job.rollout.partition; old->index < partition) {
-      return {"Progressing", false, "Partitioned",
+      return {condition::progressing, false, reason::partitioned,
               fmt::format("waiting for rollout.partition to go below {}", partition)};
     }
-    return {"Progressing", false, "OnDelete",
+    return {condition::progressing, false, reason::on_delete,
             "waiting for you to delete " + old->meta.key.name + ", as rollout.type is OnDelete"};
   }
 
   [[nodiscard]] Condition degraded() const {
     const auto found = problem();
-    if (!found) return {"Degraded", false, "Healthy", ""};
-    return {"Degraded", true, found->reason, found->message};
+    if (!found) return {condition::degraded, false, reason::healthy, ""};
+    return {condition::degraded, true, found->reason, found->message};
   }
 
  private:
@@ -93,7 +97,7 @@ class Reporter {
   }
 
   [[nodiscard]] const char* rollout_reason() const {
-    return state_.failure.empty() ? "RollingUpdate" : "RollingBack";
+    return state_.failure.empty() ? reason::rolling_update : reason::rolling_back;
   }
 
   // Empty if every slot is as it should be.
@@ -132,20 +136,21 @@ class Reporter {
                              : "its node " + pod->node +
                                    " may be lost; delete the pod with --force once you are sure, "
                                    "or set the job's forceDeleteAfterSeconds";
-      return Problem{"PodStuck", pod->meta.key.name + " has outlived its grace period: " + cause};
+      return Problem{reason::pod_stuck,
+                     pod->meta.key.name + " has outlived its grace period: " + cause};
     }
     return std::nullopt;
   }
 
   [[nodiscard]] std::optional<Problem> problem() const {
-    if (!state_.failure.empty()) return Problem{"RolledBack", state_.failure};
+    if (!state_.failure.empty()) return Problem{reason::rolled_back, state_.failure};
     if (!snapshot_.template_error.empty())
-      return Problem{"InvalidTemplate", snapshot_.template_error};
+      return Problem{reason::invalid_template, snapshot_.template_error};
     if (const auto* pod = overdue_pod(snapshot_)) {
-      return Problem{"ProgressDeadlineExceeded", describe_unready(*pod)};
+      return Problem{reason::progress_deadline_exceeded, describe_unready(*pod)};
     }
     if (const int asked = snapshot_.pool().spec.replicas; desired_ > 0 && asked > desired_) {
-      return Problem{"TooManyTasks",
+      return Problem{reason::too_many_tasks,
                      fmt::format("{} tasks were asked for, and {} fit the cluster's limit of {}",
                                  asked, desired_, topology::max_tasks)};
     }
@@ -159,7 +164,7 @@ class Reporter {
       return pod.failing && !pod.leaving() && !is_outdated(snapshot_, pod) &&
              !(on_trial && pod.revision == snapshot_.revision);
     });
-    if (failing != nullptr) return Problem{"PodFailing", describe_unready(*failing)};
+    if (failing != nullptr) return Problem{reason::pod_failing, describe_unready(*failing)};
     return std::nullopt;
   }
 

@@ -182,7 +182,7 @@ class History {
     std::size_t serving = 0;
     for (const auto& [name, pod] : world_.pods.objects) serving += pod->serving() ? 1 : 0;
     if (serving != wanted || world_.pods.objects.size() != wanted ||
-        !api::holds(world_.cluster().status.conditions, "Ready")) {
+        !api::holds(world_.cluster().status.conditions, condition::ready)) {
       throw Violation("it did not converge");
     }
   }

@@ -111,7 +111,8 @@ ClusterStatus parse_status(const Json& json) {
       .completion_time = time_at(json, {"completionTime"}),
       .failures = int_at(json, {"failures"}).value_or(0),
       .conditions =
-          parse_conditions(json, {"Ready", "Progressing", "Degraded", "Succeeded", "Failed"})};
+          parse_conditions(json, {condition::ready, condition::progressing, condition::degraded,
+                                  condition::succeeded, condition::failed})};
   for (const auto& job : items_at(json, {"jobs"})) {
     status.jobs.push_back({text_at(job, {"name"}), int_at(job, {"replicas"}).value_or(0),
                            int_at(job, {"readyReplicas"}).value_or(0)});

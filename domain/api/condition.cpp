@@ -35,13 +35,13 @@ bool same_reasons(const Conditions& a, const Conditions& b) {
 }
 
 std::string summarize(const Conditions& conditions) {
-  for (const char* ending : {"Succeeded", "Failed"}) {
+  for (const char* ending : {condition::succeeded, condition::failed}) {
     if (holds(conditions, ending)) return ending;
   }
-  for (const char* type : {"Degraded", "Progressing"}) {
+  for (const char* type : {condition::degraded, condition::progressing}) {
     if (holds(conditions, type)) return find(conditions, type)->reason;
   }
-  const auto* ready = find(conditions, "Ready");
+  const auto* ready = find(conditions, condition::ready);
   return ready == nullptr || ready->holds ? "Ready" : ready->reason;
 }
 

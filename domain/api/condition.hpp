@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "domain/api/reasons.hpp"
 #include "lib/support/clock.hpp"
 #include "lib/support/json_fwd.hpp"
 

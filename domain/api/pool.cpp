@@ -48,7 +48,8 @@ PoolStatus parse_status(const Json& json) {
                       text_at(json, {"rollout", "failure"})},
           .group = {count_at(json, {"group", "restarts"}), text_at(json, {"group", "formed"})},
           .run = parse_run(at(json, {"run"})),
-          .conditions = parse_conditions(json, {"Ready", "Progressing", "Degraded"})};
+          .conditions = parse_conditions(
+              json, {condition::ready, condition::progressing, condition::degraded})};
 }
 
 AutoscalerStatus parse_autoscaler(const Json& status) {
@@ -59,7 +60,8 @@ AutoscalerStatus parse_autoscaler(const Json& status) {
       .wanted = count_at(json, {"wantedReplicas"}),
       .explanation = text_at(json, {"explanation"}),
       .held_until = time_at(json, {"heldUntil"}),
-      .conditions = parse_conditions(status, {"AbleToScale", "ScalingActive", "ScalingLimited"})};
+      .conditions = parse_conditions(status, {condition::able_to_scale, condition::scaling_active,
+                                              condition::scaling_limited})};
   for (const auto& reading : items_at(json, {"readings"})) {
     parsed.readings.push_back(
         {text_at(reading, {"name"}), text_at(reading, {"value"}), text_at(reading, {"target"})});

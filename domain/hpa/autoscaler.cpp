@@ -18,32 +18,35 @@ std::string show(const api::Metric& metric, api::Milli value) {
 }
 
 Condition failed_metric(const api::Metric& metric, const std::string& failure) {
-  const char* reason = metric.source == api::MetricSource::Resource ? "FailedGetResourceMetric"
-                       : metric.source == api::MetricSource::Pods   ? "FailedGetPodsMetric"
-                                                                    : "FailedGetExternalMetric";
-  return {"ScalingActive", false, reason, metric.name + ": " + failure};
+  const char* reason =
+      metric.source == api::MetricSource::Resource ? reason::failed_get_resource_metric
+      : metric.source == api::MetricSource::Pods   ? reason::failed_get_pods_metric
+                                                   : reason::failed_get_external_metric;
+  return {condition::scaling_active, false, reason, metric.name + ": " + failure};
 }
 
 Decision unchanged(int current, const Condition& inactive) {
-  return {.replicas = current,
-          .wanted = current,
-          .explanation = fmt::format("stays at {} ({})", current, inactive.message),
-          .conditions = {{"AbleToScale", true, "SucceededGetScale", "the size can be changed"},
-                         inactive,
-                         {"ScalingLimited", false, "DesiredWithinRange", "no limit applies"}}};
+  return {
+      .replicas = current,
+      .wanted = current,
+      .explanation = fmt::format("stays at {} ({})", current, inactive.message),
+      .conditions = {
+          {condition::able_to_scale, true, reason::succeeded_get_scale, "the size can be changed"},
+          inactive,
+          {condition::scaling_limited, false, reason::desired_within_range, "no limit applies"}}};
 }
 
 // What keeps the size from being the wanted one.
 std::string limiting_rule(const api::Autoscaling& spec, const Allowance& allowed, bool growing) {
-  if (allowed.limit == "TooManyReplicas") return "maxReplicas";
-  if (allowed.limit == "TooFewReplicas") return "minReplicas";
+  if (allowed.limit == reason::too_many_replicas) return "maxReplicas";
+  if (allowed.limit == reason::too_few_replicas) return "minReplicas";
   if (const auto& policy = allowed.policy) {
     const bool pods = policy->type == api::PolicyType::Pods;
     return fmt::format("the policy of {} per {} s",
                        pods ? counted(policy->value, "pod") : fmt::format("{}%", policy->value),
                        policy->period.count());
   }
-  if (allowed.limit != "DesiredWithinRange") return "selectPolicy Disabled";
+  if (allowed.limit != reason::desired_within_range) return "selectPolicy Disabled";
   return fmt::format("the stabilization window of {} s",
                      (growing ? spec.up : spec.down).window.count());
 }
@@ -57,25 +60,26 @@ void explain(Decision& decision, const api::Autoscaling& spec, int current,
                              ? fmt::format("wants {} ({})", decision.wanted, decision.cause)
                              : fmt::format("wants {}, held at {} by {}", decision.wanted,
                                            allowed.replicas, limiting_rule(spec, allowed, growing));
-  Condition able{"AbleToScale", true, "ReadyForNewScale", "the size can be changed"};
+  Condition able{condition::able_to_scale, true, reason::ready_for_new_scale,
+                 "the size can be changed"};
   if (allowed.replicas != current) {
-    able.reason = "SucceededRescale";
+    able.reason = reason::succeeded_rescale;
     able.message = fmt::format("scaled from {} to {}", current, allowed.replicas);
   } else if (allowed.stabilized != decision.wanted) {
-    able.reason = growing ? "ScaleUpStabilized" : "ScaleDownStabilized";
+    able.reason = growing ? reason::scale_up_stabilized : reason::scale_down_stabilized;
     able.message = "recent recommendations hold the size";
   }
-  const bool limited = allowed.limit != "DesiredWithinRange";
+  const bool limited = allowed.limit != reason::desired_within_range;
   decision.conditions = {able,
                          active,
-                         {"ScalingLimited", limited, std::string(allowed.limit),
+                         {condition::scaling_limited, limited, std::string(allowed.limit),
                           limited ? decision.explanation : "no limit applies"}};
 }
 
 }  // namespace
 
 Decision disabled(int current, const std::string& why) {
-  return unchanged(current, {"ScalingActive", false, "ScalingDisabled", why});
+  return unchanged(current, {condition::scaling_active, false, reason::scaling_disabled, why});
 }
 
 Decision decide(const api::Autoscaling& spec, int current, const std::vector<Proposal>& proposals,
@@ -86,7 +90,8 @@ Decision decide(const api::Autoscaling& spec, int current, const std::vector<Pro
   if (history.recommendations.empty()) history.recommendations.push_back({now, current});
 
   Decision decision{.wanted = -1};
-  Condition active{"ScalingActive", true, "ValidMetricFound", "every metric can be read"};
+  Condition active{condition::scaling_active, true, reason::valid_metric_found,
+                   "every metric can be read"};
   for (std::size_t i = 0; i < proposals.size(); ++i) {
     const auto& [replicas, value, failure] = proposals[i];
     const auto& metric = spec.metrics.at(i);

@@ -69,8 +69,10 @@ Allowance allowed_by(const api::ScalingRules& rules, int direction, int current,
 Allowance apply_behavior(const api::Autoscaling& spec, int current, int recommendation,
                          const History& history, Time now) {
   if (is_paused(spec, current)) return {};
-  if (current > spec.max_replicas) return {spec.max_replicas, recommendation, "TooManyReplicas"};
-  if (current < spec.min_replicas) return {spec.min_replicas, recommendation, "TooFewReplicas"};
+  if (current > spec.max_replicas)
+    return {spec.max_replicas, recommendation, reason::too_many_replicas};
+  if (current < spec.min_replicas)
+    return {spec.min_replicas, recommendation, reason::too_few_replicas};
 
   const bool growing = recommendation > current;
   const int direction = growing ? 1 : -1;
@@ -79,10 +81,11 @@ Allowance apply_behavior(const api::Autoscaling& spec, int current, int recommen
   if (stable.replicas == current) return stable;
 
   auto limited = allowed_by(rules, direction, current, history, now);
-  limited.limit = growing ? "ScaleUpLimit" : "ScaleDownLimit";
+  limited.limit = growing ? reason::scale_up_limit : reason::scale_down_limit;
   const int bound = growing ? spec.max_replicas : spec.min_replicas;
   if (bound * direction <= limited.replicas * direction) {
-    limited = {.replicas = bound, .limit = growing ? "TooManyReplicas" : "TooFewReplicas"};
+    limited = {.replicas = bound,
+               .limit = growing ? reason::too_many_replicas : reason::too_few_replicas};
   }
   if (stable.replicas * direction <= limited.replicas * direction) return stable;
   limited.stabilized = stable.stabilized;

@@ -28,7 +28,7 @@ struct Allowance {
   int replicas = 0;
   int stabilized = 0;  // After the windows alone.
   // The reason of the ScalingLimited condition.
-  std::string_view limit = "DesiredWithinRange";
+  std::string_view limit = reason::desired_within_range;
   std::optional<api::Policy> policy;  // The one that binds, if one does.
   std::optional<Time> held_until;
 };

@@ -55,7 +55,8 @@ std::optional<api::Condition> verdict(const ClusterView& view, Time now) {
     for (const auto& [job, count] : deciding) {
       names.push_back(count == 1 ? topology::hostname({job, 0}) : "every task of " + job);
     }
-    return api::Condition{"Succeeded", true, "Completed", join(names, " and ") + " succeeded"};
+    return api::Condition{condition::succeeded, true, reason::completed,
+                          join(names, " and ") + " succeeded"};
   }
 
   std::string latest;
@@ -63,7 +64,7 @@ std::optional<api::Condition> verdict(const ClusterView& view, Time now) {
   for (const auto& [name, job] : view.jobs) {
     const auto& failure = job.pool->status.run.last_failure;
     if (failure && failure->fatal) {
-      return api::Condition{"Failed", true, "TaskFailed", describe(name, *failure)};
+      return api::Condition{condition::failed, true, reason::task_failed, describe(name, *failure)};
     }
     if (failure && failure->time >= latest_time) {
       latest = describe(name, *failure);
@@ -71,14 +72,14 @@ std::optional<api::Condition> verdict(const ClusterView& view, Time now) {
     }
   }
   if (const int failures = count_failures(view); failures > policy->backoff_limit) {
-    return api::Condition{"Failed", true, "BackoffLimitExceeded",
+    return api::Condition{condition::failed, true, reason::backoff_limit_exceeded,
                           fmt::format("after {}, {}", counted(failures, "failure"), latest)};
   }
   const auto& started = cluster.status.start_time;
   if (policy->active_deadline && started && !cluster.spec.suspend &&
       now >= *started + *policy->active_deadline) {
     return api::Condition{
-        "Failed", true, "DeadlineExceeded",
+        condition::failed, true, reason::deadline_exceeded,
         fmt::format("the run passed activeDeadlineSeconds, {}", policy->active_deadline->count())};
   }
   return std::nullopt;
