@@ -68,6 +68,24 @@ TEST_CASE("every rule and keyword of the CRD is mirrored") {
   CHECK(rules > 20);
 }
 
+TEST_CASE("the CRD's defaults and limits are those of the code") {
+  auto manifest = parse_json(R"({"apiVersion": "tensor-operator.dev/v1alpha1",
+    "kind": "TensorCluster", "metadata": {"name": "demo"}, "spec": {"runPolicy": {}, "jobs": [
+      {"name": "ps"}, {"name": "worker", "autoscaling": {"maxReplicas": 3}},
+      {"name": "chief", "runtime": "Custom", "template": {}}]}})");
+  const auto spec_of = [](const Json& object) {
+    auto spec = api::parse_cluster(object).spec;
+    for (auto& job : spec.jobs) job.hash.clear();  // It covers the text, defaults included.
+    return spec;
+  };
+  const auto by_code = spec_of(manifest);
+  REQUIRE(admit(manifest).empty());
+  CHECK(manifest["spec"]["port"] == 2222);
+  CHECK(spec_of(manifest) == by_code);
+  const auto& job = at(cluster_schema(), {"properties", "spec", "properties", "jobs", "items"});
+  CHECK(int_at(job, {"properties", "replicas", "maximum"}) == topology::max_tasks);
+}
+
 TEST_CASE("a mistake in a manifest is named, with what was probably meant") {
   const auto [job, message] = GENERATE(Catch::Generators::table<std::string, std::string>({
       {"replica: 2", "replica: unknown field; did you mean replicas?"},
@@ -166,6 +184,21 @@ TEST_CASE("a simulation follows windows, policies and requests") {
   std::vector<int> got;
   for (const auto& outcome : replay(job, rows, first).outcomes) got.push_back(outcome.replicas);
   CHECK(got == sizes);
+}
+
+TEST_CASE("as in the operator, a per-pod metric lets go of the last task after 5 idle seconds") {
+  Simulation simulation{cluster_with(R"(autoscaling: {minReplicas: 0, maxReplicas: 3, metrics: [
+      {type: Resource, resource: {name: cpu, target: {type: AverageValue, averageValue: 1}}},
+      {type: External, external: {metric: {name: pending_tasks}, target: {type: Value, value: 9}}}],
+      behavior: {scaleDown: {stabilizationWindowSeconds: 0}}})")
+                            .spec.jobs.at(0),
+                        {0, 0}};
+  simulation.trace =
+      parse_trace("seconds,a,b\n0,0.5,3\n1,0.01,0\n4,0.01,0\n5,0.01,0", "t", {"a", "b"});
+  simulation.run(1, [](std::size_t, const std::string&) {});
+  std::vector<int> sizes;
+  for (const auto& outcome : simulation.outcomes) sizes.push_back(outcome.replicas);
+  CHECK(sizes == std::vector{1, 1, 1, 0});
 }
 
 TEST_CASE("a size costs, and falls short, until the next row") {

@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 
+#include "domain/api/cluster.hpp"
 #include "domain/topology/membership.hpp"
 #include "gateway/page/observer.hpp"
 
@@ -16,8 +17,8 @@ struct Options {
   std::string listen_address;  // Empty means all.
   std::uint16_t port = topology::gateway_port;
   std::uint16_t metrics_port = topology::metrics_port;
-  std::size_t max_connections = 1024;
-  std::size_t queue_length_limit = 50;
+  std::size_t max_connections = api::Gateway().max_connections;
+  std::size_t queue_length_limit = api::Gateway().queue_length_limit;
   std::chrono::milliseconds request_timeout = std::chrono::seconds(10);
   // Clients of the gateway before this one need time to come back. Until then, no load is known.
   std::chrono::milliseconds warm_up = std::chrono::seconds(5);

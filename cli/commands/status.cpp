@@ -16,7 +16,6 @@ namespace tensor::cli {
 namespace {
 
 constexpr std::size_t tasks_read_per_job = 20;
-constexpr Duration shortest_rate_span{500};
 
 // Reads through the API server's proxy, which a user may have no right to, or no route through.
 class LoadReader {
@@ -85,9 +84,9 @@ class LoadReader {
     const auto after = sample(pods);
     for (std::size_t i = 0; i < pods.size(); ++i) {
       const auto& values = after[i].values;
-      const std::chrono::duration<double> span = after[i].time - before[i].time;
+      const auto span = after[i].time - before[i].time;
       const auto rate = [&](const char* name) {
-        return std::max(0.0, values.at(name) - before[i].values.at(name)) / span.count();
+        return counter_rate(before[i].values.at(name), values.at(name), span).value_or(0);
       };
       load.tasks[pods[i]->meta.uid] = {
           rate(topology::cpu_series), values.at(topology::memory_series),

@@ -16,7 +16,7 @@ using api::MetricSource;
 using hpa::PodPhase;
 
 hpa::Proposal propose(const api::Job& job, const api::Metric& metric, api::Milli request, int size,
-                      api::Milli total) {
+                      api::Milli total, Duration idle) {
   const auto& spec = *job.autoscaling;
   if (metric.source == MetricSource::External) {
     return hpa::propose_from_total(spec, metric, size, std::max(size, 1), total);
@@ -27,11 +27,7 @@ hpa::Proposal propose(const api::Job& job, const api::Metric& metric, api::Milli
       hpa::propose_per_pod(spec, metric, size,
                            {{PodPhase::Running, total / size, request, size - busier},
                             {PodPhase::Running, total / size + (busier > 0), request, busier}});
-  // As in the operator, what an idle task uses does not keep a pool from reaching zero.
-  const bool idle =
-      job.runtime == api::Runtime::Custom || metric.source == MetricSource::Resource || total == 0;
-  if (proposal.replicas <= 1) proposal.replicas = idle && spec.min_replicas == 0 ? 0 : 1;
-  return proposal;
+  return hpa::apply_zero_rule(job, proposal, idle);
 }
 
 }  // namespace
@@ -66,13 +62,19 @@ void Simulation::run(int first_size,
   hpa::History history;
   std::vector<hpa::Proposal> proposals(spec.metrics.size());
   int size = first_size;
+  Time last_work = Time(trace.times.at(0)) - std::chrono::days(1);
   outcomes.clear();
   for (std::size_t row = 0; row < trace.times.size(); ++row) {
     const Time now(trace.times[row]);
+    for (std::size_t i = 0; i < proposals.size(); ++i) {
+      const bool counts_requests = spec.metrics[i].source != MetricSource::Resource;
+      if (counts_requests && trace.totals[i][row] > 0) last_work = now;
+    }
+    const auto idle = now - last_work;
     int wanted = 0;
     for (std::size_t i = 0; i < proposals.size(); ++i) {
       const auto total = trace.totals[i][row];
-      proposals[i] = propose(job, spec.metrics[i], requests[i], size, total);
+      proposals[i] = propose(job, spec.metrics[i], requests[i], size, total, idle);
       const bool unserved = total > 0 && spec.min_replicas > 0;
       wanted = std::max(wanted, proposals[i].replicas.value_or(unserved ? 1 : 0));
     }

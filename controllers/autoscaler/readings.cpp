@@ -4,6 +4,7 @@
 #include <array>
 
 #include "domain/topology/series.hpp"
+#include "lib/support/prometheus.hpp"
 #include "lib/support/text.hpp"
 
 namespace tensor::controllers {
@@ -48,10 +49,8 @@ std::optional<api::Milli> value_of(const Series& series, const NativeMetric& met
   }
   const double latest = last.values.at(metric.series);
   if (!metric.is_counter) return api::to_milli(latest);
-  const std::chrono::duration<double> span = last.time - first.time;
-  const double growth = latest - first.values.at(metric.series);
-  if (span < Duration(500) || growth < 0) return std::nullopt;
-  return api::to_milli(growth / span.count());
+  const auto rate = counter_rate(first.values.at(metric.series), latest, last.time - first.time);
+  return rate ? std::optional(api::to_milli(*rate)) : std::nullopt;
 }
 
 // Reads one metric for each pod, and notes the first that could not be read.
@@ -107,7 +106,7 @@ Proposal propose_per_pod(PodReader reader, int current, const Pods& pods) {
   }
   auto proposal = hpa::propose_per_pod(*reader.job.autoscaling, reader.metric, current, samples);
   // An HPA would shrink around a task that it cannot read. That one may be the busiest.
-  if (proposal.replicas) proposal.replicas = std::max(*proposal.replicas, unread ? current : 1);
+  if (proposal.replicas && unread) proposal.replicas = std::max(*proposal.replicas, current);
   if (!reader.failure.empty()) proposal.failure = reader.failure;
   return proposal;
 }
@@ -123,14 +122,17 @@ Proposal propose_from_gateway(const api::Job& job, const api::Metric& metric, in
   return hpa::propose_from_total(*job.autoscaling, metric, current, std::max(ready, 1), *pending);
 }
 
-// An idle process still uses some memory and CPU, which would keep one task for ever.
-bool nobody_is_working(const api::Job& job, const Pods& pods, const Readings& readings) {
-  return std::ranges::all_of(pods, [&](const auto& pod) {
-    if (job.runtime == api::Runtime::Custom || !pod->serving()) return true;
+// Returns how long every task has been without a request. One that cannot be read may be busy.
+Duration idle_time(const Pods& pods, const Readings& readings) {
+  auto shortest = Duration::max();
+  for (const auto& pod : pods) {
+    if (!pod->serving()) continue;
     const auto found = readings.tasks.find(pod->meta.uid);
-    return found != readings.tasks.end() &&
-           value_of(found->second, {"", topology::idle_series, false}) >= api::to_milli(5);
-  });
+    if (found == readings.tasks.end()) return {};
+    const auto milliseconds = value_of(found->second, {"", topology::idle_series, false});
+    shortest = std::min(shortest, Duration(milliseconds.value_or(0)));
+  }
+  return shortest;
 }
 
 }  // namespace
@@ -168,8 +170,6 @@ std::vector<std::string> series_to_read(const api::Job& job) {
 
 std::vector<Proposal> propose(const api::Job& job, int current, const Pods& pods,
                               const Readings& readings, Time now) {
-  const bool may_sleep =
-      job.autoscaling->min_replicas == 0 && nobody_is_working(job, pods, readings);
   std::vector<Proposal> proposals;
   for (const auto& metric : job.autoscaling->metrics) {
     auto& proposal = proposals.emplace_back();
@@ -177,7 +177,7 @@ std::vector<Proposal> propose(const api::Job& job, int current, const Pods& pods
       proposal = propose_from_gateway(job, metric, current, pods, readings.gateway, now);
     } else if (current > 0) {
       proposal = propose_per_pod({job, metric, readings, now}, current, pods);
-      if (may_sleep && proposal.replicas == 1 && proposal.failure.empty()) proposal.replicas = 0;
+      proposal = hpa::apply_zero_rule(job, proposal, idle_time(pods, readings));
     }
   }
   return proposals;

@@ -58,6 +58,7 @@ struct Job {
   std::string pod_template = "{}";  // Canonical JSON.
   Rollout rollout;
   std::string hash;  // Of everything that its pool acts on.
+  bool operator==(const Job&) const = default;
 
   [[nodiscard]] int initial_size() const;
   // Its share of the limit on tasks.
@@ -70,6 +71,7 @@ struct RunPolicy {
   std::optional<Seconds> active_deadline;
   CleanPodPolicy clean = CleanPodPolicy::Running;
   std::optional<Seconds> ttl;
+  bool operator==(const RunPolicy&) const = default;
 };
 
 struct Gateway {
@@ -77,6 +79,7 @@ struct Gateway {
   int max_connections = 1024;
   int queue_length_limit = 50;
   std::string restarted_at;
+  bool operator==(const Gateway&) const = default;
 };
 
 struct ClusterSpec {
@@ -87,6 +90,7 @@ struct ClusterSpec {
   Gateway gateway;
   bool network_policy = true;
   std::string allow_from = "[]";  // JSON.
+  bool operator==(const ClusterSpec&) const = default;
 
   [[nodiscard]] const Job* job(const std::string& name) const;
 };

@@ -86,6 +86,15 @@ Proposal propose_per_pod(const api::Autoscaling& spec, const api::Metric& metric
   return {padded < 1 ? std::min(replicas, current) : std::max(replicas, current), reading};
 }
 
+Proposal apply_zero_rule(const api::Job& job, Proposal proposal, Duration idle) {
+  if (!proposal.replicas || *proposal.replicas > 1) return proposal;
+  // A Custom task does not count its requests, so the gateway's pending work alone keeps it.
+  const bool unused = job.runtime == api::Runtime::Custom || idle >= Seconds(5);
+  const bool may_sleep = job.autoscaling->min_replicas == 0 && unused && proposal.failure.empty();
+  proposal.replicas = may_sleep ? 0 : 1;
+  return proposal;
+}
+
 Proposal propose_from_total(const api::Autoscaling& spec, const api::Metric& metric, int current,
                             int ready_pods, Milli total) {
   const double ratio = quotient(total, metric.target);

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "domain/api/autoscaling.hpp"
+#include "domain/api/cluster.hpp"
 
 namespace tensor::hpa {
 
@@ -38,6 +38,10 @@ struct Proposal {
 // For External metrics.
 [[nodiscard]] Proposal propose_from_total(const api::Autoscaling& spec, const api::Metric& metric,
                                           int current, int ready_pods, api::Milli total);
+
+// Decides whether a per-pod metric that asks for one task or none may have none. An idle process
+// still uses some memory and CPU, so this goes by `idle`: how long no task has had a request.
+[[nodiscard]] Proposal apply_zero_rule(const api::Job& job, Proposal proposal, Duration idle);
 
 // A whole number of replicas from 0 to 2^31 - 1.
 [[nodiscard]] int saturate(double replicas);

@@ -136,9 +136,8 @@ void Observer::read_tasks(const topology::Membership& membership) {
     if (values) {
       reading.cpu_seconds = values->at(topology::cpu_series);
       reading.in_flight = values->at(topology::in_flight_series);
-      const std::chrono::duration<double> elapsed = reading.taken - before.taken;
-      if (before.cpu_seconds) {
-        reading.cores = std::max(0.0, *reading.cpu_seconds - *before.cpu_seconds) / elapsed.count();
+      if (const auto earlier = before.cpu_seconds) {
+        reading.cores = counter_rate(*earlier, *reading.cpu_seconds, reading.taken - before.taken);
       }
     }
     before = reading;

@@ -77,6 +77,13 @@ TEST_CASE("a series is summed over its labels") {
   }
 }
 
+TEST_CASE("a counter has a rate unless it was reset, or read twice at once") {
+  CHECK(counter_rate(10, 16, Seconds(2)) == 3);
+  CHECK(counter_rate(10, 10, Duration(500)) == 0);
+  CHECK_FALSE(counter_rate(10, 9, Seconds(2)));
+  CHECK_FALSE(counter_rate(10, 16, Duration(499)));
+}
+
 TEST_CASE("files read alike however they were saved") {
   const auto saved = GENERATE("é\nb\n"s, "é\r\nb\r\n"s, "é\rb\r"s, "\xEF\xBB\xBFé\nb\n"s,
                               "\xFF\xFE\xE9\0\r\0\n\0b\0\n\0"s, "\xFE\xFF\0\xE9\0\n\0b\0\n"s,
