@@ -5,7 +5,7 @@
 #include "cli/commands/commands.hpp"
 #include "cli/manifest/schema.hpp"
 #include "cli/output.hpp"
-#include "domain/resources/objects.hpp"
+#include "domain/resources/desired.hpp"
 
 namespace tensor::cli {
 namespace {
@@ -47,22 +47,20 @@ void check_templates(const Manifest& manifest, const ClusterView& view, const Se
 
 void print_objects(const ClusterView& view, const Settings& settings, ObjectPrinter& printer) {
   const auto& cluster = *view.cluster;
-  if (cluster.spec.network_policy)
-    printer.add(network_policy(cluster, {settings.operator_namespace}));
-  printer.add(headless_service(cluster));
-  printer.add(membership_config_map(cluster, current_membership(view, settings)));
-  if (cluster.runs_gateway()) {
-    for (const auto build :
-         {gateway_service_account, gateway_role, gateway_role_binding, gateway_service}) {
-      printer.add(build(cluster));
+  const auto membership = current_membership(view, settings);
+  const std::set operators{settings.operator_namespace};
+  const auto children = desired(view, settings, membership, operators);
+  for (const auto& objects : {children.network, {children.membership}, children.gateway}) {
+    for (const auto& object : objects) {
+      if (object.make) printer.add(object.make());
     }
-    printer.add(gateway_deployment(cluster, settings));
   }
-  for (const auto& job : cluster.spec.jobs) {
+  for (const auto& spec : children.pools) {
+    const auto& job = *cluster.spec.job(spec.job);
     const auto& pool = *view.pool(job.name);
     const auto revision_spec = first_revision_spec(job, settings);
-    const int size = view.active() ? pool.spec.replicas : 0;
-    printer.add(pool_object(cluster, pool.spec));
+    const int size = view.active() ? spec.replicas : 0;
+    printer.add(pool_object(cluster, spec));
     printer.add(revision_object(pool, revision_spec, 1));
     printer.add(disruption_budget(pool, job.rollout.allowed_down(size)));
     for (int index = 0; index < size; ++index) {

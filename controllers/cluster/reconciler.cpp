@@ -1,6 +1,5 @@
 #include "controllers/cluster/reconciler.hpp"
 
-#include "domain/resources/objects.hpp"
 #include "lib/support/text.hpp"
 
 namespace tensor::controllers {
@@ -31,14 +30,14 @@ class ClusterReconciler::Reconcile {
       state_.retry_at = now_ + retry_interval;
       state_.retry_generation = cluster_.meta.generation;
     }
-    // The policy comes before the pods that it protects.
-    ensure_network_policy();
-    ensure(caches_.services, cluster_.meta.key.name, headless_service);
-    ensure_pools();
     for (auto& [name, job] : view_.jobs) caches_.add_pods(job);
     state_.gate.charge(view_.count_pods());
-    ensure_membership();
-    ensure_gateway();
+    const auto operators = operator_namespaces();
+    const auto children = desired(view_, context_.settings, membership_to_publish(), operators);
+    for (const auto& object : children.network) ensure(object);
+    ensure_pools(children.pools);
+    ensure(children.membership);
+    ensure_gateway(children.gateway);
     publish();
     wake_at(deadline);
     if (!state_.problems.empty()) wake_at(state_.retry_at);
@@ -58,33 +57,21 @@ class ClusterReconciler::Reconcile {
     return !problem;
   }
 
-  bool ensure(Children& children, const DesiredObject& desired) {
-    return attempt(children.informer.resource().kind + desired.name,
-                   [&] { return children.ensure(cluster_.meta, desired, state_.verified); });
-  }
-
-  // For an object that follows from the cluster alone.
-  bool ensure(Children& children, const std::string& name,
-              const std::function<Json(const api::Cluster&)>& make) {
-    return ensure(children, {name, cluster_.meta.version, [&] { return make(cluster_); }});
-  }
-
-  void ensure_network_policy() {
-    const auto& name = cluster_.meta.key.name;
-    auto& policies = caches_.network_policies;
-    if (!cluster_.spec.network_policy) return policies.remove(cluster_.meta, name);
-    ensure(policies, name, [&](const api::Cluster& cluster) {
-      return network_policy(cluster, operator_namespaces());
-    });
+  bool ensure(const DesiredObject& object) {
+    const std::string kind = object.resource.kind;
+    for (auto* children : caches_.cluster_children()) {
+      if (children->informer.resource().kind != kind) continue;
+      return attempt(kind + object.name,
+                     [&] { return children->ensure(cluster_.meta, object, state_.verified); });
+    }
+    throw std::logic_error("no informer watches the kind " + kind);
   }
 
   // Ours, and those that other operators have let in.
   [[nodiscard]] std::set<std::string> operator_namespaces() const {
     std::set<std::string> namespaces;
     if (const auto live = caches_.network_policies.find(cluster_.meta, cluster_.meta.key.name)) {
-      const auto listed =
-          text_at(kube::decode(live->text), {"metadata", "annotations", operators_annotation});
-      for (auto& ns : split(listed, ',')) namespaces.insert(std::move(ns));
+      for (auto& ns : split(live->operators, ',')) namespaces.insert(std::move(ns));
     }
     if (const auto& ours = context_.settings.operator_namespace; !ours.empty()) {
       namespaces.insert(ours);
@@ -92,11 +79,9 @@ class ClusterReconciler::Reconcile {
     return namespaces;
   }
 
-  void ensure_pools() {
-    for (const auto& job : cluster_.spec.jobs) {
-      attempt("TensorPool" + job.name,
-              [&] { return ensure_pool(pool_spec(cluster_, job, view_.pool(job.name))); });
-    }
+  void ensure_pools(const std::vector<api::PoolSpec>& pools) {
+    for (const auto& spec : pools)
+      attempt("TensorPool" + spec.job, [&] { return ensure_pool(spec); });
     for (const auto& [name, job] : std::map(view_.jobs)) {
       const auto& pool = *job.pool;
       if (cluster_.spec.job(name) != nullptr || pool.meta.deletion) continue;
@@ -141,11 +126,11 @@ class ClusterReconciler::Reconcile {
     });
   }
 
-  void ensure_membership() {
-    const auto name = topology::membership_name(cluster_.meta.key.name);
-    const auto live = caches_.config_maps.find(cluster_.meta, name);
+  // Returns the present membership if it is due, and otherwise the one that was published last.
+  const topology::Membership& membership_to_publish() {
     auto& published = state_.published;
-    if (!published && live) {
+    const auto name = topology::membership_name(cluster_.meta.key.name);
+    if (const auto live = published ? nullptr : caches_.config_maps.find(cluster_.meta, name)) {
       published = topology::parse_membership(
           text_at(parse_json(live->text), {"data", topology::membership_key}));
     }
@@ -153,44 +138,25 @@ class ClusterReconciler::Reconcile {
     // With no record of the last generation, the cluster's age is sure to be beyond it.
     next.generation = published ? published->generation
                                 : std::max<std::int64_t>((now_ - cluster_.meta.created).count(), 0);
-    const bool intact = live && live->meta.version == state_.membership_version;
-    if (next == published) {
-      if (intact) return;
-    } else {
-      const auto due = intact ? state_.pacer.due(*published, next, now_) : now_;
-      if (now_ < due) return wake_at(due);
+    if (next != published) {
+      const auto due = published ? state_.pacer.due(*published, next, now_) : now_;
+      if (now_ < due) {
+        wake_at(due);
+        return *published;
+      }
       ++next.generation;
     }
-    // Kept first: a write whose reply is lost must not let its generation be used twice.
-    state_.membership_version = 0;
+    // This is noted before the write, whose reply may be lost, so that no generation is used twice.
     state_.pacer.published(next);
-    published = std::move(next);
-    const DesiredObject desired{name, static_cast<std::uint64_t>(published->generation),
-                                [&] { return membership_config_map(cluster_, *published); }};
-    if (!ensure(caches_.config_maps, desired)) return;
-    state_.membership_version = state_.verified.at({kube::config_maps.kind, name}).version;
+    return published.emplace(std::move(next));
   }
 
-  void ensure_gateway() {
-    const auto name = topology::gateway_name(cluster_.meta.key.name);
-    if (!cluster_.runs_gateway()) {
-      for (auto* children : {&caches_.deployments, &caches_.services, &caches_.role_bindings,
-                             &caches_.roles, &caches_.service_accounts}) {
-        children->remove(cluster_.meta, name);
-      }
-      return;
-    }
-    // In turn, so that we never bind, or run as, an account or a Role that is someone else's.
-    const bool kept = ensure(caches_.service_accounts, name, gateway_service_account) &&
-                      ensure(caches_.roles, name, gateway_role) &&
-                      ensure(caches_.role_bindings, name, gateway_role_binding) &&
-                      ensure(caches_.services, name, gateway_service) &&
-                      ensure(caches_.deployments, name, [&](const api::Cluster& cluster) {
-                        return gateway_deployment(cluster, context_.settings);
-                      });
-    const auto deployment = caches_.deployments.find(cluster_.meta, name);
+  void ensure_gateway(const std::vector<DesiredObject>& objects) {
+    const bool ensured = std::ranges::all_of(objects, [&](auto& each) { return ensure(each); });
+    if (!cluster_.runs_gateway()) return;
+    const auto deployment = caches_.deployments.find(cluster_.meta, objects.back().name);
     children_.gateway = gateway_pin(cluster_, context_.settings);
-    children_.gateway_ready = kept && deployment && deployment->available;
+    children_.gateway_ready = ensured && deployment && deployment->available;
   }
 
   void publish() {

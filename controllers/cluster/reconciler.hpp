@@ -20,7 +20,6 @@ class ClusterReconciler {
   struct State {
     Verified verified;
     std::optional<topology::Membership> published;
-    std::uint64_t membership_version = 0;
     MembershipPacer pacer;
     // Objects that could not be made are tried again then, or when the spec changes.
     Time retry_at;

@@ -17,6 +17,7 @@ Child parse_child(const Json& object) {
   kept.erase("status");
   const auto meta = kube::parse_meta(object);
   return {meta, dump(kept), text_at(object, {"spec", "clusterIP"}),
+          text_at(object, {"metadata", "annotations", operators_annotation}),
           int_at(object, {"status", "observedGeneration"}) == meta.generation &&
               int_at(object, {"status", "updatedReplicas"}) > 0 &&
               int_at(object, {"status", "availableReplicas"}) > 0};
@@ -34,6 +35,11 @@ Children::Children(kube::Client& client, kube::Resource resource,
 
 std::optional<Problem> Children::ensure(const kube::Meta& owner, const DesiredObject& desired,
                                         Verified& verified) {
+  if (!desired.make) {
+    const auto unwanted = find(owner, desired.name);
+    if (unwanted && !unwanted->meta.deletion) informer.remove(unwanted->meta);
+    return std::nullopt;
+  }
   const auto& resource = informer.resource();
   const kube::Key key{owner.key.ns, desired.name};
   auto& match = verified[{resource.kind, desired.name}];
@@ -61,11 +67,6 @@ std::shared_ptr<const Child> Children::repair(std::shared_ptr<const Child> child
   const auto& key = child->meta.key;
   return informer.write(
       key, [&] { return client_.replace(informer.resource().path(key), repaired(live, wanted)); });
-}
-
-void Children::remove(const kube::Meta& owner, const std::string& name) {
-  const auto child = find(owner, name);
-  if (child && !child->meta.deletion) informer.remove(child->meta);
 }
 
 std::shared_ptr<const Child> Children::find(const kube::Meta& owner, const std::string& name) {

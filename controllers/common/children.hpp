@@ -3,7 +3,7 @@
 #include <map>
 #include <optional>
 
-#include "domain/view/settings.hpp"
+#include "domain/resources/desired.hpp"
 #include "lib/kube/informer.hpp"
 
 namespace tensor::controllers {
@@ -13,14 +13,8 @@ struct Child {
   kube::Meta meta;
   std::string text;        // Its JSON, without status.
   std::string cluster_ip;  // Of a Service.
+  std::string operators;   // Of a NetworkPolicy: see operators_annotation.
   bool available = false;  // Of a Deployment.
-};
-
-// What a child should be. `make` is called again only when `inputs` or the child has changed.
-struct DesiredObject {
-  std::string name;
-  std::uint64_t inputs = 0;
-  std::function<Json()> make;
 };
 
 // Which version of a child was last found to match which desired. It spares the comparison, and
@@ -38,10 +32,9 @@ class Children {
   Children(kube::Client& client, kube::Resource resource,
            const std::vector<std::string>& namespaces, const kube::WatchOptions& options);
 
-  // Makes or repairs the object. One that another owner holds is left alone.
+  // Creates, repairs or deletes the object. One that another owner holds is left alone.
   std::optional<Problem> ensure(const kube::Meta& owner, const DesiredObject& desired,
                                 Verified& verified);
-  void remove(const kube::Meta& owner, const std::string& name);
   // Null unless it is this owner's.
   [[nodiscard]] std::shared_ptr<const Child> find(const kube::Meta& owner, const std::string& name);
 

@@ -88,7 +88,8 @@ kube::Requeue PoolReconciler::reconcile_pods(Snapshot snapshot, State& state) {
   } else {
     state.history.prepare(context_, snapshot);
     const int allowed_down = snapshot.job.rollout.allowed_down(snapshot.desired());
-    const DesiredObject budget{stored->meta.key.name, static_cast<std::uint64_t>(allowed_down),
+    const DesiredObject budget{kube::disruption_budgets, stored->meta.key.name,
+                               static_cast<std::uint64_t>(allowed_down),
                                [&] { return disruption_budget(*stored, allowed_down); }};
     snapshot.budget_problem = context_.caches.budgets.ensure(stored->meta, budget, state.verified);
     if (snapshot.budget_problem) requeue = kube::sooner(requeue, Seconds(5));

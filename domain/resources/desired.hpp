@@ -1,0 +1,34 @@
+// Lists the objects that a TensorCluster owns. The cluster controller ensures them, and `kubectl
+// tensor render` prints them, so a new child is added here alone. This is a pure function.
+
+#pragma once
+
+#include <functional>
+
+#include "domain/resources/objects.hpp"
+
+namespace tensor {
+
+// Says what one child should be. It is built on demand, because most reconciles change nothing.
+struct DesiredObject {
+  kube::Resource resource;
+  std::string name;
+  std::uint64_t inputs = 0;    // This changes whenever `make` would return something else.
+  std::function<Json()> make;  // This is null if the object should not exist.
+};
+
+// The fields stand in the order in which the objects must be made.
+struct DesiredChildren {
+  std::vector<DesiredObject> network;  // The NetworkPolicy comes before the pods that it protects.
+  std::vector<api::PoolSpec> pools;
+  DesiredObject membership;
+  // Each needs those before it, or we could bind, or run as, someone else's account or Role.
+  std::vector<DesiredObject> gateway;
+};
+
+// The result refers to the arguments, which must outlive it.
+[[nodiscard]] DesiredChildren desired(const ClusterView& view, const Settings& settings,
+                                      const topology::Membership& membership,
+                                      const std::set<std::string>& operator_namespaces);
+
+}  // namespace tensor
