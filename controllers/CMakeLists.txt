@@ -1,5 +1,6 @@
 # The planners are pure, and link no HTTP code.
 tensor_library(planners pool/snapshot.cpp pool/advance.cpp pool/plan.cpp pool/report.cpp
+  pool/step.cpp
   cluster/membership_pacer.cpp cluster/report.cpp autoscaler/readings.cpp autoscaler/step.cpp
   LINKS view hpa)
 tensor_library(controllers common/context.cpp common/children.cpp common/scraper.cpp

@@ -62,15 +62,15 @@ kube::Requeue AutoscalerReconciler::reconcile(const kube::Key& key) {
     proposals = state.sampler.propose(*job, pool.spec.replicas, seen.pods, now);
   }
 
-  const auto [replicas, status, must_store] =
-      step(*job->autoscaling, pool, proposals, state.recommendations, now);
+  const auto next = step(*job->autoscaling, pool, proposals, state.recommendations, now);
+  const auto& status = next.status;
   const bool warming_up = view->active() && now < *state.first_seen + warm_up &&
                           !api::holds(status.conditions, condition::scaling_active);
-  if (must_store ||
+  if (next.must_store ||
       (!warming_up && has_news(status, pool.autoscaler, now - state.status_written, now))) {
-    const auto stored = store(pool, status);
+    next.commit([&](const auto& decided) { return *store(pool, decided); },
+                [&](const api::Pool& stored, int replicas) { rescale(stored, replicas); });
     state.status_written = now;
-    if (replicas != pool.spec.replicas) rescale(*stored, replicas);
   } else if (!api::same_reasons(status.conditions, pool.autoscaler.conditions) && !requeue_at) {
     requeue_at = now + Sampler::interval;
   }

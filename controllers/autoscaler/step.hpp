@@ -10,10 +10,16 @@ namespace tensor::controllers {
 
 struct Step {
   int replicas = 0;
-  // If the size changes, this holds the event, and must be stored before the size is written:
-  // then no restart can forget a change that a policy counts.
+  // If the size changes, this holds the event, so that no restart forgets what a policy counts.
   api::AutoscalerStatus status;
   bool must_store = false;
+
+  // Stores the status, and only then writes the size, onto the pool that `store` returns.
+  void commit(const std::function<api::Pool(const api::AutoscalerStatus&)>& store,
+              const std::function<void(const api::Pool&, int replicas)>& rescale) const {
+    const auto stored = store(status);
+    if (replicas != stored.spec.replicas) rescale(stored, replicas);
+  }
 };
 
 // How long after its event's time a change of size may still be made.

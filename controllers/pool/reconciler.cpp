@@ -1,7 +1,6 @@
 #include "controllers/pool/reconciler.hpp"
 
-#include "controllers/pool/advance.hpp"
-#include "controllers/pool/report.hpp"
+#include "controllers/pool/step.hpp"
 #include "domain/resources/objects.hpp"
 
 namespace tensor::controllers {
@@ -85,8 +84,10 @@ kube::Requeue PoolReconciler::reconcile_pods(Snapshot snapshot, State& state) {
   auto requeue = watch_drains(snapshot, state);
   if (is_removed(snapshot)) {
     snapshot.revision = stored->status.rollout.update_revision;
+    snapshot.worker_image = stored->status.worker_image;
   } else {
     state.history.prepare(context_, snapshot);
+    snapshot.worker_image = state.history.spec_of(snapshot.revision).worker_image;
     const int allowed_down = snapshot.job.rollout.allowed_down(snapshot.desired());
     const DesiredObject budget{kube::disruption_budgets, stored->meta.key.name,
                                static_cast<std::uint64_t>(allowed_down),
@@ -95,18 +96,21 @@ kube::Requeue PoolReconciler::reconcile_pods(Snapshot snapshot, State& state) {
     if (snapshot.budget_problem) requeue = kube::sooner(requeue, Seconds(5));
     if (!snapshot.template_error.empty()) requeue = kube::sooner(requeue, Seconds(1));
   }
-
-  snapshot = advance(std::move(snapshot));
-  const auto [actions, wake] = plan(snapshot);
-  // The actions will bring another reconcile, with more to report.
-  const bool acting = !actions.empty() && snapshot.create_errors.empty();
-  if (!acting || must_store(snapshot.pool().status, stored->status) ||
-      snapshot.now - *state.status_written >= status_interval) {
-    requeue = kube::sooner(requeue, publish(snapshot, *stored, state));
+  if (!snapshot.worker_image.empty() && snapshot.worker_image != context_.settings.worker_image) {
+    snapshot.newer_worker_image = context_.settings.worker_image;
   }
-  const auto resume = state.executor.run(context_, snapshot, state.history, actions);
-  if (!is_removed(snapshot)) state.history.prune(context_, snapshot);
-  if (acting) requeue = kube::sooner(requeue, status_interval);
+
+  std::optional<Time> resume;
+  const auto write_status = [&, now = snapshot.now](const api::PoolStatus& status) {
+    publish(*stored, status);
+    state.status_written = now;
+  };
+  const auto act = [&](const Snapshot& advanced, const std::vector<Action>& actions) {
+    resume = state.executor.run(context_, advanced, state.history, actions);
+    if (!is_removed(advanced)) state.history.prune(context_, advanced);
+  };
+  const auto wake =
+      step(std::move(snapshot), stored->status, *state.status_written, {write_status, act});
   return kube::sooner(requeue, kube::sooner(context_.until(wake), context_.until(resume)));
 }
 
@@ -122,30 +126,14 @@ kube::Requeue PoolReconciler::watch_drains(Snapshot& snapshot, State& state) {
   return DrainWatch::interval / 2;
 }
 
-kube::Requeue PoolReconciler::publish(const Snapshot& snapshot, const api::Pool& stored,
-                                      State& state) {
-  auto status = report(snapshot);
-  status.worker_image = is_removed(snapshot)
-                            ? stored.status.worker_image
-                            : state.history.spec_of(snapshot.revision).worker_image;
-  if (!status.worker_image.empty() && status.worker_image != context_.settings.worker_image) {
-    status.newer_worker_image = context_.settings.worker_image;
-  }
-  if (status == stored.status) return std::nullopt;
-  const auto due = state.status_written.value_or(snapshot.now) + status_interval;
-  if (snapshot.now < due && !must_store(status, stored.status) &&
-      api::same_reasons(status.conditions, stored.status.conditions)) {
-    return context_.until(due);
-  }
+void PoolReconciler::publish(const api::Pool& stored, const api::PoolStatus& status) {
   context_.write_status(context_.caches.pools, stored.meta, api::status_json(status),
                         "tensor-operator");
-  state.status_written = snapshot.now;
   context_.record_events(api::pools, stored.meta, stored.status.conditions, status.conditions);
   if (status.group.restarts > stored.status.group.restarts) {
     context_.events.record(api::pools, stored.meta,
                            {false, "GroupRestart", "a member was lost or changed, so all restart"});
   }
-  return std::nullopt;
 }
 
 }  // namespace tensor::controllers

@@ -28,7 +28,7 @@ class PoolReconciler {
   kube::Requeue reconcile(const kube::Key& key);
   kube::Requeue reconcile_pods(Snapshot snapshot, State& state);
   kube::Requeue watch_drains(Snapshot& snapshot, State& state);
-  kube::Requeue publish(const Snapshot& snapshot, const api::Pool& stored, State& state);
+  void publish(const api::Pool& stored, const api::PoolStatus& status);
   void enqueue_jobs(const kube::Key& cluster, const std::function<bool(const api::Job&)>& chosen);
 
   Context& context_;

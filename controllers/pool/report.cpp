@@ -184,6 +184,8 @@ api::PoolStatus report(const Snapshot& snapshot) {
       .desired = snapshot.desired(),
       .selector = fmt::format("{}={},{}={}", topology::cluster_label, pool.spec.cluster,
                               topology::job_label, pool.spec.job),
+      .worker_image = snapshot.worker_image,
+      .newer_worker_image = snapshot.newer_worker_image,
       .rollout = pool.status.rollout,
       .group = pool.status.group,
       .run = pool.status.run};
@@ -197,15 +199,6 @@ api::PoolStatus report(const Snapshot& snapshot) {
   status.conditions = api::stamped({reporter.ready(), reporter.progressing(), reporter.degraded()},
                                    pool.status.conditions, pool.meta.generation, snapshot.now);
   return status;
-}
-
-bool must_store(const api::PoolStatus& status, const api::PoolStatus& stored) {
-  // A new pool's pods need not wait for the name of their revision, which they carry themselves.
-  const bool only_first_name =
-      stored.rollout == api::RolloutState{} &&
-      status.rollout == api::RolloutState{.update_revision = status.rollout.update_revision};
-  return (status.rollout != stored.rollout && !only_first_name) ||
-         std::tie(status.group, status.run) != std::tie(stored.group, stored.run);
 }
 
 }  // namespace tensor::controllers

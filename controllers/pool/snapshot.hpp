@@ -15,8 +15,10 @@ struct Snapshot {
   // Only a Custom job needs the other jobs' pods.
   ClusterView view;
   api::Job job;
-  std::string revision;        // Of the job's template.
-  std::string template_error;  // Why that template cannot become a pod.
+  std::string revision;            // Of the job's template.
+  std::string template_error;      // Why that template cannot become a pod.
+  std::string worker_image;        // This is the default image that the revision pins, if any.
+  std::string newer_worker_image;  // This is set if the operator's default is another by now.
   // UIDs of draining pods that no client needs any more.
   std::set<std::string> drained;
   // How many pods in a row have crashed at each index.

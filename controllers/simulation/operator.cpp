@@ -2,8 +2,7 @@
 
 #include "controllers/autoscaler/step.hpp"
 #include "controllers/cluster/report.hpp"
-#include "controllers/pool/advance.hpp"
-#include "controllers/pool/report.hpp"
+#include "controllers/pool/step.hpp"
 
 namespace tensor::controllers::simulation {
 namespace {
@@ -125,17 +124,23 @@ Plan Operator::plan_with_bug(Snapshot snapshot) const {
 std::optional<Time> Operator::reconcile_pool(const std::string& job) try {
   const auto seen = snapshot_of(job);
   if (!seen) return std::nullopt;
-  const auto snapshot = advance(*seen);
-  const auto [actions, wake] = plan_with_bug(snapshot);
-  const auto status = report(snapshot);
-  const auto& stored = seen->pool().status;
-  const bool store_first = must_store(status, stored) && bug_ != Bug::ActsBeforeStoring;
-  if (status != stored && (actions.empty() || store_first)) {
+  auto& written = status_written_.try_emplace(job, world_.now).first->second;
+  bool acting = false;
+  const auto planner = [&](const Snapshot& snapshot) {
+    auto planned = plan_with_bug(snapshot);
+    acting = !planned.actions.empty();
+    return planned;
+  };
+  const auto write_status = [&](const api::PoolStatus& status) {
+    if (bug_ == Bug::ActsBeforeStoring && acting) return;
     write(world_.pools, pools_, job,
           [&] { world_.pools.edit(job, [&](api::Pool& pool) { pool.status = status; }); });
-  }
-  for (const auto& action : actions) perform(snapshot, action);
-  return wake;
+    written = world_.now;
+  };
+  const auto act = [&](const Snapshot& snapshot, const std::vector<Action>& actions) {
+    for (const auto& action : actions) perform(snapshot, action);
+  };
+  return step(*seen, seen->pool().status, written, {write_status, act, planner});
 } catch (WriteFailed) {
   return world_.now;
 }
@@ -163,13 +168,17 @@ void Operator::autoscale(const std::string& job, int wanted) try {
   const auto next =
       step(*snapshot->job.autoscaling, pool, {{wanted}}, recommendations_, world_.now);
   if (!next.must_store) return;
-  bool stored = false;
-  write(world_.pools, pools_, job, [&] {
-    stored = world_.pools.find(job)->meta.version == pool.meta.version;
-    if (stored) world_.pools.edit(job, [&](api::Pool& it) { it.autoscaler = next.status; });
+  const auto store = [&](const api::AutoscalerStatus& status) {
+    bool stored = false;
+    write(world_.pools, pools_, job, [&] {
+      stored = world_.pools.find(job)->meta.version == pool.meta.version;
+      if (stored) world_.pools.edit(job, [&](api::Pool& it) { it.autoscaler = status; });
+    });
+    return stored ? *world_.pools.find(job) : throw WriteFailed();
+  };
+  next.commit(store, [&](const api::Pool& stored, int replicas) {
+    write(world_.pools, pools_, job, [&] { world_.rescale(stored, replicas); });
   });
-  if (!stored || next.replicas == pool.spec.replicas) return;
-  write(world_.pools, pools_, job, [&] { world_.rescale(pool, next.replicas); });
 } catch (WriteFailed) {  // NOLINT(bugprone-empty-catch): the next reconcile starts over.
 }
 

@@ -42,6 +42,7 @@ class Operator {
   kube::Store<api::Pool> pools_;
   kube::Store<Pod> pods_;
   std::map<std::string, std::map<int, int>> crashes_;
+  std::map<std::string, Time> status_written_;
   std::vector<hpa::Recommendation> recommendations_;
 };
 

@@ -1,0 +1,40 @@
+#include "controllers/pool/step.hpp"
+
+#include "controllers/pool/advance.hpp"
+#include "controllers/pool/report.hpp"
+
+namespace tensor::controllers {
+namespace {
+
+// Returns whether the two differ in what must be stored before the plan is carried out.
+bool must_store(const api::PoolStatus& status, const api::PoolStatus& stored) {
+  // A new pool's pods need not wait for the name of their revision, which they carry themselves.
+  const bool only_first_name =
+      stored.rollout == api::RolloutState{} &&
+      status.rollout == api::RolloutState{.update_revision = status.rollout.update_revision};
+  return (status.rollout != stored.rollout && !only_first_name) ||
+         std::tie(status.group, status.run) != std::tie(stored.group, stored.run);
+}
+
+}  // namespace
+
+std::optional<Time> step(Snapshot snapshot, const api::PoolStatus& stored, Time written,
+                         const PoolEffects& effects) {
+  snapshot = advance(std::move(snapshot));
+  auto [actions, wake] = effects.planner(snapshot);
+  const auto due = written + status_interval;
+  const bool must_write = snapshot.now >= due || must_store(snapshot.pool().status, stored);
+  // Actions bring another reconcile, which will have more to report.
+  const bool acting = !actions.empty() && snapshot.create_errors.empty();
+  if (acting) wake = std::min(wake.value_or(Time::max()), snapshot.now + status_interval);
+  if (must_write || !acting) {
+    const auto status = report(snapshot);
+    const bool urgent = must_write || !api::same_reasons(status.conditions, stored.conditions);
+    if (status != stored && urgent) effects.write_status(status);
+    if (status != stored && !urgent) wake = std::min(wake.value_or(due), due);
+  }
+  effects.act(snapshot, actions);
+  return wake;
+}
+
+}  // namespace tensor::controllers

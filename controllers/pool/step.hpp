@@ -1,0 +1,23 @@
+// Runs one reconcile of a pool in the order that makes a crash safe: decide, store, then act. It
+// does no I/O itself, so the reconciler and the simulation drive the same sequence.
+
+#pragma once
+
+#include <functional>
+
+#include "controllers/pool/plan.hpp"
+
+namespace tensor::controllers {
+
+// A write that fails throws, which ends the step.
+struct PoolEffects {
+  std::function<void(const api::PoolStatus&)> write_status;
+  std::function<void(const Snapshot&, const std::vector<Action>&)> act;
+  std::function<Plan(const Snapshot&)> planner = plan;  // The simulation plants its bugs here.
+};
+
+// `stored` is the status that the server has, written at `written`. Returns when to run again.
+std::optional<Time> step(Snapshot snapshot, const api::PoolStatus& stored, Time written,
+                         const PoolEffects& effects);
+
+}  // namespace tensor::controllers
