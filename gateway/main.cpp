@@ -46,7 +46,7 @@ void serve(Options options, const std::string& cluster, const std::string& ns) {
   for (const int signal : {SIGTERM, SIGINT}) std::signal(signal, [](int) { _exit(0); });
   std::signal(SIGPIPE, SIG_IGN);
   allow_many_connections();
-  kube::Client client(kube::load_config(), {.user_agent = "tensor-gateway/" TENSOR_VERSION});
+  kube::Client client(kube::load_config({}, "tensor-gateway/" TENSOR_VERSION));
   options.read_resource = [&](const std::string& job) {
     return client.find(job.empty() ? api::clusters.path({ns, cluster})
                                    : api::pools.path({ns, topology::pool_name(cluster, job)}));

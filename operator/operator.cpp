@@ -107,7 +107,6 @@ class Operator {
  private:
   kube::ClientOptions client_options() {
     return {
-        .user_agent = "tensor-operator/" TENSOR_VERSION,
         .requests_per_second = options_.requests_per_second,
         .may_write = [this] { return may_write(); },
         .on_reply = [this](const std::string& method, int status,
@@ -175,7 +174,7 @@ class Operator {
 
 int run_operator(OperatorOptions options) {
   const StopSignals signals;
-  const auto config = kube::load_config(options.cluster);
+  const auto config = kube::load_config(options.cluster, "tensor-operator/" TENSOR_VERSION);
   if (options.lease_namespace.empty()) options.lease_namespace = config.ns;
   if (options.probe == "auto") options.probe = config.in_pod ? "direct" : "proxy";
   if (config.in_pod) {

@@ -31,8 +31,8 @@ std::string Observed::pointer(const api::Job& job) const {
 }
 
 Session::Session(const Options& options)
-    : client(kube::load_config(options.config),
-             {.user_agent = "kubectl-tensor", .timeout = options.request_timeout, .retries = 3}),
+    : client(kube::load_config(options.config, "kubectl-tensor"),
+             {.timeout = options.request_timeout, .retries = 3}),
       key{options.ns.empty() ? client.config().ns : options.ns, bare_name(options.name)} {}
 
 Json Session::fetch() {

@@ -110,7 +110,6 @@ Json Client::exchange(const char* method, const std::string& path, const Json& b
 
 std::string Client::send(http::Request request, const std::stop_token& stop) {
   request.headers.insert(config_.headers.begin(), config_.headers.end());
-  request.headers["User-Agent"] = options_.user_agent;
   if (request.method != "GET") request.may_send = options_.may_write;
   try {
     for (int tries = 0;; ++tries) {

@@ -14,7 +14,6 @@
 namespace tensor::kube {
 
 struct ClientOptions {
-  std::string user_agent = "tensor-operator";
   double requests_per_second = 0;  // 0 means no limit. A second's worth may go at once.
   Duration timeout = Seconds(15);
   int retries = 10;  // Of replies that carry Retry-After.

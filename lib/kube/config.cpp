@@ -185,9 +185,7 @@ Config from_service_account(const std::string& host) {
           .in_pod = true};
 }
 
-}  // namespace
-
-Config load_config(const ConfigChoice& choice) {
+Config find_config(const ConfigChoice& choice) {
   if (!choice.kubeconfig.empty()) return from_files({choice.kubeconfig}, choice.context);
   auto files = split(variable("KUBECONFIG"), ':');
   if (files.empty()) {
@@ -199,6 +197,14 @@ Config load_config(const ConfigChoice& choice) {
   std::erase_if(files, [](const std::string& file) { return !fs::exists(file); });
   if (files.empty()) throw InputError(wanted + ": there is no such kubeconfig; set KUBECONFIG");
   return from_files(files, choice.context);
+}
+
+}  // namespace
+
+Config load_config(const ConfigChoice& choice, const std::string& user_agent) {
+  auto config = find_config(choice);
+  config.headers["User-Agent"] = user_agent;
+  return config;
 }
 
 }  // namespace tensor::kube

@@ -22,7 +22,7 @@ struct Config {
   std::string token;
   std::string token_file;
   std::optional<ExecPlugin> exec;
-  std::map<std::string, std::string> headers;  // For impersonation.
+  std::map<std::string, std::string> headers;  // These go with every request.
   std::string ns = "default";
   bool in_pod = false;
 };
@@ -33,6 +33,6 @@ struct ConfigChoice {
 };
 
 // Throws InputError, which names the file and the cause.
-[[nodiscard]] Config load_config(const ConfigChoice& choice = {});
+[[nodiscard]] Config load_config(const ConfigChoice& choice, const std::string& user_agent = "");
 
 }  // namespace tensor::kube
