@@ -1,4 +1,4 @@
-// The command line, and its completion.
+// Parses kubectl-tensor's command line, and answers the shell's requests for completion.
 
 #include <csignal>
 
@@ -97,7 +97,7 @@ class CommandLine {
     return *command;
   }
 
-  // A command on one TensorCluster, and on a job of it where `job_help` is given.
+  // Adds a command on one TensorCluster, and on a job of it where `job_help` is given.
   CLI::App& add_live(CLI::App& parent, const char* name, const char* help, Action action,
                      const char* job_help = nullptr) {
     auto& command = add(parent, name, help, action);
@@ -124,7 +124,7 @@ class CommandLine {
         ->multi_option_policy(CLI::MultiOptionPolicy::Throw);
   }
 
-  // In decimal alone: CLI11 would read 010 as 8.
+  // This reads decimal alone, where CLI11 would read 010 as 8.
   template <class Target>
   static CLI::Option* add_number(CLI::App& command, const std::string& flag, Target& target,
                                  int least, int most, const char* help) {
@@ -242,7 +242,7 @@ class CommandLine {
     return names;
   }
 
-  // Its own, and those that every command takes.
+  // Returns the command's own flags, and those that every command takes.
   static std::map<std::string, const CLI::Option*> flags_of(const CLI::App& command) {
     std::map<std::string, const CLI::Option*> flags;
     for (const auto* level = &command; level != nullptr; level = level->get_parent()) {
@@ -273,7 +273,7 @@ class CommandLine {
 
   Words candidates(const Words& words, bool wants_flag) {
     const CLI::App* command = &app_;
-    const CLI::Option* awaiting = nullptr;  // A flag whose value comes next.
+    const CLI::Option* awaiting = nullptr;  // This flag's value comes next.
     Words arguments;
     const std::map<std::string, std::string*> settings{
         {"--namespace", &options_.ns},
@@ -306,7 +306,7 @@ class CommandLine {
       options_.request_timeout = Seconds(3);
       return names_to_complete(options_);
     }
-    const auto type = next->get_type_name();  // Such as TEXT:json|yaml.
+    const auto type = next->get_type_name();  // It looks like TEXT:json|yaml.
     return type.find('|') == type.npos ? Words() : split(type.substr(type.find(':') + 1), '|');
   }
 

@@ -29,7 +29,7 @@ bool is_control(std::string_view character) {
          between(mark('\x81', '\xA6'), mark('\x81', '\xA9'));
 }
 
-// Whether every reader of YAML 1.1 or 1.2 takes this for a string without quotes.
+// Returns whether every reader of YAML 1.1 or 1.2 takes this for a string without quotes.
 bool is_plainly_text(const std::string& text) {
   static const std::set<std::string> words{"true", "false", "yes", "no",  "on",
                                            "off",  "y",     "n",   "null"};

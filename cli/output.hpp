@@ -1,6 +1,6 @@
+// Formats and prints all of the CLI's output, so that text from a cluster or a file can never steer
+// the terminal. Any thread may print, and each call's text stays together.
 #pragma once
-
-// Everything that is printed goes through here.
 
 #include <string>
 #include <string_view>
@@ -11,10 +11,10 @@
 
 namespace tensor::cli {
 
-// One line that cannot steer a terminal: control characters and broken UTF-8 are spelt out.
+// Makes one line of any text, with control characters and broken UTF-8 escaped.
 [[nodiscard]] std::string printable(std::string_view text);
 
-// 45 s, 12 min, 3 h 20 min, 5 d.
+// Writes a span for people, such as 45 s, 12 min, 3 h 20 min or 5 d.
 [[nodiscard]] std::string format_span(Duration span);
 
 enum class Tone { Plain, Good, Busy, Bad };
@@ -25,7 +25,7 @@ struct Cell {
 };
 using Row = std::vector<Cell>;
 
-// Aligned, printable columns. An empty cell before the last one shows as "-".
+// Aligns the rows in columns. An empty cell before the last one shows as "-".
 [[nodiscard]] std::string table(const std::vector<Row>& rows, bool colour = false);
 
 [[nodiscard]] std::string to_json(const Json& value);
@@ -46,11 +46,11 @@ class ObjectPrinter {
 [[nodiscard]] bool is_terminal();
 [[nodiscard]] bool wants_colour();
 
-// To standard output, as it is and at once.
+// Writes to standard output, unescaped and at once.
 void print(std::string_view text);
-// One printable line, on standard output.
+// Writes one printable line to standard output.
 void say(std::string_view line);
-// One printable line on standard error, such as "warning: ...".
+// Writes one printable line, such as "warning: ...", to standard error.
 void tell(std::string_view level, std::string_view line);
 
 }  // namespace tensor::cli

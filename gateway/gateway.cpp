@@ -140,7 +140,7 @@ class Gateway::State {
     watchers_.add(connection, wait, answer);
   }
 
-  // /v1/clients/ID, /v1/clients/ID/callers and /v1/clients/ID/tunnels/NUMBER.
+  // Serves /v1/clients/ID, /v1/clients/ID/callers and /v1/clients/ID/tunnels/NUMBER.
   void serve_lease(const HttpConnectionPtr& connection, const Request& request) {
     const auto path = split(request.target, '/');
     if (path.size() < 3 || path[2].size() > max_client_id_length) {
@@ -209,7 +209,7 @@ void Gateway::run() { state_->io.run(); }
 void Gateway::stop() { state_->io.stop(); }
 
 void Gateway::set_membership(topology::Membership membership) {
-  // Indexed here, so that a large cluster's changes do not hold up the tunnels.
+  // The table is built on this thread, so that a large cluster does not hold up the tunnels.
   asio::post(state_->io, [this, routes = std::make_shared<RoutingTable>(std::move(membership))] {
     state_->set_routes(routes);
   });

@@ -1,3 +1,5 @@
+// Gateway is the server through which a laptop reaches a cluster's tasks on one port: it routes
+// HTTP requests to the CONNECT relay, the membership and the live page. It runs on one thread.
 #pragma once
 
 #include <chrono>
@@ -13,8 +15,8 @@
 namespace tensor::gateway {
 
 struct Options {
-  std::string pod_ip;          // Where tasks reach clients.
-  std::string listen_address;  // Empty means all.
+  std::string pod_ip;          // Tasks reach clients at this address.
+  std::string listen_address;  // If empty, it listens on every address.
   std::uint16_t port = topology::gateway_port;
   std::uint16_t metrics_port = topology::metrics_port;
   std::size_t max_connections = api::Gateway().max_connections;
@@ -22,10 +24,9 @@ struct Options {
   std::chrono::milliseconds request_timeout = std::chrono::seconds(10);
   // Clients of the gateway before this one need time to come back. Until then, no load is known.
   std::chrono::milliseconds warm_up = std::chrono::seconds(5);
-  ReadResource read_resource;  // For the live page, which without it shows no statuses.
+  ReadResource read_resource;  // Without this, the live page shows no statuses.
 };
 
-// Everything runs on the thread that calls `run`.
 class Gateway {
  public:
   // Throws std::runtime_error if it cannot listen.

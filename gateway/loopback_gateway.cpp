@@ -1,4 +1,4 @@
-// For tests without Kubernetes: the real gateway on loopback, which reads one membership.json from
+// Runs the real gateway on loopback, for tests without Kubernetes. It reads a membership.json from
 // each line of its standard input. It prints its two ports. An argument chooses the first.
 
 #include <iostream>

@@ -1,4 +1,4 @@
-// tensor-gateway: one port through which clients reach a cluster's tasks, and tasks reach them.
+// tensor-gateway watches one cluster's membership ConfigMap, and runs the Gateway on it.
 
 #include <csignal>
 

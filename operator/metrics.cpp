@@ -116,7 +116,7 @@ kube::Controller::Observer Metrics::reconcile_observer(const std::string& contro
 std::string Metrics::render(bool leading,
                             const std::vector<std::shared_ptr<const api::Cluster>>& clusters,
                             const std::vector<std::shared_ptr<const api::Pool>>& pools) const {
-  // Made anew each time, so that a deleted object leaves no series behind.
+  // This registry is made anew each time, so that a deleted object leaves no series behind.
   Registry present;
   gauge(present, "tensor_operator_leader", "1 while this replica may write.")
       .Add({})

@@ -1,3 +1,5 @@
+// Metrics collects what the operator serves at /metrics: its requests, its reconciles, and the
+// state of each cluster and pool. It is thread-safe.
 #pragma once
 
 #include <memory>
@@ -10,7 +12,6 @@
 
 namespace tensor {
 
-// The operator's Prometheus metrics. Thread-safe.
 class Metrics {
  public:
   Metrics();

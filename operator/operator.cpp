@@ -22,7 +22,7 @@
 namespace tensor {
 namespace {
 
-// Made before any thread, so that all of them leave these signals to wait().
+// This must be made before any thread, so that all of them leave these signals to wait().
 class StopSignals {
  public:
   StopSignals() {
@@ -48,7 +48,7 @@ std::string make_identity() {
   return fmt::format("{}_{:08x}", host.data(), std::random_device()());
 }
 
-// Operators of the same namespaces take turns; those of other namespaces run side by side.
+// Operators of the same namespaces share a Lease. Those of other namespaces run side by side.
 std::string lease_name(const std::vector<std::string>& namespaces) {
   const std::set sorted(namespaces.begin(), namespaces.end());
   if (sorted.empty()) return "tensor-operator";

@@ -1,3 +1,5 @@
+// Wires the client, the informers, leader election and the three controllers together, and runs
+// them. main() calls this with the parsed flags.
 #pragma once
 
 #include <string>
@@ -11,11 +13,11 @@ namespace tensor {
 struct OperatorOptions {
   kube::ConfigChoice cluster;
   Settings settings;
-  std::vector<std::string> namespaces;  // None means all.
+  std::vector<std::string> namespaces;  // If there are none, all are watched.
   bool leader_election = true;
-  std::string lease_namespace;  // Else our own.
+  std::string lease_namespace;  // If empty, our own is used.
   std::string probe = "auto";
-  int metrics_port = -1;  // By default 9090 in a pod, and none outside.
+  int metrics_port = -1;  // The default is 9090 in a pod, and none outside.
   double requests_per_second = 500;
   int threads = 4;
   int watch_timeout_seconds = 20;

@@ -1,3 +1,5 @@
+// Activity counts the gRPC requests that the worker serves, which the operator autoscales and
+// drains by. The gRPC hooks write it and /metrics reads it. It is thread-safe.
 #pragma once
 
 #include <chrono>
@@ -7,17 +9,16 @@
 
 namespace tensor::worker {
 
-// False for the calls that clients make merely to see whether the worker is alive.
+// Returns false for the calls that clients make merely to see whether the worker is alive.
 [[nodiscard]] bool is_work(std::string_view grpc_method);
 
-// Counts requests, from any thread.
 class Activity {
  public:
   using Clock = std::chrono::steady_clock;
   struct Reading {
     std::int64_t in_flight = 0;
     std::int64_t total = 0;
-    Clock::duration idle{};  // Zero while a request is in flight.
+    Clock::duration idle{};  // This is zero while a request is in flight.
   };
 
   explicit Activity(Clock::time_point now) : last_busy_(now) {}

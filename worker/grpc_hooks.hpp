@@ -1,3 +1,5 @@
+// Hooks into the gRPC server that libtensorflow builds, which its C API does not expose.
+// start_server() calls these, before any client can connect.
 #pragma once
 
 #include <string>

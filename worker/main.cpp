@@ -1,4 +1,4 @@
-// tensor-worker: TensorFlow's own server, with health checks, metrics and a drain on SIGTERM.
+// tensor-worker runs TensorFlow's own server, with health checks, metrics and a drain on SIGTERM.
 
 #include <atomic>
 #include <csignal>

@@ -1,3 +1,4 @@
+// Writes the worker's Prometheus metrics for GET /metrics. Any thread may call it.
 #pragma once
 
 #include <string>
@@ -7,7 +8,7 @@
 
 namespace tensor::worker {
 
-// Prometheus text, with this process's CPU time and memory as they are now.
+// The text has this process's CPU time and memory as they are now.
 [[nodiscard]] std::string metrics_text(const Activity::Reading& activity,
                                        std::string_view tensorflow_version);
 

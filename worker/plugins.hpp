@@ -1,3 +1,4 @@
+// Loads a user's custom ops and filesystems into libtensorflow, once, as the worker starts.
 #pragma once
 
 #include <filesystem>

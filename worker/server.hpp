@@ -1,3 +1,5 @@
+// Starts the TensorFlow server that is a Native task, through libtensorflow's C API. The worker's
+// main() calls it once.
 #pragma once
 
 #include "worker/activity.hpp"
@@ -7,9 +9,8 @@ namespace tensor::worker {
 
 [[nodiscard]] const char* tensorflow_version();
 
-// Starts TensorFlow's server, which cannot be stopped: leave with _exit. Returns once clients may
-// come. Call it before any other thread starts, as it sets environment variables.
-// Throws std::runtime_error.
+// The server cannot be stopped, so leave with _exit. Call this before any other thread starts, as
+// it sets environment variables. It returns once clients may come, or throws std::runtime_error.
 void start_server(const Settings& settings, Activity& activity);
 
 }  // namespace tensor::worker

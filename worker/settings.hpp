@@ -1,3 +1,5 @@
+// Turns the TENSOR_* variables that the operator sets on a Native pod into what the worker's
+// TensorFlow server needs. It does no I/O.
 #pragma once
 
 #include <functional>
@@ -9,12 +11,12 @@ namespace tensor::worker {
 using Environment = std::function<std::optional<std::string>(const std::string& name)>;
 
 struct Settings {
-  std::string task;  // Such as /job:worker/task:0.
+  std::string task;  // This has the form /job:worker/task:0.
   int port = 0;
   int inter_op_threads = 0;
   int intra_op_threads = 0;
-  std::string server_def;  // Serialised.
-  // A serialised CreateContextRequest that names every task that the cluster can ever have.
+  std::string server_def;  // This is a serialised ServerDef.
+  // This serialised CreateContextRequest names every task that the cluster can ever have.
   // TensorFlow reaches the peers of a collective by the addresses of the first context that it was
   // given, and crashes on a peer that is not among them. Empty without TENSOR_JOBS.
   std::string priming_request;

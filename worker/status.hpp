@@ -1,3 +1,4 @@
+// Turns a TF_Status of TensorFlow's C API into a C++ exception, for the worker's start-up.
 #pragma once
 
 #include <memory>
@@ -8,7 +9,7 @@
 
 namespace tensor::worker {
 
-// Runs a call of TensorFlow's C API, and throws std::runtime_error if it sets an error.
+// Runs the call, and throws std::runtime_error if it sets an error.
 template <typename Call>
 void checked(const std::string& failure, Call&& call) {
   const std::unique_ptr<TF_Status, decltype(&TF_DeleteStatus)> status(TF_NewStatus(),

@@ -1,6 +1,6 @@
+// Declares one function for each `kubectl tensor` command. main() parses the flags, calls one of
+// them, and prints the message of any exception that it throws.
 #pragma once
-
-// One function for each command. A failure is an exception, whose message is for the user.
 
 #include <optional>
 #include <string>
@@ -11,14 +11,14 @@
 
 namespace tensor::cli {
 
-// The command line. Each command reads the part that it has flags for.
+// Holds the parsed command line. Each command reads the part that it has flags for.
 struct Options {
   kube::ConfigChoice config;
   std::string ns;
   Duration request_timeout = Seconds(15);
 
   std::string name;
-  std::string job;  // JOB/INDEX where a command takes a task.
+  std::string job;  // This is JOB/INDEX where a command takes a task.
   std::string file;
   std::string output;
   std::optional<int> replicas;
@@ -61,7 +61,7 @@ void render(const Options& options);
 void simulate(const Options& options);
 void import_tfjobs(const Options& options);
 
-// For completion: the namespace's clusters, or the jobs of the one that is named.
+// Lists the namespace's clusters for completion, or the jobs of the one that is named.
 [[nodiscard]] std::vector<std::string> names_to_complete(const Options& options);
 
 }  // namespace tensor::cli

@@ -1,4 +1,4 @@
-// `forward`: keeps `kubectl port-forward` running against whichever pod is the gateway.
+// The `forward` command keeps `kubectl port-forward` running against whichever pod is the gateway.
 
 #include <array>
 #include <csignal>
@@ -22,7 +22,7 @@ namespace {
 
 constexpr Duration look_interval = Seconds(1);
 
-// A child process whose output is read line by line. It never outlives this one.
+// Runs a child process, which never outlives this one, and reads its output line by line.
 class Child {
  public:
   explicit Child(std::vector<std::string> command) {
@@ -54,7 +54,7 @@ class Child {
     close(output_);
   }
 
-  // The whole lines that come within `wait`. Absent once the output has ended.
+  // Returns the whole lines that come within `wait`, or nothing once the output has ended.
   std::optional<std::vector<std::string>> read_lines(Duration wait) {
     pollfd readable{.fd = output_, .events = POLLIN};
     if (poll(&readable, 1, static_cast<int>(wait.count())) > 0) {

@@ -1,4 +1,4 @@
-// The `import` command, which prints the TensorCluster for each TFJob in a file.
+// The `import` command prints the TensorCluster for each TFJob in a file.
 
 #include "cli/commands/commands.hpp"
 #include "cli/manifest/tfjob.hpp"

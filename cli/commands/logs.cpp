@@ -1,4 +1,4 @@
-// `logs`: the lines of many pods, each led by its task's name.
+// The `logs` command prints the lines of many pods, each led by its task's name.
 
 #include <atomic>
 #include <thread>
@@ -121,7 +121,7 @@ class Follower {
     std::jthread thread;
   };
 
-  // True if every task that has ended has been read to its end.
+  // Returns whether every task that has ended has been read to its end.
   bool attach(const std::vector<Source>& sources, bool first) {
     if (std::ssize(sources) > options_.logs.max_requests) {
       throw InputError(
@@ -139,7 +139,7 @@ class Follower {
       auto& stream = present[id] = std::move(streams_[id]);
       if (!stream) {
         stream = std::make_unique<Stream>();
-        if (!first) stream->from = Time();  // All of it is news.
+        if (!first) stream->from = Time();  // A pod that starts later is shown from its first line.
         start(*stream, source);
       } else if (!stream->open && stream->failure) {
         if (is_denied(*stream->failure)) throw InputError(stream->failure->what());

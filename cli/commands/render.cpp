@@ -1,4 +1,4 @@
-// `render`: the objects that the operator would make for a manifest, from the operator's builders.
+// The `render` command prints the objects that the operator's own builders make for a manifest.
 
 #include <fmt/format.h>
 
@@ -10,7 +10,7 @@
 namespace tensor::cli {
 namespace {
 
-// The cluster as the operator would see it once it had made the pools.
+// Returns the cluster as the operator would see it once it had created the pools.
 ClusterView fresh_view(api::Cluster cluster) {
   ClusterView view{std::make_shared<api::Cluster>(std::move(cluster))};
   for (const auto& job : view.cluster->spec.jobs) {

@@ -1,4 +1,4 @@
-// The `restart` command, which replaces a job's pods or the gateway's.
+// The `restart` command replaces a job's pods or the gateway's.
 
 #include <thread>
 

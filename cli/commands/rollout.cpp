@@ -1,4 +1,4 @@
-// `rollout status`, `rollout history` and `rollout undo`.
+// The `rollout` command waits for, lists and undoes changes of a job's template.
 
 #include <algorithm>
 #include <thread>
@@ -14,7 +14,7 @@
 namespace tensor::cli {
 namespace {
 
-// The job that is named, else all of them.
+// Returns the job that is named, or else all of them.
 std::vector<const api::Job*> jobs_of(const Observed& seen, const std::string& name) {
   if (!name.empty()) return {&choose_job(seen.cluster(), name)};
   std::vector<const api::Job*> jobs;
@@ -49,7 +49,7 @@ Progress progress_of(const Observed& seen, const api::Job& job) {
           fmt::format("{} of {} updated; {}", status.updated, status.desired, going->message)};
 }
 
-// Oldest first.
+// Returns the pool's revisions, oldest first.
 std::vector<Revision> revisions_of(const Json::array_t& objects, const api::Pool& pool) {
   std::vector<Revision> revisions;
   for (const auto& object : objects) {
@@ -71,7 +71,7 @@ std::string role_of(const Revision& revision, const api::RolloutState& state) {
   return state.failure.empty() ? "new" : "failed";
 }
 
-// The last revision that worked, if the spec has left it; else the one before the spec's.
+// Picks the last revision that worked, if the spec has left it, or else the one before the spec's.
 const Revision& undo_target(const std::vector<Revision>& revisions, const api::Job& job,
                             const api::RolloutState& state, std::optional<int> number) {
   const Revision* target = nullptr;

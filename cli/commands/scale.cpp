@@ -1,4 +1,4 @@
-// The `scale` command, which sets a job's size in its spec or through its pool.
+// The `scale` command sets a job's size, in its spec or through its pool.
 
 #include <fmt/format.h>
 

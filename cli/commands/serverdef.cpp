@@ -1,4 +1,4 @@
-// The `serverdef` command, which prints a task's ServerDef.
+// The `serverdef` command prints a task's ServerDef.
 
 #include <fmt/format.h>
 

@@ -1,6 +1,6 @@
+// Session is how a CLI command reads and edits one TensorCluster on the API server. It has no
+// cache, so each call is a request. It is as thread-safe as its kube::Client.
 #pragma once
-
-// One command's connection to a namespace.
 
 #include "cli/commands/commands.hpp"
 #include "domain/view/view.hpp"
@@ -9,15 +9,15 @@
 
 namespace tensor::cli {
 
-// A TensorCluster, as stored and as parsed, with its pools.
+// Holds a TensorCluster as stored and as parsed, with its pools.
 struct Observed {
   Json object;
   ClusterView view;
 
   [[nodiscard]] const api::Cluster& cluster() const { return *view.cluster; }
-  // Throws if the operator has yet to make it.
+  // Throws if the operator has yet to create the job's pool.
   [[nodiscard]] const api::Pool& pool(const api::Job& job) const;
-  // The JSON pointer of a job in `object`.
+  // Returns the JSON pointer of a job in `object`.
   [[nodiscard]] std::string pointer(const api::Job& job) const;
 };
 
@@ -26,7 +26,7 @@ class Session {
   explicit Session(const Options& options);
 
   kube::Client client;
-  kube::Key key;  // Of the TensorCluster.
+  kube::Key key;  // This names the TensorCluster.
 
   // Throws if there is no such cluster.
   [[nodiscard]] Json fetch();
@@ -35,17 +35,17 @@ class Session {
   [[nodiscard]] Observed observe_unfinished();
   // Gives each pool its own pods, by index.
   void add_pods(Observed& seen);
-  // Those with the cluster's label.
+  // Lists the objects that carry the cluster's label.
   [[nodiscard]] Json::array_t list(const kube::Resource& resource,
                                    const std::string& selector = "");
-  // The one that is not being deleted, if there is one.
+  // Returns the gateway's pod, unless it is absent or being deleted.
   [[nodiscard]] std::optional<Pod> gateway_pod();
 
   // Sets fields by JSON pointer, or removes them with null, unless the spec has changed since.
   void edit(const Observed& seen, const std::map<std::string, Json>& changes);
 };
 
-// JOB or JOB/INDEX.
+// Holds an argument of the form JOB or JOB/INDEX.
 struct TaskChoice {
   std::string job;
   std::optional<int> index;

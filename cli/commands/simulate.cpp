@@ -1,4 +1,4 @@
-// The `simulate` command, which reads a job and a trace, and prints each decision.
+// The `simulate` command reads a job and a trace, and prints each decision.
 
 #include <fstream>
 
@@ -12,7 +12,7 @@
 namespace tensor::cli {
 namespace {
 
-// The job to simulate, with its metrics' requests.
+// Finds the job to simulate, with its metrics' requests.
 Simulation prepare(const Options& options) {
   std::vector<Simulation> found;
   std::vector<api::Cluster> clusters;
@@ -100,7 +100,7 @@ void simulate(const Options& options) {
   simulation.trace =
       parse_trace(read_text(options.trace, max_trace_bytes), source_name(options.trace), names);
   const int first_size = options.replicas.value_or(simulation.job.initial_size());
-  // A pass of its own, because a reader such as head may end the program at any row.
+  // The plot is drawn first, because a reader such as head may end the program at any row.
   if (!options.plot.empty()) {
     simulation.run(first_size, [](std::size_t, const std::string&) {});
     if (!(std::ofstream(options.plot) << plot(simulation) << std::flush)) {

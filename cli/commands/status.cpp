@@ -1,4 +1,4 @@
-// The `status` command, which also reads the live load of tasks and of the gateway.
+// The `status` command shows a cluster, with the live load of its tasks and its gateway.
 
 #include <thread>
 

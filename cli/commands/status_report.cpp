@@ -72,7 +72,7 @@ std::string number_at(const Json& json, JsonPath path) {
   return value.is_number() ? fmt::format("{}", value.get<double>()) : "";
 }
 
-// The conditions that have something to say.
+// Leaves out the conditions that have nothing to say.
 std::vector<Row> condition_rows(const Json& report) {
   std::vector<Row> rows;
   for (const auto& condition : items_at(report, {"conditions"})) {

@@ -1,6 +1,6 @@
+// Builds what `kubectl tensor status` prints, first as JSON and then as tables. These are pure
+// functions: the command reads the cluster and its load.
 #pragma once
-
-// What `status` shows, for programs and for people. No I/O.
 
 #include <map>
 
@@ -16,12 +16,12 @@ struct TaskLoad {
 };
 
 struct Load {
-  std::map<std::string, TaskLoad> tasks;  // By the pod's UID.
-  std::map<std::string, int> pending;     // By job.
-  std::string failure;                    // Why some of it is missing.
+  std::map<std::string, TaskLoad> tasks;  // The key is the pod's UID.
+  std::map<std::string, int> pending;     // The key is the job's name.
+  std::string failure;                    // This says why some load is missing.
 };
 
-// Why the job has the size that it has.
+// Says in a sentence why the job has the size that it has.
 [[nodiscard]] std::string explain_size(const ClusterView& view, const api::Job& job, Time now);
 
 [[nodiscard]] Json status_report(const ClusterView& view, const Load& load, Time now);

@@ -1,4 +1,4 @@
-// The `suspend` and `resume` commands, which set and clear spec.suspend.
+// The `suspend` and `resume` commands set and clear spec.suspend.
 
 #include "cli/commands/session.hpp"
 #include "cli/output.hpp"

@@ -1,6 +1,6 @@
+// Reads Kubernetes objects from a user's YAML or JSON file for the offline commands, and words
+// errors that name the file, the line and the field.
 #pragma once
-
-// Objects read from a user's file, and messages that point into it.
 
 #include <string>
 #include <vector>
@@ -13,14 +13,14 @@ namespace tensor::cli {
 
 inline constexpr std::size_t max_manifest_bytes = 1U << 20U;
 
-// Something to say about the field at a JSON pointer.
+// Holds an error or a warning about the field at a JSON pointer.
 struct Finding {
   std::string pointer;
   std::string message;
 };
 using Findings = std::vector<Finding>;
 
-// Several faults, one to a line.
+// Carries several errors, which main() prints one to a line.
 struct InputErrors : InputError {
   explicit InputErrors(std::vector<std::string> all)
       : InputError(all.at(0)), lines(std::move(all)) {}
@@ -31,25 +31,25 @@ struct Manifest {
   std::string source;
   YamlDocument document;
 
-  // Of the field, or of the nearest one around it that the file spells out.
+  // Returns the field's line, or that of the nearest enclosing field that the file has.
   [[nodiscard]] int line(std::string pointer) const;
-  // "FILE:LINE: spec.jobs[0].name: MESSAGE"
+  // Words a finding as "FILE:LINE: spec.jobs[0].name: MESSAGE".
   [[nodiscard]] std::string describe(const Finding& finding) const;
   // Throws InputErrors if there are any.
   void refuse(Findings findings) const;
 };
 
-// The objects of this kind, of which there must be one at least. Others get a warning.
+// Returns the objects of this kind, and throws if there is none. Other kinds get a warning.
 [[nodiscard]] std::vector<Manifest> read_manifests(const std::string& path,
                                                    const std::string& kind);
 
-// The name that `word` is most like, or nothing if it is like none.
+// Returns the name that `word` is most like, or "" if it is like none.
 [[nodiscard]] std::string nearest(const std::string& word, const std::vector<std::string>& names);
-// "; did you mean NAME?", or nothing.
+// Returns "; did you mean NAME?" for the nearest name, or "".
 [[nodiscard]] std::string suggestion(const std::string& word,
                                      const std::vector<std::string>& names);
 
-// The job of this name. With no name: the only job, else the one named worker.
+// Returns the job of this name. With no name, it takes the only job, or else worker.
 [[nodiscard]] const api::Job& choose_job(const api::Cluster& cluster, const std::string& name);
 
 }  // namespace tensor::cli

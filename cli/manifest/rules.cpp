@@ -27,7 +27,7 @@ bool uses_external(const Json& autoscaling) {
                 [](const Json& metric) { return metric.contains("external"); });
 }
 
-// Whether `field` is set exactly when `type` names it.
+// Returns whether `field` is set exactly when `type` names it.
 bool set_by_type(const Json& self, const char* field, std::string_view type) {
   return self.contains(field) == is(self, "type", type);
 }

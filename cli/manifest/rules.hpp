@@ -1,6 +1,6 @@
+// Mirrors the CRD's CEL rules in C++, so that schema.cpp can validate a manifest with no API
+// server. A test fails when the CRD has a rule that is missing here. None of it is thread-safe.
 #pragma once
-
-// The CRD's CEL rules, in C++. A test fails when the CRD has one that is missing here.
 
 #include <string>
 
@@ -8,13 +8,13 @@
 
 namespace tensor::cli {
 
-// Given a value of the right structure, with its defaults.
+// A rule is given a value that has the right structure and its defaults.
 using Rule = bool (*)(const Json& self);
 
-// By its text in the CRD. Null for one that is not mirrored.
+// Finds a rule by its text in the CRD, or returns null.
 [[nodiscard]] Rule find_rule(const std::string& text);
 
-// The pattern is a POSIX extended regular expression.
+// Searches with RE2, whose syntax is that of the API server's patterns.
 [[nodiscard]] bool matches(const std::string& text, const std::string& pattern);
 
 }  // namespace tensor::cli

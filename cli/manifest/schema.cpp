@@ -55,7 +55,7 @@ std::string show(const Json& value) {
   return value.is_null() ? "empty" : head(dump(value), 60);
 }
 
-// What the value should have been, or null if it fits.
+// Says what the value should have been, or returns null if it fits.
 const char* misfit(const Json& value, const Json& schema) {
   const auto type = text_at(schema, {"type"});
   if (flag_at(schema, {"x-kubernetes-int-or-string"})) {
@@ -71,7 +71,7 @@ const char* misfit(const Json& value, const Json& schema) {
   return nullptr;
 }
 
-// Where else in the schema a field of this name belongs.
+// Finds where else in the schema a field of this name belongs.
 std::string home_of(const std::string& field, const Json& schema, const std::string& path) {
   if (schema.contains("items")) return home_of(field, schema["items"], path + "[]");
   if (at(schema, {"properties"}).contains(field)) return path;
@@ -107,7 +107,7 @@ class Admission {
     }
   }
 
-  // For a value whose structure is sound.
+  // The value must have passed check_structure().
   void check_rules(const Json& value, const Json& schema, const std::string& pointer) {
     for (const auto& rule : items_at(schema, {"x-kubernetes-validations"})) {
       const auto holds = find_rule(text_at(rule, {"rule"}));

@@ -1,6 +1,6 @@
+// Defaults and validates a TensorCluster offline as the API server would, from a copy of the CRD
+// that is built in. `render`, `simulate` and `import` call it.
 #pragma once
-
-// What the API server does to a new TensorCluster, done from the CRD that is built in.
 
 #include "cli/manifest/manifest.hpp"
 
@@ -11,7 +11,7 @@ namespace tensor::cli {
 // Drops nulls and status, fills in defaults, and returns what the server would refuse.
 [[nodiscard]] Findings admit(Json& cluster);
 
-// The manifest as the server would store it. Throws InputErrors.
+// Returns the manifest as the server would store it, or throws InputErrors.
 [[nodiscard]] api::Cluster admitted_cluster(const Manifest& manifest, const std::string& ns);
 
 }  // namespace tensor::cli

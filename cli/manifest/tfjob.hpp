@@ -1,3 +1,4 @@
+// Converts a Kubeflow TFJob into a TensorCluster for `kubectl tensor import`. It does no I/O.
 #pragma once
 
 #include "cli/manifest/manifest.hpp"
@@ -6,10 +7,10 @@ namespace tensor::cli {
 
 struct Imported {
   Json cluster;
-  Findings warnings;  // What was not carried over, or will behave otherwise.
+  Findings warnings;  // These name what was dropped, or will behave otherwise.
 };
 
-// The TensorCluster for a Kubeflow TFJob. Throws InputErrors that point into the TFJob.
+// Throws InputErrors that point into the TFJob.
 [[nodiscard]] Imported convert_tfjob(const Manifest& tfjob);
 
 }  // namespace tensor::cli

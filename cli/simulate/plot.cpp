@@ -36,7 +36,7 @@ struct Unit {
   const char* name;
 };
 
-// 1, 2 or 5 times a power of ten, such that about `count` steps cover `span`.
+// Returns 1, 2 or 5 times a power of ten, such that about `count` steps cover `span`.
 double tick_step(double span, int count) {
   const double rough = span / count;
   const double power = std::pow(10, std::floor(std::log10(rough)));

@@ -1,10 +1,11 @@
+// Draws a finished simulation for `kubectl tensor simulate --plot`. It does no I/O.
 #pragma once
 
 #include "cli/simulate/simulation.hpp"
 
 namespace tensor::cli {
 
-// A self-contained SVG: the size over time, and each metric's load beside its capacity.
+// Returns an SVG of the size over time, and of each metric's load beside its capacity.
 [[nodiscard]] std::string plot(const Simulation& simulation);
 
 }  // namespace tensor::cli

@@ -1,6 +1,6 @@
+// Replays a trace of load through the operator's own HPA code for `kubectl tensor simulate`, with
+// pods that are ready at once. It does no I/O.
 #pragma once
-
-// Replays a trace through the operator's autoscaler.
 
 #include <functional>
 
@@ -9,15 +9,15 @@
 
 namespace tensor::cli {
 
-// One row's decision.
+// Holds the decision for one row of the trace.
 struct Outcome {
-  int wanted = 0;  // By the load alone.
+  int wanted = 0;  // This is what the load asks for, before any policy.
   int replicas = 0;
 };
 
 struct Simulation {
   api::Job job;
-  // For each metric, what one pod requests of it; 0 unless the target is a Utilization.
+  // These are one pod's requests for each metric, or 0 unless its target is a Utilization.
   std::vector<api::Milli> requests;
   Trace trace;
   std::vector<Outcome> outcomes;
@@ -25,7 +25,7 @@ struct Simulation {
   // Fills `outcomes`, and tells `on_row` each row's position and reason.
   void run(int first_size, const std::function<void(std::size_t, const std::string&)>& on_row);
 
-  // A size lasts until the next row.
+  // In these sums, a size lasts until the next row.
   [[nodiscard]] double pod_hours() const;
   [[nodiscard]] Duration time_short() const;
   [[nodiscard]] std::string summary() const;

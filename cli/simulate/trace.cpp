@@ -19,7 +19,7 @@ constexpr std::size_t max_columns = 20'000;
 constexpr double max_seconds = 1e11;
 constexpr auto npos = std::string_view::npos;
 
-// Without the spaces around it, no-break spaces included.
+// Strips the spaces around a cell, no-break spaces included.
 std::string_view bare(std::string_view cell) {
   constexpr std::string_view no_break = "\xC2\xA0";
   for (cell = trim(cell); cell.starts_with(no_break);) cell = trim(cell.substr(2));
@@ -39,7 +39,7 @@ struct Records {
   std::string_view rest;
   char separator = ',';
   int next_line = 1;
-  int line = 0;  // Where the last record began.
+  int line = 0;  // The last record began on this line.
   std::vector<std::string_view> cells;
   bool unclosed = false;
 
@@ -78,10 +78,10 @@ struct Records {
   }
 };
 
-// How one decimal mark, the point or the comma, has been used.
+// Notes how one decimal mark, the point or the comma, has been used.
 struct MarkUse {
   bool surely_decimal = false;
-  int doubtful_line = 0;  // Of the first number such as 1,234, where it may group thousands.
+  int doubtful_line = 0;  // A number such as 1,234, which may be thousands, first stood here.
   std::string doubtful_number;
 };
 
@@ -139,7 +139,7 @@ class TraceReader {
         tried.next();
         std::vector<std::string> keys(tried.cells.size());
         std::ranges::transform(tried.cells, keys.begin(), column_key);
-        std::pair<std::size_t, std::size_t> score;  // Names found, and names nearly found.
+        std::pair<std::size_t, std::size_t> score;  // These count exact and near names.
         for (const auto& name : names_) {
           score.first += std::ranges::count(keys, column_key(name)) > 0 ? 1 : 0;
           score.second += nearest(name, keys).empty() ? 0 : 1;

@@ -1,6 +1,6 @@
+// Parses the CSV of load over time that `kubectl tensor simulate` replays, as programs and
+// spreadsheets write it. It does no I/O.
 #pragma once
-
-// Load over time, from CSV as programs and spreadsheets write it.
 
 #include <string>
 #include <string_view>
@@ -14,8 +14,8 @@ namespace tensor::cli {
 inline constexpr std::size_t max_trace_bytes = 256U << 20U;
 
 struct Trace {
-  std::vector<Duration> times;                  // Rising, and never empty.
-  std::vector<std::vector<api::Milli>> totals;  // For each metric, one for each time.
+  std::vector<Duration> times;                  // They rise, and there is at least one.
+  std::vector<std::vector<api::Milli>> totals;  // Each metric has a value for each time.
   bool operator==(const Trace&) const = default;
 };
 

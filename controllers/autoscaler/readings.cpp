@@ -14,7 +14,7 @@ using api::MetricSource;
 using hpa::PodPhase;
 using hpa::Proposal;
 
-constexpr std::size_t samples_kept = 3;  // So a rate spans about two seconds.
+constexpr std::size_t samples_kept = 3;  // A rate then spans about two seconds.
 constexpr Seconds stale_after{10};
 constexpr Seconds cpu_startup{300};
 

@@ -1,6 +1,6 @@
+// Holds the metrics that the Sampler has scraped for one pool, and turns them into the size that
+// each metric proposes. It does no I/O and takes no lock.
 #pragma once
-
-// What has been read from one pool's tasks, and the sizes that it proposes. No I/O.
 
 #include <deque>
 #include <map>
@@ -16,17 +16,17 @@ struct Sample {
   std::map<std::string, double> values;
 };
 
-// The last few reads of one source.
+// Keeps the last few scrapes of one task or gateway.
 struct Series {
   std::deque<Sample> samples;
-  std::string error;  // Of the latest read.
+  std::string error;  // This is empty if the latest scrape worked.
   int restarts = 0;
 
   void add(Sample sample);
   void fail(const std::string& why);
 };
 
-// From metrics.k8s.io, for a Custom task.
+// Holds what metrics.k8s.io reports for a Custom task.
 struct Usage {
   Time window_start;
   api::Milli cpu = 0;
@@ -34,17 +34,17 @@ struct Usage {
 };
 
 struct Readings {
-  std::map<std::string, Series> tasks;  // By the pod's UID.
+  std::map<std::string, Series> tasks;  // The key is the pod's UID.
   Series gateway;
-  std::map<std::string, Usage> usage;  // By the pod's name.
+  std::map<std::string, Usage> usage;  // The key is the pod's name.
   std::string usage_error;
 };
 
-// The series to read from each of the job's tasks; none if its metrics come from elsewhere.
+// Names the series to scrape from each task, which is none if the metrics come from elsewhere.
 [[nodiscard]] std::vector<std::string> series_to_read(const api::Job& job);
 [[nodiscard]] bool uses(const api::Job& job, api::MetricSource source);
 
-// One for each of the job's metrics.
+// Returns one proposal for each of the job's metrics.
 [[nodiscard]] std::vector<hpa::Proposal> propose(const api::Job& job, int current, const Pods& pods,
                                                  const Readings& readings, Time now);
 

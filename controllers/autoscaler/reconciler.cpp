@@ -6,10 +6,10 @@ namespace tensor::controllers {
 namespace {
 
 constexpr const char* manager = "tensor-operator-autoscaler";
-// A rate takes a few rounds, and until then a metric only seems to fail.
+// A rate takes a few scrapes, and until then a metric only seems to fail.
 constexpr Seconds warm_up{4};
 
-// Readings change all the time, so they are written only along with news.
+// Readings change all the time, so they are written only when a condition or the wanted size does.
 bool has_news(const api::AutoscalerStatus& status, const api::AutoscalerStatus& stored,
               Duration since_written, Time now) {
   if (!api::same_reasons(status.conditions, stored.conditions)) return since_written >= Seconds(1);
@@ -48,7 +48,7 @@ kube::Requeue AutoscalerReconciler::reconcile(const kube::Key& key) {
   }
   auto& seen = view->jobs.at(job->name);
   const auto& pool = *seen.pool;
-  if (pool.spec.job_hash != job->hash) return std::nullopt;  // It may still be pinned.
+  if (pool.spec.job_hash != job->hash) return std::nullopt;  // The size may still be pinned.
 
   auto& state = states_.of(pool.meta);
   const auto now = context_.clock();
@@ -79,7 +79,7 @@ kube::Requeue AutoscalerReconciler::reconcile(const kube::Key& key) {
 
 std::shared_ptr<const api::Pool> AutoscalerReconciler::store(const api::Pool& pool,
                                                              const api::AutoscalerStatus& status) {
-  // Only onto the pool as we saw it, or a decision could rest on a size that has since changed.
+  // The write fails if the pool has changed, or a decision could rest on an outdated size.
   auto stored = context_.write_status(context_.caches.pools, pool.meta, api::status_json(status),
                                       manager, /*only_if_unchanged=*/true);
   context_.record_events(api::pools, pool.meta, pool.autoscaler.conditions, status.conditions);

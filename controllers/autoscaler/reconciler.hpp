@@ -1,3 +1,5 @@
+// The autoscaler is the controller that sizes a TensorPool whose job has `autoscaling`, as an HPA
+// would. It writes only /scale and its own part of the status.
 #pragma once
 
 #include "controllers/autoscaler/sampler.hpp"
@@ -7,7 +9,6 @@
 
 namespace tensor::controllers {
 
-// Sizes the pools whose jobs have autoscaling. It writes only /scale and its part of the status.
 class AutoscalerReconciler {
  public:
   explicit AutoscalerReconciler(Context& context);

@@ -1,3 +1,5 @@
+// Sampler scrapes one pool's tasks and gateway about once a second, on background threads, so that
+// the autoscaler's reconcile never waits for a pod. Only that reconcile may call it.
 #pragma once
 
 #include "controllers/autoscaler/readings.hpp"
@@ -5,7 +7,6 @@
 
 namespace tensor::controllers {
 
-// Reads one pool's metrics in the background, in rounds about a second apart.
 class Sampler {
  public:
   static constexpr Duration interval{1000};

@@ -1,6 +1,6 @@
+// Makes one autoscaling decision for one pool, and orders its writes so that a crash is safe. It
+// does no I/O itself, so the reconciler and the simulation drive the same sequence.
 #pragma once
-
-// One reconcile of the autoscaler for one pool. No I/O.
 
 #include "domain/api/cluster.hpp"
 #include "domain/api/pool.hpp"
@@ -22,10 +22,10 @@ struct Step {
   }
 };
 
-// How long after its event's time a change of size may still be made.
+// A scale event is dated this far ahead, because the size is written after it.
 inline constexpr Duration scale_allowance{500};
 
-// `recommendations` is the caller's memory. No proposals means that the cluster is not running.
+// The caller keeps `recommendations` between steps. A stopped cluster has no proposals.
 [[nodiscard]] Step step(const api::Autoscaling& spec, const api::Pool& pool,
                         const std::vector<hpa::Proposal>& proposals,
                         std::vector<hpa::Recommendation>& recommendations, Time now);

@@ -30,7 +30,7 @@ Census census(const Membership& membership) {
   return count;
 }
 
-// Whether a task that clients may be using has changed, or a task has started to drain.
+// Returns whether a task that clients may be using has changed, or a task has started to drain.
 bool loses_a_task(const Membership& published, const Membership& next) {
   const auto has_all = [](const Membership& from, const Membership& in, TaskState state) {
     return std::ranges::all_of(from.jobs, [&](const auto& entry) {

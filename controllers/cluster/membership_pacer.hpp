@@ -1,3 +1,5 @@
+// MembershipPacer tells the cluster controller when to write a changed membership ConfigMap. Each
+// write lists every task, so writing each new task would cost the size squared. It takes no lock.
 #pragma once
 
 #include <optional>
@@ -7,11 +9,9 @@
 
 namespace tensor::controllers {
 
-// Decides when a changed membership is written. Each write costs the whole cluster's size, so
-// writing each new task of a large cluster would cost that size squared.
 class MembershipPacer {
  public:
-  // When `next`, which differs from `published`, is due.
+  // Returns when to write `next`, which differs from `published`.
   [[nodiscard]] Time due(const topology::Membership& published, const topology::Membership& next,
                          Time now);
   void published(const topology::Membership& membership);

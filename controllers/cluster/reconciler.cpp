@@ -49,7 +49,7 @@ class ClusterReconciler::Reconcile {
     requeue_ = kube::sooner(requeue_, context_.until(time));
   }
 
-  // False if the object has a problem, found now or too recently to try again.
+  // Returns false if the object has a problem, found now or too recently to try again.
   bool attempt(const std::string& what, const std::function<std::optional<Problem>()>& action) {
     if (state_.problems.contains(what)) return false;
     const auto problem = action();
@@ -67,7 +67,7 @@ class ClusterReconciler::Reconcile {
     throw std::logic_error("no informer watches the kind " + kind);
   }
 
-  // Ours, and those that other operators have let in.
+  // Returns our own namespace, and those that other operators have added to the NetworkPolicy.
   [[nodiscard]] std::set<std::string> operator_namespaces() const {
     std::set<std::string> namespaces;
     if (const auto live = caches_.network_policies.find(cluster_.meta, cluster_.meta.key.name)) {

@@ -1,3 +1,5 @@
+// The cluster controller reconciles a TensorCluster: it ensures the pools, Service, NetworkPolicy,
+// membership ConfigMap and gateway, and sums the pools' statuses up. It creates no task's pod.
 #pragma once
 
 #include "controllers/cluster/membership_pacer.hpp"
@@ -9,7 +11,6 @@
 
 namespace tensor::controllers {
 
-// Gives each cluster its pools, its Service, its membership, its NetworkPolicy and its gateway.
 class ClusterReconciler {
  public:
   explicit ClusterReconciler(Context& context);
@@ -25,7 +26,7 @@ class ClusterReconciler {
     Time retry_at;
     std::int64_t retry_generation = 0;
     std::map<std::string, Problem> problems;
-    std::optional<Time> status_written;  // Or first wished to be.
+    std::optional<Time> status_written;  // Before any write, this is when the first was wanted.
     ReconcileGate gate;
   };
   class Reconcile;

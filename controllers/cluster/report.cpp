@@ -22,7 +22,7 @@ std::optional<Condition> from_jobs(const ClusterView& view, const char* type, bo
   return std::nullopt;
 }
 
-// What the cluster itself, rather than a pool, is waiting for.
+// Returns what the cluster itself, rather than a pool, is waiting for.
 std::optional<Problem> own_wait(const ClusterView& view, const ChildrenStatus& children) {
   for (const auto& job : view.cluster->spec.jobs) {
     if (view.settled_pool(job) != nullptr) continue;

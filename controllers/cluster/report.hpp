@@ -1,3 +1,5 @@
+// Computes a TensorCluster's status and conditions from its pools, for the cluster controller.
+// These are pure functions.
 #pragma once
 
 #include "domain/view/settings.hpp"
@@ -5,23 +7,22 @@
 
 namespace tensor::controllers {
 
-// What became of the cluster's own objects this reconcile.
+// Says how ensuring the cluster's own objects went in this reconcile.
 struct ChildrenStatus {
   std::vector<Problem> problems;
   api::GatewayPin gateway;
   bool gateway_ready = true;
 };
 
-// No I/O.
 [[nodiscard]] api::ClusterStatus report(const ClusterView& view, const ChildrenStatus& children,
                                         Time now);
 
-// How long after the last write a status may wait. One costs the API server as much as three pods,
-// so while the operator is `busy`, making pods comes before saying that they are on their way.
+// Returns how long after the last write a status may wait. One costs the API server as much as
+// three pods, so a `busy` operator creates pods before it reports that they are starting.
 [[nodiscard]] Duration status_delay(const api::ClusterStatus& status,
                                     const api::ClusterStatus& stored, bool busy);
 
-// When a run's deadline or its time to live ends, if either is counting.
+// Returns when a run's deadline or its time to live ends, if either is counting.
 [[nodiscard]] std::optional<Time> next_deadline(const api::Cluster& cluster);
 
 }  // namespace tensor::controllers

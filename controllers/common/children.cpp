@@ -9,7 +9,7 @@
 namespace tensor::controllers {
 namespace {
 
-// Shows a field that we used to set and no longer do, which a comparison cannot.
+// The hash reveals a field that we used to set and no longer do, which a comparison cannot.
 constexpr const char* hash_annotation = "tensor-operator.dev/hash";
 
 Child parse_child(const Json& object) {

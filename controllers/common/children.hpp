@@ -1,3 +1,5 @@
+// Children caches the owned objects of one simple kind, such as Services, and makes them match what
+// is desired, much like controller-runtime's CreateOrUpdate. It is thread-safe.
 #pragma once
 
 #include <map>
@@ -8,17 +10,17 @@
 
 namespace tensor::controllers {
 
-// An object that we only keep as we made it.
+// Holds what is cached of one owned object.
 struct Child {
   kube::Meta meta;
-  std::string text;        // Its JSON, without status.
-  std::string cluster_ip;  // Of a Service.
-  std::string operators;   // Of a NetworkPolicy: see operators_annotation.
-  bool available = false;  // Of a Deployment.
+  std::string text;        // This is its JSON, without status.
+  std::string cluster_ip;  // Only a Service has this.
+  std::string operators;   // A NetworkPolicy has this: see operators_annotation.
+  bool available = false;  // Only a Deployment has this.
 };
 
-// Which version of a child was last found to match which desired. It spares the comparison, and
-// stops a fight with a webhook that always changes what we write.
+// Records that a child at this resourceVersion matched the desired object. Later reconciles skip
+// the comparison, so a mutating webhook cannot cause an endless rewrite.
 struct Match {
   std::uint64_t version = 0;
   std::uint64_t inputs = 0;
@@ -26,7 +28,6 @@ struct Match {
 };
 using Verified = std::map<std::pair<std::string_view, std::string>, Match>;  // By kind and name.
 
-// All children of one kind.
 class Children {
  public:
   Children(kube::Client& client, kube::Resource resource,
@@ -35,7 +36,7 @@ class Children {
   // Creates, repairs or deletes the object. One that another owner holds is left alone.
   std::optional<Problem> ensure(const kube::Meta& owner, const DesiredObject& desired,
                                 Verified& verified);
-  // Null unless it is this owner's.
+  // Returns null unless the object exists and is this owner's.
   [[nodiscard]] std::shared_ptr<const Child> find(const kube::Meta& owner, const std::string& name);
 
   kube::Informer<Child> informer;
@@ -47,11 +48,11 @@ class Children {
 };
 
 [[nodiscard]] Problem name_taken(const kube::Resource& resource, const std::string& name);
-// For a catch block: turns a refusal to store an object into a problem, and rethrows anything else.
+// Call this in a catch block. It returns a problem if the server rejected the object, or rethrows.
 [[nodiscard]] Problem problem_of(const kube::Resource& resource, const std::string& name,
                                  const kube::ApiError& error);
 [[nodiscard]] bool is_over_quota(const kube::ApiError& error);
-// For writes of our own kinds, where an unknown field can only mean outdated CRDs.
+// Rewords an unknown field in one of our own kinds, which can only mean outdated CRDs.
 [[nodiscard]] kube::ApiError with_crd_remedy(const kube::ApiError& error);
 
 }  // namespace tensor::controllers

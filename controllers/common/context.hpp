@@ -1,3 +1,5 @@
+// Holds what the three controllers share, as controller-runtime's Manager does: the informers, the
+// client, the event recorder and the clock. The operator owns it, and it is thread-safe.
 #pragma once
 
 #include <vector>
@@ -12,8 +14,7 @@
 
 namespace tensor::controllers {
 
-// The watches that all controllers share. They select by our label, so other workloads cost
-// nothing.
+// The informers select by our label, so other workloads cost no memory.
 class Caches {
  public:
   Caches(kube::Client& client, const std::vector<std::string>& namespaces, Seconds watch_timeout);
@@ -33,17 +34,16 @@ class Caches {
 
   [[nodiscard]] std::vector<Children*> cluster_children();
   [[nodiscard]] std::vector<kube::AnyInformer*> all();
-  // Call before deciding anything, so that no earlier write's outcome is in doubt.
+  // Call this before deciding anything, so that every earlier write's outcome is known.
   void refresh_stale(const std::string& ns);
 
-  // Without pods.
+  // Returns the cluster with its pools. add_pods() adds the pods where they are needed.
   [[nodiscard]] ClusterView view_of(std::shared_ptr<const api::Cluster> cluster);
   void add_pods(JobView& job) { job.pods = pods.owned_by(job.pool->meta); }
-  // The view that holds this pool. Absent if the pool or its cluster is gone or going.
+  // Returns the view that holds this pool, unless the pool or its cluster is gone or being deleted.
   [[nodiscard]] std::optional<ClusterView> view_around(const api::Pool* pool);
 };
 
-// What a reconciler works with. The operator owns it all.
 struct Context {
   Settings settings;
   Clock clock;
@@ -51,9 +51,9 @@ struct Context {
   Caches& caches;
   kube::EventRecorder& events;
   Scraper& scraper;
-  std::function<bool()> busy;  // Whether clusters or pools are queueing for their reconciles.
+  std::function<bool()> busy;  // This is true while a work queue has a backlog.
 
-  // Server-side apply, so each manager keeps to its own fields and conditions.
+  // This uses server-side apply, so each manager keeps to its own fields and conditions.
   template <class T>
   std::shared_ptr<const T> write_status(kube::Informer<T>& informer, const kube::Meta& meta,
                                         const Json& status, const char* manager,
@@ -63,7 +63,7 @@ struct Context {
     });
   }
 
-  // Absent if the cluster has none.
+  // Returns nothing if the cluster runs no gateway.
   [[nodiscard]] std::optional<GatewayTarget> gateway_of(const api::Cluster& cluster,
                                                         const std::string& job);
 

@@ -1,3 +1,6 @@
+// RateLimiter spaces out one object's reconciles after a burst. Each reconcile looks at every pod,
+// and each pod's change asks for one, so a large pool's start would otherwise cost its size
+// squared. ReconcileGate calls it. It takes no lock.
 #pragma once
 
 #include <algorithm>
@@ -7,12 +10,9 @@
 
 namespace tensor::controllers {
 
-// A reconcile looks at every pod, and every pod's change asks for a reconcile, so a large pool that
-// is starting would cost its size squared. This spaces its reconciles out once it has had a few in
-// a row: a lone change is still acted on at once.
 class RateLimiter {
  public:
-  // How long to put this reconcile off, if at all.
+  // Returns how long to put this reconcile off. A lone change is never put off.
   [[nodiscard]] std::optional<Duration> delay(Monotonic::time_point now) const {
     const auto wait = paid_off_ - burst * cost_ - now;
     if (wait <= Monotonic::duration::zero()) return std::nullopt;

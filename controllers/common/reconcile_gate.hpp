@@ -1,3 +1,5 @@
+// ReconcileGate wraps one object's reconciles. It delays them by the RateLimiter, and ends them
+// once the namespace is terminating, where every write would fail. It takes no lock.
 #pragma once
 
 #include "controllers/common/rate_limiter.hpp"
@@ -6,8 +8,6 @@
 
 namespace tensor::controllers {
 
-// Decides whether one object gets its reconcile: not before its pace allows, and never again once
-// its namespace has begun to terminate, where every write would be refused.
 class ReconcileGate {
  public:
   kube::Requeue run(const std::function<kube::Requeue()>& reconcile) {

@@ -1,3 +1,5 @@
+// Scraper reads tasks' metrics and gateways' load over HTTP, for the autoscaler and for drains, off
+// the reconcile threads. It is thread-safe, and a failed read throws std::exception.
 #pragma once
 
 #include <condition_variable>
@@ -11,31 +13,30 @@
 
 namespace tensor::controllers {
 
-// What a cluster's gateway knows of its clients' work on one job.
+// Holds what a cluster's gateway knows of its clients' work on one job.
 struct GatewayLoad {
   double pending_tasks = 0;
-  std::set<std::pair<int, std::string>> released;  // Index and incarnation.
+  std::set<std::pair<int, std::string>> released;  // Each is an index and an incarnation.
 };
 
-// One job at one gateway.
+// Names one job at one gateway.
 struct GatewayTarget {
   kube::Meta cluster;
-  std::string service_ip;  // Not its DNS name, whose absence resolvers remember.
+  std::string service_ip;  // A DNS name would not do, as resolvers cache its absence.
   std::string job;
 };
 
-// Reads tasks and gateways, off the reconcile threads. A failed read throws std::exception.
 class Scraper {
  public:
   // From outside the cluster, reads go through the API server's proxy.
   Scraper(const kube::Config& config, bool through_api_server);
   ~Scraper() { stop(); }
 
-  // Each name's value, summed over its labels.
+  // Returns each name's value, summed over its labels.
   [[nodiscard]] std::map<std::string, double> read_task(const Pod& pod,
                                                         const std::vector<std::string>& names);
   [[nodiscard]] GatewayLoad read_gateway(const GatewayTarget& target);
-  // The items of a PodMetricsList.
+  // Returns the items of a PodMetricsList.
   [[nodiscard]] Json read_pod_metrics(const std::string& ns, const std::string& selector);
 
   // Runs `work` on a thread of its own, so that a task that hangs delays only its own pool.
@@ -47,7 +48,7 @@ class Scraper {
   [[nodiscard]] std::string fetch(const kube::Resource& resource, const kube::Key& key,
                                   const std::string& ip, const MetricsEndpoint& endpoint);
 
-  kube::Client client_;  // Its own, so that reads do not use up the rate limit of writes.
+  kube::Client client_;  // Scrapes must not use up the rate limit of the main client.
   bool through_api_server_;
   std::mutex mutex_;
   std::condition_variable finished_;
@@ -55,6 +56,6 @@ class Scraper {
   bool stopped_ = false;
 };
 
-inline constexpr std::size_t reads_at_once = 8;  // For one pool.
+inline constexpr std::size_t reads_at_once = 8;  // This limit is for each pool.
 
 }  // namespace tensor::controllers

@@ -1,3 +1,5 @@
+// StateMap holds what a controller remembers about each object between reconciles, which a restart
+// may safely lose. The map is locked; an entry is not, as a key is reconciled once at a time.
 #pragma once
 
 #include <map>
@@ -8,8 +10,6 @@
 
 namespace tensor::controllers {
 
-// What a reconciler remembers of each object between reconciles. Losing it, as a restart does, is
-// safe. A key has one reconcile at a time, so only the map needs a lock.
 template <class State>
 class StateMap {
  public:

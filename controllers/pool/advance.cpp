@@ -39,7 +39,7 @@ api::RolloutState track_progress(const Snapshot& snapshot) {
       waiting |= !proves_revision(snapshot, *pod);
     }
   }
-  // A first revision is the best there is as soon as it works anywhere.
+  // A first revision has nothing to roll back to, so it becomes current once any pod serves.
   if (state.current_revision.empty() ? any_serving : proven > 0 && proven == std::ssize(slots)) {
     return {snapshot.revision, snapshot.revision};
   }
@@ -144,7 +144,7 @@ std::string describe_unready(const Pod& pod) {
 api::RolloutState rollout_at_start(const Snapshot& snapshot) {
   const auto& old = snapshot.pool().status.rollout;
   if (old.update_revision == snapshot.revision) return old;
-  // The revision before is good if it had got everywhere.
+  // The previous revision becomes the one to roll back to, if it had reached every slot.
   const auto slots = slots_of(snapshot);
   auto before = old.update_revision;
   // The first revision is used before it is stored.

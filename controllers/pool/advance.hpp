@@ -1,22 +1,21 @@
+// Updates the parts of a TensorPool's status that act as its memory: the rollout, the group's
+// restarts and the tasks' outcomes. step() stores them before it acts. These are pure functions.
 #pragma once
-
-// What a pool must not forget: its rollout, its group's restarts and its tasks' outcomes. These
-// are stored before anything is done about them, so an operator may die at any point.
 
 #include "controllers/pool/snapshot.hpp"
 
 namespace tensor::controllers {
 
-// The same snapshot, with status.rollout, status.group and status.run brought up to date.
+// Returns the snapshot with status.rollout, status.group and status.run brought up to date.
 [[nodiscard]] Snapshot advance(Snapshot snapshot);
 
-// The stored rollout, or a new one if the template has changed.
+// Returns the stored rollout, or a new one if the template has changed.
 [[nodiscard]] api::RolloutState rollout_at_start(const Snapshot& snapshot);
 
-// A pod that shows the new revision to have missed its deadline, or null.
+// Returns a pod that shows the new revision to have missed its deadline, or null.
 [[nodiscard]] const Pod* overdue_pod(const Snapshot& snapshot);
 
-// "demo-worker-2 is not ready: ImagePullBackOff: ..."
+// Words a pod's trouble, as in "demo-worker-2 is not ready: ImagePullBackOff: ...".
 [[nodiscard]] std::string describe_unready(const Pod& pod);
 
 }  // namespace tensor::controllers

@@ -8,7 +8,7 @@
 namespace tensor::controllers {
 namespace {
 
-// False if `question` could not be asked.
+// Returns false if `question` throws, because a task that cannot be asked may be in use.
 bool answer(const std::string& whom, const std::function<bool()>& question) {
   try {
     return question();
@@ -45,7 +45,7 @@ std::set<std::string> DrainWatch::poll(Scraper& scraper, const Pods& draining,
   last_look_ = now;
   findings_->looking = true;
   scraper.in_background([&scraper, draining, gateway, findings = findings_] {
-    // In this order, so that the idle second cannot come before a client's last request.
+    // The gateway is asked first, so that the idle second cannot precede a client's last request.
     const auto released = gateway ? released_by(scraper, *gateway, draining) : draining;
     std::set<std::string> drained;
     parallel_for(released.size(), reads_at_once, [&](std::size_t i) {

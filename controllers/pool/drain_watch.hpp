@@ -1,3 +1,6 @@
+// DrainWatch tells the pool controller which draining tasks may be deleted: those that every client
+// has released, and that have had no request for a second. It polls in the background, and a task
+// or gateway that does not answer counts as in use. Only the pool's reconcile may call it.
 #pragma once
 
 #include <memory>
@@ -8,14 +11,11 @@
 
 namespace tensor::controllers {
 
-// Finds out, in the background, which of a pool's draining tasks nobody needs any more: every
-// client of the gateway has let go, and no request has been in flight for a second. A task or a
-// gateway that does not answer may be in use, and is left to its deadline.
 class DrainWatch {
  public:
   static constexpr Duration interval{250};
 
-  // Starts a look if one is due, and returns the UIDs that the last look found.
+  // Starts a poll if one is due, and returns the pods' UIDs that the last one found drained.
   std::set<std::string> poll(Scraper& scraper, const Pods& draining,
                              const std::optional<GatewayTarget>& gateway, Time now);
 

@@ -8,12 +8,12 @@
 namespace tensor::controllers {
 namespace {
 
-// A reconcile ends after this many, so that a large pool reports, and hears of changes, as it goes.
+// A reconcile ends after this many actions, so that a large pool reports its status as it goes.
 constexpr std::size_t actions_per_reconcile = 250;
 // A pod that lived this long before it crashed starts a new count.
 constexpr Seconds long_life{600};
 
-// Each takes a connection, whose handshake and 250 KiB only a long plan repays.
+// Each parallel write takes a connection, whose handshake and 250 KiB only a long plan repays.
 std::size_t writes_at_once(std::size_t planned) {
   return planned > 2 * actions_per_reconcile ? 24 : 8;
 }
@@ -73,7 +73,7 @@ std::optional<Time> Executor::run(Context& context, const Snapshot& snapshot,
   const auto perform_one = [&](std::size_t i) {
     std::visit([&](const auto& action) { perform(inputs, action); }, *due[i]);
   };
-  // One goes first, so that a refusal is met once and not by every thread.
+  // One action goes first, so that a quota's error is met once and not by every thread.
   if (!due.empty()) {
     perform_one(0);
     parallel_for(due.size() - 1, writes_at_once(actions.size()),
@@ -87,7 +87,7 @@ std::optional<Time> Executor::run(Context& context, const Snapshot& snapshot,
     retry_backoff_ = std::clamp(2 * retry_backoff_, Seconds(1), Seconds(15));
     retry_at_ = context.clock() + retry_backoff_;
   }
-  if (create_errors_.size() != known) return snapshot.now;  // To report it.
+  if (create_errors_.size() != known) return snapshot.now;  // The status must say so.
   return create_errors_.empty() ? std::nullopt : std::optional(retry_at_);
 }
 
@@ -105,7 +105,7 @@ std::optional<Problem> Executor::make_pod(const Inputs& inputs, const Create& ac
                         context.settings));
     }
     if (pod->meta.owner_uid != pool.meta.uid) return name_taken(kube::pods, key.name);
-    // Ours after all, but out of the watch's sight.
+    // The pod is ours after all, but its labels were edited, so the watch does not select it.
     if (!pod->labels_intact) relabel(context, pool, *pod);
     return std::nullopt;
   } catch (const InputError& error) {

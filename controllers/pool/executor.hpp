@@ -1,3 +1,5 @@
+// Executor carries out a pool's plan with parallel API requests, and remembers failed creates and
+// crashes for their backoff. Only the pool's reconcile may call it.
 #pragma once
 
 #include <mutex>
@@ -7,10 +9,9 @@
 
 namespace tensor::controllers {
 
-// Carries out one pool's plans, and remembers what came of them.
 class Executor {
  public:
-  // Puts what it remembers into the snapshot.
+  // Copies the remembered crashes and create errors into the snapshot.
   void recall(Snapshot& snapshot);
 
   // Returns when it wants to go on, if it left something undone.
@@ -28,10 +29,10 @@ class Executor {
   [[nodiscard]] std::optional<Problem> make_pod(const Inputs& inputs, const Create& action,
                                                 bool name_was_taken);
 
-  std::mutex mutex_;  // Actions run side by side.
+  std::mutex mutex_;  // This guards what follows, as actions run in parallel.
   std::map<int, int> crashes_;
   std::map<int, Problem> create_errors_;
-  bool refused_ = false;  // This reconcile, for a reason that the next pod would meet too.
+  bool refused_ = false;  // A create failed in a way that the next would too.
   Time retry_at_;
   Seconds retry_backoff_{0};
   std::int64_t generation_ = 0;

@@ -13,10 +13,10 @@ void store(Context& context, const api::Pool& pool, const RevisionSpec& revision
   const auto key = kube::parse_meta(object).key;
   auto& revisions = context.caches.revisions;
   const auto stored = revisions.create_or_fetch(key, object);
-  // A predecessor's revision has the same content, and goes when it is collected.
+  // A deleted pool of this name left the same revision, which the garbage collector will remove.
   if (stored->meta.owner_uid != pool.meta.uid) return;
   if (stored->number == number && revisions.get(key)) return;
-  // Patching one can fail, when the server encodes its immutable data anew.
+  // It is created anew, because a patch fails if the server re-encodes its immutable data.
   revisions.remove(stored->meta);
   revisions.create_or_fetch(key, object);
 }
@@ -57,7 +57,7 @@ void RevisionHistory::prepare(Context& context, Snapshot& snapshot) {
 void RevisionHistory::ensure_current(Context& context, Snapshot& snapshot,
                                      const Revisions& stored) {
   const auto& pool = snapshot.pool();
-  // The revision that was being rolled out becomes the current one this reconcile, if it was done.
+  // If the revision that was being rolled out had finished, it now becomes the current one.
   const auto settled = rollout_at_start(snapshot).current_revision;
   if (settled.empty()) return;
   const auto* found = find_revision(stored, settled);
@@ -96,7 +96,7 @@ void RevisionHistory::check(Context& context, const Snapshot& snapshot) {
       message = "the API server refuses the template: " + head(error.what(), 2000);
     }
   }
-  // A refusal may lift by itself, as when a ServiceAccount or a PriorityClass appears.
+  // The error may end by itself, as when a ServiceAccount or a PriorityClass appears.
   check_backoff_ = unchanged ? std::min(2 * check_backoff_, Seconds(30)) : Seconds(1);
   next_check_ = snapshot.now + check_backoff_;
   checked_generation_ = cluster.meta.generation;

@@ -1,3 +1,5 @@
+// RevisionHistory stores and prunes one pool's ControllerRevisions, and checks a new pod template
+// with a dry run. Only the pool's reconcile may call it.
 #pragma once
 
 #include "controllers/common/context.hpp"
@@ -5,14 +7,13 @@
 
 namespace tensor::controllers {
 
-// Keeps one pool's ControllerRevisions, and knows whether its newest template can become a pod.
 class RevisionHistory {
  public:
   // Stores the job's revision, and fills in the snapshot's revision and template_error.
   void prepare(Context& context, Snapshot& snapshot);
   void prune(Context& context, const Snapshot& snapshot);
 
-  // The job's own, or the last good one.
+  // `revision` must be the job's own, or the last good one.
   [[nodiscard]] const RevisionSpec& spec_of(const std::string& revision) const {
     return revision == revision_ ? update_ : current_.value();
   }
@@ -24,7 +25,7 @@ class RevisionHistory {
   std::string job_hash_;
   std::string revision_;
   RevisionSpec update_;
-  std::optional<RevisionSpec> current_;  // Also lets a deleted revision be put back.
+  std::optional<RevisionSpec> current_;  // This also lets a deleted revision be put back.
   std::string current_revision_;
   std::int64_t checked_generation_ = -1;
   std::string template_error_;

@@ -33,14 +33,14 @@ class Planner {
   }
 
  private:
-  // False, and a wake-up call, if `time` is still to come.
+  // Returns whether `time` has come. If it has not, the plan asks to be woken then.
   bool reached(Time time) {
     if (snapshot_.now >= time) return true;
     plan_.wake = std::min(time, plan_.wake.value_or(time));
     return false;
   }
 
-  // Never 0, which would free the name while the process still runs.
+  // The grace is never 0, which would free the name while the process still runs.
   void remove(const Pod& pod, Seconds grace, Delete::Cause cause = Delete::Unwanted) {
     plan_.actions.emplace_back(Delete{&pod, std::max(grace, Seconds(1)), cause});
   }
@@ -113,7 +113,7 @@ class Planner {
       if (pod->exit) {
         replace_crashed(*pod);
       } else if (is_outdated(snapshot_, *pod)) {
-        // One that is down already costs nothing to replace, and must not block a fix.
+        // A pod that is down already costs nothing to replace, and must not block a fix.
         if (pod->ready) {
           outdated.push_back(pod);
         } else {
@@ -182,7 +182,7 @@ class Planner {
     }
   }
 
-  // The moments at which advance() may come to another conclusion.
+  // Asks to be woken at each moment when advance() may come to another conclusion.
   void watch_the_clock() {
     const auto& since = snapshot_.pool().status.rollout.waiting_since;
     const auto deadline = job_.rollout.progress_deadline;

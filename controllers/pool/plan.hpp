@@ -1,3 +1,5 @@
+// Decides which pods of a pool to create, drain, delete or patch next. This is where scaling,
+// healing and rolling updates are planned. These are pure functions, which step() calls.
 #pragma once
 
 #include <variant>
@@ -19,10 +21,10 @@ struct Drain {
 };
 struct Delete {
   const Pod* pod;
-  Seconds grace;  // 0 forces.
+  Seconds grace;  // A grace of 0 forces the deletion.
   enum Cause { Unwanted, Crashed, Broken } cause = Unwanted;
 
-  // A broken pod goes outside the budget, so not if it has become ready behind a stale cache.
+  // A broken pod is deleted outside maxUnavailable, so it is spared if it has since become ready.
   [[nodiscard]] bool only_if_unchanged() const { return cause == Broken; }
   bool operator==(const Delete&) const = default;
 };
@@ -40,16 +42,16 @@ using Action = std::variant<Create, Drain, Delete, Relabel, AnnotatePeers>;
 
 struct Plan {
   std::vector<Action> actions;
-  std::optional<Time> wake;  // When time alone may change the plan or the status.
+  std::optional<Time> wake;  // Time alone may change the plan or the status then.
 };
 
-// Takes an advanced snapshot, whose pods the actions point into. No I/O.
+// Takes a snapshot from advance(). The actions point at its pods.
 [[nodiscard]] Plan plan(const Snapshot& snapshot);
 
-// When a crashed pod may be replaced: at once the first time, then after 1, 2, 4 … 300 s of life.
+// A crashed pod is replaced at once the first time, and then after 1, 2, 4 … 300 s of life.
 [[nodiscard]] Time replaceable_at(const Snapshot& snapshot, const Pod& pod);
 
-// How long past its grace period a pod may linger before it is reported.
+// A pod that outlives its grace period by this much is reported as stuck.
 inline constexpr Seconds stuck_after{15};
 
 }  // namespace tensor::controllers

@@ -6,7 +6,7 @@
 namespace tensor::controllers {
 namespace {
 
-// The job as the pool's generation knows it. Absent while the pool's spec lags the cluster's.
+// Returns the pool's job, or nothing while the pool's spec lags behind the cluster's.
 std::optional<api::Job> job_of(const api::Cluster& cluster, const api::Pool& pool) {
   if (const auto* job = cluster.spec.job(pool.spec.job)) {
     return job->hash == pool.spec.job_hash ? std::optional(*job) : std::nullopt;
@@ -32,7 +32,7 @@ PoolReconciler::PoolReconciler(Context& context)
   caches.revisions.on_change(enqueue_owner);
   caches.budgets.informer.on_change(enqueue_owner);
   caches.pods.on_change([=, this](const Pod& pod) {
-    if (pod.cluster.empty()) return;  // A gateway's.
+    if (pod.cluster.empty()) return;  // It is a gateway's pod.
     enqueue_owner(pod);
     enqueue_jobs({pod.meta.key.ns, pod.cluster}, is_custom);
   });

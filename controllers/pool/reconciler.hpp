@@ -1,3 +1,5 @@
+// The pool controller reconciles a TensorPool, much as a StatefulSet's does: it owns the job's
+// pods, ControllerRevisions and PodDisruptionBudget. It gathers a Snapshot, and step() decides.
 #pragma once
 
 #include "controllers/common/reconcile_gate.hpp"
@@ -8,7 +10,6 @@
 
 namespace tensor::controllers {
 
-// Gives each pool its pods, its revisions and its disruption budget.
 class PoolReconciler {
  public:
   explicit PoolReconciler(Context& context);
@@ -21,7 +22,7 @@ class PoolReconciler {
     Executor executor;
     DrainWatch drains;
     Verified verified;
-    std::optional<Time> status_written;  // Or its first reconcile.
+    std::optional<Time> status_written;  // Before any write, this is the first reconcile.
     ReconcileGate gate;
   };
 

@@ -100,7 +100,7 @@ class Reporter {
     return state_.failure.empty() ? reason::rolling_update : reason::rolling_back;
   }
 
-  // Empty if every slot is as it should be.
+  // Returns "" if every slot is as it should be.
   [[nodiscard]] std::string waiting_for() const {
     const auto failing = [](const Pod& each) { return each.failing && !each.leaving(); };
     if (const auto* pod = first_pod(slots_, failing)) {

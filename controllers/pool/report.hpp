@@ -1,10 +1,11 @@
+// Computes a TensorPool's counts and conditions for step(). This is a pure function.
 #pragma once
 
 #include "controllers/pool/snapshot.hpp"
 
 namespace tensor::controllers {
 
-// The status of an advanced snapshot. No I/O.
+// Takes a snapshot from advance().
 [[nodiscard]] api::PoolStatus report(const Snapshot& snapshot);
 
 }  // namespace tensor::controllers

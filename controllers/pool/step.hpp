@@ -1,6 +1,5 @@
 // Runs one reconcile of a pool in the order that makes a crash safe: decide, store, then act. It
 // does no I/O itself, so the reconciler and the simulation drive the same sequence.
-
 #pragma once
 
 #include <functional>

@@ -1,7 +1,6 @@
+// Operator stands in for the three reconcilers in the simulation test. It drives their real steps
+// and the real cache, but writes to the World model, where any write may fail.
 #pragma once
-
-// The real planners and the real cache, wired to the model as the reconcilers wire them to a
-// server.
 
 #include "controllers/simulation/history.hpp"
 #include "controllers/simulation/world.hpp"
@@ -19,7 +18,7 @@ class Operator {
 
   void deliver_events(std::size_t at_most);
   void reconcile_cluster();
-  // When it asks for its next reconcile.
+  // Returns when the pool asks to be reconciled again.
   std::optional<Time> reconcile_pool(const std::string& job);
   void autoscale(const std::string& job, int wanted);
 

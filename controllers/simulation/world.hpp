@@ -1,6 +1,6 @@
+// World models the API server, the kubelet and the tasks for the simulation test. It throws a
+// Violation when one of the operator's writes breaks an invariant.
 #pragma once
-
-// A model of the API server, the kubelet and the tasks, which checks what is done to it.
 
 #include <deque>
 #include <random>
@@ -14,7 +14,7 @@ struct Violation : std::logic_error {
   using std::logic_error::logic_error;
 };
 
-// One kind of object, and the events that the operator's watch has yet to deliver.
+// Holds the objects of one kind, and the events that the operator's watch has yet to deliver.
 template <class T>
 struct Table {
   std::map<std::string, std::shared_ptr<const T>> objects;
@@ -50,12 +50,12 @@ class World {
   Table<api::Cluster> clusters;
   Table<api::Pool> pools;
   Table<Pod> pods;
-  std::set<std::string> busy;  // UIDs of pods that a client is using.
+  std::set<std::string> busy;  // These are the UIDs of pods that a client is using.
 
   [[nodiscard]] int roll(int sides) { return static_cast<int>(random_() % sides); }
   [[nodiscard]] const api::Cluster& cluster() const { return *clusters.objects.begin()->second; }
 
-  // The operator's writes, each with the snapshot that it was decided from. Null is a conflict.
+  // These are the operator's writes, with the snapshots behind them. Null means a conflict.
   std::shared_ptr<const Pod> create(const Snapshot& snapshot, const Create& action);
   std::shared_ptr<const Pod> drain(const Snapshot& snapshot, const Drain& action);
   std::shared_ptr<const Pod> remove(const Snapshot& snapshot, const Delete& action);
@@ -70,10 +70,10 @@ class World {
   void check_takedown(const Snapshot& snapshot, const Pod& pod);
 
   std::minstd_rand random_;
-  // Processes whose pods were force-deleted, which the kubelet has yet to stop.
+  // These processes' pods were force-deleted, and the kubelet has yet to stop them.
   std::set<std::string> orphans_;
-  std::set<std::string> taken_down_;  // Names, until they are ready again.
-  std::set<std::string> succeeded_;   // Names whose success the operator has seen.
+  std::set<std::string> taken_down_;  // A name stays here until its pod is ready again.
+  std::set<std::string> succeeded_;   // The operator has seen these names succeed.
   int failures_replaced_ = 0;
   std::vector<std::pair<Time, int>> rescales_;
 };

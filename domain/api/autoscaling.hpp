@@ -1,6 +1,6 @@
+// Defines a job's `autoscaling` field as plain values, which mirror autoscaling/v2. The defaults
+// here equal the CRD's, and a test holds them so.
 #pragma once
-
-// A job's autoscaling, as in autoscaling/v2.
 
 #include <string>
 #include <vector>
@@ -17,7 +17,7 @@ struct Metric {
   MetricSource source = MetricSource::Resource;
   std::string name = "cpu";
   TargetType type = TargetType::Utilization;
-  Milli target = 80;  // A plain percentage for Utilization.
+  Milli target = 80;  // For Utilization, this is a plain percentage.
   bool operator==(const Metric&) const = default;
 };
 

@@ -1,6 +1,6 @@
+// Defines the TensorCluster custom resource as plain values, with its parser and its status writer.
+// crds/tensorclusters.yaml describes each field, and a test holds the defaults equal.
 #pragma once
-
-// TensorCluster. crds/tensorclusters.yaml describes each field.
 
 #include <optional>
 #include <string>
@@ -42,7 +42,7 @@ struct Rollout {
   int history_limit = 10;
   bool operator==(const Rollout&) const = default;
 
-  // maxUnavailable for a pool of this size.
+  // Resolves maxUnavailable for a pool of this size.
   [[nodiscard]] int allowed_down(int replicas) const;
 };
 
@@ -51,17 +51,17 @@ struct Job {
   Runtime runtime = Runtime::Native;
   std::optional<int> replicas;
   std::optional<Autoscaling> autoscaling;
-  bool elastic = true;  // False for a Custom job whose tasks restart together.
+  bool elastic = true;  // If false, the job's tasks restart together.
   RestartPolicy restart_policy = RestartPolicy::OnFailure;
   Seconds drain{30};
   std::optional<Seconds> force_delete_after;
-  std::string pod_template = "{}";  // Canonical JSON.
+  std::string pod_template = "{}";  // This is canonical JSON.
   Rollout rollout;
-  std::string hash;  // Of everything that its pool acts on.
+  std::string hash;  // This covers everything that the job's pool acts on.
   bool operator==(const Job&) const = default;
 
   [[nodiscard]] int initial_size() const;
-  // Its share of the limit on tasks.
+  // Returns the job's share of the limit on tasks.
   [[nodiscard]] int reserved_size() const;
 };
 
@@ -89,7 +89,7 @@ struct ClusterSpec {
   std::optional<RunPolicy> run;
   Gateway gateway;
   bool network_policy = true;
-  std::string allow_from = "[]";  // JSON.
+  std::string allow_from = "[]";  // This is JSON.
   bool operator==(const ClusterSpec&) const = default;
 
   [[nodiscard]] const Job* job(const std::string& name) const;
@@ -131,7 +131,7 @@ struct Cluster {
   }
 };
 
-// Never throws. What is absent takes its default.
+// This never throws, and what is absent takes its default.
 [[nodiscard]] Cluster parse_cluster(const Json& object);
 [[nodiscard]] Json status_json(const ClusterStatus& status);
 

@@ -1,3 +1,5 @@
+// Defines a status condition, like metav1.Condition, with the pure helpers that the controllers and
+// the CLI use to find, stamp and encode them.
 #pragma once
 
 #include <cstdint>
@@ -26,15 +28,15 @@ using Conditions = std::vector<Condition>;
 [[nodiscard]] const Condition* find(const Conditions& conditions, std::string_view type);
 [[nodiscard]] bool holds(const Conditions& conditions, std::string_view type);
 
-// Sets each one's generation, and its time of transition given what stood `before`.
+// Sets each observedGeneration, and each lastTransitionTime from what stood `before`.
 [[nodiscard]] Conditions stamped(Conditions conditions, const Conditions& before,
                                  std::int64_t generation, Time now);
-// True if they differ in messages at most.
+// Returns whether the two differ in messages at most.
 [[nodiscard]] bool same_reasons(const Conditions& a, const Conditions& b);
-// The one word for `kubectl get`.
+// Returns the one word that `kubectl get` shows.
 [[nodiscard]] std::string summarize(const Conditions& conditions);
 
-// Those of `types` that a status has, in that order.
+// Returns those of `types` that a status has, in that order.
 [[nodiscard]] Conditions parse_conditions(const Json& status,
                                           std::initializer_list<std::string_view> types);
 [[nodiscard]] Json conditions_json(const Conditions& conditions);

@@ -1,6 +1,5 @@
+// Holds the small JSON helpers that the parsers of TensorCluster and TensorPool share.
 #pragma once
-
-// Shared by the readers and writers in this folder.
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
+// Defines the TensorPool custom resource, which the operator creates for each job of a cluster, as
+// plain values with their parser and writers. crds/tensorpools.yaml describes each field.
 #pragma once
-
-// TensorPool. crds/tensorpools.yaml describes each field.
 
 #include <optional>
 #include <set>
@@ -56,7 +56,7 @@ struct RunState {
   bool operator==(const RunState&) const = default;
 };
 
-// What the pool controller writes.
+// The pool controller writes this part of the status.
 struct PoolStatus {
   std::int64_t observed_generation = 0;
   int desired = 0;
@@ -90,7 +90,7 @@ struct Reading {
   bool operator==(const Reading&) const = default;
 };
 
-// What the autoscaler writes. It has conditions exactly when the job has autoscaling.
+// The autoscaler writes this part. It has conditions exactly when the job has autoscaling.
 struct AutoscalerStatus {
   int min_replicas = 0;
   int max_replicas = 0;

@@ -1,3 +1,4 @@
+// Parses and prints Kubernetes quantities, like resource.Quantity. These are pure functions.
 #pragma once
 
 #include <cstdint>
@@ -9,16 +10,16 @@
 
 namespace tensor::api {
 
-// Thousandths, as the HPA reckons.
+// Values are held in thousandths, as in the HPA.
 using Milli = std::int64_t;
 
-// A Kubernetes quantity such as 500m, 1.5Gi or 1e3, rounded up and saturated.
+// Reads a quantity such as 500m, 1.5Gi or 1e3, rounded up and saturated.
 [[nodiscard]] std::optional<Milli> parse_quantity(std::string_view text);
-// From a string or a number.
+// Reads a quantity from a JSON string or number.
 [[nodiscard]] std::optional<Milli> read_quantity(const Json& value);
 [[nodiscard]] Milli to_milli(double value);
 
-// For people: 0.25, 12, 1.5Gi.
+// These write a value for people, such as 0.25, 12 or 1.5Gi.
 [[nodiscard]] std::string format_number(Milli value);
 [[nodiscard]] std::string format_bytes(Milli value);
 

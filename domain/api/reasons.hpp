@@ -1,6 +1,5 @@
 // Names every condition type and reason that a status can hold. Users match on these, so none may
 // change. A test checks that docs/troubleshooting.md explains each of them.
-
 #pragma once
 
 namespace tensor::condition {

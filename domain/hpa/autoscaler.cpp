@@ -36,7 +36,7 @@ Decision unchanged(int current, const Condition& inactive) {
           {condition::scaling_limited, false, reason::desired_within_range, "no limit applies"}}};
 }
 
-// What keeps the size from being the wanted one.
+// Names the rule that keeps the size from being the wanted one.
 std::string limiting_rule(const api::Autoscaling& spec, const Allowance& allowed, bool growing) {
   if (allowed.limit == reason::too_many_replicas) return "maxReplicas";
   if (allowed.limit == reason::too_few_replicas) return "minReplicas";

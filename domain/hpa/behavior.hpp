@@ -1,6 +1,6 @@
+// Applies an HPA's `behavior` to a recommended size: stabilization windows, scaling policies and
+// bounds. These are pure functions, which decide() calls.
 #pragma once
-
-// From a recommended size to the one that windows, policies and bounds allow.
 
 #include <optional>
 #include <string_view>
@@ -16,20 +16,20 @@ struct Recommendation {
   int replicas = 0;
 };
 
-// Both are in order of time.
+// Both lists are in order of time.
 struct History {
   std::vector<Recommendation> recommendations;
   std::vector<api::ScaleEvent> events;
-  // How much sooner than its time an event may really have happened.
+  // An event may really have happened this much sooner than its time.
   Duration uncertainty{0};
 };
 
 struct Allowance {
   int replicas = 0;
-  int stabilized = 0;  // After the windows alone.
-  // The reason of the ScalingLimited condition.
+  int stabilized = 0;  // This is the size after the windows alone.
+  // This becomes the reason of the ScalingLimited condition.
   std::string_view limit = reason::desired_within_range;
-  std::optional<api::Policy> policy;  // The one that binds, if one does.
+  std::optional<api::Policy> policy;  // This is the policy that binds, if one does.
   std::optional<Time> held_until;
 };
 

@@ -34,7 +34,7 @@ struct Tally {
   }
 };
 
-// What a pod without a sample is taken to use, so that it cannot cause a shrink.
+// Returns what a pod without a sample is taken to use, so that it cannot cause a scale-down.
 Wide cautious_usage(const api::Metric& metric, const PodSample& pod) {
   if (metric.type != TargetType::Utilization) return metric.target;
   return Wide{pod.request.value_or(0)} * std::max<Milli>(100, metric.target) / 100;

@@ -1,6 +1,6 @@
+// Computes the size that one metric asks for, as the HPA's ReplicaCalculator does. These are pure
+// functions, which the autoscaler and `simulate` call.
 #pragma once
-
-// From one metric's readings to the size that it asks for.
 
 #include <optional>
 #include <string>
@@ -12,30 +12,30 @@ namespace tensor::hpa {
 
 enum class PodPhase {
   Pending,
-  WarmingUp,  // Running, but its CPU use still shows its start-up.
+  WarmingUp,  // The pod runs, but its CPU use still shows its start-up.
   Running,
-  Leaving,  // Deleted, draining or failed.
+  Leaving,  // The pod is deleted, draining or failed.
 };
 
 struct PodSample {
   PodPhase phase = PodPhase::Running;
   std::optional<api::Milli> value;
   std::optional<api::Milli> request;
-  int count = 1;  // Of pods just like this one.
+  int count = 1;  // The sample stands for this many equal pods.
 };
 
 struct Proposal {
-  std::optional<int> replicas;  // Absent if the metric failed.
-  api::Milli reading = 0;       // In the unit of the metric's target.
-  // What could not be read. Beside `replicas`, it still keeps the pool from shrinking.
+  std::optional<int> replicas;  // This is absent if the metric failed.
+  api::Milli reading = 0;       // This has the unit of the metric's target.
+  // This says what could not be read. Even beside `replicas`, it keeps the pool from shrinking.
   std::string failure;
 };
 
-// For Resource and Pods metrics.
+// This serves Resource and Pods metrics.
 [[nodiscard]] Proposal propose_per_pod(const api::Autoscaling& spec, const api::Metric& metric,
                                        int current, const std::vector<PodSample>& pods);
 
-// For External metrics.
+// This serves External metrics.
 [[nodiscard]] Proposal propose_from_total(const api::Autoscaling& spec, const api::Metric& metric,
                                           int current, int ready_pods, api::Milli total);
 
@@ -43,7 +43,7 @@ struct Proposal {
 // still uses some memory and CPU, so this goes by `idle`: how long no task has had a request.
 [[nodiscard]] Proposal apply_zero_rule(const api::Job& job, Proposal proposal, Duration idle);
 
-// A whole number of replicas from 0 to 2^31 - 1.
+// Clamps a size to a whole number from 0 to 2^31 - 1.
 [[nodiscard]] int saturate(double replicas);
 
 }  // namespace tensor::hpa

@@ -1,6 +1,5 @@
 // Lists the objects that a TensorCluster owns. The cluster controller ensures them, and `kubectl
 // tensor render` prints them, so a new child is added here alone. This is a pure function.
-
 #pragma once
 
 #include <functional>

@@ -7,7 +7,7 @@
 namespace tensor {
 namespace {
 
-// In these, an added key changes the meaning.
+// These fields must match exactly, because an added key changes their meaning.
 bool is_exact(const std::string& key) {
   return key == "selector" || key == "podSelector" || key == "ingress" || key == "data";
 }

@@ -39,6 +39,8 @@ Json gateway_container(const api::Cluster& cluster, const std::string& image) {
     "terminationMessagePolicy": "FallbackToLogsOnError"})");
   const auto& gateway = cluster.spec.gateway;
   container["image"] = image;
+  // A pinned, older image refuses flags that it does not know. So pass a new flag only while its
+  // feature is on, and add it to the hash in gateway_pin() only then, which moves the pin.
   container["args"] =
       Json::array({"--cluster=" + cluster.meta.key.name, "--namespace=" + cluster.meta.key.ns,
                    fmt::format("--max-connections={}", gateway.max_connections),

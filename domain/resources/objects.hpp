@@ -1,6 +1,6 @@
+// Builds the JSON of each object that the operator creates: pods, Services, the gateway and the
+// rest. These are pure functions, which the controllers and `kubectl tensor render` call.
 #pragma once
-
-// One pure builder for each object that the operator makes.
 
 #include <set>
 
@@ -11,10 +11,10 @@
 
 namespace tensor {
 
-// On a NetworkPolicy: every namespace with an operator, so that two releases do not fight over it.
+// A NetworkPolicy lists every operator's namespace here, so that two releases do not fight over it.
 inline constexpr const char* operators_annotation = "tensor-operator.dev/operator-namespaces";
 
-// An object with our labels, controlled by the cluster or by the pool.
+// These start an object with our labels, and with the cluster or the pool as its controller.
 [[nodiscard]] Json owned_object(const kube::Resource& resource, const std::string& name,
                                 const api::Cluster& cluster);
 [[nodiscard]] Json owned_object(const kube::Resource& resource, const std::string& name,
@@ -45,7 +45,7 @@ inline constexpr const char* operators_annotation = "tensor-operator.dev/operato
 [[nodiscard]] Json task_pod(const ClusterView& view, const api::Job& job,
                             const RevisionSpec& revision_spec, int index, const Settings& settings);
 
-// The default worker is CPU-only.
+// Returns whether a job asks for a GPU that the default, CPU-only worker cannot use.
 [[nodiscard]] bool wastes_gpu(const RevisionSpec& revision_spec);
 
 }  // namespace tensor

@@ -49,7 +49,7 @@ void fill_in(Json& object, const Json& defaults) {
   for (const auto& [key, value] : members_at(defaults, {})) object.emplace(key, value);
 }
 
-// First, so that the user's variables can refer to it, and in place of any of theirs.
+// Our variable replaces any of the user's, and stands first so that theirs can refer to it.
 void set_variable(Json& container, const std::string& name, const char* field, Json value) {
   auto& variables = list(container, "env", in_container).get_ref<Json::array_t&>();
   std::erase_if(variables, [&](const Json& each) { return text_at(each, {"name"}) == name; });
@@ -156,7 +156,7 @@ void make_custom(Json& spec, Json& container, const ClusterView& view, const api
                  const topology::TaskId& task, const Settings& settings) {
   const auto addressing = settings.addressing(*view.cluster);
   auto config = topology::tf_config(addressing, listed_jobs(view, job), task);
-  // Judged for the longest index, so that a job is refused whole or not at all.
+  // The longest index is assumed, so that a job is refused whole or not at all.
   if (config.size() - std::to_string(task.index).size() + 4 > topology::max_tf_config_bytes) {
     throw InputError(fmt::format(
         "TF_CONFIG would take {} KiB, and a variable holds 128; set elastic: true on the job {}, "

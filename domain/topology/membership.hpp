@@ -1,6 +1,6 @@
+// Encodes and parses the membership ConfigMap, which lists a cluster's tasks. The operator writes
+// it and the gateway reads it. Old gateways keep running, so a row may only grow at its end.
 #pragma once
-
-// The two files of a cluster's membership ConfigMap.
 
 #include <cstdint>
 #include <map>
@@ -21,16 +21,16 @@ enum class TaskState { Starting, Ready, Draining };
 
 struct Member {
   int index = 0;
-  std::string ip;  // Empty until the pod has one.
+  std::string ip;  // This is empty until the pod has one.
   TaskState state = TaskState::Starting;
-  std::string incarnation;  // Changes whenever the task's process does.
+  std::string incarnation;  // This changes whenever the task's process does.
   bool operator==(const Member&) const = default;
 };
 
 struct JobMembers {
   std::string runtime = "Native";
-  int replicas = 0;           // The size that the job is heading for.
-  std::vector<Member> tasks;  // By index.
+  int replicas = 0;           // The job is heading for this size.
+  std::vector<Member> tasks;  // These are sorted by index.
   bool operator==(const JobMembers&) const = default;
 };
 
@@ -52,7 +52,7 @@ struct Membership {
 [[nodiscard]] std::string membership_json(const Membership& membership);
 [[nodiscard]] std::optional<Membership> parse_membership(std::string_view text);
 
-// A TensorFlow ClusterSpec of the ready tasks. A job that has none is left out.
+// Returns a TensorFlow ClusterSpec of the ready tasks. A job that has none is left out.
 [[nodiscard]] std::string cluster_spec_json(const Membership& membership);
 
 }  // namespace tensor::topology

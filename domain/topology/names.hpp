@@ -1,6 +1,6 @@
+// Defines the labels, ports, object names and DNS names of a cluster, for every program. Users rely
+// on them, so none may change.
 #pragma once
-
-// Every name that users see.
 
 #include <compare>
 #include <map>
@@ -25,7 +25,7 @@ struct TaskId {
   auto operator<=>(const TaskId&) const = default;
 };
 
-// The number of tasks in each job.
+// Maps each job to its number of tasks.
 using JobSizes = std::map<std::string, int>;
 
 [[nodiscard]] std::string pool_name(const std::string& cluster, const std::string& job);
@@ -34,18 +34,18 @@ using JobSizes = std::map<std::string, int>;
 [[nodiscard]] std::string membership_name(const std::string& cluster);
 [[nodiscard]] std::string gateway_name(const std::string& cluster);
 
-// Where one cluster's tasks are found.
+// Builds the DNS names of one cluster's tasks.
 struct Addressing {
   std::string cluster;
   std::string ns;
   int port = 2222;
-  std::string domain;  // Empty leaves the rest of the name to the resolver's search path.
+  std::string domain;  // If empty, the resolver's search path completes the name.
 
   [[nodiscard]] std::string host(const TaskId& task) const;
   [[nodiscard]] std::string address(const TaskId& task) const;
-  // An address with {job} and {index} in it.
+  // Returns an address with {job} and {index} in it.
   [[nodiscard]] std::string pattern() const;
-  // What follows a task's hostname and its dot.
+  // Returns what follows a task's hostname and its dot.
   [[nodiscard]] std::string subdomain() const;
 };
 

@@ -1,6 +1,5 @@
+// Names the worker's Prometheus metrics that the autoscaler, the gateway and the CLI read.
 #pragma once
-
-// The worker's metrics that the autoscaler, the gateway and the CLI read.
 
 namespace tensor::topology {
 

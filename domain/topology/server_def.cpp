@@ -30,7 +30,7 @@ std::string server_def(const Addressing& addressing, const TaskId& self,
 
   std::string encoded;
   google::protobuf::util::JsonPrintOptions options;
-  options.always_print_fields_with_no_presence = true;  // Or index 0 would not show.
+  options.always_print_fields_with_no_presence = true;  // Index 0 must show too.
   const bool done = format == ServerDefFormat::Binary ? def.SerializeToString(&encoded)
                     : format == ServerDefFormat::Text
                         ? google::protobuf::TextFormat::PrintToString(def, &encoded)

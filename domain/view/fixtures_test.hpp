@@ -1,6 +1,5 @@
+// Builds pods and cluster views in memory, for the unit tests of views and planners.
 #pragma once
-
-// Builds views for tests.
 
 #include "domain/view/view.hpp"
 

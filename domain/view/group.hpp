@@ -1,6 +1,6 @@
+// Works out which Custom tasks restart together as a group, and which peers each must wait for.
+// These are pure functions, which the pool's planner and the pod builder call.
 #pragma once
-
-// What Custom tasks know of each other, and which of them restart together.
 
 #include <optional>
 
@@ -9,8 +9,8 @@
 namespace tensor {
 
 struct Group {
-  // Empty for an elastic job. It changes with each restart and each change of size, and a pod
-  // that carries another key must go.
+  // This is empty for an elastic job. It changes with each restart and each change of size, and a
+  // pod that carries another key must go.
   std::string key;
   std::vector<std::string> jobs;
   int size = 0;
@@ -20,15 +20,15 @@ struct Group {
 // as they do under MultiWorkerMirroredStrategy.
 [[nodiscard]] Group group_of(const ClusterView& view, const api::Job& job);
 
-// The jobs that a task's TF_CONFIG lists in full.
+// Returns the jobs that a task's TF_CONFIG lists in full.
 [[nodiscard]] topology::JobSizes listed_jobs(const ClusterView& view, const api::Job& job);
 
-// The tasks whose names must resolve before one of `job` starts. It may be among them.
+// Returns the tasks whose names must resolve before one of `job` starts, itself included.
 [[nodiscard]] std::vector<topology::TaskId> awaited_tasks(const ClusterView& view,
                                                           const api::Job& job);
 
-// What the await-peers container reads: "peers ps-0=10.0.0.7 worker-0=10.0.0.8". Absent until
-// every awaited task has an address.
+// Returns what the await-peers container reads, as in "peers ps-0=10.0.0.7 worker-0=10.0.0.8",
+// once every awaited task has an address.
 [[nodiscard]] std::optional<std::string> peer_addresses(const ClusterView& view,
                                                         const api::Job& job);
 

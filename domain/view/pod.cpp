@@ -36,7 +36,7 @@ Exit read_exit(const Json& terminated) {
           time_at(terminated, {"finishedAt"}).value_or(Time())};
 }
 
-// Empty if the container is well, or merely on its way.
+// Returns "" if the container is well, or is merely starting.
 std::string container_error(const Json& container, bool is_init) {
   const auto name = text_at(container, {"name"});
   const auto describe = [&](const Json& terminated) {
@@ -98,7 +98,7 @@ void read_status(const Json& object, Pod& pod) {
     pod.exit = {phase == "Failed" ? 1 : 0, pod.problem, pod.ready_since};
   }
   if (pod.exit) {
-    // Not by the phase, which lags behind the containers.
+    // This asks the containers, because the pod's phase lags behind them.
     for (const auto& container : items_at(status, {"containerStatuses"})) {
       pod.sidecars_running |= !over && at(container, {"state", "running"}).is_object();
     }

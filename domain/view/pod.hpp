@@ -1,3 +1,5 @@
+// Reduces a Kubernetes pod to the few fields that the controllers and the CLI decide by, which
+// keeps the informer's cache small. These are plain values and pure functions.
 #pragma once
 
 #include <memory>
@@ -11,7 +13,7 @@
 
 namespace tensor {
 
-// Labels can be edited, and are repaired; these are what we go by.
+// Users may edit labels, which are then repaired, so decisions go by these annotations.
 inline constexpr const char* revision_annotation = "tensor-operator.dev/revision";
 inline constexpr const char* runtime_annotation = "tensor-operator.dev/runtime";
 inline constexpr const char* group_annotation = "tensor-operator.dev/group";
@@ -24,7 +26,7 @@ struct Exit {
   int code = 0;
   std::string message;
   Time time;
-  bool disrupted = false;  // Evicted or preempted, which is no fault of the program's.
+  bool disrupted = false;  // An eviction or a preemption is no fault of the program's.
 };
 
 struct MetricsEndpoint {
@@ -32,7 +34,7 @@ struct MetricsEndpoint {
   std::string path = "/metrics";
 };
 
-// What we keep of a pod. Containers other than the task's own show only in `ready` and `problem`.
+// Containers other than the task's own show only in `ready` and `problem`.
 struct Pod {
   kube::Meta meta;
   std::string cluster;
@@ -50,8 +52,8 @@ struct Pod {
   Time ready_since;
   int restarts = 0;
   std::optional<Exit> exit;
-  bool sidecars_running = false;  // Although the task has ended.
-  std::string problem;            // Why it is not ready, if it says.
+  bool sidecars_running = false;  // Sidecars may run on after the task has ended.
+  std::string problem;            // This says why the pod is not ready, if it is known.
   bool failing = false;           // The problem is an error, not a wait.
 
   std::optional<Time> drain_deadline;
@@ -71,10 +73,10 @@ using Pods = std::vector<std::shared_ptr<const Pod>>;
 
 [[nodiscard]] Pod parse_pod(const Json& object);
 
-// Of a Custom pod or template: its prometheus.io annotations, else its port named metrics.
+// Goes by a Custom pod's or template's prometheus.io annotations, or else its port named metrics.
 [[nodiscard]] MetricsEndpoint metrics_endpoint(const Json& pod);
 
-// The container named tensorflow, or null.
+// Returns the container named tensorflow, or null.
 [[nodiscard]] const Json& task_container(const Json& pod);
 
 }  // namespace tensor

@@ -1,3 +1,5 @@
+// Defines a job's revisions, which are stored as ControllerRevisions and named by their hash. These
+// are plain values and pure functions, for the pool controller and `kubectl tensor rollout`.
 #pragma once
 
 #include <memory>
@@ -9,20 +11,20 @@
 
 namespace tensor {
 
-// Everything whose change replaces a pod. Nothing that an operator upgrade changes is here but
-// the image, and that is pinned.
+// Holds everything whose change replaces a pod. A new field must stay out of json() while it has
+// its default, or upgrading the operator would change every hash and roll every pool.
 struct RevisionSpec {
   api::Runtime runtime = api::Runtime::Native;
   std::string pod_template = "{}";
-  std::string worker_image;  // Empty unless the default worker is used.
+  std::string worker_image;  // This is empty unless the default worker is used.
   bool operator==(const RevisionSpec&) const = default;
 
-  // The data of its ControllerRevision.
+  // Returns the data of its ControllerRevision.
   [[nodiscard]] Json json() const;
   [[nodiscard]] std::string hash() const;
 };
 
-// A stored revision_spec.
+// Holds a ControllerRevision as it is cached.
 struct Revision {
   kube::Meta meta;
   std::string hash;
@@ -36,12 +38,12 @@ using Revisions = std::vector<std::shared_ptr<const Revision>>;
 [[nodiscard]] const Revision* find_revision(const Revisions& revisions, const std::string& hash);
 [[nodiscard]] const Revision* newest_revision(const Revisions& revisions);
 
-// The job's revision_spec. Until its template changes, it keeps the worker image that it had.
+// Returns the job's spec. Until its template changes, it keeps the worker image that it had.
 [[nodiscard]] RevisionSpec pinned_revision_spec(const api::Job& job, const api::PoolStatus& status,
                                                 const Revisions& revisions,
                                                 const std::string& default_image);
 
-// The oldest revisions that are not in use, past the job's history limit.
+// Returns the oldest revisions that are not in use, past the job's history limit.
 [[nodiscard]] Revisions expired_revisions(Revisions revisions, const std::set<std::string>& in_use,
                                           int limit);
 

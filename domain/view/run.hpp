@@ -1,6 +1,6 @@
+// Decides whether a run, which is a cluster with a runPolicy, has succeeded or failed. These are
+// pure functions, which the cluster and pool controllers call.
 #pragma once
-
-// When a run is over.
 
 #include <optional>
 
@@ -8,12 +8,12 @@
 
 namespace tensor {
 
-// The tasks whose success is the run's: the first so many of each job.
+// Returns the tasks whose success is the run's, as the first so many of each job.
 [[nodiscard]] topology::JobSizes deciding_tasks(const ClusterView& view);
 
 [[nodiscard]] int count_failures(const ClusterView& view);
 
-// The Succeeded or Failed condition that the pools' stored outcomes call for, if any.
+// Returns the Succeeded or Failed condition that the pools' stored outcomes call for, if any.
 [[nodiscard]] std::optional<api::Condition> verdict(const ClusterView& view, Time now);
 
 }  // namespace tensor

@@ -1,3 +1,5 @@
+// Holds the operator-wide settings that the Helm chart passes as flags, and two small values that
+// both the cluster and the pool controller report with.
 #pragma once
 
 #include <string>
@@ -7,20 +9,19 @@
 
 namespace tensor {
 
-// What the chart decides for every cluster.
 struct Settings {
-  std::string image = "localhost/tensor-operator:dev";  // Holds the gateway too.
+  std::string image = "localhost/tensor-operator:dev";  // This image holds the gateway too.
   std::string worker_image = "localhost/tensor-worker:dev";
   std::string image_pull_secret;
   std::string cluster_domain;
-  std::string operator_namespace;  // Empty outside a cluster.
+  std::string operator_namespace;  // This is empty outside a pod.
 
   [[nodiscard]] topology::Addressing addressing(const api::Cluster& cluster) const {
     return {cluster.meta.key.name, cluster.meta.key.ns, cluster.spec.port, cluster_domain};
   }
 };
 
-// Why something is not as the spec asks: the reason and message of a Degraded condition.
+// Says why something is not as the spec asks, as the reason and message of a Degraded condition.
 struct Problem {
   std::string reason;
   std::string message;

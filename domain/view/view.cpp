@@ -60,7 +60,7 @@ topology::Membership current_membership(const ClusterView& view, const Settings&
                              view.active() ? size : 0};
   }
   for (const auto& [name, job] : view.jobs) {
-    std::vector<std::pair<int, const Pod*>> listed;  // Far cheaper to sort than members.
+    std::vector<std::pair<int, const Pod*>> listed;  // These sort faster than members.
     for (const auto& pod : job.pods) {
       if (pod->exit || pod->index < 0 || (pod->leaving() && !pod->running)) continue;
       listed.emplace_back(pod->index, pod.get());

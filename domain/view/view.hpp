@@ -1,3 +1,5 @@
+// ClusterView is one TensorCluster with its pools and pods, as the caches or the CLI saw them. The
+// planners and builders decide from it. What it points to is immutable, so threads may share it.
 #pragma once
 
 #include <map>
@@ -16,30 +18,29 @@ struct JobView {
   Pods pods;
 };
 
-// One cluster as the caches show it.
 struct ClusterView {
   std::shared_ptr<const api::Cluster> cluster;
-  // The jobs that have a pool, including removed jobs that are still draining.
+  // These are the jobs that have a pool, including removed jobs that are still draining.
   std::map<std::string, JobView> jobs;
 
-  // Null until the job has a pool.
+  // Returns null until the job has a pool.
   [[nodiscard]] const api::Pool* pool(const std::string& job) const;
-  // Null until the job's pool has reported on the job as it is now.
+  // Returns null until the job's pool has reported on the job as it is now.
   [[nodiscard]] const api::Pool* settled_pool(const api::Job& job) const;
-  // The size that the spec or /scale asks of a job.
+  // Returns the size that the spec or /scale asks of a job.
   [[nodiscard]] int asked(const api::Job& job) const;
-  // Each job's size within the limit on tasks, whether or not the cluster is running.
+  // Returns each job's size within the limit on tasks, whether or not the cluster is running.
   [[nodiscard]] topology::JobSizes sizes() const;
   [[nodiscard]] std::size_t count_pods() const;
-  // Neither suspended nor finished.
+  // Returns whether the cluster is neither suspended nor finished.
   [[nodiscard]] bool active() const { return !cluster->spec.suspend && !cluster->finished(); }
 };
 
-// The membership as it is now, with no generation.
+// Returns the membership as it is now, with no generation.
 [[nodiscard]] topology::Membership current_membership(const ClusterView& view,
                                                       const Settings& settings);
 
-// The pool that a job should have, given the one that it has.
+// Returns the spec that a job's pool should have, given the pool that it has.
 [[nodiscard]] api::PoolSpec pool_spec(const api::Cluster& cluster, const api::Job& job,
                                       const api::Pool* existing);
 

@@ -1,3 +1,5 @@
+// HttpConnection reads requests from one accepted socket, and can hand the socket over to a tunnel,
+// which no HTTP library that we have allows. Only the gateway's event loop may use it.
 #pragma once
 
 #include <chrono>
@@ -14,9 +16,9 @@ namespace tensor::gateway {
 class HttpConnection;
 using HttpConnectionPtr = std::shared_ptr<HttpConnection>;
 
-// What the callers of one port share.
+// Holds what the connections of one listening port share.
 struct HttpServer {
-  // Past this many callers in HTTP mode, the one that has been quiet for longest is dropped.
+  // Past this many connections, the one that has been quiet for longest is dropped.
   static constexpr std::size_t max_connections = 8192;
 
   std::function<void(const HttpConnectionPtr&, const Request&)> handle;
@@ -24,12 +26,12 @@ struct HttpServer {
   std::list<HttpConnection*> connections;
 };
 
-// A connection that speaks HTTP. The handler ends each request with `respond` or `hand_over`.
+// The server's handler must end each request with `respond` or `hand_over`.
 class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
  public:
   struct Raw {
     Socket socket;
-    std::string early_bytes;  // Those that followed the request.
+    std::string early_bytes;  // These came after the request.
   };
 
   static void serve(Socket socket, const std::shared_ptr<HttpServer>& server);
@@ -40,7 +42,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
 
   void respond(const Response& response);
   [[nodiscard]] Raw hand_over();
-  // For a request that must wait. Both last until the request ends or `stop_waiting` is called.
+  // A request that must wait uses these, which last until it ends or `stop_waiting` is called.
   void on_hangup(std::function<void()> callback);
   void after(std::chrono::milliseconds delay, std::function<void()> callback);
   void stop_waiting();
@@ -62,7 +64,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   std::string input_;
   std::function<void()> on_hangup_;
   bool keep_alive_ = false;
-  // Advanced to disown handlers, as one that is already queued cannot be cancelled.
+  // Raising this disowns handlers, as one that is already queued cannot be cancelled.
   std::uint64_t epoch_ = 0;
 };
 

@@ -1,3 +1,5 @@
+// LongPoll holds HTTP requests that wait for a change, such as a new membership, and answers each
+// then or at its timeout. Only the gateway's event loop may use it.
 #pragma once
 
 #include <map>
@@ -7,7 +9,6 @@
 
 namespace tensor::gateway {
 
-// Callers that wait for news. Each is answered when it comes, or when its time is up.
 class LongPoll {
  public:
   using Answer = std::function<Response()>;
@@ -25,7 +26,7 @@ class LongPoll {
     });
   }
 
-  // Must also be called before this is destroyed, if the event loop goes on.
+  // This must also be called before the LongPoll is destroyed, if the event loop goes on.
   void answer_all() {
     for (const auto& [connection, answer] : std::exchange(waiting_, {}))
       connection->respond(answer());

@@ -1,3 +1,5 @@
+// Parses HTTP/1 requests strictly, within fixed limits, and encodes responses, for HttpConnection.
+// These are pure functions.
 #pragma once
 
 #include <cstddef>
@@ -15,9 +17,9 @@ inline constexpr std::size_t max_body_bytes = std::size_t{256} * 1024;
 
 struct Request {
   std::string method;
-  std::string target;                          // Without the query.
-  std::map<std::string, std::string> query;    // Not decoded: our parameters are numbers.
-  std::map<std::string, std::string> headers;  // Names in lower case.
+  std::string target;                          // The query is cut off.
+  std::map<std::string, std::string> query;    // These are numbers, so none is decoded.
+  std::map<std::string, std::string> headers;  // Their names are in lower case.
   std::string body;
   bool keep_alive = true;
 
@@ -40,7 +42,7 @@ struct Parsed {
   std::size_t length = 0;
 };
 
-// Reads one HTTP/1 request from the start of `input`. A Response is the refusal to send.
+// Reads one request from the start of `input`. A Response is the error to send instead.
 [[nodiscard]] std::variant<Incomplete, Parsed, Response> parse_request(std::string_view input);
 [[nodiscard]] std::string serialise(const Response& response, bool keep_alive);
 

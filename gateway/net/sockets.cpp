@@ -30,7 +30,7 @@ void tune(Socket& socket) {
   socket.non_blocking(true);
 }
 
-// A socket that is closed when its time is up.
+// Closes its socket when its time is up.
 struct Timed {
   Socket socket;
   asio::steady_timer timer{socket.get_executor()};
@@ -68,7 +68,7 @@ struct Listener::State : std::enable_shared_from_this<State> {
   void accept() {
     acceptor.async_accept([self = shared_from_this()](std::error_code error, Socket socket) {
       if (!self->acceptor.is_open()) return;
-      if (error) {  // Out of descriptors, most likely: trying again at once would spin.
+      if (error) {  // Descriptors have probably run out, so a retry at once would spin.
         self->pause.expires_after(accept_retry);
         self->pause.async_wait([self](std::error_code) { self->accept(); });
         return;

@@ -1,3 +1,4 @@
+// Listens, dials and closes TCP sockets on Asio. Only the gateway's event loop may call these.
 #pragma once
 
 #include <cstdint>

@@ -11,7 +11,7 @@
 namespace tensor::gateway {
 namespace {
 
-// Empty between calls, so all tunnels share it. If it cannot be made, every splice fails.
+// The pipe is empty between calls, so all tunnels share it. Without one, every splice fails.
 struct Pipe {
   int out = -1;
   int in = -1;

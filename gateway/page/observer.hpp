@@ -1,3 +1,5 @@
+// Observer gathers the data of the gateway's live page, and is thread-safe. It always records
+// sizes, but reads the API server and the tasks, on its own thread, only while the page is open.
 #pragma once
 
 #include <condition_variable>
@@ -15,27 +17,25 @@
 
 namespace tensor::gateway {
 
-// Gives the TensorPool of a job, or for "" the TensorCluster. May block, and may throw.
+// Returns a job's TensorPool, or for "" the TensorCluster. It may block, and may throw.
 using ReadResource = std::function<Json(const std::string& job)>;
 
-// Gathers what the live page shows. Sizes and pending work cost nothing, and are always recorded.
-// The API server and the tasks are asked, on a thread of its own, only while someone is watching.
 class Observer {
  public:
   static constexpr auto interval = std::chrono::seconds(2);
 
   explicit Observer(ReadResource read_resource);
 
-  // To be called every `interval`.
+  // Call this every `interval`.
   void record(std::shared_ptr<const RoutingTable> routes, const Load& load);
-  // The page's JSON. Asking for it counts as watching.
+  // Returns the page's JSON. Asking for it counts as watching.
   [[nodiscard]] std::string state();
 
  private:
   struct Reading {
     Monotonic::time_point taken;
-    std::optional<double> cpu_seconds;  // None if the task did not answer.
-    std::optional<double> cores;        // Needs two readings.
+    std::optional<double> cpu_seconds;  // This is absent if the task did not answer.
+    std::optional<double> cores;        // This needs two readings.
     double in_flight = 0;
   };
   struct Sample {
@@ -59,7 +59,7 @@ class Observer {
   std::map<std::string, std::deque<Sample>> history_;
   std::map<TaskLife, Reading> readings_;
   std::string statuses_ = "{}";
-  std::jthread thread_;  // Last, so that it ends first.
+  std::jthread thread_;  // This stands last, so that it ends first.
 };
 
 }  // namespace tensor::gateway

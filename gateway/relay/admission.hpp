@@ -1,3 +1,5 @@
+// Admission shares the gateway's maxConnections fairly: each client has its own queue, and a freed
+// place goes to the waiting client that holds the fewest. Relay calls it, and it takes no lock.
 #pragma once
 
 #include <cstddef>
@@ -9,13 +11,11 @@
 
 namespace tensor::gateway {
 
-// Shares a fixed number of connections between clients. Each client has a queue of its own, and a
-// freed place goes to the waiting client that holds the fewest, taking turns among equals.
 class Admission {
  public:
   using Ticket = std::uint64_t;
   enum class Verdict { Admitted, Queued, Refused };
-  // Bounds the queues together, however many names callers give themselves.
+  // This bounds the queues together, however many names clients give themselves.
   static constexpr std::size_t max_queues = 64;
 
   Admission(std::size_t max_connections, std::size_t queue_length_limit)
@@ -26,8 +26,8 @@ class Admission {
   // Frees one of the client's places, and returns the ticket that now has it.
   std::optional<Ticket> release(const std::string& client);
 
-  // The client that holds the most, if it would still hold no fewer than `waiting` after giving
-  // that one a place.
+  // Returns the client that holds the most, if it would still hold no fewer than `waiting` after
+  // giving that one a place.
   [[nodiscard]] std::optional<std::string> over_its_share(const std::string& waiting) const;
 
   [[nodiscard]] std::size_t held() const { return held_; }
@@ -36,7 +36,7 @@ class Admission {
  private:
   struct Client {
     std::size_t held = 0;
-    std::uint64_t turn = 0;  // When it last began to wait.
+    std::uint64_t turn = 0;  // This orders clients that hold the same number.
     std::deque<Ticket> queue;
   };
   void forget_if_gone(const std::string& client);

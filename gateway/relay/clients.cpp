@@ -6,7 +6,7 @@ namespace tensor::gateway {
 namespace {
 
 constexpr std::size_t max_clients = 1024;
-// Far longer than a report lasts: a client that comes back from an outage keeps its address.
+// A lease far outlasts a report, so a client that comes back from an outage keeps its address.
 constexpr auto lease_lifetime = std::chrono::minutes(2);
 // While a task's view changes, it may hold an old connection and a new one.
 constexpr std::size_t max_callers = std::size_t{2} * topology::max_tasks;

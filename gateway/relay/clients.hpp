@@ -1,3 +1,5 @@
+// Clients tracks the Python clients that report their load at /v1/clients, and leases each a port
+// on the gateway at which tasks can call it back. Only the gateway's event loop may use it.
 #pragma once
 
 #include <map>
@@ -11,7 +13,6 @@
 
 namespace tensor::gateway {
 
-// The clients that report their load. Each leases a port at which tasks can reach it.
 class Clients {
  public:
   Clients(asio::io_context& io, Relay& relay, std::string pod_ip);

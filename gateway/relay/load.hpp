@@ -1,6 +1,6 @@
+// Parses clients' reports of pending work and released tasks, and sums them for GET /v1/load, by
+// which the operator scales and drains. These are pure functions.
 #pragma once
-
-// Clients' reports, and what the operator learns from them.
 
 #include <chrono>
 #include <cstdint>
@@ -19,8 +19,8 @@ namespace tensor::gateway {
 inline constexpr auto report_lifetime = std::chrono::seconds(15);
 
 struct Report {
-  std::map<std::string, std::int64_t> pending;  // Queued and running items, by job.
-  std::set<TaskLife> released;                  // Draining tasks that the client is done with.
+  std::map<std::string, std::int64_t> pending;  // This counts queued and running items by job.
+  std::set<TaskLife> released;                  // The client is done with these draining tasks.
   Monotonic::time_point received;
 };
 
@@ -31,14 +31,14 @@ struct Report {
                                                              Monotonic::time_point now);
 
 struct Load {
-  std::map<std::string, std::int64_t> pending;  // Has every job.
-  std::set<TaskLife> released;                  // By every client whose report has not expired.
+  std::map<std::string, std::int64_t> pending;  // Every job has an entry.
+  std::set<TaskLife> released;                  // Every live client is done with these.
 };
 
 [[nodiscard]] Load total_load(const std::vector<const Report*>& reports,
                               const topology::Membership& membership, Monotonic::time_point now);
 
-// The answer to GET /v1/load.
+// Returns the body for GET /v1/load.
 [[nodiscard]] std::string load_json(const Load& load, const std::string& cluster_uid);
 
 }  // namespace tensor::gateway

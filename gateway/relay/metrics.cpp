@@ -19,7 +19,7 @@ ClientMetric series(auto number, std::vector<ClientMetric::Label> labels = {}) {
 std::string metrics_text(const RelayCounts& relay, std::size_t clients, const Load& load) {
   std::vector<ClientMetric> pending;
   pending.reserve(load.pending.size());
-  // Not `job`, which Prometheus keeps for the scrape's own name.
+  // The label is not `job`, which Prometheus keeps for the scrape's own name.
   for (const auto& [job, count] : load.pending)
     pending.push_back(series(count, {{"tensor_job", job}}));
   const auto gauge = MetricType::Gauge;

@@ -1,3 +1,4 @@
+// Writes the gateway's Prometheus metrics for GET /metrics. This is a pure function.
 #pragma once
 
 #include <cstddef>
@@ -11,7 +12,7 @@ namespace tensor::gateway {
 struct RelayCounts {
   std::size_t connections = 0;
   std::size_t queued = 0;
-  // How CONNECT requests ended.
+  // These count how CONNECT requests ended.
   std::uint64_t opened = 0;
   std::uint64_t forbidden = 0;
   std::uint64_t overloaded = 0;

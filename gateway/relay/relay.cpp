@@ -9,16 +9,16 @@
 namespace tensor::gateway {
 namespace {
 
-// Tunnels can last for days, so queueing alone would let one client keep every place. A caller
+// Tunnels can last for days, so queueing alone would let one client keep every place. A request
 // that has waited this long takes one from a client that holds more than its share.
 constexpr auto eviction_delay = std::chrono::seconds(2);
 
-// Enough for most cuts while tunnels are few, without using up the pod's memory when they are many.
+// This covers most cuts while tunnels are few, and spares the pod's memory when they are many.
 std::size_t replay_bytes(std::size_t open_tunnels) {
   return std::size_t{1024} * (open_tunnels < 128 ? 1024 : 32);
 }
 
-// Through a port-forward everyone comes from one address, so callers can name themselves.
+// Through a port-forward everyone comes from one address, so clients can name themselves.
 std::string client_of(const HttpConnection& connection, const Request& request) {
   for (const char* header : {"tensor-client", "proxy-authorization"}) {
     if (auto name = request.header(header); !name.empty()) return name;
@@ -153,7 +153,7 @@ void Relay::check_fairness(Admission::Ticket ticket) {
 }
 
 void Relay::dial_for(const Call& call) {
-  const auto destination = find_or_refuse(call);  // It may have left while the caller waited.
+  const auto destination = find_or_refuse(call);  // It may have left during the wait.
   if (!destination) return release(call.client);
   const auto port = static_cast<std::uint16_t>(routes_->membership().port);
   const auto attempt = ++last_id_;

@@ -1,3 +1,5 @@
+// Relay serves HTTP CONNECT: it checks the target, waits for admission, dials the task and owns the
+// Tunnel. It also holds the tunnels that tasks open to clients. Only the event loop may use it.
 #pragma once
 
 #include <cstdint>
@@ -15,16 +17,15 @@
 
 namespace tensor::gateway {
 
-// Owns the tunnels: those that clients open with CONNECT, and those that tasks open to clients.
 class Relay {
  public:
   using TunnelId = std::uint64_t;
 
   Relay(asio::io_context& io, Admission admission);
 
-  // Also closes the tunnels to tasks that are gone, which may never say so themselves.
+  // This also closes the tunnels to tasks that are gone, which may never say so themselves.
   void set_routes(std::shared_ptr<const RoutingTable> routes);
-  // Needs a directory.
+  // Call set_routes() first.
   void connect(const HttpConnectionPtr& connection, const Request& request);
 
   // Holds a task's connection until `client` takes it with `resume`.
@@ -51,7 +52,7 @@ class Relay {
   struct Open {
     std::shared_ptr<Tunnel> tunnel;
     std::string client;
-    std::optional<Destination> destination;  // None if a task opened it.
+    std::optional<Destination> destination;  // This is absent if a task opened the tunnel.
   };
 
   std::optional<Destination> find_or_refuse(const Call& call);

@@ -1,3 +1,5 @@
+// Replay is a ring buffer of the last bytes that a Tunnel sent, so that it can repeat those that
+// were lost with a port-forward. It takes no lock.
 #pragma once
 
 #include <cstddef>
@@ -8,19 +10,18 @@
 
 namespace tensor::gateway {
 
-// The last bytes of a stream, kept so that those lost with a connection can be sent again.
 class Replay {
  public:
   explicit Replay(std::size_t capacity) : capacity_(capacity) {}
 
   void append(std::string_view bytes);
-  // What follows the stream's first `offset` bytes, unless some of it has been forgotten.
+  // Returns what follows the stream's first `offset` bytes, unless some has been overwritten.
   [[nodiscard]] std::optional<std::string> since(std::uint64_t offset) const;
 
  private:
   std::size_t capacity_;
   std::uint64_t total_ = 0;
-  std::string ring_;  // Byte n of the stream is at n % capacity_. Grows as it is needed.
+  std::string ring_;  // Byte n of the stream is at n % capacity_.
 };
 
 }  // namespace tensor::gateway

@@ -1,3 +1,5 @@
+// RoutingTable maps the addresses that a CONNECT request may name to the IPs of a cluster's tasks.
+// One is built for each membership, and never changes, so threads may share it.
 #pragma once
 
 #include <optional>
@@ -8,7 +10,7 @@
 
 namespace tensor::gateway {
 
-// One life of one task.
+// Names one process of a task. After a restart, the task has another incarnation.
 struct TaskLife {
   topology::TaskId id;
   std::string incarnation;
@@ -17,11 +19,10 @@ struct TaskLife {
 
 struct Destination {
   TaskLife task;
-  std::string ip;  // Empty until the pod has one.
+  std::string ip;  // This is empty until the pod has one.
   bool operator==(const Destination&) const = default;
 };
 
-// A membership, indexed by the targets that CONNECT may name.
 class RoutingTable {
  public:
   explicit RoutingTable(topology::Membership membership);
@@ -31,7 +32,7 @@ class RoutingTable {
   [[nodiscard]] bool still_has(const Destination& destination) const;
 
   [[nodiscard]] const topology::Membership& membership() const { return membership_; }
-  // The answer to GET /v1/membership.
+  // Returns the body for GET /v1/membership.
   [[nodiscard]] const std::string& document() const { return document_; }
 
  private:

@@ -1,3 +1,5 @@
+// Tunnel relays the bytes of one TCP connection between a task and a client. Relay owns it, and
+// only the gateway's event loop may use it.
 #pragma once
 
 #include <chrono>
@@ -12,8 +14,8 @@
 
 namespace tensor::gateway {
 
-// Relays bytes between a task and a client. It reads from one side only once the other has taken
-// the last read, so a slow reader costs one buffer.
+// A tunnel reads from one side only once the other has taken the last read, so a slow reader
+// costs one buffer.
 //
 // A resumable tunnel outlives its client's connection: the client attaches another, each side says
 // how much it has received, and the other repeats the rest. The task notices only a pause.
@@ -24,7 +26,7 @@ class Tunnel : public std::enable_shared_from_this<Tunnel> {
   // It is resumable unless `replay_bytes` is 0.
   Tunnel(Socket task, std::size_t replay_bytes, std::function<void()> on_close);
 
-  // Whether the client can go on after the first `received` bytes.
+  // Returns whether the client can go on after the first `received` bytes.
   [[nodiscard]] bool can_resume(std::uint64_t received) const;
   // Sends `greeting`, then the task's bytes from `received` on.
   void attach(HttpConnection::Raw client, const std::string& greeting, std::uint64_t received = 0);
@@ -57,7 +59,7 @@ class Tunnel : public std::enable_shared_from_this<Tunnel> {
   Clock::time_point last_used_ = Clock::now();
   asio::steady_timer abandoned_;
   std::function<void()> on_close_;
-  // Advanced to disown handlers, as one that is already queued cannot be cancelled.
+  // Raising this disowns handlers, as one that is already queued cannot be cancelled.
   std::uint64_t epoch_ = 0;
 };
 

@@ -1,3 +1,5 @@
+// Connection is a blocking HTTP and HTTPS client over cpp-httplib, for the Kubernetes client and
+// for scrapes. It serves one request at a time; only interrupt() may come from another thread.
 #pragma once
 
 #include <functional>
@@ -14,10 +16,10 @@ namespace tensor::http {
 
 struct Url {
   bool tls = false;
-  std::string user_info;  // user:password
+  std::string user_info;  // This has the form user:password.
   std::string host;       // An IPv6 address has no brackets here.
   int port = 0;
-  std::string path;  // Without a trailing slash.
+  std::string path;  // This has no trailing slash.
   bool operator==(const Url&) const = default;
 };
 
@@ -26,7 +28,7 @@ struct Url {
 
 struct Endpoint {
   Url url;
-  std::string ca_pem;  // Empty means the system's roots.
+  std::string ca_pem;  // If empty, the system's roots are trusted.
   std::string certificate_pem;
   std::string key_pem;
   std::string server_name;
@@ -36,14 +38,14 @@ struct Endpoint {
 
 struct Request {
   std::string method = "GET";
-  std::string target;  // Path and query, already encoded.
+  std::string target;  // This is the path and query, already encoded.
   std::map<std::string, std::string> headers;
   std::string body;
-  Duration timeout = Seconds(30);  // For the whole exchange.
+  Duration timeout = Seconds(30);  // This covers the whole exchange.
   std::size_t max_body_bytes = 256U << 20U;
-  // If set, takes a successful response's body piece by piece. False ends the exchange.
+  // If set, this takes a successful response's body piece by piece. False ends the exchange.
   std::function<bool(std::string_view)> receive;
-  // If set, is asked at the last moment before sending, connection made. False sends nothing.
+  // If set, this is asked once connected, just before sending. False sends nothing.
   std::function<bool()> may_send;
 };
 
@@ -58,7 +60,7 @@ struct TransportError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// One kept-alive connection, made on demand, for one request at a time.
+// The connection is made on demand, and kept alive.
 class Connection {
  public:
   explicit Connection(const Endpoint& endpoint);

@@ -1,3 +1,5 @@
+// Server answers health checks and /metrics for the operator and the worker. Handlers run on its
+// own threads, so they must be thread-safe. It closes each connection after one reply.
 #pragma once
 
 #include <functional>
@@ -14,7 +16,6 @@ struct Reply {
 
 inline constexpr const char* prometheus_text = "text/plain; version=0.0.4; charset=utf-8";
 
-// A small server for health checks and metrics. It closes each connection after one reply.
 class Server {
  public:
   Server();

@@ -1,3 +1,5 @@
+// Client sends REST requests to the API server, like client-go's RESTClient, with credentials,
+// retries and a rate limit. It has no cache, and is thread-safe. Failures throw ApiError.
 #pragma once
 
 #include <functional>
@@ -16,10 +18,10 @@ namespace tensor::kube {
 struct ClientOptions {
   double requests_per_second = 0;  // 0 means no limit. A second's worth may go at once.
   Duration timeout = Seconds(15);
-  int retries = 10;  // Of replies that carry Retry-After.
-  // Asked just before each write goes out. False fails the write.
+  int retries = 10;  // Only replies that carry Retry-After are retried.
+  // This is asked just before each write goes out. False fails the write.
   std::function<bool()> may_write;
-  // Told each request's method, its status or 0, and the bytes sent.
+  // This is told each request's method, its status or 0, and the bytes sent.
   std::function<void(const std::string&, int, std::size_t)> on_reply;
 };
 
@@ -29,23 +31,23 @@ struct Removal {
   std::optional<std::uint64_t> version;
 };
 
-// Thread-safe. Paths are already encoded (see Resource). Failures throw ApiError.
+// Paths must be encoded already, as Resource encodes them.
 class Client {
  public:
   explicit Client(Config config, ClientOptions options = {});
 
   Json get(const std::string& path);
-  // Null where there is no such object.
+  // Returns null where there is no such object.
   Json find(const std::string& path);
   Json create(const std::string& collection, const Json& object, bool dry_run = false);
   Json replace(const std::string& path, const Json& object);
   Json merge_patch(const std::string& path, const Json& patch);
-  // Server-side apply, taking over any conflicting fields.
+  // Makes a server-side apply, which takes over any conflicting fields.
   Json apply(const std::string& path, const Json& object, const std::string& manager);
   // Deletes only the object with this UID. Returns it if it lingers, and null if it is gone.
   Json remove(const std::string& path, const std::string& uid, const Removal& how = {});
 
-  // For what is not JSON, or is streamed. A stop request ends the exchange.
+  // Sends what is not JSON, or is streamed. A stop request ends the exchange.
   std::string send(http::Request request, const std::stop_token& stop = {});
 
   [[nodiscard]] const Config& config() const { return config_; }
@@ -71,7 +73,7 @@ class Client {
   Monotonic::time_point next_slot_;
 };
 
-// The error that a Status object describes.
+// Returns the error that a Status object describes.
 [[nodiscard]] ApiError status_error(int code, const Json& status, const std::string& fallback = "");
 
 }  // namespace tensor::kube

@@ -28,7 +28,7 @@ std::string name_at(const Json& json, JsonPath path) {
   return value.is_null() || value.is_string() ? text_at(value, {}) : dump(value);
 }
 
-// One named cluster, user or context.
+// Holds one named cluster, user or context.
 struct Entry {
   Json fields;
   fs::path file;
@@ -40,7 +40,7 @@ struct Entry {
     return path.empty() ? path : (fs::absolute(file).parent_path() / path).string();
   }
 
-  // From NAME-data or from the file at NAME.
+  // Reads PEM text from the field NAME-data, or from the file that the field NAME names.
   [[nodiscard]] std::string pem(const std::string& name) const {
     const auto data = text_at(fields, {name + "-data"});
     const auto path = resolve(text_at(fields, {name}));
@@ -52,7 +52,7 @@ struct Entry {
   }
 };
 
-// Several files as one. The first definition of each name wins whole.
+// Merges several files. The first definition of each name wins whole.
 struct Kubeconfig {
   std::string files;
   std::string current_context;

@@ -1,3 +1,5 @@
+// Finds the API server and the user from kubeconfig files or a pod's service account, as
+// client-go's clientcmd does. Each program calls it once, at its start.
 #pragma once
 
 #include <map>
@@ -9,14 +11,14 @@
 
 namespace tensor::kube {
 
-// A program that prints credentials.
+// Describes a client-go credential plugin.
 struct ExecPlugin {
   std::vector<std::string> command;
-  std::map<std::string, std::string> environment;  // KUBERNETES_EXEC_INFO included.
+  std::map<std::string, std::string> environment;  // This includes KUBERNETES_EXEC_INFO.
   std::string install_hint;
 };
 
-// How to reach an API server, and as whom.
+// Says how to reach an API server, and as whom.
 struct Config {
   http::Endpoint endpoint;
   std::string token;
@@ -28,8 +30,8 @@ struct Config {
 };
 
 struct ConfigChoice {
-  std::string kubeconfig;  // Else KUBECONFIG, else the pod's service account, else ~/.kube/config.
-  std::string context;     // Else the current one.
+  std::string kubeconfig;  // If empty, KUBECONFIG, the pod's account and ~/.kube/config are tried.
+  std::string context;     // If empty, the current context is used.
 };
 
 // Throws InputError, which names the file and the cause.

@@ -1,3 +1,5 @@
+// Controller runs a reconcile function over a work queue on several threads, never twice at once
+// for one key, and retries an exception with backoff. Any thread may enqueue.
 #pragma once
 
 #include <condition_variable>
@@ -10,12 +12,11 @@
 
 namespace tensor::kube {
 
-// When a key wants another reconcile even if nothing changes.
+// Says when to reconcile a key again even if nothing changes, like RequeueAfter.
 using Requeue = std::optional<Duration>;
 
 [[nodiscard]] inline Requeue sooner(Requeue a, Requeue b) { return !a || (b && *b < *a) ? b : a; }
 
-// Runs a reconciler over a work queue. An exception is logged, and retried with backoff.
 class Controller {
  public:
   using Reconcile = std::function<Requeue(const Key&)>;
@@ -31,7 +32,7 @@ class Controller {
 
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] std::size_t backlog();
-  // Whether a key has had to wait for a free thread for more than a moment.
+  // Returns whether a key has had to wait for a free thread for more than a moment.
   [[nodiscard]] bool behind();
 
  private:

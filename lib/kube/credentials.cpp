@@ -12,7 +12,7 @@ namespace tensor::kube {
 namespace {
 
 constexpr std::size_t max_credential_bytes = 1U << 20U;
-// Long enough for a person to sign in through a browser.
+// This is long enough for a person to sign in through a browser.
 constexpr Seconds plugin_timeout{120};
 
 // The plugin's own variables replace ours, but the plugin is still looked for on our PATH.

@@ -1,3 +1,5 @@
+// Credentials gives the Client its token or certificate, and reads a token file or runs an exec
+// plugin again when they expire. It is thread-safe.
 #pragma once
 
 #include <mutex>
@@ -14,14 +16,13 @@ struct Identity {
   bool operator==(const Identity&) const = default;
 };
 
-// Keeps a token file or an exec plugin's answer fresh. Thread-safe.
 class Credentials {
  public:
   explicit Credentials(Config config) : config_(std::move(config)) {}
 
   // Throws InputError if there are none to be had.
   Identity current();
-  // The server refused `identity`.
+  // Notes that the server answered 401 to `identity`, so that it is renewed.
   void reject(const Identity& identity);
 
  private:

@@ -1,7 +1,6 @@
+// Parses the API server's JSON for the Client and the Watcher, from any thread. There is a lot of
+// it, so simdjson does the parsing, and values are built only for what is used.
 #pragma once
-
-// Reads the API server's JSON. There is a lot of it, so simdjson does the parsing, and values are
-// built only for what is used.
 
 #include <functional>
 #include <string_view>
@@ -10,14 +9,13 @@
 
 namespace tensor::kube {
 
-// An object, a list or a watch event, without managedFields. Null if the text is not JSON.
+// Parses an object, a list or a watch event, without managedFields. Bad JSON gives null.
 [[nodiscard]] Json decode(std::string_view text);
 
-// Given an object's key and version, says whether it is known already.
+// Says whether an object at this version is in the cache already.
 using IsKnown = std::function<bool(const Key&, std::uint64_t version)>;
 
-// Likewise, but where an event adds or modifies a known object, keeps only its version, as a
-// bookmark.
+// Parses a watch event. One that adds or modifies a known object becomes a bookmark.
 [[nodiscard]] Json decode_event(std::string_view text, const IsKnown& is_known);
 
 }  // namespace tensor::kube

@@ -1,3 +1,5 @@
+// Election holds the rules of leader election for one candidate, which Lease carries out. It has no
+// I/O, no clock and no lock, so tests can drive it.
 #pragma once
 
 #include <string>
@@ -6,14 +8,13 @@
 
 namespace tensor::kube {
 
-// What a Lease says. Its times are never compared with ours, because clocks differ.
+// Holds what a Lease says. Its times are never compared with ours, because clocks differ.
 struct LeaseRecord {
   std::string holder;
   std::string version;
   Seconds duration{0};
 };
 
-// The rules of leader election for one candidate, with no I/O and no clock.
 class Election {
  public:
   using Instant = Monotonic::time_point;

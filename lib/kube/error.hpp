@@ -1,3 +1,5 @@
+// ApiError is what a failed request to the API server throws. Its predicates are like those of
+// apimachinery's errors package.
 #pragma once
 
 #include <stdexcept>

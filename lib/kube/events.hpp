@@ -1,3 +1,5 @@
+// EventRecorder writes Kubernetes Events on a background thread, like client-go's: a repeat raises
+// a count, and a flood is dropped. It is thread-safe.
 #pragma once
 
 #include <condition_variable>
@@ -18,7 +20,6 @@ struct Event {
   bool operator==(const Event&) const = default;
 };
 
-// Writes Events in the background, at best effort: a repeat raises a count, and a flood is dropped.
 class EventRecorder {
  public:
   EventRecorder(Client& client, Clock clock, std::string component);
@@ -36,9 +37,9 @@ class EventRecorder {
     std::string name;
     int count = 0;
   };
-  // For one reason on one object, so that routine Events cannot crowd out a warning.
+  // Each reason on each object has its own, so that routine Events cannot crowd out a warning.
   struct History {
-    Time refilled;  // When its whole allowance is back.
+    Time refilled;  // Its whole allowance is back at this time.
     std::map<std::string, Written> by_message;
   };
 

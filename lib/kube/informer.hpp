@@ -1,3 +1,5 @@
+// Informer is a thread-safe cache of one kind of object, kept by list and watch. Unlike client-
+// go's, it also takes the replies to our own writes, so no reconcile misses them.
 #pragma once
 
 #include <algorithm>
@@ -11,7 +13,7 @@
 
 namespace tensor::kube {
 
-// What the operator needs of any informer, whatever it holds.
+// This is what the operator needs of any informer, whatever it holds.
 class AnyInformer {
  public:
   virtual ~AnyInformer() = default;
@@ -23,14 +25,13 @@ class AnyInformer {
   virtual void refresh_stale(const std::string& ns) = 0;
 };
 
-// A thread-safe cache of one kind of object, as compact values of T, which has a `Meta meta`.
-// Writes that go through it show in it at once.
+// Objects are cached as compact values of T, which has a member `Meta meta`.
 template <class T>
 class Informer final : public AnyInformer {
  public:
   using Pointer = std::shared_ptr<const T>;
   using Parse = std::function<T(const Json&)>;
-  // Given an object that changed, once as it was and once as it is.
+  // A listener is given each changed object twice: as it was, and as it is.
   using Listener = std::function<void(const T&)>;
 
   // No namespaces means all of them.
@@ -99,7 +100,7 @@ class Informer final : public AnyInformer {
     return object.is_null() ? nullptr : remember(object);
   }
 
-  // The new object, or the one that already has its name, which may be anyone's.
+  // Returns the new object, or the one that already has its name, which may be anyone's.
   Pointer create_or_fetch(const Key& key, const Json& object) {
     try {
       return write(key, [&] { return client_.create(resource_.collection(key.ns), object); });
@@ -200,7 +201,7 @@ class Informer final : public AnyInformer {
   std::map<std::string, Store<T>> stores_;
   std::map<Key, std::uint64_t> stale_keys_;
   std::uint64_t marks_ = 0;
-  std::list<Watcher> watchers_;  // Last, so that their threads end first.
+  std::list<Watcher> watchers_;  // These stand last, so that their threads end first.
 };
 
 }  // namespace tensor::kube

@@ -1,3 +1,5 @@
+// Lease runs leader election over a coordination.k8s.io Lease, so that one replica writes at a
+// time. run() needs a thread of its own, and any thread may ask may_write().
 #pragma once
 
 #include <mutex>
@@ -9,12 +11,11 @@
 
 namespace tensor::kube {
 
-// Holds an election over a Lease object.
 class Lease {
  public:
   Lease(const Config& config, Key key, const std::string& identity);
 
-  // Stands, and then renews, until asked to stop or until the Lease is lost.
+  // Acquires the Lease and renews it, until asked to stop or until it is lost.
   void run(const std::stop_token& stop);
   // Lets a standby take over at once. Call it after all work, and run(), have ended.
   void release();
@@ -24,7 +25,7 @@ class Lease {
  private:
   [[nodiscard]] Election::Move acquire_or_renew();
 
-  // Its own, so that neither the rate limit nor other work delays a renewal.
+  // This has a client of its own, so that neither the rate limit nor other work delays a renewal.
   Client client_;
   Key key_;
   std::string identity_;

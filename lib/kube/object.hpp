@@ -1,3 +1,5 @@
+// Defines the plain values that name and describe any Kubernetes object: its key, its resource and
+// its metadata. Nothing here does I/O, so pure code may include it.
 #pragma once
 
 #include <compare>
@@ -17,7 +19,7 @@ struct Key {
   [[nodiscard]] std::string text() const { return ns + "/" + name; }
 };
 
-// A namespaced kind of object.
+// Describes a namespaced kind of object, like a GroupVersionResource.
 struct Resource {
   const char* api_version;
   const char* kind;
@@ -47,18 +49,18 @@ inline constexpr Resource role_bindings{"rbac.authorization.k8s.io/v1", "RoleBin
 struct Meta {
   Key key;
   std::string uid;
-  // The resourceVersion, which grows with every write to one kind of object.
+  // This is the resourceVersion, which grows with every write to one kind of object.
   std::uint64_t version = 0;
   std::int64_t generation = 0;
   Time created;
-  std::optional<Time> deletion;  // When its grace period ends.
-  std::string owner_uid;         // Of its controller.
+  std::optional<Time> deletion;  // The grace period ends at this time.
+  std::string owner_uid;         // The owner is the object's controller.
   std::string owner_name;
 };
 
 [[nodiscard]] Meta parse_meta(const Json& object);
 
-// apiVersion, kind, name and namespace: the start of any object.
+// Starts an object with its apiVersion, kind, name and namespace.
 [[nodiscard]] Json new_object(const Resource& resource, const Key& key);
 void set_controller(Json& object, const Resource& owner_resource, const Meta& owner);
 

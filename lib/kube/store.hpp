@@ -1,3 +1,5 @@
+// Store is the map behind an Informer. It keeps the newer of what the watch and the replies to our
+// own writes say, so a lagging watch never hides a write. It is not thread-safe.
 #pragma once
 
 #include <algorithm>
@@ -11,14 +13,12 @@
 
 namespace tensor::kube {
 
-// The newest known state of each object under one watch, from the watch and from the replies to
-// our own writes, whichever is later. So a lagging watch never hides what we just did.
-// T has a member `Meta meta`. Not thread-safe.
+// T has a member `Meta meta`.
 template <class T>
 class Store {
  public:
   using Pointer = std::shared_ptr<const T>;
-  // Each object that changed, as it was and as it is.
+  // These list each object that changed, as it was and as it is.
   using Changes = std::vector<Pointer>;
 
   [[nodiscard]] Pointer get(const Key& key) const {

@@ -1,3 +1,5 @@
+// Watcher lists and then watches one kind of object on a thread of its own, through any failure,
+// like client-go's Reflector. Informers and the gateway use it.
 #pragma once
 
 #include <atomic>
@@ -11,23 +13,22 @@
 namespace tensor::kube {
 
 struct WatchOptions {
-  std::string label;  // If set, only objects that have this label.
-  std::string name;   // If set, only the object of this name.
+  std::string label;  // If set, only objects with this label are watched.
+  std::string name;   // If set, only the object of this name is watched.
   // The server ends each watch after one to one and a half times this, and we give up shortly
   // after. It is short because a dead connection looks the same as a quiet one.
   Seconds timeout{20};
 };
 
-// Called on the watcher's thread.
+// These are called on the watcher's thread.
 struct WatchHandler {
   std::function<void()> begin_list;
   std::function<void(const Json&)> list_item;
   std::function<void(std::uint64_t version)> end_list;
   std::function<void(const Json&, bool deleted)> event;
-  IsKnown is_known;  // If set, takes the place of `event` whenever it says yes.
+  IsKnown is_known;  // If this says yes, `event` is not called.
 };
 
-// Lists and then watches one kind of object, through any failure, until it is destroyed.
 class Watcher {
  public:
   // An empty namespace means all of them.
@@ -38,7 +39,7 @@ class Watcher {
   void stop();
 
   [[nodiscard]] bool synced() const { return synced_; }
-  // True when the server has not been heard for several whole watches.
+  // Returns whether the server has not been heard for several whole watches.
   [[nodiscard]] bool stalled() const;
 
  private:
@@ -53,7 +54,7 @@ class Watcher {
   std::string ns_;
   WatchOptions options_;
   WatchHandler handler_;
-  std::string version_;  // Where to resume. Empty means that a list is due.
+  std::string version_;  // The watch resumes here. If empty, a list is due.
   std::atomic<bool> synced_ = false;
   std::atomic<Monotonic::time_point> last_heard_ = Monotonic::time_point::max();
   std::jthread thread_;

@@ -1,3 +1,5 @@
+// WorkQueue says which key to reconcile next, like client-go's rate-limited queue: a key waits once
+// however often it is added. It has no clock and no lock, which Controller supplies.
 #pragma once
 
 #include <map>
@@ -8,8 +10,6 @@
 
 namespace tensor::kube {
 
-// Which key to work on next, and when. A key waits once however often it is added, and is never
-// handed out twice at a time. It holds no clock and no lock: see Controller.
 class WorkQueue {
  public:
   using Instant = Monotonic::time_point;

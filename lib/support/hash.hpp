@@ -1,3 +1,4 @@
+// Hashes text for object names and annotations. It is stable, but not cryptographic.
 #pragma once
 
 #include <string>
@@ -5,7 +6,7 @@
 
 namespace tensor {
 
-// Ten hexadecimal digits. Revisions are named by it, so it must never change.
+// Returns ten hexadecimal digits. Revisions are named by it, so it must never change.
 [[nodiscard]] std::string short_hash(std::string_view text);
 
 }  // namespace tensor

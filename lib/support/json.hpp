@@ -1,6 +1,6 @@
+// Reads fields out of JSON by path, like apimachinery's unstructured helpers. No reader throws:
+// whatever is absent, or of another type, reads as empty.
 #pragma once
-
-// Lenient readers: whatever is absent, or of another type, reads as empty.
 
 #include <cstdint>
 #include <initializer_list>
@@ -25,9 +25,9 @@ using JsonPath = std::initializer_list<std::string_view>;
 [[nodiscard]] std::optional<int> int_at(const Json& json, JsonPath path);
 [[nodiscard]] std::optional<Time> time_at(const Json& json, JsonPath path);
 
-// Null if the text is not JSON.
+// Returns null if the text is not JSON.
 [[nodiscard]] Json parse_json(std::string_view text);
-// Compact and canonical. Bytes that are not UTF-8 are replaced, and never throw.
+// Writes compact, canonical JSON. Bytes that are not UTF-8 are replaced.
 [[nodiscard]] std::string dump(const Json& json);
 
 }  // namespace tensor

@@ -9,7 +9,7 @@ namespace tensor::log {
 namespace {
 
 spdlog::logger& logger() {
-  // Never destroyed: threads may log while the process exits.
+  // The logger is never destroyed, because threads may log while the process exits.
   static auto* const instance = [] {
     auto* made = new spdlog::logger("", std::make_shared<spdlog::sinks::stderr_sink_mt>());
     made->set_pattern(R"({"time":"%Y-%m-%dT%H:%M:%S.%eZ","level":"%l",%v})",

@@ -1,6 +1,5 @@
+// Logs JSON lines to standard error, from any thread. Users' text cannot forge a line.
 #pragma once
-
-// One JSON object per line, on standard error. Users' text cannot forge a line.
 
 #include <initializer_list>
 #include <string>
@@ -11,7 +10,7 @@ namespace tensor::log {
 
 using Fields = std::initializer_list<std::pair<std::string_view, std::string_view>>;
 
-// One of debug, info, warning, error and off.
+// Takes one of debug, info, warning, error and off.
 void set_level(const std::string& level);
 
 void debug(std::string_view message, Fields fields = {});

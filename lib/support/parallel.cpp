@@ -49,7 +49,7 @@ class SpareThreads {
   std::vector<Idle*> idle_;
 };
 
-// Shared, as a helper may start only after the loop is over.
+// The threads share ownership of this, as a helper may start only after the loop is over.
 struct Loop {
   std::size_t count;
   const std::function<void(std::size_t)>& work;
@@ -81,7 +81,7 @@ struct Loop {
 }  // namespace
 
 void in_spare_thread(std::function<void()> work) {
-  static auto* const threads = new SpareThreads;  // Never destroyed: idle threads outlive main().
+  static auto* const threads = new SpareThreads;  // It is leaked, as idle threads outlive main().
   threads->run(std::move(work));
 }
 

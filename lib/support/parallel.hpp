@@ -1,3 +1,4 @@
+// Runs blocking work, such as API requests, in parallel on reused threads. It is thread-safe.
 #pragma once
 
 #include <cstddef>

@@ -1,6 +1,5 @@
+// Measures this process's own CPU time and memory, for its Prometheus metrics.
 #pragma once
-
-// What this process has used.
 
 namespace tensor {
 

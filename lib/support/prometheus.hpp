@@ -1,3 +1,4 @@
+// Reads values and rates out of a Prometheus /metrics page. These are pure functions.
 #pragma once
 
 #include <map>

@@ -1,3 +1,4 @@
+// Sleeps in a way that a stop request can cut short, so that background threads end promptly.
 #pragma once
 
 #include <condition_variable>
@@ -8,7 +9,7 @@
 
 namespace tensor {
 
-// False if a stop request cut it short.
+// Returns false if a stop was requested.
 inline bool sleep_for(Monotonic::duration duration, const std::stop_token& stop) {
   std::mutex mutex;
   std::unique_lock lock(mutex);

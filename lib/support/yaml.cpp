@@ -44,7 +44,7 @@ Json read_plain_scalar(const std::string& text) {
   return read_number(text).value_or(text);
 }
 
-// What a value costs once its aliases are spelt out.
+// Measures what a value costs once its aliases are expanded.
 struct Weight {
   std::size_t values = 0;
   std::size_t bytes = 0;

@@ -1,3 +1,5 @@
+// Parses YAML into JSON as kubectl does, for kubeconfigs and manifests. It keeps each field's line
+// for error messages, and limits what aliases can expand to.
 #pragma once
 
 #include <map>
@@ -9,19 +11,19 @@
 namespace tensor {
 
 inline constexpr std::size_t max_yaml_depth = 100;
-// Counted with every alias spelt out.
+// These two are counted with every alias expanded.
 inline constexpr std::size_t max_yaml_values = 200'000;
 inline constexpr std::size_t max_yaml_text_bytes = 16U << 20U;
 
 struct YamlDocument {
   Json value;
-  // The line of each key and list item, by JSON pointer. What an alias brings in has none.
+  // This maps each JSON pointer to its line. What an alias brings in has none.
   std::map<std::string, int> lines;
-  // The keys that a mapping has twice. As in kubectl, the later one wins.
+  // These keys stand twice in a mapping. As in kubectl, the later one wins.
   std::vector<std::string> repeated;
 };
 
-// A key as one step of a JSON pointer.
+// Escapes a key as one step of a JSON pointer.
 [[nodiscard]] std::string pointer_token(const std::string& key);
 
 // Reads every non-empty document as kubectl does: YAML 1.1 scalars, anchors and merge keys.
