@@ -5,6 +5,7 @@
 
 #include "controllers/pool/advance.hpp"
 #include "controllers/pool/report.hpp"
+#include "controllers/pool/step.hpp"
 #include "domain/view/fixtures_test.hpp"
 #include "lib/support/text.hpp"
 

@@ -4,9 +4,7 @@
 #include "controllers/pool/report.hpp"
 
 namespace tensor::controllers {
-namespace {
 
-// Returns whether the two differ in what must be stored before the plan is carried out.
 bool must_store(const api::PoolStatus& status, const api::PoolStatus& stored) {
   // A new pool's pods need not wait for the name of their revision, which they carry themselves.
   const bool only_first_name =
@@ -15,8 +13,6 @@ bool must_store(const api::PoolStatus& status, const api::PoolStatus& stored) {
   return (status.rollout != stored.rollout && !only_first_name) ||
          std::tie(status.group, status.run) != std::tie(stored.group, stored.run);
 }
-
-}  // namespace
 
 std::optional<Time> step(Snapshot snapshot, const api::PoolStatus& stored, Time written,
                          const PoolEffects& effects) {

@@ -15,6 +15,9 @@ struct PoolEffects {
   std::function<Plan(const Snapshot&)> planner = plan;  // The simulation plants its bugs here.
 };
 
+// Returns whether the two differ in what must be stored before the plan is carried out.
+[[nodiscard]] bool must_store(const api::PoolStatus& status, const api::PoolStatus& stored);
+
 // `stored` is the status that the server has, written at `written`. Returns when to run again.
 std::optional<Time> step(Snapshot snapshot, const api::PoolStatus& stored, Time written,
                          const PoolEffects& effects);
