@@ -55,7 +55,7 @@ TEST_CASE("of several kubeconfigs, the first definition wins and missing ones ar
                    "clusters: [{name: 7, cluster: {server: 'http://other', tls-server-name: x}}]\n"
                    "contexts: [{name: c, context: {cluster: 7, namespace: ml}}]\n");
   setenv("KUBECONFIG", (folder.path + "/absent:" + first + ":" + second).c_str(), 1);
-  const auto config = load_config();
+  const auto config = load_config({});
   unsetenv("KUBECONFIG");
   CHECK(config.endpoint.url.port == 6443);
   CHECK(config.endpoint.server_name.empty());
