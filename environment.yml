@@ -11,6 +11,7 @@ dependencies:
   - libprotobuf
   - libgrpc
   - libabseil
+  - re2
   - reproc-cpp=14
   - simdutf=8
   - cpp-httplib=0.43

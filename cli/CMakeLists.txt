@@ -11,7 +11,7 @@ set(program main.cpp commands/session.cpp commands/status.cpp commands/serverdef
   commands/scale.cpp commands/suspend.cpp commands/restart.cpp commands/rollout.cpp
   commands/logs.cpp commands/forward.cpp commands/render.cpp commands/import.cpp)
 tensor_library(cli-offline ${offline} simulate/trace.cpp simulate/simulation.cpp simulate/plot.cpp
-  LINKS resources hpa yaml)
+  LINKS resources hpa yaml re2::re2)
 tensor_program(kubectl-tensor ${program} commands/simulate.cpp LINKS cli-offline kube CLI11::CLI11)
 # Only a trace is long enough for speed to matter, and -O1 compiles much sooner.
 set_source_files_properties(${offline} ${program} PROPERTIES COMPILE_OPTIONS -O1)

@@ -1,13 +1,11 @@
 #include "gateway/gateway.hpp"
 
-#include <algorithm>
 #include <stdexcept>
 
 #include <asio/post.hpp>
 
 #include "gateway/page/page_files.hpp"
 #include "gateway/relay/clients.hpp"
-#include "lib/http/server.hpp"
 #include "lib/support/text.hpp"
 
 namespace tensor::gateway {

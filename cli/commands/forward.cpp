@@ -5,11 +5,9 @@
 #include <system_error>
 #include <thread>
 
-#include <fcntl.h>
 #include <fmt/format.h>
-#include <poll.h>
+#include <reproc++/reproc.hpp>
 #include <sys/prctl.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "cli/commands/session.hpp"
@@ -25,43 +23,25 @@ constexpr Duration look_interval = Seconds(1);
 // Runs a child process, which never outlives this one, and reads its output line by line.
 class Child {
  public:
-  explicit Child(std::vector<std::string> command) {
-    std::vector<char*> arguments;
-    arguments.reserve(command.size() + 1);
-    for (auto& word : command) arguments.push_back(word.data());
-    arguments.push_back(nullptr);
-    std::array<int, 2> pipe{};
-    pid_ = pipe2(pipe.data(), O_CLOEXEC) == 0 ? fork() : -1;
-    if (pid_ < 0) {
-      throw std::system_error(errno, std::generic_category(), "cannot run " + command[0]);
-    }
-    if (pid_ == 0) {
-      prctl(PR_SET_PDEATHSIG, SIGKILL);
-      dup2(pipe[1], STDOUT_FILENO);
-      dup2(pipe[1], STDERR_FILENO);
-      execvp(arguments[0], arguments.data());
-      tell("error", "cannot run " + command[0] + ": " + std::generic_category().message(errno));
-      _exit(127);
-    }
-    close(pipe[1]);
-    output_ = pipe[0];
-  }
-  Child(const Child&) = delete;
-  Child& operator=(const Child&) = delete;
-  ~Child() {
-    kill(pid_, SIGKILL);
-    waitpid(pid_, nullptr, 0);
-    close(output_);
+  explicit Child(const std::vector<std::string>& command) {
+    const auto [in_child, error] = process_.fork(
+        {.redirect = {.in = {reproc::redirect::parent}, .err = {reproc::redirect::stdout_}},
+         .stop = {{reproc::stop::kill, reproc::infinite}}});
+    if (error) throw std::system_error(error, "cannot run " + command[0]);
+    if (!in_child) return;
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    execvp(command[0].c_str(), const_cast<char* const*>(reproc::arguments(command).data()));
+    tell("error", "cannot run " + command[0] + ": " + std::generic_category().message(errno));
+    _exit(127);
   }
 
   // Returns the whole lines that come within `wait`, or nothing once the output has ended.
   std::optional<std::vector<std::string>> read_lines(Duration wait) {
-    pollfd readable{.fd = output_, .events = POLLIN};
-    if (poll(&readable, 1, static_cast<int>(wait.count())) > 0) {
-      std::array<char, 4096> buffer{};
-      const auto count = read(output_, buffer.data(), buffer.size());
-      if (count <= 0) return std::nullopt;
-      unread_.append(buffer.data(), count);
+    if (process_.poll(reproc::event::out, wait).first != 0) {
+      std::array<std::uint8_t, 4096> buffer{};
+      const auto [count, ended] = process_.read(reproc::stream::out, buffer.data(), buffer.size());
+      if (ended) return std::nullopt;
+      unread_.append(buffer.begin(), buffer.begin() + count);
     }
     const auto whole = unread_.rfind('\n') + 1;
     auto lines = split(std::string_view(unread_).substr(0, whole), '\n');
@@ -70,8 +50,7 @@ class Child {
   }
 
  private:
-  pid_t pid_ = 0;
-  int output_ = -1;
+  reproc::process process_;
   std::string unread_;
 };
 

@@ -9,7 +9,6 @@
 #include "cli/manifest/manifest.hpp"
 #include "cli/output.hpp"
 #include "domain/view/revision.hpp"
-#include "lib/support/text.hpp"
 
 namespace tensor::cli {
 namespace {

@@ -2,10 +2,8 @@
 
 #include <algorithm>
 #include <map>
-#include <memory>
-#include <stdexcept>
 
-#include <regex.h>
+#include <re2/re2.h>
 
 #include "lib/support/json.hpp"
 
@@ -149,17 +147,8 @@ Rule find_rule(const std::string& text) {
 }
 
 bool matches(const std::string& text, const std::string& pattern) {
-  static std::map<std::string, std::shared_ptr<regex_t>> compiled;
-  auto& regex = compiled[pattern];
-  if (!regex) {
-    auto fresh = std::make_unique<regex_t>();
-    if (regcomp(fresh.get(), pattern.c_str(), REG_EXTENDED | REG_NOSUB) != 0) {
-      throw std::logic_error("cannot compile the pattern " + pattern);
-    }
-    regex.reset(fresh.release(),
-                [](regex_t* done) { regfree(std::unique_ptr<regex_t>(done).get()); });
-  }
-  return text.find('\0') == text.npos && regexec(regex.get(), text.c_str(), 0, nullptr, 0) == 0;
+  static std::map<std::string, RE2> compiled;
+  return RE2::PartialMatch(text, compiled.try_emplace(pattern, pattern).first->second);
 }
 
 }  // namespace tensor::cli

@@ -1,7 +1,6 @@
 #include "cli/manifest/tfjob.hpp"
 
 #include <algorithm>
-#include <array>
 #include <limits>
 
 #include <fmt/format.h>

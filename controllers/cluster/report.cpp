@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "domain/view/run.hpp"
-#include "lib/support/text.hpp"
 
 namespace tensor::controllers {
 namespace {

@@ -30,14 +30,11 @@ Json gateway_container(const api::Cluster& cluster, const std::string& image) {
     "command": ["/usr/local/bin/tensor-gateway"],
     "env": [{"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}],
     "ports": [{"name": "gateway", "containerPort": 8080}, {"name": "metrics", "containerPort": 9090}],
-    "readinessProbe": {"httpGet": {"path": "/readyz", "port": 9090},
-                       "periodSeconds": 1, "timeoutSeconds": 3, "failureThreshold": 10},
-    "livenessProbe": {"httpGet": {"path": "/healthz", "port": 9090},
-                      "timeoutSeconds": 5, "failureThreshold": 6},
     "resources": {"requests": {"cpu": "10m", "memory": "32Mi"},
                   "limits": {"cpu": "2", "memory": "512Mi"}},
     "terminationMessagePolicy": "FallbackToLogsOnError"})");
   const auto& gateway = cluster.spec.gateway;
+  container.update(health_probes());
   container["image"] = image;
   // A pinned, older image refuses flags that it does not know. So pass a new flag only while its
   // feature is on, and add it to the hash in gateway_pin() only then, which moves the pin.

@@ -54,6 +54,16 @@ Json pool_labels(const api::PoolSpec& pool) {
   return {{cluster_label, pool.cluster}, {topology::job_label, pool.job}};
 }
 
+const Json& health_probes() {
+  // A worker or a gateway under full load answers slowly, and must not be taken for dead.
+  static const auto probes = parse_json(R"({
+    "readinessProbe": {"httpGet": {"path": "/readyz", "port": 9090},
+                       "periodSeconds": 1, "timeoutSeconds": 3, "failureThreshold": 10},
+    "livenessProbe": {"httpGet": {"path": "/healthz", "port": 9090},
+                      "timeoutSeconds": 5, "failureThreshold": 6}})");
+  return probes;
+}
+
 Json restricted_security_context() {
   return {{"allowPrivilegeEscalation", false},
           {"capabilities", {{"drop", Json::array({"ALL"})}}},

@@ -20,6 +20,7 @@ inline constexpr const char* operators_annotation = "tensor-operator.dev/operato
 [[nodiscard]] Json owned_object(const kube::Resource& resource, const std::string& name,
                                 const api::Pool& pool);
 [[nodiscard]] Json pool_labels(const api::PoolSpec& pool);
+[[nodiscard]] const Json& health_probes();
 [[nodiscard]] Json restricted_security_context();
 
 [[nodiscard]] Json pool_object(const api::Cluster& cluster, const api::PoolSpec& spec);

@@ -98,13 +98,7 @@ void restrict(const Json& spec, Json& container, bool own_image) {
 void make_native(Json& spec, Json& container, const api::Cluster& cluster,
                  const RevisionSpec& revision_spec, const topology::TaskId& task,
                  const Settings& settings) {
-  // A worker under full load answers slowly, and must not be taken for dead.
-  static const auto probes = parse_json(R"({
-    "readinessProbe": {"httpGet": {"path": "/readyz", "port": 9090},
-                       "periodSeconds": 1, "timeoutSeconds": 3, "failureThreshold": 10},
-    "livenessProbe": {"httpGet": {"path": "/healthz", "port": 9090},
-                      "timeoutSeconds": 5, "failureThreshold": 6}})");
-  fill_in(container, probes);
+  fill_in(container, health_probes());
   restrict(spec, container, revision_spec.worker_image.empty());
   if (!revision_spec.worker_image.empty()) {
     container["image"] = revision_spec.worker_image;

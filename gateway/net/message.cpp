@@ -33,25 +33,6 @@ std::optional<std::size_t> head_length(std::string_view input) {
   return input.find('\n', end + 1) + 1;
 }
 
-std::string_view reason(int status) {
-  static const std::map<int, std::string_view> reasons = {
-      {200, "OK"},
-      {400, "Bad Request"},
-      {403, "Forbidden"},
-      {404, "Not Found"},
-      {405, "Method Not Allowed"},
-      {408, "Request Timeout"},
-      {410, "Gone"},
-      {411, "Length Required"},
-      {413, "Content Too Large"},
-      {431, "Request Header Fields Too Large"},
-      {502, "Bad Gateway"},
-      {503, "Service Unavailable"},
-  };
-  const auto found = reasons.find(status);
-  return found == reasons.end() ? "Error" : found->second;
-}
-
 }  // namespace
 
 std::string Request::header(const std::string& name) const {
@@ -109,7 +90,7 @@ std::variant<Incomplete, Parsed, Response> parse_request(std::string_view input)
 
 std::string serialise(const Response& response, bool keep_alive) {
   return "HTTP/1.1 " + std::to_string(response.status) + " " +
-         std::string(reason(response.status)) + "\r\nContent-Type: " + response.content_type +
+         http::reason_phrase(response.status) + "\r\nContent-Type: " + response.content_type +
          "\r\nContent-Length: " + std::to_string(response.body.size()) +
          "\r\nX-Content-Type-Options: nosniff\r\nCache-Control: no-store\r\n" +
          (keep_alive ? "" : "Connection: close\r\n") + "\r\n" + response.body;

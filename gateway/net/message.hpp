@@ -10,6 +10,8 @@
 #include <string_view>
 #include <variant>
 
+#include "lib/http/server.hpp"
+
 namespace tensor::gateway {
 
 inline constexpr std::size_t max_head_bytes = std::size_t{8} * 1024;
@@ -26,11 +28,7 @@ struct Request {
   [[nodiscard]] std::string header(const std::string& name) const;
 };
 
-struct Response {
-  int status = 200;
-  std::string body;
-  std::string content_type = "text/plain; charset=utf-8";
-};
+using Response = http::Reply;
 
 [[nodiscard]] inline Response json_response(std::string body) {
   return {200, std::move(body), "application/json"};

@@ -1,7 +1,5 @@
 #include "gateway/relay/relay.hpp"
 
-#include <vector>
-
 #include <asio/post.hpp>
 
 #include "lib/support/clock.hpp"

@@ -90,7 +90,7 @@ void Tunnel::pump(Flow& flow) {
 }
 
 void Tunnel::note_read(Flow& flow, std::size_t bytes) {
-  last_used_ = Clock::now();
+  last_used_ = Monotonic::now();
   flow.bulky = bytes >= bulky_bytes;
   if (&flow == &to_task_) received_from_client_ += bytes;
 }

@@ -2,7 +2,6 @@
 // only the gateway's event loop may use it.
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -11,6 +10,7 @@
 
 #include "gateway/net/http_connection.hpp"
 #include "gateway/relay/replay.hpp"
+#include "lib/support/clock.hpp"
 
 namespace tensor::gateway {
 
@@ -21,8 +21,6 @@ namespace tensor::gateway {
 // how much it has received, and the other repeats the rest. The task notices only a pause.
 class Tunnel : public std::enable_shared_from_this<Tunnel> {
  public:
-  using Clock = std::chrono::steady_clock;
-
   // It is resumable unless `replay_bytes` is 0.
   Tunnel(Socket task, std::size_t replay_bytes, std::function<void()> on_close);
 
@@ -34,7 +32,7 @@ class Tunnel : public std::enable_shared_from_this<Tunnel> {
   void close();
 
   [[nodiscard]] std::uint64_t received_from_client() const { return received_from_client_; }
-  [[nodiscard]] Clock::time_point last_used() const { return last_used_; }
+  [[nodiscard]] Monotonic::time_point last_used() const { return last_used_; }
 
  private:
   struct Flow {
@@ -56,7 +54,7 @@ class Tunnel : public std::enable_shared_from_this<Tunnel> {
   Flow to_client_{task_, client_, {}};
   std::optional<Replay> replay_;
   std::uint64_t received_from_client_ = 0;
-  Clock::time_point last_used_ = Clock::now();
+  Monotonic::time_point last_used_ = Monotonic::now();
   asio::steady_timer abandoned_;
   std::function<void()> on_close_;
   // Raising this disowns handlers, as one that is already queued cannot be cancelled.

@@ -7,6 +7,8 @@
 
 namespace tensor::http {
 
+const char* reason_phrase(int status) { return httplib::status_message(status); }
+
 struct Server::State {
   httplib::Server server;
   std::thread thread;

@@ -14,6 +14,8 @@ struct Reply {
   std::string content_type = "text/plain; charset=utf-8";
 };
 
+[[nodiscard]] const char* reason_phrase(int status);
+
 inline constexpr const char* prometheus_text = "text/plain; version=0.0.4; charset=utf-8";
 
 class Server {

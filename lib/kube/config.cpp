@@ -1,6 +1,5 @@
 #include "lib/kube/config.hpp"
 
-#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 
