@@ -6,9 +6,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from harness import ROOT, eventually, run
+from harness.kube import PROGRAMS, eventually, run
 
-PROGRAM = ROOT / "build/bin/kubectl-tensor"
+PROGRAM = PROGRAMS / "kubectl-tensor"
 
 
 def on_path(**more):

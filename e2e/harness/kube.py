@@ -17,6 +17,8 @@ from urllib.parse import quote, urlsplit
 import yaml
 
 ROOT = Path(__file__).resolve().parents[2]
+# `make test-full` points this at sanitizer builds of the operator, the gateway and the CLI.
+PROGRAMS = Path(os.environ.get("PROGRAM_DIR", ROOT / "build/bin"))
 LABEL = "tensor-operator.dev"
 KINDS = {
     "tc": f"/apis/{LABEL}/v1alpha1/tensorclusters",

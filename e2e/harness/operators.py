@@ -8,11 +8,8 @@ import subprocess
 import urllib.error
 import urllib.request
 
-from .kube import ROOT, eventually
+from .kube import PROGRAMS, eventually
 from .proxy import FaultProxy
-
-# `make test-full` points this at sanitizer builds.
-PROGRAM = os.environ.get("OPERATOR_PROGRAM", ROOT / "build/bin/tensor-operator")
 
 
 class Operator:
@@ -32,7 +29,7 @@ class Operator:
         (folder / "kubeconfig").write_text(json.dumps(config))
         self.environment = {**os.environ, "KUBECONFIG": str(folder / "kubeconfig")}
         self.command = [
-            PROGRAM,
+            PROGRAMS / "tensor-operator",
             f"--watch-namespaces={namespace}",
             f"--metrics-port={self.port}",
             *flags,

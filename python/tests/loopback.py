@@ -12,6 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 
 BIN = Path(__file__).parents[2] / "build" / "bin"
+# `make test-full` points this at a sanitizer build.
+GATEWAY = Path(os.environ.get("PROGRAM_DIR", BIN)) / "loopback-gateway"
 NO_CLOUD = {"NO_GCE_CHECK": "true", "AWS_EC2_METADATA_DISABLED": "true"}
 DIES_WITH_US = ["setpriv", "--pdeathsig", "KILL"]
 _http = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -188,7 +190,7 @@ class Loopback:
 
     def _start_gateway(self):
         self._gateway = subprocess.Popen(
-            [BIN / "loopback-gateway", str(self._gateway_port)],
+            [GATEWAY, str(self._gateway_port)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
