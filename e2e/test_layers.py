@@ -1,0 +1,45 @@
+"""The layout that the README maps, and the check in `make lint` that keeps it."""
+
+import re
+import shutil
+
+import pytest
+from harness import ROOT, run
+
+CPP = ("lib", "domain", "controllers", "operator", "gateway", "cli", "worker")
+
+
+def test_the_readme_maps_every_top_level_folder():
+    files = run("git", "ls-files", cwd=ROOT).stdout.split()
+    folders = {file.split("/")[0] for file in files if "/" in file and file[0] != "."}
+    section = (ROOT / "README.md").read_text().partition("## Source")[2]
+    assert len(folders) <= 14
+    assert set(re.findall(r"`(\w+)/`", section)) == folders
+
+
+def test_every_header_opens_by_saying_what_it_is_for():
+    headers = [file for folder in CPP for file in (ROOT / folder).rglob("*.hpp")]
+    assert len(headers) > 80
+    opening = r"(// .*\n)*// .*\.\n#pragma once"
+    assert [file for file in headers if not re.match(opening, file.read_text())] == []
+
+
+@pytest.mark.parametrize(
+    ("file", "include"),
+    [
+        ("lib/support/text.cpp", '"lib/kube/object.hpp"'),
+        ("lib/kube/client.cpp", '"domain/api/pool.hpp"'),
+        ("domain/view/pod.cpp", '"lib/kube/client.hpp"'),
+        ("domain/hpa/behavior.cpp", "<controllers/pool/plan.hpp>"),
+        ("controllers/pool/plan.cpp", '"operator/metrics.hpp"'),
+        ("gateway/page/observer.cpp", '"controllers/common/scraper.hpp"'),
+        ("cli/main.cpp", '"cli/../controllers/pool/plan.hpp"'),
+    ],
+)
+def test_an_include_that_points_the_wrong_way_is_named(tmp_path, file, include):
+    for folder in CPP:
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    run(ROOT / "hack/check-layers", cwd=tmp_path)
+    (tmp_path / file).write_text(f"#include {include}\n")
+    result = run(ROOT / "hack/check-layers", cwd=tmp_path, check=False)
+    assert result.returncode == 1 and f"{file}:1:#include {include}" in result.stdout
