@@ -1,5 +1,5 @@
-// Formats and prints all of the CLI's output, so that text from a cluster or a file can never steer
-// the terminal. Any thread may print, and each call's text stays together.
+// Formats and prints the CLI's output, from any thread. say() and tell() escape control characters.
+// print() does not, so pass a cluster's or a file's text through printable() first.
 #pragma once
 
 #include <string>

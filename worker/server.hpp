@@ -1,5 +1,5 @@
-// Starts the TensorFlow server that is a Native task, through libtensorflow's C API. The worker's
-// main() calls it once.
+// Starts the stock TensorFlow server that each pod of a `runtime: Native` job runs, through
+// libtensorflow's C API. The worker's main() calls it once.
 #pragma once
 
 #include "worker/activity.hpp"

@@ -1,5 +1,5 @@
 // Holds the metrics that the Sampler has scraped for one pool, and turns them into the size that
-// each metric proposes. It does no I/O and takes no lock.
+// each metric proposes. It does no I/O and is not thread-safe.
 #pragma once
 
 #include <deque>

@@ -1,5 +1,5 @@
 // The autoscaler is the controller that sizes a TensorPool whose job has `autoscaling`, as an HPA
-// would. It writes only /scale and its own part of the status.
+// would. Of the pool, it writes only /scale and its own part of the status.
 #pragma once
 
 #include "controllers/autoscaler/sampler.hpp"

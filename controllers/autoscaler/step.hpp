@@ -1,5 +1,5 @@
-// Makes one autoscaling decision for one pool, and orders its writes so that a crash is safe. It
-// does no I/O itself, so the reconciler and the simulation drive the same sequence.
+// Makes one autoscaling decision for a pool, and stores it in the status before it writes /scale.
+// All I/O goes through callbacks, so the reconciler and the simulation test share this code.
 #pragma once
 
 #include "domain/api/cluster.hpp"

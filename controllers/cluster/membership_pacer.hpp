@@ -1,5 +1,5 @@
-// MembershipPacer tells the cluster controller when to write a changed membership ConfigMap. Each
-// write lists every task, so writing each new task would cost the size squared. It takes no lock.
+// MembershipPacer batches the cluster controller's writes of the ConfigMap that lists all tasks, as
+// a write for each new task would cost O(n²) bytes. Losses never wait. It is not thread-safe.
 #pragma once
 
 #include <optional>

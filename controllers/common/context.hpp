@@ -67,7 +67,7 @@ struct Context {
   [[nodiscard]] std::optional<GatewayTarget> gateway_of(const api::Cluster& cluster,
                                                         const std::string& job);
 
-  // Records an Event for each of these conditions that has come to hold, or changed its reason.
+  // Records an Event when a fault begins or changes its reason, a rollout starts, or a run ends.
   void record_events(const kube::Resource& resource, const kube::Meta& meta,
                      const api::Conditions& before, const api::Conditions& after);
 

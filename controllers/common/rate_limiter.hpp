@@ -1,6 +1,6 @@
-// RateLimiter spaces out one object's reconciles after a burst. Each reconcile looks at every pod,
-// and each pod's change asks for one, so a large pool's start would otherwise cost its size
-// squared. ReconcileGate calls it. It takes no lock.
+// RateLimiter delays one object's reconciles after a burst, in proportion to its number of pods.
+// Each reconcile reads every pod, so one for each pod's change would cost O(n²). It is not the work
+// queue's retry backoff. ReconcileGate calls it, and it is not thread-safe.
 #pragma once
 
 #include <algorithm>

@@ -1,5 +1,5 @@
 // ReconcileGate wraps one object's reconciles. It delays them by the RateLimiter, and ends them
-// once the namespace is terminating, where every write would fail. It takes no lock.
+// once the namespace is terminating, where every write would fail. It is not thread-safe.
 #pragma once
 
 #include "controllers/common/rate_limiter.hpp"

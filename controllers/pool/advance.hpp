@@ -1,5 +1,5 @@
-// Updates the parts of a TensorPool's status that act as its memory: the rollout, the group's
-// restarts and the tasks' outcomes. step() stores them before it acts. These are pure functions.
+// Advances the TensorPool status fields that must survive an operator restart: the rollout, the
+// restarts of tasks that restart together, and task outcomes. step() calls these pure functions.
 #pragma once
 
 #include "controllers/pool/snapshot.hpp"

@@ -1,5 +1,5 @@
-// Runs one reconcile of a pool in the order that makes a crash safe: decide, store, then act. It
-// does no I/O itself, so the reconciler and the simulation drive the same sequence.
+// Runs one reconcile of a pool, and stores its decisions in the status before it touches pods. All
+// I/O goes through callbacks, so the reconciler and the simulation test share this code.
 #pragma once
 
 #include <functional>

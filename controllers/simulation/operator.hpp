@@ -1,5 +1,5 @@
-// Operator stands in for the three reconcilers in the simulation test. It drives their real steps
-// and the real cache, but writes to the World model, where any write may fail.
+// Operator stands in for the reconcilers in the simulation test. It runs the real pool and
+// autoscaler steps and Store, and a reduced cluster reconcile, on a World whose writes may fail.
 #pragma once
 
 #include "controllers/simulation/history.hpp"

@@ -1,5 +1,5 @@
-// Defines a job's `autoscaling` field as plain values, which mirror autoscaling/v2. The defaults
-// here equal the CRD's, and a test holds them so.
+// Defines a job's `autoscaling` field as plain values, which mirror autoscaling/v2. A test checks
+// that the defaults here match the CRD's.
 #pragma once
 
 #include <string>

@@ -1,5 +1,5 @@
-// Defines the TensorCluster custom resource as plain values, with its parser and its status writer.
-// crds/tensorclusters.yaml describes each field, and a test holds the defaults equal.
+// Defines the TensorCluster custom resource as plain values, parses it, and encodes its status.
+// crds/tensorclusters.yaml describes each field, and a test checks that the defaults match it.
 #pragma once
 
 #include <optional>

@@ -1,5 +1,5 @@
-// Defines a status condition, like metav1.Condition, with the pure helpers that the controllers and
-// the CLI use to find, stamp and encode them.
+// Defines a status condition, like metav1.Condition without Unknown, and the pure functions with
+// which the controllers and the CLI find, date and encode conditions.
 #pragma once
 
 #include <cstdint>

@@ -1,5 +1,5 @@
 // Defines the TensorPool custom resource, which the operator creates for each job of a cluster, as
-// plain values with their parser and writers. crds/tensorpools.yaml describes each field.
+// plain values, and parses and encodes it. crds/tensorpools.yaml describes each field.
 #pragma once
 
 #include <optional>

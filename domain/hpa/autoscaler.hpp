@@ -1,5 +1,5 @@
 // Makes one decision of the HPA algorithm: it takes the largest of the metrics' proposals, applies
-// `behavior`, and words the conditions. The autoscaler and `simulate` call it. It does no I/O.
+// `behavior`, and sets the conditions. The autoscaler and `simulate` call it. It does no I/O.
 #pragma once
 
 #include "domain/hpa/behavior.hpp"

@@ -1,5 +1,5 @@
-// Lists the objects that a TensorCluster owns. The cluster controller ensures them, and `kubectl
-// tensor render` prints them, so a new child is added here alone. This is a pure function.
+// Lists a TensorCluster's children for the cluster controller and `kubectl tensor render`. It is
+// pure. A child of a new kind also needs an informer in Caches and an RBAC rule in the chart.
 #pragma once
 
 #include <functional>

@@ -1,5 +1,5 @@
-// Builds the JSON of each object that the operator creates: pods, Services, the gateway and the
-// rest. These are pure functions, which the controllers and `kubectl tensor render` call.
+// Builds the JSON of each object that a TensorCluster or a TensorPool owns. These are pure
+// functions, which the controllers and `kubectl tensor render` call.
 #pragma once
 
 #include <set>

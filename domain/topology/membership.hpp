@@ -1,5 +1,5 @@
-// Encodes and parses the membership ConfigMap, which lists a cluster's tasks. The operator writes
-// it and the gateway reads it. Old gateways keep running, so a row may only grow at its end.
+// Encodes and parses the ConfigMap in which the operator lists the tasks for the gateway. Each task
+// is a JSON array. Add new fields only at its end, because older gateways still read it.
 #pragma once
 
 #include <cstdint>

@@ -1,5 +1,5 @@
-// Works out which Custom tasks restart together as a group, and which peers each must wait for.
-// These are pure functions, which the pool's planner and the pod builder call.
+// Works out which tasks of a `runtime: Custom` job (the user's own program) restart together, and
+// which peers each waits for. The pool's planner and task_pod() call these pure functions.
 #pragma once
 
 #include <optional>

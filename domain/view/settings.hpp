@@ -1,5 +1,5 @@
-// Holds the operator-wide settings that the Helm chart passes as flags, and two small values that
-// both the cluster and the pool controller report with.
+// Holds the operator-wide settings that the Helm chart passes as flags. It also defines Problem,
+// the cause of a Degraded condition, and status_interval, which spaces out status writes.
 #pragma once
 
 #include <string>

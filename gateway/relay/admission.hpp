@@ -1,5 +1,5 @@
 // Admission shares the gateway's maxConnections fairly: each client has its own queue, and a freed
-// place goes to the waiting client that holds the fewest. Relay calls it, and it takes no lock.
+// place goes to the waiting client that holds the fewest. Relay calls it. It is not thread-safe.
 #pragma once
 
 #include <cstddef>

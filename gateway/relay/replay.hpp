@@ -1,5 +1,5 @@
 // Replay is a ring buffer of the last bytes that a Tunnel sent, so that it can repeat those that
-// were lost with a port-forward. It takes no lock.
+// were lost with a port-forward. It is not thread-safe.
 #pragma once
 
 #include <cstddef>

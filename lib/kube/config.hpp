@@ -1,5 +1,5 @@
 // Finds the API server and the user from kubeconfig files or a pod's service account, as
-// client-go's clientcmd does. Each program calls it once, at its start.
+// client-go's clientcmd does. A program calls it as it starts, before it makes a Client.
 #pragma once
 
 #include <map>

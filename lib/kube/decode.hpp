@@ -1,5 +1,5 @@
-// Parses the API server's JSON for the Client and the Watcher, from any thread. There is a lot of
-// it, so simdjson does the parsing, and values are built only for what is used.
+// Parses the API server's JSON with simdjson for the Client and the Watcher, from any thread. It
+// drops managedFields, and skips the body of a watch event that the cache already holds.
 #pragma once
 
 #include <functional>
