@@ -196,8 +196,8 @@ TEST_CASE("as in the operator, a per-pod metric lets go of the last task after 5
   simulation.trace =
       parse_trace("seconds,a,b\n0,0.5,3\n1,0.01,0\n4,0.01,0\n5,0.01,0", "t", {"a", "b"});
   simulation.run(1, [](std::size_t, const std::string&) {});
-  std::vector<int> sizes;
-  for (const auto& outcome : simulation.outcomes) sizes.push_back(outcome.replicas);
+  std::vector<int> sizes(simulation.outcomes.size());
+  std::ranges::transform(simulation.outcomes, sizes.begin(), &Outcome::replicas);
   CHECK(sizes == std::vector{1, 1, 1, 0});
 }
 
