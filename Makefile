@@ -37,7 +37,7 @@ lint: build
 	@$(TOOLS) build,kubernetes,python,lint hack/lint
 
 lint test test-full: TARGETS := all
-test test-full: PACKAGES := chromium
+test test-full: PACKAGES := chromium lua5.1
 test test-full: host build images
 	@$(TOOLS) lint,build,kubernetes,python hack/test $(if $(filter test-full,$@),--full)
 

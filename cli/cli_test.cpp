@@ -52,7 +52,8 @@ void check_mirrored(const Json& schema, int& rules) {
   for (const auto& [keyword, value] : members_at(schema, {})) {
     static const std::string known =
         " type description default enum minimum maximum maxLength pattern minItems maxItems items "
-        "properties required x-kubernetes-validations x-kubernetes-int-or-string "
+        "not exclusiveMinimum additionalProperties properties required x-kubernetes-validations "
+        "x-kubernetes-int-or-string "
         "x-kubernetes-list-type x-kubernetes-list-map-keys x-kubernetes-preserve-unknown-fields ";
     CHECK_THAT(known, ContainsSubstring(" " + keyword + " "));
   }
@@ -137,10 +138,31 @@ TEST_CASE("a trace reads the same however it was saved") {
       "seconds,pending_tasks\n0,\"1,5\"\n2.5,1.25k\n",
       "Load, in \"seconds\n\nsep=;\n Seconds ; Pending Tasks ;\n;;\n0;1500m;\n\n2.5;1.25E+03;\n",
       "note,PENDING_TASKS,\"seconds\"\n\"a, \"\"b\"\"\nc\",1.500,0\n# later\n,+1250,2.50\n",
-      "seconds;pending_tasks\n0;1,500\n2,500;1250\n");
+      "seconds;pending_tasks\n0;1,500\n2,500;1250\n", "seconds;pending_tasks\n0;1,5\n2,5;1.250,0\n",
+      "seconds,pending_tasks\n0,1.5\n2.5,\"1,250.00\"\n",
+      "seconds;pending_tasks\n0;1,5\n2,5;1\u202F250\n", "# seconds,pendingTasks\n0,1.5\n2.5,1250",
+      "Time (s),\"sum by (job) (tensor_gateway_pending_tasks{a=\"\"b\"\"})\"\n0,1.5\n2.5,1250",
+      ",t,Sum of pending_tasks,remark\n0,0,1.5,a 19\" rack\n1,2.5,1250",
+      "| seconds | pending_tasks |\n|---|--:|\n| 0 | 1.5 |\n| 2.5 | 1250 |",
+      "Week 9\nseconds,pending_tasks\n0,1.5\nWeek 9\npending_tasks,seconds\n1250,2.5\n",
+      "Time,pending_tasks\n2026-03-02 09:00:00,1.5\n2026-03-02 09:00:02.5,1250",
+      "timestamp,pending_tasks\n2026-03-02T09:00:00Z,1.5\n2026-03-02T10:00:02.500+01:00,1250",
+      "Time,pending_tasks\n2026-03-02 09:00:02.5 UTC,1250\n2026-03-02 09:00:00 UTC,1.5",
+      "Date;Time;pending_tasks\n31.03.2026;23:59:59;1,5\n01.04.2026;00:00:01.5;1250",
+      "Time,pending_tasks\n3/2/26 1:00 PM,1.5\n3/2/26 1:00:02.5 PM,1250",
+      "Time,pending_tasks\n\"Mar 2, 2026 09:00\",1.5\n\"Mar 2, 2026 09:00:02.5\",1250",
+      "Time,pending_tasks\n\"Mon, 02 Mar 2026 09:00:00 GMT\",1.5\n2-Mar-2026 9:00:02.5,1250",
+      "Time,pending_tasks\n09:00:00,1.5\n09:00:02.5,1250");
   CAPTURE(text);
   const Trace expected{{Duration(0), Duration(2500)}, {{1500, 1'250'000}}};
   CHECK(parse_trace(text, "t", {"pending_tasks"}) == expected);
+}
+
+TEST_CASE("time stamps may count seconds or milliseconds") {
+  const std::string rows =
+      GENERATE("1772442000,1\n1772442060,1", "1772442000000,1\n1772442060000,1");
+  CHECK(parse_trace("Time,cpu\n" + rows, "t", {"cpu"}).times ==
+        std::vector<Duration>{Seconds(1772442000), Seconds(1772442060)});
 }
 
 TEST_CASE("a bad trace is refused with its line and cause") {
@@ -155,10 +177,20 @@ TEST_CASE("a bad trace is refused with its line and cause") {
       {"seconds,cpu\n\n5,1\n5,1", "t:4: seconds must rise"},
       {"seconds,cpu\n5m,1", "t:2: seconds is \"5m\""},
       {"seconds,cpu\n1e300,1", "t:2: seconds is past the limit"},
-      {"seconds,cpu\n0,NaN", "t:2: cpu is \"NaN\""},
+      {"seconds,cpu\n0,Inf", "t:2: cpu is \"Inf\""},
+      {"seconds,cpu (millicores)\n0,1", "t:1: the header has no column cpu"},
+      {"seconds,avg(cpu)\n0,1", "t:1: the header has no column cpu"},
+      {"seconds\tcpu\n0\t1.250", "t:2: 1.250 may be a fraction or thousands"},
+      {"seconds,cpu\n0,1.250\n1,1.250.000", "t:2: 1.250 may be a fraction or thousands"},
+      {"seconds,cpu,note\n0,5,\"a\n60,4,b\n90,3,c\"",
+       "t:2: a quote that opens here takes in line 3"},
+      {"time,cpu\n02/03/2026 23:00,1\n03/03/2026 01:00,1",
+       "t:3: the day or the month may come first"},
+      {"time,cpu\n2026-03-02 09:00,1\n60,1", "t:3: time is \"60\""},
+      {"date,cpu\n46083.375,1", "t:2: date is \"46083.375\""},
       {"seconds,cpu\n#N/A,1", "t:2: seconds is \"#N/A\""},
       {"seconds,cpu\n0,-1", "t:2: cpu is -1, below 0"},
-      {"seconds,cpu\n0,", "t:2: cpu is empty"},
+      {"seconds,cpu\n,1", "t:2: seconds is empty"},
       {"seconds,cpu\n0,\"1\n1,2", "t:2: a quote is never closed"},
       {"seconds,cpu\n0,\"1,250\"", "t:2: 1,250 may be a fraction or thousands"},
       {"seconds;cpu\n0;0,5\n1;1.250", "t:3: 1.250 may be a fraction or thousands"},
@@ -179,6 +211,7 @@ TEST_CASE("a simulation follows windows, policies and requests") {
           {autoscaled("pods", slow), 6, "100,0\n119,0\n120,0", {6, 6, 1}},
           {autoscaled("external", "minReplicas: 0, " + slow), 0, "0,0\n1,1\n21,0", {0, 1, 0}},
           {autoscaled("pods", ""), 0, "0,90", {0}},
+          {autoscaled("pods", slow), 4, "0,40\n60,\n120,NaN\n180,#N/A\n240,0", {4, 4, 4, 4, 1}},
           {cpu, 1, "0,0.43\n1,1.2", {1, 3}},
       }));
   std::vector<int> got;
@@ -199,6 +232,28 @@ TEST_CASE("as in the operator, a per-pod metric lets go of the last task after 5
   std::vector<int> sizes(simulation.outcomes.size());
   std::ranges::transform(simulation.outcomes, sizes.begin(), &Outcome::replicas);
   CHECK(sizes == std::vector{1, 1, 1, 0});
+}
+
+TEST_CASE("utilization is taken of what an HPA would count") {
+  const std::string task = "containers: [{name: tensorflow, resources: {requests: {cpu: 100m}}}]";
+  const std::string bare = "containers: [{name: tensorflow}]";
+  const std::string helpers =
+      ", initContainers: [{name: setup, resources: {requests: {cpu: 9}}}, "
+      "{name: shipper, restartPolicy: Always, resources: {limits: {cpu: 300m}}}]";
+  const auto [runtime, spec, request] =
+      GENERATE_COPY(Catch::Generators::table<std::string, std::string, api::Milli>({
+          {"Custom", task + helpers, 400},
+          {"Native", task + helpers, 100},
+          {"Custom", task + helpers + ", resources: {requests: {cpu: 2}}", 2000},
+          {"Native", task + ", resources: {requests: {cpu: 2}}", 100},
+          {"Native", bare + ", resources: {requests: {cpu: 2}}", 2000},
+          {"Custom", bare + ", resources: {limits: {cpu: 3}}", 3000},
+          {"Custom", task + ", resources: {limits: {cpu: 3}}", 100},
+      }));
+  const auto job =
+      "autoscaling: {maxReplicas: 9}, runtime: " + runtime + ", template: {spec: {" + spec + "}}";
+  CAPTURE(job);
+  CHECK(requests_of(cluster_with(job).spec.jobs.at(0)) == std::vector{request});
 }
 
 TEST_CASE("a size costs, and falls short, until the next row") {

@@ -2,6 +2,10 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: tensorclusters.tensor-operator.dev
+  annotations:
+    # Deleting a CRD deletes every cluster, so neither Argo CD nor Flux may prune it.
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: tensor-operator.dev
   scope: Namespaced
@@ -67,7 +71,7 @@ spec:
               properties:
                 port:
                   type: integer
-                  description: The port on which every task serves TensorFlow. Immutable.
+                  description: The port on which tasks serve TensorFlow. Immutable.
                   default: 2222
                   minimum: 1
                   maximum: 65535
@@ -78,6 +82,12 @@ spec:
                   type: boolean
                   description: Drains and removes every task, and keeps each job's size for later.
                   default: false
+                restartedAt:
+                  type: object
+                  description: >-
+                    By job, when `kubectl tensor restart` last restarted it. It stands outside
+                    jobs, because `kubectl apply` replaces that list whole.
+                  additionalProperties: {type: string, maxLength: 64}
                 jobs:
                   type: array
                   description: >-
@@ -120,6 +130,13 @@ spec:
                           self.runtime == 'Custom' && !has(self.autoscaling)
                         fieldPath: .elastic
                         message: Native jobs and jobs with autoscaling are always elastic
+                      - rule: self.runtime == 'Custom' || !has(self.port)
+                        fieldPath: .port
+                        message: port needs runtime Custom; Native jobs use spec.port
+                      - rule: >-
+                          (has(self.port) ? self.port : 0) == (has(oldSelf.port) ? oldSelf.port : 0)
+                        fieldPath: .port
+                        message: port is immutable
                     properties:
                       name:
                         type: string
@@ -143,6 +160,13 @@ spec:
                           belongs to whoever scales it.
                         minimum: 0
                         maximum: 4000
+                      port:
+                        type: integer
+                        description: >-
+                          Replaces spec.port for a Custom job, as jobs that share a node's network
+                          need. Immutable.
+                        minimum: 1
+                        maximum: 65535
                       elastic:
                         type: boolean
                         description: >-
@@ -168,6 +192,16 @@ spec:
                           a lost node. Off by default, because the old process may still be running.
                         minimum: 0
                         maximum: 86400
+                      disruptionBudget:
+                        type: object
+                        description: The pool's PodDisruptionBudget.
+                        properties:
+                          # It has no default here, which would change every stored job's hash.
+                          enabled:
+                            type: boolean
+                            description: >-
+                              True unless set. Turn it off if a budget of your own selects these
+                              pods, as Kubernetes evicts no pod that has two.
                       template:
                         type: object
                         description: >-
@@ -305,7 +339,8 @@ spec:
                                         - rule: >-
                                             has(self.averageUtilization) ==
                                             (self.type == 'Utilization') &&
-                                            has(self.averageValue) == (self.type == 'AverageValue')
+                                            has(dyn(self).averageValue) ==
+                                            (self.type == 'AverageValue')
                                           message: >-
                                             set the one of averageUtilization and averageValue that
                                             type names
@@ -320,10 +355,20 @@ spec:
                                           minimum: 1
                                           maximum: 1000000
                                         averageValue: &averageValue
-                                          x-kubernetes-int-or-string: true
+                                          # No type covers 0.5 and 500m. So it has none, CEL
+                                          # sees it only through dyn(), and `not` refuses
+                                          # booleans, lists and mappings.
+                                          x-kubernetes-preserve-unknown-fields: true
+                                          not: &otherTypes
+                                            anyOf:
+                                              - enum: [true, false]
+                                              - not: {minItems: 1, maxItems: 0}
+                                              - not: {minProperties: 1, maxProperties: 0}
                                           description: >-
-                                            A quantity above 0 for each pod, such as 2, 500m or 1Gi.
-                                          minimum: 1
+                                            A quantity above 0 for each pod, such as 2, 0.5, 500m or
+                                            1Gi.
+                                          minimum: 0
+                                          exclusiveMinimum: true
                                           maxLength: 32
                                           pattern: &positiveQuantity ^\+?(0*[1-9][0-9]*\.?[0-9]*|0*\.0*[1-9][0-9]*)([numkMGTPE]|[KMGTPE]i|[eE][-+]?0*[0-9]{1,18})?$
                                 pods:
@@ -373,8 +418,9 @@ spec:
                                       required: [type]
                                       x-kubernetes-validations:
                                         - rule: >-
-                                            has(self.value) == (self.type == 'Value') &&
-                                            has(self.averageValue) == (self.type == 'AverageValue')
+                                            has(dyn(self).value) == (self.type == 'Value') &&
+                                            has(dyn(self).averageValue) ==
+                                            (self.type == 'AverageValue')
                                           message: >-
                                             set the one of value and averageValue that type names
                                       properties:
@@ -384,10 +430,12 @@ spec:
                                           enum: [AverageValue, Value]
                                         averageValue: *averageValue
                                         value:
-                                          x-kubernetes-int-or-string: true
+                                          x-kubernetes-preserve-unknown-fields: true
+                                          not: *otherTypes
                                           description: >-
                                             A quantity above 0 for the whole job, such as 2 or 500m.
-                                          minimum: 1
+                                          minimum: 0
+                                          exclusiveMinimum: true
                                           maxLength: 32
                                           pattern: *positiveQuantity
                           behavior:
@@ -482,6 +530,11 @@ spec:
                         wait for every Custom task.
                       enum: [Default, AllWorkers]
                       default: Default
+                    waitForEvaluator:
+                      type: boolean
+                      description: >-
+                        Ends the run only once the Custom job evaluator has succeeded too. The
+                        evaluator must then exit by itself.
                     backoffLimit:
                       type: integer
                       description: How many failures are followed by a restart.
@@ -526,6 +579,12 @@ spec:
                       default: 50
                       minimum: 0
                       maximum: 100000
+                    template:
+                      type: object
+                      description: >-
+                        A pod template, in which the gateway's container is named gateway. A change
+                        restarts the gateway.
+                      x-kubernetes-preserve-unknown-fields: true
                 networkPolicy:
                   type: object
                   description: Who may connect. TensorFlow's port runs any code, unauthenticated.
@@ -547,6 +606,8 @@ spec:
             status:
               type: object
               description: What the operator last saw.
+              # Flux takes an object that has no status for healthy.
+              default: {observedGeneration: -1}
               properties:
                 observedGeneration:
                   type: integer

@@ -2,6 +2,10 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: tensorpools.tensor-operator.dev
+  annotations:
+    # Deleting a CRD deletes every cluster, so neither Argo CD nor Flux may prune it.
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: tensor-operator.dev
   scope: Namespaced
@@ -79,6 +83,9 @@ spec:
                 drainSeconds:
                   type: integer
                   description: The job's drainSeconds, which still apply once the job is removed.
+                forceDeleteAfterSeconds:
+                  type: integer
+                  description: The job's own, which still applies once the job is removed.
                 jobHash:
                   type: string
                   description: >-
@@ -133,8 +140,11 @@ spec:
                   properties:
                     succeeded:
                       type: array
-                      description: The indices that have succeeded, and never run again.
+                      description: The indices that have succeeded.
                       items: {type: integer}
+                    group:
+                      type: string
+                      description: In a fixed job, the group that they ran in. A new one runs them again.
                     failures: {type: integer, description: How often tasks have failed.}
                     countedPods:
                       type: array
@@ -163,6 +173,9 @@ spec:
                       type: string
                       format: date-time
                       description: When the window or policy that holds the size next gives way.
+                    waking:
+                      type: boolean
+                      description: minReplicas was raised from 0, and the size has yet to follow.
                     readings:
                       type: array
                       description: The metrics that could be read.

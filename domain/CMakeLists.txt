@@ -25,5 +25,6 @@ set_tests_properties(hpa-vectors PROPERTIES SKIP_RETURN_CODE 4)
 tensor_library(view view/pod.cpp view/view.cpp view/group.cpp view/run.cpp view/revision.cpp
   LINKS api topology)
 tensor_library(resources resources/objects.cpp resources/gateway.cpp resources/task_pod.cpp
-  resources/drift.cpp resources/desired.cpp LINKS view server-def)
+  resources/pod_template.cpp resources/limit_range.cpp resources/drift.cpp resources/desired.cpp
+  LINKS view server-def)
 tensor_test(view-test view/view_test.cpp resources/objects_test.cpp LINKS resources)

@@ -4,6 +4,7 @@ from harness import busybox, cluster, eventually, scaler
 from harness.checks import most_within, size_changes
 from harness.clients import computing
 from harness.manifests import pods_metric, resource_metric, template
+from test_validation import PENDING
 
 
 def test_cpu_load_grows_a_pool_and_idleness_shrinks_it_within_the_policies(kube):
@@ -60,3 +61,24 @@ def test_a_custom_job_scales_on_its_own_gauge_and_holds_without_it(kube, volume)
     assert kube.get("tp", "demo-worker")["spec"]["replicas"] == 3
     gauge.write_text("queue 1\n")
     kube.settle(1)
+
+
+def test_raising_the_minimum_wakes_a_pool_that_slept_but_not_one_that_was_paused(kube):
+    def apply(least, **spec):
+        kube.apply(cluster({"autoscaling": scaler(PENDING, least=least)}, gateway=True, **spec))
+
+    apply(0)
+    kube.wait("ScalingActive", of="tp/demo-worker")
+    apply(0, suspend=True)
+    kube.wait("ScalingActive", "False", "ScalingDisabled", of="tp/demo-worker")
+    apply(2, suspend=True)
+    eventually(lambda: kube.get("tp", "demo-worker")["status"]["autoscaling"]["minReplicas"] == 2)
+    apply(2)
+    eventually(lambda: kube.get("tp", "demo-worker")["spec"]["replicas"] == 2, timeout=30)
+    kube.wait("ScalingActive", of="tp/demo-worker")
+
+    kube.scale("demo-worker", 0)
+    kube.wait("ScalingActive", "False", "ScalingDisabled", of="tp/demo-worker")
+    apply(3)
+    eventually(lambda: kube.get("tp", "demo-worker")["status"]["autoscaling"]["minReplicas"] == 3)
+    assert kube.get("tp", "demo-worker")["spec"]["replicas"] == 0

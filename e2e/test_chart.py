@@ -39,7 +39,6 @@ def test_kubectl_first_then_two_releases_under_any_domain(kube):
     assert host + ":2222" in kube.get("configmap", "demo-membership")["data"]["cluster.json"]
     found = run(ROOT / "e2e/local-cluster", "client", "getent", "hosts", host).stdout.split()
     assert found == [kube.pods()[1]["status"]["podIP"], f"{host}.{domain}"]
-    eventually(lambda: len(kube.get("networkpolicy", "demo")["spec"]["ingress"][1]["from"]) == 2)
     chart.uninstall(namespace=kube.namespace)
 
     for role, verb, answer in [
@@ -72,6 +71,7 @@ def test_new_images_restart_nothing_and_an_uninstall_spares_clusters(kube, tmp_p
         tags = [f"localhost/tensor-{name}:{tag}" for tag in ("dev", "next")]
         node("ctr", "--namespace", "k8s.io", "images", "tag", "--force", *tags)
     images = "image=localhost/tensor-operator:next,workerImage=localhost/tensor-worker:next"
+    images += ",imagePullSecret=registry"
     chart.install("--set", images, chart=newer)
 
     assert "A newer one." in run("kubectl", "get", CRD, "-o", "json").stdout
@@ -90,6 +90,36 @@ def test_new_images_restart_nothing_and_an_uninstall_spares_clusters(kube, tmp_p
     before = pods()
     chart.uninstall()
     assert kube.get("tc", "demo") and pods() == before
+
+
+def test_a_second_release_stands_back_until_the_first_has_gone(kube):
+    chart.install()
+    kube.apply(cluster({"elastic": True, **busybox()}, gateway=True))
+    kube.settle(1)
+    before = kube.identities(), kube.get("deployment", "demo-gateway")["metadata"]["generation"]
+    chart.install("--set", "imagePullSecret=other,clusterDomain=other", namespace=kube.namespace)
+    try:
+        said = eventually(lambda: kube.events("StandingBack"), "Event", timeout=10)[0]["message"]
+        assert f"{kube.namespace}/" in said and f"{chart.RELEASE}/" in said
+        with kube.record("configmap") as states:
+            kube.scale("demo-worker", 2)
+            kube.settle(2)
+        assert not [state for _, state in states if "svc.other" in json.dumps(state)]
+        chart.uninstall()
+        kube.scale("demo-worker", 1)
+        kube.settle(1)
+        gateway = kube.get("deployment", "demo-gateway")["metadata"]
+        assert (kube.identities(), gateway["generation"]) == before
+    finally:
+        chart.uninstall(namespace=kube.namespace)
+
+
+def test_a_checkout_without_symlinks_is_named(tmp_path):
+    copy = Path(shutil.copytree(ROOT / "helm", tmp_path / "helm"))
+    shutil.rmtree(copy / "crd-files")
+    (copy / "crd-files").write_text("../crds")
+    assert "the chart has no CRDs" in chart.helm("template", copy, check=False).stderr
+    chart.helm("template", copy, "--set", "installCRDs=false")
 
 
 def test_watch_namespaces_needs_only_roles(kube):
@@ -124,6 +154,8 @@ def test_values_are_checked_and_monitors_are_rendered():
     assert "workerImag" in render("workerImag=x", check=False).stderr
     rendered = render("serviceMonitor.enabled=true,serviceMonitor.labels.release=prometheus").stdout
     objects = {each["kind"]: each for each in yaml.safe_load_all(rendered) if each}
+    kept = objects["CustomResourceDefinition"]["metadata"]["annotations"]
+    assert "Prune=false" in kept["argocd.argoproj.io/sync-options"]
     monitor = objects["ServiceMonitor"]
     assert monitor["metadata"]["labels"]["release"] == "prometheus"
     assert (

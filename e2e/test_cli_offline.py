@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 import yaml
-from harness import ROOT, Kube, busybox, cluster, scaler
+from harness import INPUTS, ROOT, Kube, busybox, cluster, scaler
 from harness.kube import call
 from harness.manifests import pods_metric, resource_metric
 from test_validation import ACCEPTED, CPU, PENDING, REFUSED
@@ -19,7 +19,7 @@ TRACE = ROOT / "examples/traces/day.csv"
 ROLLOUT = {"type": "OnDelete", "maxUnavailable": 1, "partition": 1, "minReadySeconds": 1}
 ROLLOUT |= {"progressDeadlineSeconds": 9, "autoRollback": False, "revisionHistoryLimit": 1}
 POLICY = {"successPolicy": "AllWorkers", "backoffLimit": 1, "activeDeadlineSeconds": 1}
-POLICY |= {"cleanPodPolicy": "All", "ttlSecondsAfterFinished": 0}
+POLICY |= {"cleanPodPolicy": "All", "ttlSecondsAfterFinished": 0, "waitForEvaluator": True}
 ODD_VALUES = [None, -1, 0, 0.5, 4001, 2**31, "", "0", "100%", "500m", "Min", True, [], {}]
 
 
@@ -30,9 +30,12 @@ def full_manifest():
     autoscaling["behavior"]["scaleUp"] |= {"selectPolicy": "Max", "tolerance": 0.05}
     native = {"runtime": "Native", "autoscaling": autoscaling, "rollout": ROLLOUT}
     native |= {"drainSeconds": 1, "forceDeleteAfterSeconds": 1}
-    custom = {"name": "chief", "replicas": 1, "elastic": False, "restartPolicy": "Never"}
+    native |= {"disruptionBudget": {"enabled": False}}
+    custom = {"name": "chief", "replicas": 1, "elastic": False, "restartPolicy": "Never", "port": 2}
     manifest = cluster(native, custom | busybox(), port=1, suspend=True, runPolicy=POLICY)
     manifest["spec"]["gateway"] = {"enabled": True, "maxConnections": 1, "queueLengthLimit": 0}
+    manifest["spec"]["gateway"]["template"] = {}
+    manifest["spec"]["restartedAt"] = {"worker": "now"}
     manifest["spec"]["networkPolicy"] = {"enabled": True, "allowFrom": [{}]}
     manifest["metadata"] |= {"labels": {"a.b/c": "d"}, "annotations": {"e": "f g"}}
     return copy.deepcopy(manifest)
@@ -129,6 +132,56 @@ def test_files_as_people_save_them(tmp_path, save):
     trace.write_bytes(save(TRACE.read_text()))
     assert tensor("render", "-f", manifest).stdout == tensor("render", "-f", MANIFEST).stdout
     assert simulate(manifest, trace) == simulate()
+
+
+@pytest.mark.parametrize("save", SAVED_AS.values(), ids=SAVED_AS)
+def test_files_that_were_joined_with_cat(tmp_path, save):
+    manifest, trace = tmp_path / "cluster.yaml", tmp_path / "day.csv"
+    texts = [MANIFEST.read_text().replace("name: batch", f"name: {name}") for name in "ab"]
+    manifest.write_bytes(b"".join(map(save, texts)))
+    joined = tensor("render", "-f", manifest)
+    assert joined.stdout == tensor("render", "-f", "-", input="---\n".join(texts)).stdout
+    assert "kubectl needs a line of ---" in joined.stderr
+    header, *rows = TRACE.read_text().splitlines(keepends=True)
+    trace.write_bytes(save("".join([header, *rows[:9]])) + save("".join([header, *rows[9:]])))
+    assert simulate(trace=trace) == simulate()
+
+
+def test_json_as_python_writes_it_and_yaml_from_markdown():
+    text = (INPUTS / "escaped-emoji.json").read_text()
+    assert tensor("render", "-f", "-", input=text * 2).stdout.count("kind: TensorPool\n") >= 2
+    manifest = cluster(busybox("echo \N{ROCKET} \\ud83d\\ude80"))
+    rendered = tensor("render", "-f", "-", "-o", "json", input=json.dumps(manifest)).stdout
+    (pod,) = [each for each in json.loads(rendered)["items"] if each["kind"] == "Pod"]
+    assert pod["spec"]["containers"][0]["command"][2] == "echo \N{ROCKET} \\ud83d\\ude80"
+    fenced = tensor("render", "-f", "-", input=f"```yaml\n{MANIFEST.read_text()}```\n")
+    assert fenced.stdout == tensor("render", "-f", MANIFEST).stdout
+
+
+@pytest.mark.parametrize(
+    ("manifest", "trace", "expected"),
+    [
+        ("traces/cluster.yaml", "traces/dates.csv", [1, 4, 4]),
+        ("traces/cluster.yaml", "traces/missing-sample.csv", [4, 4, 4]),
+        ("traces/cluster.yaml", "traces/thousands.tsv", ":2: 1.250 may be a fraction or thousands"),
+        ("traces/cluster.yaml", "traces/stray-quote.csv", ":2: a quote that opens here"),
+        ("sidecar-request.yaml", "sidecar-request.csv", [1, 1]),
+    ],
+)
+def test_traces_from_other_tools(manifest, trace, expected):
+    if isinstance(expected, str):
+        assert expected in refusal("simulate", "-f", INPUTS / manifest, "--trace", INPUTS / trace)
+    else:
+        rows = json.loads(simulate(INPUTS / manifest, INPUTS / trace))
+        assert [row["replicas"] for row in rows] == expected
+
+
+def test_half_is_500m(module_namespace):
+    text = (INPUTS / "half-target.yaml").read_text()
+    assert verdicts(module_namespace, yaml.safe_load(text)) == (True, True)
+    trace = "seconds,inflight_requests\n0,1.5\n"
+    decided = tensor("simulate", "-f", INPUTS / "half-target.yaml", "--trace", "-", input=trace)
+    assert "wants 3" in decided.stdout
 
 
 def test_anchors_and_several_documents(tmp_path):

@@ -10,9 +10,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from harness import ROOT, busybox, cluster, condition, eventually, run, scaler
-from harness.checks import fewest_serving, most_within, size_changes
+from harness.checks import fewest_serving, most_within, seconds, size_changes
 from harness.kube import call
-from harness.manifests import pods_metric, resource_metric, version
+from harness.manifests import pods_metric, resource_metric, shell, version
 from harness.operators import Operator
 
 pytestmark = pytest.mark.bare
@@ -152,6 +152,55 @@ def test_it_outlives_a_restart_of_the_api_server(kube, start):
     kube.apply(cluster({"replicas": 3, **UNSCHEDULED}))
     has_pods(kube, 3)
     assert operator.process.poll() is None
+
+
+@pytest.mark.parametrize("outage", ["API server", "operator"])
+def test_an_outage_does_not_count_toward_a_deadline(kube, start, volume, outage):
+    def job(name):
+        probe = {"exec": {"command": ["cat", f"/data/{name}"]}, "periodSeconds": 1}
+        fields = shell(volume, "sleep inf & wait", elastic=True, drainSeconds=1)
+        fields["template"]["spec"]["containers"][0]["readinessProbe"] = probe
+        return fields | {"rollout": {"progressDeadlineSeconds": 14}}
+
+    operator = start()
+    (volume / "first").touch()
+    kube.apply(cluster(job("first")))
+    kube.settle(1)
+    old = kube.identities()[0]
+    kube.apply(cluster(job("second")))
+    eventually(lambda: kube.identities()[0] != old, "new pod")
+    since = eventually(lambda: kube.get("tp", "demo-worker")["status"]["rollout"]["waitingSince"])
+    if outage == "operator":
+        operator.process.terminate()
+        operator.process.wait()
+    else:
+        operator.proxy.fault = lambda each: each.answer(503)
+    eventually(lambda: time.time() > seconds(since) + 16, "the deadline")
+    operator.proxy.fault = lambda each: None
+    if outage == "operator":
+        operator.start()
+        operator.wait_until_working()
+    eventually(lambda: operator.metric("tensor_operator_leader") == 1, "leader")
+    kube.patch("tp", "demo-worker", {"metadata": {"labels": {"look": "again"}}})
+    operator.await_reconciles(1, "pool")
+    (volume / "second").touch()
+    kube.settle(1)
+    assert condition(kube.get("tc", "demo"), "Degraded")["status"] == "False"
+    assert "/data/second" in json.dumps(kube.pods()[0]["spec"])
+
+
+def test_a_watch_that_fails_slowly_backs_off(start):
+    operator = start(ALONE, "--watch-timeout=2")
+    tries = []
+
+    def fail_slowly(exchange):
+        if exchange.is_watch and exchange.touches("pods"):
+            time.sleep(1.1)
+            tries.append(time.monotonic())
+            exchange.answer(500)
+
+    operator.proxy.fault = fail_slowly
+    eventually(lambda: len(tries) > 1 and tries[-1] - tries[-2] > 2.5, "longer pause", timeout=40)
 
 
 def test_a_rotated_token_is_picked_up(kube, start, tmp_path):

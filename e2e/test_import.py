@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from harness import ROOT, Kube, busybox, run
+from harness import INPUTS, ROOT, Kube, busybox, eventually, run
 
 from cli import on_path, refusal, tensor
 
@@ -99,7 +99,6 @@ def test_nothing_is_dropped_silently(convert):
         "spec.runPolicy.managedBy",
         "spec.runPolicy.schedulingPolicy",
         "spec.successPolicy",
-        "spec.tfReplicaSpecs.Worker",
         "spec.tfReplicaSpecs.Worker.replica",
         "status",
     ]
@@ -151,3 +150,30 @@ def test_the_manuals_tfjob_runs_to_its_end(kube, tmp_path):
     printed = run("bash", "-eo", "pipefail", "-c", script, **options).stdout
     task = json.loads(re.search(r"^\[worker-0\] (.*)", printed, re.M)[1])
     assert (task["task"], len(task["cluster"]["worker"])) == ({"type": "worker", "index": 0}, 2)
+
+
+def imported(kube, name):
+    kube.kubectl("apply", "-f", "-", input=tensor("import", "-f", INPUTS / name).stdout)
+
+
+def tf_config(pod):
+    return json.loads(pod["spec"]["containers"][0]["env"][0]["value"])["cluster"]
+
+
+def test_only_the_evaluator_hears_of_the_evaluator(kube):
+    imported(kube, "evaluator.tfjob.yaml")
+    assert list(eventually(lambda: tf_config(kube.pods("chief")[0]))) == ["chief"]
+    assert "evaluator" in eventually(lambda: tf_config(kube.pods("evaluator")[0]))
+
+
+def test_roles_on_the_nodes_network_keep_a_port_each(kube):
+    imported(kube, "host-ports.tfjob.yaml")
+    kube.wait(of="tc/ports")
+    ports = {"ps": 21001, "worker": 21002}
+    for job, port in ports.items():
+        pod = kube.pods(job)[0]
+        assert [each["containerPort"] for each in pod["spec"]["containers"][0]["ports"]] == [port]
+        assert tf_config(pod) == {
+            name: [f"{name}-0.ports.{kube.namespace}.svc:{number}"]
+            for name, number in ports.items()
+        }

@@ -6,16 +6,9 @@ import shutil
 
 import pytest
 import yaml
-from harness import ROOT, busybox, chart, cluster, eventually, python_task, run
+from harness import ROOT, busybox, chart, cluster, condition, eventually, python_task, run
 from harness.kube import Kube
-
-
-def shell(volume, script, **job):
-    """A job whose script sees its index as $I, and logs each start to /data/starts."""
-    prelude = 'trap "exit 0" TERM; I=${HOSTNAME##*-}; echo $HOSTNAME >>/data/starts; '
-    fields = busybox(prelude + script, volumeMounts=[{"name": "data", "mountPath": "/data"}])
-    fields["template"]["spec"]["volumes"] = [{"name": "data", "hostPath": {"path": str(volume)}}]
-    return fields | job
+from harness.manifests import shell
 
 
 def starts(volume):
@@ -133,3 +126,31 @@ def test_a_group_starts_once_names_resolve_and_restarts_on_a_new_size(kube, volu
     eventually(lambda: starts(volume) == ["worker-0", "worker-0", "worker-1"])
     eventually(lambda: (volume / "0").read_text().count("svc") == 1)
     assert json.loads((volume / "0").read_text())["task"] == {"type": "worker", "index": 0}
+
+
+def test_a_group_that_restarts_runs_its_finished_member_again(kube, volume):
+    script = "[ $I = 1 ] || until [ -e /data/go ]; do sleep 0.1; done"
+    kube.apply(
+        cluster(shell(volume, script, replicas=2), runPolicy={"successPolicy": "AllWorkers"})
+    )
+    eventually(lambda: kube.get("tp", "demo-worker")["status"]["run"]["succeeded"] == [1])
+    eventually(lambda: starts(volume) == ["worker-0", "worker-1"])
+    # The task that has succeeded leaves the budget for the one that runs.
+    eventually(lambda: kube.get("pdb", "demo-worker")["status"]["disruptionsAllowed"] == 1)
+    kube.delete("pod", "demo-worker-0")
+    eventually(lambda: starts(volume) == ["worker-0", "worker-0", "worker-1", "worker-1"])
+    (volume / "go").touch()
+    kube.wait("Succeeded")
+
+
+def test_a_parameter_server_trains_beside_an_evaluator_that_the_run_waits_for(kube, volume):
+    shutil.copy(ROOT / "e2e/programs/parameter_server.py", volume)
+    task = python_task(volume, "parameter_server.py") | {"drainSeconds": 1}
+    jobs = [task | {"name": name} for name in ("chief", "ps", "worker", "evaluator")]
+    kube.apply(cluster(*jobs, runPolicy={"waitForEvaluator": True}))
+    eventually(lambda: kube.get("tp", "demo-chief")["status"]["run"]["succeeded"], timeout=240)
+    assert condition(kube.get("tc", "demo"), "Succeeded").get("status") != "True"
+    (volume / "score").touch()
+    kube.wait("Succeeded")
+    assert "scored 20.0" in kube.kubectl("logs", "demo-evaluator-0").stdout
+    eventually(lambda: not kube.pods("ps") and not kube.pods("worker"), "clean-up")

@@ -1,5 +1,6 @@
 """Upgrading from each release to today's chart, and that release's clients against today's."""
 
+import copy
 import json
 import os
 import re
@@ -43,6 +44,7 @@ class Upgrade:
     volume: Path
     pods: dict
     objects: dict
+    manifest: dict
     accepted: set
 
 
@@ -128,14 +130,20 @@ def lost(before, after, path=""):
     return [] if before == after else [f"{path}: {before!r} became {after!r}"]
 
 
-def accepted_manifests(kube):
+def fullest_manifest(kube):
+    """Returns one that sets every field which the installed CRDs know."""
+    manifest = full_manifest() | {"metadata": {"name": "check"}}
+    return manifest | {"spec": call("POST", kube.path("tc") + "?dryRun=All", manifest)[1]["spec"]}
+
+
+def accepted_manifests(kube, manifest):
     """Which of many manifests, sound and unsound, the installed CRDs accept."""
 
     def takes(manifest):
         manifest = manifest | {"metadata": {"name": "check"}}
         return call("POST", kube.path("tc") + "?dryRun=All", manifest)[0] == 201
 
-    manifest = full_manifest()
+    manifest = copy.deepcopy(manifest)
     odd = {change for change in mutations(manifest["spec"]) if takes(manifest)}
     return odd | {json.dumps(each) for each in ACCEPTED if takes(each)}
 
@@ -173,8 +181,11 @@ def upgrade(request, installed_operator, module_volume):
     with new_namespace("upgrade") as namespace:
         kube = Kube(namespace)
         start_clusters(kube, volume)
-        accepted = accepted_manifests(kube)
-        before = Upgrade(kube, release, source, volume, pods_of(kube), objects_of(kube), accepted)
+        manifest = fullest_manifest(kube)
+        accepted = accepted_manifests(kube, manifest)
+        before = Upgrade(
+            kube, release, source, volume, pods_of(kube), objects_of(kube), manifest, accepted
+        )
         chart.install("--values", source / "helm/values.yaml", "--set", images.format("dev"))
         await_reconciles(kube)
         settle(kube)
@@ -196,7 +207,7 @@ def test_every_stored_object_reads_whole(upgrade):
 
 def test_every_manifest_that_the_release_took_is_taken(upgrade):
     assert len(upgrade.accepted) > 100
-    assert upgrade.accepted - accepted_manifests(upgrade.kube) == set()
+    assert upgrade.accepted - accepted_manifests(upgrade.kube, upgrade.manifest) == set()
 
 
 def gateway_image(kube, name="demo"):

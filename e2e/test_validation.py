@@ -38,13 +38,29 @@ REFUSED = [
     (cluster({"rollout": {"minReadySeconds": 600}}), "rollout.progressDeadlineSeconds"),
     (cluster({"replicas": 4000}, {"name": "ps"}), "replicas and maxReplicas add up"),
     (cluster({"replicas": 4001}), "jobs[0].replicas"),
+    (cluster({"port": 3333}), "jobs[0].port"),
     (cluster({}, port=9090), "spec.port"),
     (cluster(scaled(CPU, least=0)), "autoscaling.minReplicas"),
     (cluster(scaled(PENDING)), "spec.gateway.enabled"),
     (cluster(scaled(pods_metric("mine", 1))), "autoscaling.metrics"),
     *(
         (cluster(scaled(resource_metric("cpu", averageValue=quantity))), "target.averageValue")
-        for quantity in ("0m", 0, "0.0", "-1", "Ki", "1K", "1e", "1.2.3", "1 ")
+        for quantity in (
+            "0m",
+            0,
+            "0.0",
+            "-1",
+            "Ki",
+            "1K",
+            "1e",
+            "1.2.3",
+            "1 ",
+            -0.5,
+            True,
+            [],
+            {},
+            [1],
+        )
     ),
     (cluster({"runtime": "Custom"}), "jobs[0].template"),
     (cluster({}, runPolicy={}), "spec.runPolicy"),
@@ -55,7 +71,7 @@ ACCEPTED = [
     *(cluster({"rollout": {"maxUnavailable": count}}) for count in (0, 7, "0%", "100%")),
     *(
         cluster(scaled(resource_metric("cpu", averageValue=quantity)))
-        for quantity in (1, "10", "+2", "1.", ".5", "0.01m", "1n", "1.5Gi", "1E", "1e-3")
+        for quantity in (1, 0.5, "10", "+2", "1.", ".5", "0.01m", "1n", "1.5Gi", "1E", "1e-3")
     ),
 ]
 

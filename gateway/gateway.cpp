@@ -118,7 +118,7 @@ class Gateway::State {
 
   void serve_operator(const HttpConnectionPtr& connection, const Request& request) {
     expect_method(request, "GET");
-    if (request.target == "/healthz") return connection->respond({200, "ok\n"});
+    if (request.target == "/healthz") return connection->respond(health());
     expect_membership();
     if (request.target == "/readyz") return connection->respond({200, "ok\n"});
     if (request.target == "/metrics") return connection->respond(metrics());
@@ -128,6 +128,13 @@ class Gateway::State {
           {503, "the gateway has just started, and awaits clients' reports\n"});
     }
     connection->respond(json_response(load_json(load(), routes_->membership().uid)));
+  }
+
+  // A restart cuts every tunnel, and a new gateway serves nobody until the API server answers. So
+  // work that is under way may finish on the membership that it has.
+  [[nodiscard]] Response health() const {
+    if (!options_.is_stale()) return {200, "ok\n"};
+    return {relay_.is_idle() ? 503 : 200, "the membership's watch is stale; the log says why\n"};
   }
 
   void serve_membership(const HttpConnectionPtr& connection, const Request& request) {

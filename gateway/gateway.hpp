@@ -25,6 +25,7 @@ struct Options {
   // Clients of the gateway before this one need time to come back. Until then, no load is known.
   std::chrono::milliseconds warm_up = std::chrono::seconds(5);
   ReadResource read_resource;  // Without this, the live page shows no statuses.
+  std::function<bool()> is_stale = [] { return false; };  // This asks about the membership's watch.
 };
 
 class Gateway {

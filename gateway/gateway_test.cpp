@@ -250,6 +250,21 @@ TEST_CASE("a request's head is limited in time and size") {
              StartsWith("HTTP/1.1 431"));
 }
 
+TEST_CASE("a stale watch fails the health check, once no tunnel would be cut") {
+  std::atomic<bool> stale = false;
+  const Rig rig({.is_stale = [&] { return stale.load(); }});
+  const auto health = [&] {
+    const auto wire = Wire::to(rig.gateway.metrics_port());
+    wire.send("GET /healthz HTTP/1.0\r\n\r\n");
+    return wire.answer();
+  };
+  CHECK_THAT(health(), StartsWith("HTTP/1.1 200"));
+  stale = true;
+  CHECK_THAT(health(), StartsWith("HTTP/1.1 503"));
+  const auto tunnel = rig.tunnel();
+  CHECK_THAT(health(), StartsWith("HTTP/1.1 200"));
+}
+
 TEST_CASE("membership can be waited for, on one connection") {
   Rig rig;
   const auto wire = rig.request("GET /v1/membership?after=1&timeout=0");

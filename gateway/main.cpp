@@ -25,12 +25,12 @@ void allow_many_connections() {
 }
 
 // A deleted or spoilt ConfigMap changes nothing: the tasks still run, and the operator repairs it.
-kube::WatchHandler follow_membership(Gateway& gateway) {
+kube::WatchHandler follow_membership(std::optional<Gateway>& gateway) {
   const auto take = [&gateway](const Json& config_map) {
     auto membership =
         topology::parse_membership(text_at(config_map, {"data", topology::membership_key}));
     if (!membership) return log::warning("ignoring a membership that cannot be read");
-    gateway.set_membership(*std::move(membership));
+    gateway->set_membership(*std::move(membership));
   };
   return {.begin_list = [] {},
           .list_item = take,
@@ -51,12 +51,14 @@ void serve(Options options, const std::string& cluster, const std::string& ns) {
     return client.find(job.empty() ? api::clusters.path({ns, cluster})
                                    : api::pools.path({ns, topology::pool_name(cluster, job)}));
   };
-  Gateway gateway(std::move(options));
+  std::optional<Gateway> gateway;
   kube::Watcher watcher(client, kube::config_maps, ns, {.name = topology::membership_name(cluster)},
                         follow_membership(gateway));
+  options.is_stale = [&] { return watcher.stalled(); };
+  gateway.emplace(std::move(options));
   watcher.start();
   log::info("serving", {{"cluster", cluster}, {"namespace", ns}});
-  gateway.run();
+  gateway->run();
 }
 
 }  // namespace

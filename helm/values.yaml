@@ -31,6 +31,12 @@ priorityClassName: ""
 serviceMonitor:
   enabled: false
   labels: {}
+  # Each cluster's NetworkPolicy admits these peers to the ports named metrics.
+  allowFrom:
+    - namespaceSelector: {}
+      podSelector:
+        matchExpressions:
+          - {key: app.kubernetes.io/name, operator: In, values: [prometheus, prometheus-agent]}
 # Alert rules, as a PrometheusRule.
 alerts:
   enabled: false

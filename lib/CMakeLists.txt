@@ -5,7 +5,7 @@ tensor_library(logging support/logging.cpp LINKS support spdlog::spdlog)
 tensor_library(yaml support/yaml.cpp LINKS support yaml-cpp::yaml-cpp)
 tensor_test(support-test support/support_test.cpp support/parallel_test.cpp LINKS yaml)
 
-tensor_library(http http/connection.cpp http/server.cpp LINKS support httplib)
+tensor_library(http http/connection.cpp http/no_proxy.cpp http/server.cpp LINKS support httplib)
 
 # This part has no HTTP code, so pure code and its tests can link it.
 tensor_library(kube-core kube/object.cpp kube/work_queue.cpp kube/election.cpp LINKS support)

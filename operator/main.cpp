@@ -1,5 +1,6 @@
 #include <CLI/CLI.hpp>
 
+#include "lib/support/json.hpp"
 #include "lib/support/logging.hpp"
 #include "operator/await_peers.hpp"
 #include "operator/operator.hpp"
@@ -18,6 +19,11 @@ void add_options(CLI::App& app, tensor::OperatorOptions& options) {
   app.add_option("--image-pull-secret", settings.image_pull_secret,
                  "A Secret, in each cluster's namespace, for pulling those two images");
   app.add_option("--cluster-domain", settings.cluster_domain, "Appended to addresses after .svc");
+  app.add_option("--metrics-from", settings.metrics_from,
+                 "NetworkPolicy peers, as a JSON list, that may scrape tasks and gateways")
+      ->check([](const std::string& text) {
+        return tensor::parse_json(text).is_array() ? "" : "must be a JSON list";
+      });
   app.add_flag("--leader-elect", options.leader_election, "Work only while holding a Lease");
   app.add_option("--lease-namespace", options.lease_namespace, "Where; by default, our namespace");
   app.add_option("--probe", options.probe,

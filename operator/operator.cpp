@@ -59,13 +59,15 @@ class Operator {
  public:
   Operator(const OperatorOptions& options, const kube::Config& config)
       : options_(options),
-        lease_(config, {options.lease_namespace, lease_name(options.namespaces)}, make_identity()),
+        lease_(config, {options.lease_namespace, lease_name(options.namespaces)}, make_identity(),
+               {.on_reply = [this](const auto&, int status,
+                                   auto) { outages_.observe(status, wall_time()); }}),
         client_(config, client_options()),
         caches_(client_, options.namespaces, Seconds(options.watch_timeout_seconds)),
         events_(client_, wall_time, "tensor-operator"),
         scraper_(config, options.probe == "proxy"),
-        context_{options.settings,         wall_time, client_, caches_, events_, scraper_,
-                 [this] { return busy(); }},
+        context_{options.settings,          wall_time, client_, caches_, events_, scraper_,
+                 [this] { return busy(); }, outages_},
         clusters_(context_),
         pools_(context_),
         autoscaler_(context_) {}
@@ -106,11 +108,13 @@ class Operator {
 
  private:
   kube::ClientOptions client_options() {
-    return {
-        .requests_per_second = options_.requests_per_second,
-        .may_write = [this] { return may_write(); },
-        .on_reply = [this](const std::string& method, int status,
-                           std::size_t bytes) { metrics_.count_request(method, status, bytes); }};
+    return {.requests_per_second = options_.requests_per_second,
+            .may_write = [this] { return may_write(); },
+            .on_reply =
+                [this](const std::string& method, int status, std::size_t bytes) {
+                  metrics_.count_request(method, status, bytes);
+                  outages_.observe(status, wall_time());
+                }};
   }
 
   bool may_write() { return !stopping_ && (!options_.leader_election || lease_.may_write()); }
@@ -142,6 +146,8 @@ class Operator {
   }
 
   void start_controllers() {
+    const auto term = lease_.previous_term();
+    outages_.start(term.acquired, term.renewed, wall_time());
     for (auto* controller : controllers()) {
       controller->start(options_.threads, metrics_.reconcile_observer(controller->name()));
     }
@@ -159,6 +165,7 @@ class Operator {
   OperatorOptions options_;
   Metrics metrics_;
   std::atomic<bool> stopping_ = false;
+  controllers::Outages outages_;
   kube::Lease lease_;
   kube::Client client_;
   controllers::Caches caches_;
@@ -176,6 +183,7 @@ int run_operator(OperatorOptions options) {
   const StopSignals signals;
   const auto config = kube::load_config(options.cluster, "tensor-operator/" TENSOR_VERSION);
   if (options.lease_namespace.empty()) options.lease_namespace = config.ns;
+  options.settings.operator_name = options.lease_namespace + "/" + lease_name(options.namespaces);
   if (options.probe == "auto") options.probe = config.in_pod ? "direct" : "proxy";
   if (config.in_pod) {
     options.settings.operator_namespace = config.ns;

@@ -40,6 +40,8 @@ void start_server(const Settings& settings, Activity& activity) {
   // Each client's context makes pools of its own, which obey these alone.
   setenv("TF_NUM_INTEROP_THREADS", std::to_string(settings.inter_op_threads).c_str(), 1);
   setenv("TF_NUM_INTRAOP_THREADS", std::to_string(settings.intra_op_threads).c_str(), 1);
+  // A pod's https_proxy is for downloads, but gRPC would reach the other tasks through it too.
+  setenv("grpc_proxy", "", 0);
   if (settings.plugin_folder) {
     for (const auto& file : load_plugins(*settings.plugin_folder)) {
       log::info("loaded a plugin", {{"file", file.string()}});

@@ -27,15 +27,19 @@ RevisionSpec first_revision_spec(const api::Job& job, const Settings& settings) 
 // The API server would store these, and the operator would then report InvalidTemplate.
 void check_templates(const Manifest& manifest, const ClusterView& view, const Settings& settings) {
   Findings faults;
+  const auto try_to = [&](const std::string& pointer, const std::function<Json()>& make) {
+    try {
+      make();
+    } catch (const InputError& error) {
+      faults.push_back({pointer, std::string("the operator would refuse this: ") + error.what()});
+    }
+  };
+  try_to("/spec/gateway/template", [&] { return gateway_deployment(*view.cluster, settings, {}); });
   int position = 0;
   for (const auto& job : view.cluster->spec.jobs) {
     const auto pointer = fmt::format("/spec/jobs/{}/template", position++);
     const auto revision_spec = first_revision_spec(job, settings);
-    try {
-      std::ignore = task_pod(view, job, revision_spec, 0, settings);
-    } catch (const InputError& error) {
-      faults.push_back({pointer, std::string("the operator would refuse this: ") + error.what()});
-    }
+    try_to(pointer, [&] { return task_pod(view, job, revision_spec, 0, settings); });
     if (wastes_gpu(revision_spec)) {
       tell("warning", manifest.describe({pointer,
                                          "asks for a GPU, but the default worker image is "
@@ -48,12 +52,12 @@ void check_templates(const Manifest& manifest, const ClusterView& view, const Se
 void print_objects(const ClusterView& view, const Settings& settings, ObjectPrinter& printer) {
   const auto& cluster = *view.cluster;
   const auto membership = current_membership(view, settings);
-  const std::set operators{settings.operator_namespace};
-  const auto children = desired(view, settings, membership, operators);
-  for (const auto& objects : {children.network, {children.membership}, children.gateway}) {
-    for (const auto& object : objects) {
-      if (object.make) printer.add(object.make());
-    }
+  const GatewaySurroundings unknown;
+  const auto children = desired(view, settings, membership, unknown);
+  std::vector objects{children.network_policy, children.service, children.membership};
+  objects.insert(objects.end(), children.gateway.begin(), children.gateway.end());
+  for (const auto& object : objects) {
+    if (object.make) printer.add(object.make());
   }
   for (const auto& spec : children.pools) {
     const auto& job = *cluster.spec.job(spec.job);
@@ -62,7 +66,8 @@ void print_objects(const ClusterView& view, const Settings& settings, ObjectPrin
     const int size = view.active() ? spec.replicas : 0;
     printer.add(pool_object(cluster, spec));
     printer.add(revision_object(pool, revision_spec, 1));
-    printer.add(disruption_budget(pool, job.rollout.allowed_down(size)));
+    if (const auto budget = desired_budget(pool, job, size); budget.make)
+      printer.add(budget.make());
     for (int index = 0; index < size; ++index) {
       printer.add(task_pod(view, job, revision_spec, index, settings));
     }
@@ -77,7 +82,8 @@ void render(const Options& options) {
   for (const auto& manifest : read_manifests(options.file, api::clusters.kind)) {
     const auto& view = views.emplace_back(fresh_view(admitted_cluster(manifest, options.ns)));
     check_templates(manifest, view, options.settings);
-    unchecked |= view.cluster->spec.allow_from != "[]";
+    unchecked |=
+        view.cluster->spec.allow_from != "[]" || view.cluster->spec.gateway.pod_template != "{}";
     for (const auto& job : view.cluster->spec.jobs) unchecked |= job.pod_template != "{}";
   }
   ObjectPrinter printer(options.output);

@@ -27,7 +27,8 @@ void replace_pods(Session& session, const std::string& job_name) {
   const auto& job = choose_job(seen.cluster(), job_name);
   const auto& status = seen.pool(job).status;
   if (const auto* degraded = api::find(status.conditions, condition::degraded);
-      degraded != nullptr && degraded->reason == reason::invalid_template) {
+      degraded != nullptr &&
+      (degraded->reason == reason::invalid_template || degraded->reason == reason::refused)) {
     throw InputError("no pod was deleted, because none could be made: " + degraded->message);
   }
   session.add_pods(seen);
@@ -46,14 +47,6 @@ void restart_gateway(Session& session, const Observed& seen, const std::string& 
   say("the gateway is restarting");
 }
 
-Json stamped_template(const api::Job& job, const std::string& stamp) {
-  Json patch;
-  patch["metadata"]["annotations"][api::restart_annotation] = stamp;
-  auto pod = parse_json(job.pod_template);
-  pod.merge_patch(patch);
-  return pod;
-}
-
 }  // namespace
 
 void restart(const Options& options) {
@@ -64,7 +57,7 @@ void restart(const Options& options) {
   const auto* named = options.job.empty() ? nullptr : &choose_job(seen.cluster(), options.job);
 
   std::vector<const api::Job*> jobs;
-  std::map<std::string, Json> changes;
+  Json stamps = members_at(seen.object, {"spec", "restartedAt"});
   for (const auto& job : seen.cluster().spec.jobs) {
     if (named == nullptr && job.rollout.on_delete) {
       tell("note",
@@ -73,11 +66,11 @@ void restart(const Options& options) {
                        job.name, session.key.name));
     } else if (named == nullptr || named == &job) {
       jobs.push_back(&job);
-      changes[seen.pointer(job) + "/template"] = stamped_template(job, stamp);
+      stamps[job.name] = stamp;
     }
   }
   if (jobs.empty()) throw InputError("nothing was restarted; name a job");
-  session.edit(seen, changes);
+  session.edit(seen, {{"/spec/restartedAt", stamps}});
   for (const auto* job : jobs) {
     if (job->rollout.on_delete) replace_pods(session, job->name);
     say("job " + job->name + " is restarting");

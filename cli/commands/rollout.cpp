@@ -85,6 +85,17 @@ const Revision& undo_target(const std::vector<Revision>& revisions, const api::J
                           : "the job " + job.name + " has no earlier revision");
 }
 
+// Takes what came from spec.restartedAt back out of a revision's template. Returns it, or null.
+Json take_restart_stamp(Json& pod) {
+  auto stamp = at(pod, {"metadata", "annotations", api::job_restart_annotation});
+  if (stamp.is_null()) return stamp;
+  auto& metadata = pod["metadata"];
+  metadata["annotations"].erase(api::job_restart_annotation);
+  if (metadata["annotations"].empty()) metadata.erase("annotations");
+  if (metadata.empty()) pod.erase("metadata");
+  return stamp;
+}
+
 }  // namespace
 
 void rollout_status(const Options& options) {
@@ -152,10 +163,15 @@ void rollout_undo(const Options& options) {
         fmt::format("job {} already has the template of revision {}", job.name, target.number));
   }
   const auto& [runtime, pod_template, image] = target.spec;
-  const auto pod = parse_json(pod_template);
+  auto pod = parse_json(pod_template);
   const auto pointer = seen.pointer(job);
   std::map<std::string, Json> changes{{pointer + "/runtime", api::to_string(runtime)}};
-  if (!pod.empty() || job.pod_template != "{}") {
+  Json stamps = members_at(seen.object, {"spec", "restartedAt"});
+  stamps.merge_patch({{job.name, take_restart_stamp(pod)}});
+  if (!stamps.empty() || at(seen.object, {"spec"}).contains("restartedAt")) {
+    changes["/spec/restartedAt"] = stamps;
+  }
+  if (!pod.empty() || seen.object.contains(Json::json_pointer(pointer + "/template"))) {
     changes[pointer + "/template"] = pod.empty() ? Json() : pod;
   }
   session.edit(seen, changes);

@@ -21,7 +21,7 @@ topology::Addressing addressing_of(Session& session, const api::Cluster& cluster
   if (!membership || membership->uid != cluster.meta.uid) {
     throw InputError(name + " has no membership yet; is the operator running?");
   }
-  topology::Addressing addressing{name, ns, cluster.spec.port};
+  auto addressing = Settings().addressing(cluster);
   const auto without_domain = addressing.pattern().rfind(':');
   const auto host = membership->address_pattern.substr(0, membership->address_pattern.rfind(':'));
   if (host.size() > without_domain) addressing.domain = host.substr(without_domain + 1);

@@ -63,7 +63,10 @@ class RowPrinter {
       for (std::size_t i = 0; i < metrics_.size(); ++i) {
         const auto& name = metrics_[i].name;
         const auto total = simulation_.trace.totals[i][row];
-        cell(name == "memory" ? api::format_bytes(total) : api::format_number(total), name);
+        cell(total == Trace::missing ? "-"
+             : name == "memory"      ? api::format_bytes(total)
+                                     : api::format_number(total),
+             name);
       }
       fmt::format_to(out, "{:<10}{}\n", replicas, why);
     }

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include <fmt/format.h>
+#include <re2/re2.h>
 
 #include "cli/output.hpp"
 #include "lib/support/text.hpp"
@@ -41,7 +42,7 @@ std::size_t edit_distance(const std::string& a, const std::string& b) {
 
 // `kubectl get -o yaml` wraps several objects in a List.
 std::vector<Manifest> unwrapped(Manifest list) {
-  const auto& [value, lines, repeated] = list.document;
+  const auto& [value, lines, repeated, joined] = list.document;
   if (!text_at(value, {"kind"}).ends_with("List") || !at(value, {"items"}).is_array()) {
     return {std::move(list)};
   }
@@ -88,8 +89,15 @@ std::vector<Manifest> read_manifests(const std::string& path, const std::string&
   std::vector<Manifest> wanted;
   std::vector<std::string> warnings;
   std::string other;
-  for (auto& document : parse_yaml(read_text(path, max_manifest_bytes), source)) {
+  auto text = read_text(path, max_manifest_bytes);
+  static const RE2 fence("(?m)^```[a-z]*[ \t]*$", RE2::Latin1);  // It was copied from Markdown.
+  RE2::GlobalReplace(&text, fence, "");
+  for (auto& document : parse_yaml(text, source)) {
     Manifest whole{source, std::move(document)};
+    if (whole.document.joined) {
+      warnings.push_back(whole.describe(
+          {"", "another manifest starts here; kubectl needs a line of --- before it"}));
+    }
     for (const auto& pointer : whole.document.repeated) {
       warnings.push_back(whole.describe({pointer, "is set twice, and this one wins"}));
     }

@@ -87,6 +87,8 @@ const std::map<std::string, Rule>& rules() {
        [](const Json& self) { return !is_custom(self) || self.contains("template"); }},
       {"self.runtime == 'Custom' || !has(self.restartPolicy)",
        [](const Json& self) { return is_custom(self) || !self.contains("restartPolicy"); }},
+      {"self.runtime == 'Custom' || !has(self.port)",
+       [](const Json& self) { return is_custom(self) || !self.contains("port"); }},
       {"!has(self.elastic) || self.elastic || self.runtime == 'Custom' && !has(self.autoscaling)",
        [](const Json& self) {
          return flag_at(self, {"elastic"}, true) ||
@@ -124,13 +126,13 @@ const std::map<std::string, Rule>& rules() {
                 set_by_type(self, "external", "External");
        }},
       {"has(self.averageUtilization) == (self.type == 'Utilization') && "
-       "has(self.averageValue) == (self.type == 'AverageValue')",
+       "has(dyn(self).averageValue) == (self.type == 'AverageValue')",
        [](const Json& self) {
          return set_by_type(self, "averageUtilization", "Utilization") &&
                 set_by_type(self, "averageValue", "AverageValue");
        }},
-      {"has(self.value) == (self.type == 'Value') && "
-       "has(self.averageValue) == (self.type == 'AverageValue')",
+      {"has(dyn(self).value) == (self.type == 'Value') && "
+       "has(dyn(self).averageValue) == (self.type == 'AverageValue')",
        [](const Json& self) {
          return set_by_type(self, "value", "Value") &&
                 set_by_type(self, "averageValue", "AverageValue");

@@ -62,6 +62,8 @@ const char* misfit(const Json& value, const Json& schema) {
     if (value.is_number_float()) return "a whole number, or text in quotes";
     return value.is_number() || value.is_string() ? nullptr : "a whole number or text";
   }
+  // Our schema uses `not` only to say this of a quantity.
+  if (schema.contains("not") && !value.is_number() && !value.is_string()) return "a number or text";
   if (type == "object" && !value.is_object()) return "a mapping";
   if (type == "array" && !value.is_array()) return "a list";
   if (type == "string" && !value.is_string())
@@ -99,8 +101,11 @@ class Admission {
     if (value.is_array() && schema.contains("items")) check_list(value, schema, pointer);
     if (value.is_string()) check_text(text_at(value, {}), schema, pointer);
     if (!value.is_number()) return;
-    if (const auto& least = at(schema, {"minimum"}); least.is_number() && value < least) {
-      fault(pointer, fmt::format("must be at least {}, but is {}", dump(least), dump(value)));
+    const bool exclusive = flag_at(schema, {"exclusiveMinimum"});
+    if (const auto& least = at(schema, {"minimum"});
+        least.is_number() && (exclusive ? value <= least : value < least)) {
+      fault(pointer, fmt::format("must be {} {}, but is {}", exclusive ? "above" : "at least",
+                                 dump(least), dump(value)));
     }
     if (const auto& most = at(schema, {"maximum"}); most.is_number() && value > most) {
       fault(pointer, fmt::format("must be at most {}, but is {}", dump(most), dump(value)));
@@ -141,7 +146,7 @@ class Admission {
     } else if (!pattern.empty() && !matches(text, pattern)) {
       // A quantity's or a percentage's pattern says less to a reader than its description does.
       fault(pointer,
-            flag_at(schema, {"x-kubernetes-int-or-string"})
+            !schema.contains("type")
                 ? fmt::format("cannot be {}. {}", show(text), text_at(schema, {"description"}))
                 : fmt::format("must match {}, but is {}", pattern, show(text)));
     }
@@ -209,6 +214,7 @@ const Json& cluster_schema() {
   static const Json schema = [] {
     const auto crd = parse_yaml(crd_text, "the built-in CRD").at(0).value;
     auto root = at(items_at(crd, {"spec", "versions"}).at(0), {"schema", "openAPIV3Schema"});
+    root["properties"]["status"].erase("default");
     root["properties"]["metadata"] = parse_yaml(metadata_text, "metadata").at(0).value;
     root["properties"]["apiVersion"]["enum"].push_back(api::clusters.api_version);
     for (const char* field : {"apiVersion", "metadata"}) root["required"].push_back(field);

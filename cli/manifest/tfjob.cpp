@@ -185,15 +185,13 @@ class Converter {
   }
 
   void convert_port(const std::vector<Role>& roles) {
-    const auto custom =
-        std::ranges::find_if(roles, [](const Role& role) { return port_of(role) != default_port; });
-    if (custom == roles.end()) return;
-    const auto port = port_of(*custom);
-    carry(port, custom->pointer + "/template/spec/containers", "/spec/port");
-    for (const auto& role : roles) {
-      if (port_of(role) == port) continue;
-      warn(role.pointer, fmt::format("its port {} is not carried over: every job uses one port, {}",
-                                     dump(port_of(role)), dump(port)));
+    const auto first = port_of(roles.front());
+    const bool shared =
+        std::ranges::all_of(roles, [&](auto& role) { return port_of(role) == first; });
+    for (std::size_t i = 0; i < roles.size(); ++i) {
+      if (port_of(roles[i]) == default_port) continue;
+      carry(port_of(roles[i]), roles[i].pointer + "/template/spec/containers",
+            shared ? "/spec/port" : fmt::format("/spec/jobs/{}/port", i));
     }
   }
 
@@ -221,6 +219,11 @@ class Converter {
       if (spec_.contains(field) && !at(nested, {field}).is_null()) {
         warn("/spec/" + field, "is not carried over: the one in runPolicy wins");
       }
+    }
+    if (has(roles, "evaluator") && policy["cleanPodPolicy"] != "None") {
+      warn("/spec/tfReplicaSpecs",
+           "as in a TFJob, the evaluator is stopped when training ends; if it exits by itself, set "
+           "runPolicy.waitForEvaluator to let it finish");
     }
     const auto& success = at(spec_, {"successPolicy"});
     if (success == "AllWorkers" && (has(roles, "chief") || has(roles, "master"))) {

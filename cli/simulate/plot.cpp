@@ -149,9 +149,11 @@ std::string plot(const Simulation& simulation) {
     const bool per_pod = metric.type != api::TargetType::Value;
     auto target = static_cast<double>(metric.target) / unit.size;
     if (simulation.requests[i] > 0) target *= static_cast<double>(simulation.requests[i]) / 100;
-    const auto load = [&](std::size_t row) {
-      return static_cast<double>(simulation.trace.totals[i][row]) / unit.size;
-    };
+    // The line runs level through samples that are missing.
+    auto totals = simulation.trace.totals[i];
+    api::Milli last = 0;
+    for (auto& total : totals) last = total = total == Trace::missing ? last : total;
+    const auto load = [&](std::size_t row) { return static_cast<double>(totals[row]) / unit.size; };
     const auto capacity = [&](std::size_t row) {
       return per_pod ? target * outcomes[row].replicas : target;
     };

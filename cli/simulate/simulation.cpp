@@ -18,6 +18,7 @@ using hpa::PodPhase;
 hpa::Proposal propose(const api::Job& job, const api::Metric& metric, api::Milli request, int size,
                       api::Milli total, Duration idle) {
   const auto& spec = *job.autoscaling;
+  if (total == Trace::missing) return {.failure = "the trace has no sample"};
   if (metric.source == MetricSource::External) {
     return hpa::propose_from_total(spec, metric, size, std::max(size, 1), total);
   }
@@ -27,7 +28,7 @@ hpa::Proposal propose(const api::Job& job, const api::Metric& metric, api::Milli
       hpa::propose_per_pod(spec, metric, size,
                            {{PodPhase::Running, total / size, request, size - busier},
                             {PodPhase::Running, total / size + (busier > 0), request, busier}});
-  return hpa::apply_zero_rule(job, proposal, idle);
+  return hpa::apply_zero_rule(job, metric, proposal, idle);
 }
 
 }  // namespace
@@ -35,14 +36,24 @@ hpa::Proposal propose(const api::Job& job, const api::Metric& metric, api::Milli
 std::vector<api::Milli> requests_of(const api::Job& job) {
   Json pod;
   pod["metadata"]["annotations"][runtime_annotation] = api::to_string(job.runtime);
-  const auto written = parse_json(job.pod_template);
-  for (const auto& container : items_at(written, {"spec", "containers"})) {
-    // The API server takes a limit for a request that is left out.
-    auto requests = members_at(container, {"resources", "requests"});
-    for (const auto& limit : members_at(container, {"resources", "limits"})) requests.insert(limit);
-    pod["spec"]["containers"].push_back(
-        {{"name", at(container, {"name"})}, {"resources", {{"requests", requests}}}});
+  const auto spec = at(parse_json(job.pod_template), {"spec"});
+  // The API server takes a limit for a request that is left out. For the whole pod, it does so only
+  // if no container has such a request.
+  auto pod_limits = members_at(spec, {"resources", "limits"});
+  for (const char* list : {"containers", "initContainers"}) {
+    for (const auto& container : items_at(spec, {list})) {
+      auto requests = members_at(container, {"resources", "requests"});
+      for (const auto& limit : members_at(container, {"resources", "limits"}))
+        requests.insert(limit);
+      for (const auto& [resource, amount] : requests) pod_limits.erase(resource);
+      pod["spec"][list].push_back({{"name", at(container, {"name"})},
+                                   {"restartPolicy", at(container, {"restartPolicy"})},
+                                   {"resources", {{"requests", requests}}}});
+    }
   }
+  auto pod_requests = members_at(spec, {"resources", "requests"});
+  pod_requests.merge(pod_limits);
+  pod["spec"]["resources"]["requests"] = pod_requests;
   const auto parsed = parse_pod(pod);
   std::vector<api::Milli> requests;
   for (const auto& metric : job.autoscaling->metrics) {
@@ -68,7 +79,7 @@ void Simulation::run(int first_size,
     const Time now(trace.times[row]);
     for (std::size_t i = 0; i < proposals.size(); ++i) {
       const bool counts_requests = spec.metrics[i].source != MetricSource::Resource;
-      if (counts_requests && trace.totals[i][row] > 0) last_work = now;
+      if (counts_requests && trace.totals[i][row] != 0) last_work = now;
     }
     const auto idle = now - last_work;
     int wanted = 0;
@@ -76,7 +87,9 @@ void Simulation::run(int first_size,
       const auto total = trace.totals[i][row];
       proposals[i] = propose(job, spec.metrics[i], requests[i], size, total, idle);
       const bool unserved = total > 0 && spec.min_replicas > 0;
-      wanted = std::max(wanted, proposals[i].replicas.value_or(unserved ? 1 : 0));
+      wanted = std::max(wanted, proposals[i].replicas.value_or(total == Trace::missing ? size
+                                                               : unserved              ? 1
+                                                                                       : 0));
     }
     const auto decision = hpa::decide(spec, size, proposals, history, now);
     if (decision.replicas != size) history.events.push_back({now, size, decision.replicas});

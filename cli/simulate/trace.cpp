@@ -1,235 +1,213 @@
 #include "cli/simulate/trace.hpp"
 
 #include <algorithm>
-#include <array>
-#include <charconv>
-#include <cmath>
-#include <optional>
+#include <set>
 
 #include <fmt/format.h>
 
-#include "cli/manifest/manifest.hpp"
+#include "cli/simulate/dates.hpp"
+#include "cli/simulate/header.hpp"
+#include "cli/simulate/numbers.hpp"
+#include "cli/simulate/records.hpp"
+#include "lib/support/files.hpp"
 #include "lib/support/text.hpp"
 
 namespace tensor::cli {
 namespace {
 
 constexpr int max_lines_above_header = 100;
-constexpr std::size_t max_columns = 20'000;
-constexpr double max_seconds = 1e11;
-constexpr auto npos = std::string_view::npos;
+// No trace lasts this long, so a larger time stamp counts milliseconds.
+constexpr Duration max_time = Seconds(100'000'000'000);
 
-// Strips the spaces around a cell, no-break spaces included.
-std::string_view bare(std::string_view cell) {
-  constexpr std::string_view no_break = "\xC2\xA0";
-  for (cell = trim(cell); cell.starts_with(no_break);) cell = trim(cell.substr(2));
-  while (cell.ends_with(no_break)) cell = trim(cell.substr(0, cell.size() - 2));
-  return cell;
+std::string_view take_line(std::string_view& text) {
+  const auto line = text.substr(0, text.find('\n'));
+  text.remove_prefix(std::min(line.size() + 1, text.size()));
+  return line;
 }
 
-// "Pending tasks" names the column pending_tasks.
-std::string column_key(std::string_view cell) {
-  auto key = lower_case(head(cell, 300));
-  std::ranges::replace_if(key, [](char c) { return c == ' ' || c == '-'; }, '_');
-  return key;
+bool is_gap(const std::string& cell) {
+  static const std::set<std::string> words{"",   "-",   "nan",  "null",     "none",
+                                           "na", "n/a", "#n/a", "undefined"};
+  return cell.size() < 10 && words.contains(lower_case(cell));
 }
-
-// Splits text into records by RFC 4180. A cell's inner quotes stay doubled: no number has any.
-struct Records {
-  std::string_view rest;
-  char separator = ',';
-  int next_line = 1;
-  int line = 0;  // The last record began on this line.
-  std::vector<std::string_view> cells;
-  bool unclosed = false;
-
-  bool next() {
-    line = next_line++;
-    cells.clear();
-    if (rest.empty()) return false;
-    for (bool more = true; more;) {
-      const auto cell = take_cell();
-      if (cells.size() < max_columns) cells.push_back(bare(cell));
-      more = rest.starts_with(separator);
-      rest.remove_prefix(rest.empty() ? 0 : 1);
-    }
-    while (!cells.empty() && cells.back().empty()) cells.pop_back();
-    return true;
-  }
-
-  std::string_view take_cell() {
-    const auto start = std::min(rest.find_first_not_of(' '), rest.size());
-    auto close = npos;
-    if (rest.substr(start).starts_with('"')) {
-      close = rest.find('"', start + 1);
-      while (close != npos && rest.substr(close).starts_with("\"\""))
-        close = rest.find('"', close + 2);
-      unclosed |= close == npos;
-    }
-    auto end = close == npos ? 0 : close;
-    while (end < rest.size() && rest[end] != separator && rest[end] != '\n') ++end;
-    auto cell = rest.substr(0, end);
-    next_line += static_cast<int>(std::ranges::count(cell, '\n'));
-    if (close != npos && trim(cell.substr(close + 1)).empty()) {
-      cell = cell.substr(start + 1, close - start - 1);
-    }
-    rest.remove_prefix(end);
-    return cell;
-  }
-};
-
-// Notes how one decimal mark, the point or the comma, has been used.
-struct MarkUse {
-  bool surely_decimal = false;
-  int doubtful_line = 0;  // A number such as 1,234, which may be thousands, first stood here.
-  std::string doubtful_number;
-};
 
 class TraceReader {
  public:
-  TraceReader(std::string_view text, const std::string& source,
-              const std::vector<std::string>& metrics)
-      : source_(source), names_(metrics), records_{text} {
-    names_.insert(names_.begin(), "seconds");
+  TraceReader(const std::string& source, const std::vector<std::string>& metrics)
+      : source_(source), metrics_(metrics) {
+    trace_.totals.resize(metrics.size());
   }
 
-  Trace read() {
-    find_header();
-    const auto width = records_.cells.size();
-    Trace trace;
-    trace.totals.resize(names_.size() - 1);
-    while (records_.next()) {
-      const auto& cells = records_.cells;
-      if (records_.unclosed) fail("a quote is never closed");
-      // A spreadsheet's #N/A is no comment.
-      if (cells.empty() || cells[0].starts_with(cells.size() == 1 ? "#" : "# ")) continue;
-      if (cells.size() > width) {
-        fail(fmt::format("this row has {} cells, and the header has {}{}", cells.size(), width,
-                         records_.separator == ',' ? "; with decimal commas, separate by ;" : ""));
+  Trace read(std::string_view text) {
+    const int first_line = find_header(text);
+    for (Records rows(text, separator_, first_line); rows.next();) {
+      line_ = rows.line;
+      if (rows.unclosed) fail("a quote is never closed");
+      check_quoted_lines(rows.text);
+      if (!is_data(rows)) continue;
+      if (rows.cells.size() > header_.width) {
+        fail(fmt::format("this row has {} cells, and the header has {}{}", rows.cells.size(),
+                         header_.width,
+                         separator_ == ',' ? "; with decimal commas, separate by ;" : ""));
       }
-      const Duration time(read_cell(0));
-      if (!trace.times.empty() && time <= trace.times.back()) {
-        settle_marks();  // Thousands that were read as a fraction would be the real cause.
-        fail(fmt::format("seconds must rise from row to row, but {} follows {}",
-                         api::format_number(time.count()),
-                         api::format_number(trace.times.back().count())));
+      rows.cells.resize(header_.width);
+      read_time(rows.cells);
+      for (std::size_t i = 0; i < metrics_.size(); ++i) {
+        trace_.totals[i].push_back(read_total(metrics_[i], rows.cells[header_.metrics[i]]));
       }
-      trace.times.push_back(time);
-      for (std::size_t i = 1; i < names_.size(); ++i) trace.totals[i - 1].push_back(read_cell(i));
+      lines_.push_back(line_);
     }
-    if (trace.times.empty()) throw InputError(source_ + ": there are no rows below the header");
-    settle_marks();
-    return trace;
+    if (lines_.empty()) throw InputError(source_ + ": there are no rows below the header");
+    if (const auto doubt = numbers_.doubt(separator_)) {
+      line_ = doubt->line;
+      fail(doubt->number +
+           " may be a fraction or thousands; save the trace with no thousands "
+           "separator, and with one decimal mark");
+    }
+    if (dates_) settle_dates();
+    check_order();
+    return std::move(trace_);
   }
 
  private:
-  [[noreturn]] void fail(const std::string& cause, int line = 0) const {
-    throw InputError(fmt::format("{}:{}: {}", source_, line == 0 ? records_.line : line, cause));
+  [[noreturn]] void fail(const std::string& cause) const {
+    throw InputError(fmt::format("{}:{}: {}", source_, line_, cause));
   }
 
-  // The header is the first line to name every column. Failing that, the closest one is blamed.
-  void find_header() {
-    Records best = records_;
-    std::vector<std::string> best_keys;
-    std::pair<std::size_t, std::size_t> best_score;
-    auto rest = records_.rest;
-    for (int line = 1; line <= max_lines_above_header && best_score.first < names_.size(); ++line) {
+  // The header is the first line to name every column. Returns the line at which `text` is left.
+  int find_header(std::string_view& text) {
+    header_.fault = "there is no header with the columns seconds, " + join(metrics_, ", ");
+    for (int line = 1; line <= max_lines_above_header && !text.empty(); ++line) {
+      const auto words = take_line(text);
+      titles_.insert(trim(words));
       for (const char separator : {',', ';', '\t', '|'}) {
-        Records tried{rest, separator, line};
-        tried.next();
-        std::vector<std::string> keys(tried.cells.size());
-        std::ranges::transform(tried.cells, keys.begin(), column_key);
-        std::pair<std::size_t, std::size_t> score;  // These count exact and near names.
-        for (const auto& name : names_) {
-          score.first += std::ranges::count(keys, column_key(name)) > 0 ? 1 : 0;
-          score.second += nearest(name, keys).empty() ? 0 : 1;
-        }
-        if (score > best_score)
-          std::tie(best, best_keys, best_score) = std::tie(tried, keys, score);
+        Records row(words, separator, line);
+        row.next();
+        auto header = read_header(row.cells, metrics_);
+        if (!header.fault.empty() && header.likeness <= header_.likeness) continue;
+        header_ = std::move(header);
+        separator_ = separator;
+        line_ = line;
+        if (header_.fault.empty()) return line + 1;
       }
-      const auto end = rest.find('\n');
-      if (end == npos) break;
-      rest.remove_prefix(end + 1);
     }
-    if (best_keys.empty()) fail("there is no header with the columns " + join(names_, ", "), 1);
-    records_ = best;
-    for (const auto& name : names_) columns_.push_back(column_of(name, best_keys));
+    fail(header_.fault);
   }
 
-  [[nodiscard]] std::size_t column_of(const std::string& name,
-                                      const std::vector<std::string>& keys) const {
-    const auto key = column_key(name);
-    const auto count = std::ranges::count(keys, key);
-    if (count > 1) fail("the header has two columns named " + name);
-    if (count == 0) {
-      const auto near = nearest(key, keys);
-      fail(near.empty()
-               ? fmt::format("the header has no column {}; it needs {}", name, join(names_, ", "))
-               : fmt::format("the header has {}; did you mean {}?", near, name));
+  // Two stray quotes would hide every row between them in one cell.
+  void check_quoted_lines(std::string_view text) const {
+    if (trim(text).find('\n') == text.npos) return;
+    for (int line = line_, rows = 0; !text.empty(); ++line) {
+      std::string words(take_line(text));
+      std::erase(words, '"');
+      Records row(words, separator_, line);
+      if (!row.next() || row.cells.size() <= std::max(header_.time, header_.metrics.at(0)))
+        continue;
+      const auto& time = row.cells[header_.time];
+      if ((Numbers().read(time, line, false) || Dates().add(time)) && ++rows > 1) {
+        fail(fmt::format("a quote that opens here takes in line {}, which looks like a row", line));
+      }
     }
-    return std::ranges::find(keys, key) - keys.begin();
   }
 
-  api::Milli read_cell(std::size_t name) {
-    const auto column = columns_[name];
-    const auto cell = column < records_.cells.size() ? records_.cells[column] : "";
-    if (cell.empty()) fail(names_[name] + " is empty");
-    std::string number(cell.substr(cell.starts_with('+') ? 1 : 0));
-    note_mark(number);
-    std::ranges::replace(number, ',', '.');
-    double plain = 0;
-    const auto [end, error] = std::from_chars(number.data(), number.data() + number.size(), plain);
-    std::optional<api::Milli> value;
-    if (error == std::errc() && end == number.data() + number.size()) {
-      if (std::isfinite(plain)) value = api::to_milli(plain);
-    } else if (name > 0 && !number.ends_with('E')) {  // In seconds, 5m would not mean minutes.
-      value = api::parse_quantity(number);
+  // Files that were joined repeat their titles and their header, perhaps in another order.
+  bool is_data(const Records& row) {
+    const auto& cells = row.cells;
+    if (cells.empty() || row.text.find_first_not_of("-+=|:` \n") == row.text.npos) return false;
+    const bool has_digit = header_.time < cells.size() &&
+                           cells[header_.time].find_first_of("0123456789") != std::string::npos;
+    if (auto next = has_digit ? Header{.fault = "none"} : read_header(cells, metrics_);
+        next.fault.empty()) {
+      header_ = std::move(next);
+      return false;
     }
+    // A spreadsheet's #N/A is no comment.
+    return !cells[0].starts_with(cells.size() == 1 ? "#" : "# ") &&
+           !titles_.contains(trim(row.text));
+  }
+
+  void read_time(const std::vector<std::string>& cells) {
+    const auto& name = header_.time_name;
+    auto cell = cells[header_.time];
+    if (header_.time_of_day) cell += " " + cells[*header_.time_of_day];
+    if (cell.empty()) fail(name + " is empty");
+    // As a quantity, 5m would not mean minutes. Under `date`, a number is a spreadsheet's day.
+    const auto number = dates_ || name == "date" ? std::nullopt : numbers_.read(cell, line_, false);
+    if (number) {
+      Duration time(*number);
+      if (name != "seconds" && time > max_time) time /= 1000;
+      if (time > max_time || time < -max_time) fail(name + " is past the limit of 1e11");
+      trace_.times.push_back(time);
+      return;
+    }
+    if (lines_.empty()) dates_.emplace();
+    if (!dates_ || !dates_->add(cell)) {
+      fail(
+          fmt::format("{} is \"{}\"; write a number such as 90 or 1.5, or a date such as "
+                      "2026-03-02 09:00:00, in the same way on every row",
+                      name, head(cell, 40)));
+    }
+  }
+
+  api::Milli read_total(const std::string& name, const std::string& cell) {
+    if (is_gap(cell)) return Trace::missing;
+    const auto value = numbers_.read(cell, line_, true);
     if (!value) {
-      fail(fmt::format("{} is \"{}\"; write a number such as {}, with no thousands separator",
-                       names_[name], head(cell, 40), name == 0 ? "90 or 1.5" : "1.5, 500m or 2Gi"));
+      fail(fmt::format("{} is \"{}\"; write a number such as 1.5, 500m or 2Gi", name,
+                       head(cell, 40)));
     }
-    if (name == 0 && std::abs(plain) > max_seconds) fail("seconds is past the limit of 1e11");
-    if (name > 0 && value < 0) fail(fmt::format("{} is {}, below 0", names_[name], head(cell, 40)));
+    if (value < 0) fail(fmt::format("{} is {}, below 0", name, head(cell, 40)));
     return *value;
   }
 
-  void note_mark(const std::string& number) {
-    const auto at = number.find_first_of(".,");
-    if (at == npos) return;
-    auto& use = marks_.at(number[at] == ',' ? 1 : 0);
-    const bool may_group = at >= 1 && at <= 3 && number[0] != '0' && number.size() == at + 4 &&
-                           std::isdigit(static_cast<unsigned char>(number.back())) != 0;
-    if (!may_group) use.surely_decimal = true;
-    if (may_group && use.doubtful_line == 0) use = {use.surely_decimal, records_.line, number};
+  void settle_dates() {
+    auto readings = dates_->readings();
+    trace_.times = readings.at(0);
+    std::erase_if(readings, [](const auto& times) {
+      return !std::ranges::is_sorted(times) && !std::ranges::is_sorted(times, std::greater());
+    });
+    if (readings.size() > 1) {
+      line_ = lines_[std::ranges::mismatch(readings[0], readings[1]).in1 - readings[0].begin()];
+      fail("the day or the month may come first in these dates; write them as 2026-03-02");
+    }
+    if (readings.empty()) return;
+    trace_.times = readings[0];
+    const auto last = trace_.times.back();
+    if (last >= Duration(0)) return;
+    // Dashboards list the newest first.
+    for (auto& time : trace_.times) time -= last;
+    std::ranges::reverse(trace_.times);
+    std::ranges::reverse(lines_);
+    for (auto& totals : trace_.totals) std::ranges::reverse(totals);
   }
 
-  // 1,234 was read as a fraction. That must follow from the separator or from other numbers.
-  void settle_marks() const {
-    const std::size_t usual = records_.separator == ';' ? 1 : 0;
-    for (const std::size_t mark : {0, 1}) {
-      const auto& use = marks_.at(mark);
-      if (use.doubtful_line == 0 || use.surely_decimal) continue;
-      if (mark == usual && !marks_.at(1 - mark).surely_decimal) continue;
-      fail(fmt::format("{} may be a fraction or thousands; save the trace with no thousands "
-                       "separator, and with one decimal mark",
-                       use.doubtful_number),
-           use.doubtful_line);
-    }
+  void check_order() {
+    const auto& times = trace_.times;
+    const auto at = std::ranges::adjacent_find(times, std::greater_equal());
+    if (at == times.end()) return;
+    line_ = lines_[at - times.begin() + 1];
+    fail(fmt::format("{} must rise from row to row, but {} follows {}{}", header_.time_name,
+                     api::format_number(at[1].count()), api::format_number(at[0].count()),
+                     dates_ ? ", in seconds from the first row" : ""));
   }
 
   const std::string& source_;
-  std::vector<std::string> names_;
-  std::vector<std::size_t> columns_;
-  Records records_;
-  std::array<MarkUse, 2> marks_;
+  const std::vector<std::string>& metrics_;
+  Header header_;
+  char separator_ = ',';
+  std::set<std::string_view> titles_;
+  int line_ = 1;
+  std::vector<int> lines_;  // This has one for each row of the trace.
+  Numbers numbers_;
+  std::optional<Dates> dates_;
+  Trace trace_;
 };
 
 }  // namespace
 
 Trace parse_trace(std::string_view text, const std::string& source,
                   const std::vector<std::string>& metrics) {
-  return TraceReader(text, source, metrics).read();
+  return TraceReader(source, metrics).read(text);
 }
 
 }  // namespace tensor::cli

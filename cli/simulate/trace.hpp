@@ -14,12 +14,14 @@ namespace tensor::cli {
 inline constexpr std::size_t max_trace_bytes = 256U << 20U;
 
 struct Trace {
+  static constexpr api::Milli missing = -1;  // This stands for a sample that was not taken.
+
   std::vector<Duration> times;                  // They rise, and there is at least one.
   std::vector<std::vector<api::Milli>> totals;  // Each metric has a value for each time.
   bool operator==(const Trace&) const = default;
 };
 
-// Reads the column `seconds` and one for each of `metrics`. Throws InputError with `source`, the
+// Reads a column of times and one for each of `metrics`. Throws InputError with `source`, the
 // line and the cause.
 [[nodiscard]] Trace parse_trace(std::string_view text, const std::string& source,
                                 const std::vector<std::string>& metrics);

@@ -1,4 +1,5 @@
 #include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
 
 #include "controllers/autoscaler/readings.hpp"
 #include "controllers/autoscaler/step.hpp"
@@ -56,6 +57,46 @@ TEST_CASE("an idle process does not keep a pool from zero, but an unreachable ga
   CHECK_FALSE(propose(job, 1, pods, readings, noon)[1].replicas);
   readings.gateway.add({noon, {{"pending_tasks", 3}}});
   CHECK(propose(job, 0, {}, readings, noon)[1].replicas == 3);
+}
+
+TEST_CASE("a Custom task is kept from zero by its own metric, unless that is memory") {
+  auto job = job_on_cpu();
+  job.runtime = api::Runtime::Custom;
+  job.autoscaling->min_replicas = 0;
+  const auto size_for = [&](MetricSource source, const char* name, api::Milli reading) {
+    const api::Metric metric{source, name, TargetType::AverageValue, 1000};
+    return hpa::apply_zero_rule(job, metric, {1, reading}, Duration::max()).replicas;
+  };
+  CHECK(size_for(MetricSource::Pods, "queue", 1000) == 1);
+  CHECK(size_for(MetricSource::Pods, "queue", 1) == 1);
+  CHECK(size_for(MetricSource::Pods, "queue", 0) == 0);
+  CHECK(size_for(MetricSource::Resource, "cpu", 101) == 1);
+  CHECK(size_for(MetricSource::Resource, "cpu", 100) == 0);
+  CHECK(size_for(MetricSource::Resource, "memory", 1000) == 0);
+}
+
+TEST_CASE("a raised minimum wakes a sleeping pool, through lost writes, but not a paused one") {
+  auto spec = *job_on_cpu().autoscaling;
+  std::vector<hpa::Recommendation> history;
+  api::Pool pool{.spec = {.replicas = 0}};
+  const auto run = [&](int min_replicas, bool stored = true) {
+    spec.min_replicas = min_replicas;
+    const auto next = step(spec, pool, {{0}}, history, noon);
+    if (stored) pool.autoscaler = next.status;
+    if (stored) history.clear();  // The operator restarts.
+    return next.replicas;
+  };
+  SECTION("it slept") {
+    CHECK(run(0, /*stored=*/GENERATE(true, false)) == 0);
+    CHECK(run(2) == 2);
+    CHECK(run(2) == 2);  // The size was not written the first time.
+    CHECK(api::holds(pool.autoscaler.conditions, "ScalingActive"));
+    pool.spec.replicas = 2;
+    CHECK(run(2) == 2);
+    pool.spec.replicas = 0;
+  }
+  SECTION("it was paused") { CHECK(run(1, /*stored=*/GENERATE(true, false)) == 0); }
+  CHECK(run(3) == 0);
 }
 
 TEST_CASE("a stored event counts only if the size was then changed") {

@@ -177,7 +177,7 @@ std::vector<Proposal> propose(const api::Job& job, int current, const Pods& pods
       proposal = propose_from_gateway(job, metric, current, pods, readings.gateway, now);
     } else if (current > 0) {
       proposal = propose_per_pod({job, metric, readings, now}, current, pods);
-      proposal = hpa::apply_zero_rule(job, proposal, idle_time(pods, readings));
+      proposal = hpa::apply_zero_rule(job, metric, proposal, idle_time(pods, readings));
     }
   }
   return proposals;

@@ -33,6 +33,11 @@ AutoscalerReconciler::AutoscalerReconciler(Context& context)
   context.caches.clusters.on_change([=, this](const api::Cluster& cluster) {
     for (const auto& pool : context_.caches.pools.owned_by(cluster.meta)) enqueue(*pool);
   });
+  context.caches.services.informer.on_change([=, this](const Child& service) {
+    if (service.claim.challenger.empty()) return;  // A takeover ends a challenge.
+    const kube::Meta owner{.key = service.meta.key, .uid = service.meta.owner_uid};
+    for (const auto& pool : context_.caches.pools.owned_by(owner)) enqueue(*pool);
+  });
 }
 
 kube::Requeue AutoscalerReconciler::reconcile(const kube::Key& key) {
@@ -41,9 +46,10 @@ kube::Requeue AutoscalerReconciler::reconcile(const kube::Key& key) {
   const auto found = caches.pools.get(key);
   auto view = caches.view_around(found.get());
   const auto* job = view ? view->cluster->spec.job(found->spec.job) : nullptr;
-  if (job == nullptr || !job->autoscaling) {
+  const bool managed = view && context_.manages(*view->cluster);
+  if (!managed || job == nullptr || !job->autoscaling) {
     states_.forget(key);
-    if (view && !found->autoscaler.conditions.empty()) store(*found, {});
+    if (managed && !found->autoscaler.conditions.empty()) store(*found, {});
     return std::nullopt;
   }
   auto& seen = view->jobs.at(job->name);

@@ -1,6 +1,17 @@
 #include "controllers/autoscaler/step.hpp"
 
 namespace tensor::controllers {
+namespace {
+
+// Returns whether a pool at zero was there under minReplicas 0, so that the zero is no user's
+// pause.
+bool has_slept(const api::AutoscalerStatus& stored, const hpa::History& history) {
+  if (!stored.conditions.empty()) return stored.waking || stored.min_replicas == 0;
+  // A new pool has no status for a few seconds. A paused one gets no recommendation.
+  return !history.recommendations.empty() && history.recommendations.front().replicas == 0;
+}
+
+}  // namespace
 
 Step step(const api::Autoscaling& spec, const api::Pool& pool,
           const std::vector<hpa::Proposal>& proposals,
@@ -8,6 +19,7 @@ Step step(const api::Autoscaling& spec, const api::Pool& pool,
   const auto& stored = pool.autoscaler;
   const int current = pool.spec.replicas;
   hpa::History history{std::move(recommendations), stored.events, scale_allowance};
+  history.slept = current == 0 && has_slept(stored, history);
   // The operator may have stored the last event and then failed to change the size.
   const bool unsettled = !history.events.empty() && history.events.back().pending;
   if (unsettled) history.events.back().pending = false;
@@ -27,7 +39,9 @@ Step step(const api::Autoscaling& spec, const api::Pool& pool,
       {spec.min_replicas, spec.max_replicas, decision.wanted, std::move(decision.explanation),
        decision.held_until, std::move(decision.readings), std::move(history.events),
        api::stamped(std::move(decision.conditions), stored.conditions, pool.meta.generation, now)}};
-  result.must_store = unsettled || result.replicas != current;
+  result.status.waking = history.slept && spec.min_replicas > 0;
+  result.must_store =
+      unsettled || result.replicas != current || result.status.waking != stored.waking;
   return result;
 }
 

@@ -1,6 +1,7 @@
 #include "controllers/cluster/reconciler.hpp"
 
-#include "lib/support/text.hpp"
+#include "controllers/common/adoption.hpp"
+#include "lib/support/logging.hpp"
 
 namespace tensor::controllers {
 namespace {
@@ -30,14 +31,23 @@ class ClusterReconciler::Reconcile {
       state_.retry_at = now_ + retry_interval;
       state_.retry_generation = cluster_.meta.generation;
     }
+    adopt_orphans();
     for (auto& [name, job] : view_.jobs) caches_.add_pods(job);
     state_.gate.charge(view_.count_pods());
-    const auto operators = operator_namespaces();
-    const auto children = desired(view_, context_.settings, membership_to_publish(), operators);
-    for (const auto& object : children.network) ensure(object);
+    const auto deployment = gateway_deployment();
+    const GatewaySurroundings around{caches_.limit_ranges.named({cluster_.meta.key.ns, ""}),
+                                     deployment ? std::string_view(deployment->text) : "",
+                                     deployment && deployment->available};
+    const auto children = desired(view_, context_.settings, membership_to_publish(), around);
+    ensure(children.service);
+    if (!holds_claim()) {
+      state_.published.reset();  // The holder publishes its own.
+      return requeue_;
+    }
+    const bool is_protected = ensure(children.network_policy);
     ensure_pools(children.pools);
     ensure(children.membership);
-    ensure_gateway(children.gateway);
+    ensure_gateway(children.gateway, around, is_protected);
     publish();
     wake_at(deadline);
     if (!state_.problems.empty()) wake_at(state_.retry_at);
@@ -67,16 +77,49 @@ class ClusterReconciler::Reconcile {
     throw std::logic_error("no informer watches the kind " + kind);
   }
 
-  // Returns our own namespace, and those that other operators have added to the NetworkPolicy.
-  [[nodiscard]] std::set<std::string> operator_namespaces() const {
-    std::set<std::string> namespaces;
-    if (const auto live = caches_.network_policies.find(cluster_.meta, cluster_.meta.key.name)) {
-      for (auto& ns : split(live->operators, ',')) namespaces.insert(std::move(ns));
+  void adopt_orphans() {
+    const auto& [ns, name] = cluster_.meta.key;
+    Adopter adopter(context_.client, api::clusters, cluster_.meta);
+    for (const auto& pool : caches_.pools.orphans(ns)) {
+      if (pool->spec.cluster != name) continue;
+      adopter.adopt(caches_.pools, pool->meta);
+      view_ = caches_.view_of(view_.cluster);
     }
-    if (const auto& ours = context_.settings.operator_namespace; !ours.empty()) {
-      namespaces.insert(ours);
+    const std::set ours{name, topology::membership_name(name), topology::gateway_name(name)};
+    for (auto* children : caches_.cluster_children()) {
+      for (const auto& child : children->informer.orphans(ns)) {
+        if (child->cluster == name && ours.contains(child->meta.key.name)) {
+          adopter.adopt(children->informer, child->meta);
+        }
+      }
     }
-    return namespaces;
+  }
+
+  bool holds_claim() {
+    auto& services = caches_.services.informer;
+    const auto service = services.get(cluster_.meta.key);
+    if (!service) return true;
+    const auto& us = context_.settings.operator_name;
+    const auto& holder = service->claim.holder;
+    const auto annotate = [&](const Json& annotations) {
+      services.patch_if_unchanged(service->meta, {{"metadata", {{"annotations", annotations}}}});
+    };
+    const auto move = state_.claim.observe(service->claim, service->meta.version, us, now_);
+    if (move == Claim::Move::Take)
+      annotate({{operator_annotation, us}, {challenger_annotation, nullptr}});
+    if (move == Claim::Move::Hold || move == Claim::Move::Take) return true;
+    if (move == Claim::Move::Challenge) {
+      annotate({{challenger_annotation, us}});
+      log::warning("standing back, as another release manages this cluster",
+                   {{"cluster", cluster_.meta.key.text()}, {"holder", holder}});
+      context_.events.record(
+          api::clusters, cluster_.meta,
+          {true, "StandingBack",
+           "the operator " + us + " stands back, as " + holder +
+               " manages this cluster; give each release its own watchNamespaces"});
+    }
+    wake_at(state_.claim.due());
+    return false;
   }
 
   void ensure_pools(const std::vector<api::PoolSpec>& pools) {
@@ -116,6 +159,7 @@ class ClusterReconciler::Reconcile {
   // Leaves the size out unless it is ours to set, so that a racing /scale is not undone.
   std::shared_ptr<const api::Pool> update_pool(const api::Pool& pool, Json object) {
     auto& spec = object["spec"];
+    spec.emplace("forceDeleteAfterSeconds", nullptr);
     if (!spec.contains("pinnedReplicas")) {
       spec["pinnedReplicas"] = nullptr;
       if (spec["replicas"] == pool.spec.replicas) spec.erase("replicas");
@@ -151,12 +195,25 @@ class ClusterReconciler::Reconcile {
     return published.emplace(std::move(next));
   }
 
-  void ensure_gateway(const std::vector<DesiredObject>& objects) {
-    const bool ensured = std::ranges::all_of(objects, [&](auto& each) { return ensure(each); });
+  [[nodiscard]] std::shared_ptr<const Child> gateway_deployment() const {
+    return caches_.deployments.find(cluster_.meta, topology::gateway_name(cluster_.meta.key.name));
+  }
+
+  void ensure_gateway(const std::vector<DesiredObject>& objects, const GatewaySurroundings& around,
+                      bool is_protected) {
+    // The gateway leads to every task, so it waits for the NetworkPolicy as they do.
+    const bool ensured = (is_protected || !cluster_.runs_gateway()) &&
+                         std::ranges::all_of(objects, [&](auto& each) { return ensure(each); });
     if (!cluster_.runs_gateway()) return;
-    const auto deployment = caches_.deployments.find(cluster_.meta, objects.back().name);
-    children_.gateway = gateway_pin(cluster_, context_.settings);
+    const auto deployment = gateway_deployment();
+    children_.gateway = gateway_pin(cluster_, context_.settings, around);
     children_.gateway_ready = ensured && deployment && deployment->available;
+    if (!deployment || deployment->available) return;
+    auto pods = caches_.pods.named(deployment->meta.key);
+    std::erase_if(pods, [&](auto& pod) {
+      return !pod->is_gateway || pod->cluster != cluster_.meta.key.name;
+    });
+    children_.gateway_problem = gateway_problem(deployment->failure, pods);
   }
 
   void publish() {
@@ -198,8 +255,15 @@ ClusterReconciler::ClusterReconciler(Context& context)
   caches.pools.on_change([=](const api::Pool& it) { enqueue(it.meta, it.spec.cluster); });
   caches.pods.on_change([=](const Pod& it) { enqueue(it.meta, it.cluster); });
   for (auto* children : caches.cluster_children()) {
-    children->informer.on_change([=](const Child& it) { enqueue(it.meta, it.meta.owner_name); });
+    children->informer.on_change([=](const Child& it) {
+      enqueue(it.meta, it.meta.owner_name.empty() ? it.cluster : it.meta.owner_name);
+    });
   }
+  caches.limit_ranges.on_change([=, &caches](const LimitRange& it) {
+    for (const auto& cluster : caches.clusters.named({it.meta.key.ns, ""})) {
+      enqueue(it.meta, cluster->meta.key.name);
+    }
+  });
 }
 
 kube::Requeue ClusterReconciler::reconcile(const kube::Key& key) {

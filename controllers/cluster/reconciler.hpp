@@ -27,6 +27,7 @@ class ClusterReconciler {
     std::int64_t retry_generation = 0;
     std::map<std::string, Problem> problems;
     std::optional<Time> status_written;  // Before any write, this is when the first was wanted.
+    Claim claim;
     ReconcileGate gate;
   };
   class Reconcile;

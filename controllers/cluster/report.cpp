@@ -30,7 +30,9 @@ std::optional<Problem> own_wait(const ClusterView& view, const ChildrenStatus& c
   if (!children.gateway_ready) {
     return Problem{
         reason::gateway_not_ready,
-        "waiting for the Deployment " + topology::gateway_name(view.cluster->meta.key.name)};
+        children.gateway_problem
+            ? children.gateway_problem->message
+            : "waiting for the Deployment " + topology::gateway_name(view.cluster->meta.key.name)};
   }
   return std::nullopt;
 }
@@ -71,6 +73,9 @@ Condition degraded(const ClusterView& view, const ChildrenStatus& children) {
     return {condition::degraded, true, children.problems[0].reason, children.problems[0].message};
   }
   if (auto troubled = from_jobs(view, condition::degraded, true)) return *troubled;
+  if (const auto& problem = children.gateway_problem) {
+    return {condition::degraded, true, problem->reason, problem->message};
+  }
   // A pool that has yet to report has not recovered by that alone.
   const auto& cluster = *view.cluster;
   const auto* before = api::find(cluster.status.conditions, condition::degraded);
@@ -99,6 +104,20 @@ bool is_merely_starting(const api::ClusterStatus& status) {
 }
 
 }  // namespace
+
+std::optional<Problem> gateway_problem(const std::string& failure, const Pods& pods) {
+  if (!failure.empty()) {
+    const bool over_quota = failure.find("exceeded quota") != failure.npos;
+    return Problem{over_quota ? reason::quota_exceeded : reason::refused,
+                   "the API server refused the gateway's pod: " + failure};
+  }
+  for (const auto& pod : pods) {
+    if (pod->leaving() || pod->exit || (!pod->failing && !pod->unschedulable)) continue;
+    return Problem{pod->failing ? reason::pod_failing : reason::unschedulable,
+                   "the gateway's pod " + pod->meta.key.name + " is not ready: " + pod->problem};
+  }
+  return std::nullopt;
+}
 
 api::ClusterStatus report(const ClusterView& view, const ChildrenStatus& children, Time now) {
   const auto& cluster = *view.cluster;

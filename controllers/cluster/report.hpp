@@ -12,7 +12,11 @@ struct ChildrenStatus {
   std::vector<Problem> problems;
   api::GatewayPin gateway;
   bool gateway_ready = true;
+  std::optional<Problem> gateway_problem;
 };
+
+// Says why a gateway is not available, given its Deployment's ReplicaFailure message and its pods.
+[[nodiscard]] std::optional<Problem> gateway_problem(const std::string& failure, const Pods& pods);
 
 [[nodiscard]] api::ClusterStatus report(const ClusterView& view, const ChildrenStatus& children,
                                         Time now);

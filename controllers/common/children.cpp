@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "domain/resources/drift.hpp"
+#include "lib/support/files.hpp"
 #include "lib/support/hash.hpp"
 #include "lib/support/text.hpp"
 
@@ -16,15 +17,23 @@ Child parse_child(const Json& object) {
   auto kept = object;
   kept.erase("status");
   const auto meta = kube::parse_meta(object);
-  return {meta, dump(kept), text_at(object, {"spec", "clusterIP"}),
-          text_at(object, {"metadata", "annotations", operators_annotation}),
-          int_at(object, {"status", "observedGeneration"}) == meta.generation &&
-              int_at(object, {"status", "updatedReplicas"}) > 0 &&
-              int_at(object, {"status", "availableReplicas"}) > 0};
-}
-
-bool mentions(const kube::ApiError& error, std::string_view text) {
-  return std::string_view(error.what()).find(text) != std::string_view::npos;
+  const auto& annotations = at(object, {"metadata", "annotations"});
+  Child child{
+      meta,
+      dump(kept),
+      text_at(object, {"spec", "clusterIP"}),
+      text_at(object, {"metadata", "labels", topology::cluster_label}),
+      {text_at(annotations, {operator_annotation}), text_at(annotations, {challenger_annotation})},
+      int_at(object, {"status", "observedGeneration"}) == meta.generation &&
+          int_at(object, {"status", "updatedReplicas"}) > 0 &&
+          int_at(object, {"status", "availableReplicas"}) > 0};
+  for (const auto& condition : items_at(object, {"status", "conditions"})) {
+    if (text_at(condition, {"type"}) == "ReplicaFailure" &&
+        text_at(condition, {"status"}) == "True") {
+      child.failure = head(text_at(condition, {"message"}), 2000);
+    }
+  }
+  return child;
 }
 
 }  // namespace
@@ -46,15 +55,22 @@ std::optional<Problem> Children::ensure(const kube::Meta& owner, const DesiredOb
   auto child = informer.get(key);
   const bool unchanged = child && child->meta.version == match.version;
   if (unchanged && desired.inputs == match.inputs) return std::nullopt;
-  auto wanted = desired.make();
-  const auto hash = short_hash(dump(wanted));
-  wanted["metadata"]["annotations"][hash_annotation] = hash;
   try {
+    auto wanted = desired.make();
+    const auto hash = short_hash(dump(wanted));
+    wanted["metadata"]["annotations"][hash_annotation] = hash;
     if (!child) child = informer.create_or_fetch(key, wanted);
     if (child->meta.owner_uid != owner.uid) return name_taken(resource, desired.name);
+    if (const auto& holder = child->claim.holder;
+        !holder.empty() &&
+        holder != text_at(wanted, {"metadata", "annotations", operator_annotation})) {
+      return std::nullopt;  // It is another release's.
+    }
     if (!unchanged || hash != match.hash) child = repair(std::move(child), wanted);
     match = {child->meta.version, desired.inputs, hash};
     return std::nullopt;
+  } catch (const InputError& error) {
+    return Problem{reason::invalid_template, error.what()};
   } catch (const kube::ApiError& error) {
     return problem_of(resource, desired.name, error);
   }
@@ -81,18 +97,32 @@ Problem name_taken(const kube::Resource& resource, const std::string& name) {
                       resource.kind, name)};
 }
 
-bool is_over_quota(const kube::ApiError& error) { return mentions(error, "exceeded quota"); }
+bool is_over_quota(const kube::ApiError& error) { return error.mentions("exceeded quota"); }
+
+void create_task_pod(Json pod, const RevisionSpec& revision_spec,
+                     const std::function<void(const Json&)>& create) {
+  try {
+    create(pod);
+  } catch (const kube::ApiError& error) {
+    if (!error.refused() || error.outcome_unknown() || is_over_quota(error) ||
+        !drop_default_user(pod, revision_spec)) {
+      throw;
+    }
+    create(pod);
+  }
+}
 
 Problem problem_of(const kube::Resource& resource, const std::string& name,
-                   const kube::ApiError& error) {
+                   const kube::ApiError& error, const std::string& verb) {
   if (!error.refused()) throw;
-  return {is_over_quota(error) ? reason::quota_exceeded : reason::refused,
-          fmt::format("the API server refused the {} {}: {}", resource.kind, name,
-                      head(error.what(), 2000))};
+  return {
+      is_over_quota(error) ? reason::quota_exceeded : reason::refused,
+      fmt::format("the API server refused {}the {} {}: {}", verb.empty() ? "" : "to " + verb + " ",
+                  resource.kind, name, head(error.what(), 2000))};
 }
 
 kube::ApiError with_crd_remedy(const kube::ApiError& error) {
-  if (!mentions(error, "not declared in schema") && !mentions(error, "unknown field")) return error;
+  if (!error.mentions("not declared in schema") && !error.mentions("unknown field")) return error;
   return {error.status(), error.reason(),
           fmt::format("the installed CRDs are older than this operator; run `kubectl apply -f "
                       "crds/` from its release ({})",

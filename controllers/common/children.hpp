@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 
+#include "controllers/common/claim.hpp"
 #include "domain/resources/desired.hpp"
 #include "lib/kube/informer.hpp"
 
@@ -15,8 +16,10 @@ struct Child {
   kube::Meta meta;
   std::string text;        // This is its JSON, without status.
   std::string cluster_ip;  // Only a Service has this.
-  std::string operators;   // A NetworkPolicy has this: see operators_annotation.
+  std::string cluster;     // This is the value of its cluster label.
+  ClaimRecord claim;       // Only the headless Service has this.
   bool available = false;  // Only a Deployment has this.
+  std::string failure;     // This says why a Deployment's pod was refused.
 };
 
 // Records that a child at this resourceVersion matched the desired object. Later reconciles skip
@@ -48,9 +51,13 @@ class Children {
 };
 
 [[nodiscard]] Problem name_taken(const kube::Resource& resource, const std::string& name);
+// Creates a task's pod by calling `create`, a second time without our default user id if the first
+// is refused. Only the API server's answer tells whether the namespace allows that id.
+void create_task_pod(Json pod, const RevisionSpec& revision_spec,
+                     const std::function<void(const Json&)>& create);
 // Call this in a catch block. It returns a problem if the server rejected the object, or rethrows.
 [[nodiscard]] Problem problem_of(const kube::Resource& resource, const std::string& name,
-                                 const kube::ApiError& error);
+                                 const kube::ApiError& error, const std::string& verb = "");
 [[nodiscard]] bool is_over_quota(const kube::ApiError& error);
 // Rewords an unknown field in one of our own kinds, which can only mean outdated CRDs.
 [[nodiscard]] kube::ApiError with_crd_remedy(const kube::ApiError& error);

@@ -14,6 +14,7 @@ Caches::Caches(kube::Client& client, const std::vector<std::string>& namespaces,
       pools(client, api::pools, namespaces, {.timeout = timeout}, api::parse_pool),
       pods(client, kube::pods, namespaces, labelled(timeout), parse_pod),
       revisions(client, kube::revisions, namespaces, labelled(timeout), parse_revision),
+      limit_ranges(client, kube::limit_ranges, namespaces, {.timeout = timeout}, parse_limit_range),
       budgets(client, kube::disruption_budgets, namespaces, labelled(timeout)),
       services(client, kube::services, namespaces, labelled(timeout)),
       config_maps(client, kube::config_maps, namespaces, labelled(timeout)),
@@ -29,7 +30,8 @@ std::vector<Children*> Caches::cluster_children() {
 }
 
 std::vector<kube::AnyInformer*> Caches::all() {
-  std::vector<kube::AnyInformer*> watched{&clusters, &pools, &pods, &revisions, &budgets.informer};
+  std::vector<kube::AnyInformer*> watched{&clusters,  &pools,        &pods,
+                                          &revisions, &limit_ranges, &budgets.informer};
   for (auto* children : cluster_children()) watched.push_back(&children->informer);
   return watched;
 }
@@ -57,6 +59,15 @@ std::optional<ClusterView> Caches::view_around(const api::Pool* pool) {
   const auto* found = view.pool(pool->spec.job);
   if (found == nullptr || found->meta.uid != pool->meta.uid) return std::nullopt;
   return view;
+}
+
+bool Context::manages(const api::Cluster& cluster) {
+  auto& services = caches.services.informer;
+  auto service = services.get(cluster.meta.key);
+  // The watch may bring another release's pool sooner than its Service.
+  if (!service) service = services.fetch(cluster.meta.key);
+  return !service || service->claim.holder.empty() ||
+         service->claim.holder == settings.operator_name;
 }
 
 Json Context::apply_status(const kube::Resource& resource, const kube::Meta& meta,

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "controllers/common/children.hpp"
+#include "controllers/common/outages.hpp"
 #include "controllers/common/scraper.hpp"
 #include "domain/view/revision.hpp"
 #include "domain/view/settings.hpp"
@@ -14,7 +15,7 @@
 
 namespace tensor::controllers {
 
-// The informers select by our label, so other workloads cost no memory.
+// The informers of the kinds that we make select by our label, so other workloads cost no memory.
 class Caches {
  public:
   Caches(kube::Client& client, const std::vector<std::string>& namespaces, Seconds watch_timeout);
@@ -23,6 +24,7 @@ class Caches {
   kube::Informer<api::Pool> pools;
   kube::Informer<Pod> pods;
   kube::Informer<Revision> revisions;
+  kube::Informer<LimitRange> limit_ranges;
   Children budgets;
   Children services;
   Children config_maps;
@@ -52,6 +54,10 @@ struct Context {
   kube::EventRecorder& events;
   Scraper& scraper;
   std::function<bool()> busy;  // This is true while a work queue has a backlog.
+  Outages& outages;
+
+  // Returns false if another release has claimed the cluster. See common/claim.hpp.
+  [[nodiscard]] bool manages(const api::Cluster& cluster);
 
   // This uses server-side apply, so each manager keeps to its own fields and conditions.
   template <class T>

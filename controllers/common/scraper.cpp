@@ -25,6 +25,7 @@ std::string Scraper::fetch(const kube::Resource& resource, const kube::Key& key,
   http::Request request{
       .target = endpoint.path, .timeout = read_timeout, .max_body_bytes = max_reply_bytes};
   if (through_api_server_) {
+    if (endpoint.may_leave_pod()) throw std::runtime_error("its prometheus.io/path has .. in it");
     request.target = fmt::format("{}:{}/proxy{}", resource.path(key), endpoint.port, endpoint.path);
     return client_.send(std::move(request));
   }

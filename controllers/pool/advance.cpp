@@ -78,7 +78,7 @@ api::RunState record_outcomes(const Snapshot& snapshot) {
   auto state = snapshot.pool().status.run;
   const auto& job = snapshot.job;
   if (!snapshot.view.cluster->spec.run || snapshot.view.cluster->finished() ||
-      verdict(snapshot.view, snapshot.now)) {
+      is_done(snapshot.view, job, snapshot.now)) {
     return state;
   }
   const auto group = group_of(snapshot.view, job);
@@ -117,7 +117,15 @@ api::GroupState track_group(const Snapshot& snapshot) {
   auto state = snapshot.pool().status.group;
   const auto group = group_of(snapshot.view, snapshot.job);
   const auto slots = slots_of(snapshot);
-  if (group.key.empty() || slots.empty()) return {state.restarts, ""};
+  if (group.key.empty() || slots.empty()) {
+    // The members that a suspension stops will start afresh, and so must those that had finished.
+    const bool cut_short = !state.formed.empty() && snapshot.view.cluster->spec.suspend &&
+                           std::ranges::any_of(group.jobs, [&](const auto& name) {
+                             const auto* pool = snapshot.view.pool(name);
+                             return pool != nullptr && !pool->status.run.succeeded.empty();
+                           });
+    return {state.restarts + (cut_short ? 1 : 0), ""};
+  }
   bool whole = true;
   bool broken = false;
   for (const auto& [index, pod] : slots) {
@@ -128,6 +136,20 @@ api::GroupState track_group(const Snapshot& snapshot) {
   }
   if (broken || (state.formed == group.key && !whole)) return {state.restarts + 1, ""};
   if (whole) state.formed = group.key;
+  return state;
+}
+
+// A group that restarts would wait for ever for a member that had finished, so that one runs again.
+api::RunState recall_finished(const Snapshot& snapshot) {
+  auto state = snapshot.pool().status.run;
+  const auto key = group_of(snapshot.view, snapshot.job).key;
+  if (!key.empty() && !state.group.empty() && state.group != key) state.succeeded.clear();
+  if (!key.empty() && snapshot.pool().status.group.formed != key) {
+    for (const auto& pod : snapshot.pods()) {
+      if (pod->group != key) state.succeeded.erase(pod->index);
+    }
+  }
+  state.group = state.succeeded.empty() ? "" : key;
   return state;
 }
 
@@ -158,8 +180,7 @@ api::RolloutState rollout_at_start(const Snapshot& snapshot) {
 
 const Pod* overdue_pod(const Snapshot& snapshot) {
   const auto& since = snapshot.pool().status.rollout.waiting_since;
-  const auto deadline = snapshot.job.rollout.progress_deadline;
-  if (!since || snapshot.now < *since + deadline) return nullptr;
+  if (!since || snapshot.now < deadline_from(snapshot, *since)) return nullptr;
   const Pod* overdue = nullptr;
   for (const auto& [index, pod] : slots_of(snapshot)) {
     if (pod == nullptr || pod->leaving() || pod->revision != snapshot.revision ||
@@ -168,7 +189,7 @@ const Pod* overdue_pod(const Snapshot& snapshot) {
     }
     if (pod->failing) return pod;
     // A pod that was made late, as under a quota, has had no fair chance yet.
-    const bool slow = !pod->ready && snapshot.now >= pod->meta.created + deadline;
+    const bool slow = !pod->ready && snapshot.now >= deadline_from(snapshot, pod->meta.created);
     if (overdue == nullptr && (slow || pod->restarts > 0 || pod->exit)) overdue = pod;
   }
   return overdue;
@@ -180,8 +201,9 @@ Snapshot advance(Snapshot snapshot) {
   store(snapshot, &PoolStatus::rollout, rollout_at_start(snapshot));
   store(snapshot, &PoolStatus::rollout, track_progress(snapshot));
   store(snapshot, &PoolStatus::rollout, roll_back_if_overdue(snapshot));
-  if (!verdict(snapshot.view, snapshot.now)) {
+  if (!snapshot.view.cluster->finished() && !is_done(snapshot.view, snapshot.job, snapshot.now)) {
     store(snapshot, &PoolStatus::group, track_group(snapshot));
+    store(snapshot, &PoolStatus::run, recall_finished(snapshot));
   }
   return snapshot;
 }

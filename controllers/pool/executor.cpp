@@ -34,6 +34,16 @@ void relabel(Context& context, const api::Pool& pool, const Pod& pod) {
   patch_metadata(context, pod, "labels", pod_labels(pool.spec, pod.index, pod.revision));
 }
 
+// Returns the pod that an action changes, or null for a Create.
+const Pod* pod_of(const Action& action) {
+  return std::visit(
+      [](const auto& each) -> const Pod* {
+        if constexpr (requires { each.pod; }) return each.pod;
+        return nullptr;
+      },
+      action);
+}
+
 }  // namespace
 
 struct Executor::Inputs {
@@ -54,6 +64,7 @@ void Executor::recall(Snapshot& snapshot) {
   }
   snapshot.crashes = crashes_;
   snapshot.create_errors = create_errors_;
+  if (!pod_errors_.empty()) snapshot.pod_error = pod_errors_.begin()->second;
 }
 
 std::optional<Time> Executor::run(Context& context, const Snapshot& snapshot,
@@ -61,18 +72,20 @@ std::optional<Time> Executor::run(Context& context, const Snapshot& snapshot,
                                   const std::vector<Action>& actions) {
   const bool retrying = snapshot.now >= retry_at_;
   if (retrying) refused_ = false;
+  const auto count_errors = [&] { return std::pair(create_errors_.size(), pod_errors_.size()); };
+  const auto known = count_errors();
+  // A pod's error lasts while the plan still asks for that pod, and until the next attempt.
+  auto earlier = std::exchange(pod_errors_, {});
   std::vector<const Action*> due;
   for (const auto& action : actions) {
-    const auto* create = std::get_if<Create>(&action);
-    const bool backing_off =
-        create != nullptr && !retrying && (refused_ || create_errors_.contains(create->index));
-    if (!backing_off && due.size() < actions_per_reconcile) due.push_back(&action);
+    const auto* pod = pod_of(action);
+    const bool failed_before =
+        pod == nullptr ? refused_ || create_errors_.contains(std::get<Create>(action).index)
+                       : pod_errors_.insert(earlier.extract(pod->meta.uid)).inserted;
+    if ((retrying || !failed_before) && due.size() < actions_per_reconcile) due.push_back(&action);
   }
-  const auto known = create_errors_.size();
   const Inputs inputs{context, snapshot, history};
-  const auto perform_one = [&](std::size_t i) {
-    std::visit([&](const auto& action) { perform(inputs, action); }, *due[i]);
-  };
+  const auto perform_one = [&](std::size_t i) { attempt(inputs, *due[i]); };
   // One action goes first, so that a quota's error is met once and not by every thread.
   if (!due.empty()) {
     perform_one(0);
@@ -80,15 +93,33 @@ std::optional<Time> Executor::run(Context& context, const Snapshot& snapshot,
                  [&](std::size_t i) { perform_one(i + 1); });
   }
 
-  if (create_errors_.empty()) {
-    refused_ = false;
+  const bool all_done = create_errors_.empty() && pod_errors_.empty();
+  if (create_errors_.empty()) refused_ = false;
+  if (all_done) {
     retry_backoff_ = {};
   } else if (retrying) {
     retry_backoff_ = std::clamp(2 * retry_backoff_, Seconds(1), Seconds(15));
     retry_at_ = context.clock() + retry_backoff_;
   }
-  if (create_errors_.size() != known) return snapshot.now;  // The status must say so.
-  return create_errors_.empty() ? std::nullopt : std::optional(retry_at_);
+  if (count_errors() != known) return snapshot.now;  // The status must say so.
+  return all_done ? std::nullopt : std::optional(retry_at_);
+}
+
+// One pod that the server will not change, as under an admission policy, must not stop the others.
+void Executor::attempt(const Inputs& inputs, const Action& action) {
+  const auto* pod = pod_of(action);
+  std::optional<Problem> problem;
+  try {
+    std::visit([&](const auto& each) { perform(inputs, each); }, action);
+  } catch (const kube::ApiError& error) {
+    if (pod == nullptr) throw;
+    const char* verb = std::holds_alternative<Delete>(action) ? "delete" : "patch";
+    problem = problem_of(kube::pods, pod->meta.key.name, error, verb);
+  }
+  if (pod == nullptr) return;
+  const std::lock_guard lock(mutex_);
+  pod_errors_.erase(pod->meta.uid);
+  if (problem) pod_errors_[pod->meta.uid] = *problem;
 }
 
 std::optional<Problem> Executor::make_pod(const Inputs& inputs, const Create& action,
@@ -100,9 +131,10 @@ std::optional<Problem> Executor::make_pod(const Inputs& inputs, const Create& ac
   try {
     auto pod = name_was_taken ? context.caches.pods.fetch(key) : nullptr;
     if (!pod) {
-      pod = context.caches.pods.create_or_fetch(
-          key, task_pod(snapshot.view, snapshot.job, history.spec_of(action.revision), action.index,
-                        context.settings));
+      const auto& spec = history.spec_of(action.revision);
+      create_task_pod(
+          task_pod(snapshot.view, snapshot.job, spec, action.index, context.settings), spec,
+          [&](const Json& object) { pod = context.caches.pods.create_or_fetch(key, object); });
     }
     if (pod->meta.owner_uid != pool.meta.uid) return name_taken(kube::pods, key.name);
     // The pod is ours after all, but its labels were edited, so the watch does not select it.
@@ -165,7 +197,7 @@ void Executor::perform(const Inputs& inputs, const Relabel& action) {
 }
 
 void Executor::perform(const Inputs& inputs, const AnnotatePeers& action) {
-  patch_metadata(inputs.context, *action.pod, "annotations", {{peers_annotation, action.peers}});
+  patch_metadata(inputs.context, *action.pod, "annotations", {{peers_annotation, *action.peers}});
 }
 
 }  // namespace tensor::controllers

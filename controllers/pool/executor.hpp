@@ -21,6 +21,7 @@ class Executor {
  private:
   struct Inputs;
 
+  void attempt(const Inputs& inputs, const Action& action);
   void perform(const Inputs& inputs, const Create& action);
   void perform(const Inputs& inputs, const Drain& action);
   void perform(const Inputs& inputs, const Delete& action);
@@ -32,7 +33,8 @@ class Executor {
   std::mutex mutex_;  // This guards what follows, as actions run in parallel.
   std::map<int, int> crashes_;
   std::map<int, Problem> create_errors_;
-  bool refused_ = false;  // A create failed in a way that the next would too.
+  std::map<std::string, Problem> pod_errors_;  // The key is the UID of a pod that we cannot change.
+  bool refused_ = false;                       // A create failed in a way that the next would too.
   Time retry_at_;
   Seconds retry_backoff_{0};
   std::int64_t generation_ = 0;

@@ -51,7 +51,8 @@ void RevisionHistory::prepare(Context& context, Snapshot& snapshot) {
   }
   ensure_current(context, snapshot, stored);
   check(context, snapshot);
-  snapshot.template_error = template_error_;
+  snapshot.template_error = template_error_.message;
+  snapshot.template_reason = template_error_.reason;
 }
 
 void RevisionHistory::ensure_current(Context& context, Snapshot& snapshot,
@@ -76,8 +77,8 @@ void RevisionHistory::ensure_current(Context& context, Snapshot& snapshot,
 void RevisionHistory::check(Context& context, const Snapshot& snapshot) {
   const auto& cluster = *snapshot.view.cluster;
   const bool unchanged = checked_generation_ == cluster.meta.generation;
-  if (unchanged && (template_error_.empty() || snapshot.now < next_check_)) return;
-  std::string message;
+  if (unchanged && (template_error_.message.empty() || snapshot.now < next_check_)) return;
+  Problem problem;
   try {
     // Another job's size can make this one's TF_CONFIG too large, so this part is always redone.
     const auto pod = task_pod(snapshot.view, snapshot.job, update_, 0, context.settings);
@@ -85,22 +86,29 @@ void RevisionHistory::check(Context& context, const Snapshot& snapshot) {
         revision_ == snapshot.pool().status.rollout.current_revision ||
         std::ranges::find(snapshot.pods(), revision_, &Pod::revision) != snapshot.pods().end();
     if (!accepted_before) {
-      context.client.create(kube::pods.collection(cluster.meta.key.ns), pod, /*dry_run=*/true);
+      create_task_pod(pod, update_, [&](const Json& object) {
+        context.client.create(kube::pods.collection(cluster.meta.key.ns), object, /*dry_run=*/true);
+      });
     }
   } catch (const InputError& error) {
-    message = error.what();
+    problem = {reason::invalid_template, error.what()};
   } catch (const kube::ApiError& error) {
     // The name and the quota are looked at last, so the template itself has passed.
-    if (!error.already_exists() && !is_over_quota(error)) {
+    if (error.from_webhook() && error.outcome_unknown()) {
+      // The template may be sound, but nothing is taken down until that is known.
+      const auto name = topology::pod_name(cluster.meta.key.name, {snapshot.job.name, 0});
+      problem = problem_of(kube::pods, name, error);
+    } else if (!error.already_exists() && !is_over_quota(error)) {
       if (!error.refused()) throw;
-      message = "the API server refuses the template: " + head(error.what(), 2000);
+      problem = {reason::invalid_template,
+                 "the API server refuses the template: " + head(error.what(), 2000)};
     }
   }
   // The error may end by itself, as when a ServiceAccount or a PriorityClass appears.
   check_backoff_ = unchanged ? std::min(2 * check_backoff_, Seconds(30)) : Seconds(1);
   next_check_ = snapshot.now + check_backoff_;
   checked_generation_ = cluster.meta.generation;
-  template_error_ = std::move(message);
+  template_error_ = std::move(problem);
 }
 
 void RevisionHistory::prune(Context& context, const Snapshot& snapshot) {

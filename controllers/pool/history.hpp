@@ -28,7 +28,7 @@ class RevisionHistory {
   std::optional<RevisionSpec> current_;  // This also lets a deleted revision be put back.
   std::string current_revision_;
   std::int64_t checked_generation_ = -1;
-  std::string template_error_;
+  Problem template_error_;
   Time next_check_;
   Seconds check_backoff_{1};
 };

@@ -8,6 +8,10 @@
 namespace tensor::controllers {
 namespace {
 
+// A task waits this long even for peers that it can work without, because resolvers remember a name
+// that was asked for too early as missing.
+constexpr Seconds peer_patience{10};
+
 class Planner {
  public:
   explicit Planner(const Snapshot& snapshot)
@@ -21,12 +25,12 @@ class Planner {
     // Once the outcome is known, nothing moves until the cluster has stored it.
     if (!cluster.finished() && verdict(snapshot_.view, snapshot_.now)) return {};
     remove_unwanted();
-    if (job_.elastic) {
-      heal_and_roll();
-    } else {
-      clear_old_group();
+    if (is_done(snapshot_.view, job_, snapshot_.now)) return std::move(plan_);
+    // While no pod may be created, none is taken down to be replaced either.
+    if (!snapshot_.awaits_policy) {
+      job_.elastic ? heal_and_roll() : clear_old_group();
+      fill_gaps();
     }
-    fill_gaps();
     annotate_peers();
     watch_the_clock();
     return std::move(plan_);
@@ -171,13 +175,21 @@ class Planner {
     const auto waits = [](const Slot& slot) {
       return slot.pod != nullptr && slot.pod->awaits_peers && !slot.pod->leaving();
     };
-    if (std::ranges::none_of(slots_, waits)) return;
-    const auto peers = peer_addresses(snapshot_.view, job_);
+    std::optional<Time> since;
+    for (const auto& slot : slots_) {
+      if (waits(slot)) since = std::min(since.value_or(Time::max()), slot.pod->meta.created);
+    }
+    if (!since) return;
+    auto peers = peer_addresses(snapshot_.view, job_, /*needed_only=*/false);
+    if (!peers && reached(*since + peer_patience)) {
+      peers = peer_addresses(snapshot_.view, job_, /*needed_only=*/true);
+    }
     if (!peers) return;
     const auto hash = short_hash(*peers);
+    const auto shared = std::make_shared<const std::string>(*std::move(peers));
     for (const auto& slot : slots_) {
       if (waits(slot) && slot.pod->peers_hash != hash) {
-        plan_.actions.emplace_back(AnnotatePeers{slot.pod, *peers});
+        plan_.actions.emplace_back(AnnotatePeers{slot.pod, shared});
       }
     }
   }
@@ -185,14 +197,13 @@ class Planner {
   // Asks to be woken at each moment when advance() may come to another conclusion.
   void watch_the_clock() {
     const auto& since = snapshot_.pool().status.rollout.waiting_since;
-    const auto deadline = job_.rollout.progress_deadline;
-    if (since) reached(*since + deadline);
+    if (since) reached(deadline_from(snapshot_, *since));
     for (const auto& [index, pod] : slots_) {
       if (pod == nullptr) continue;
       if (pod->serving()) reached(available_at(snapshot_, *pod));
       if (!since) continue;
       reached(pod->serving() ? available_at(snapshot_, *pod, proving_time)
-                             : pod->meta.created + deadline);
+                             : deadline_from(snapshot_, pod->meta.created));
     }
   }
 

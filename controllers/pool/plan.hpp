@@ -35,7 +35,7 @@ struct Relabel {
 // Tells a starting Custom task where its peers are.
 struct AnnotatePeers {
   const Pod* pod;
-  std::string peers;
+  std::shared_ptr<const std::string> peers;  // One text serves all, as it grows with the job.
   bool operator==(const AnnotatePeers&) const = default;
 };
 using Action = std::variant<Create, Drain, Delete, Relabel, AnnotatePeers>;

@@ -147,6 +147,37 @@ TEST_CASE("a revision is rolled back at its deadline, until the template changes
   CHECK(revision_for(advance(snapshot), 0) == "newer");
 }
 
+TEST_CASE("only time in which the operator could act counts toward the deadline") {
+  auto snapshot = advance(rolling({.name = "worker", .replicas = 1}, {broken(ready_pod(0))}));
+  Outages outages;
+  outages.start(noon - Seconds(100), noon + Seconds(10), noon + Seconds(40));
+  for (const auto& [second, status] :
+       {std::pair(100, 0), {130, 503}, {160, 404}, {700, 0}, {900, 200}}) {
+    outages.observe(status, noon + Seconds(second));
+  }
+  snapshot.outages = outages.until(noon + Seconds(900));
+  CHECK(deadline_from(snapshot, noon) == noon + Seconds(600 + 30 + 60));
+  snapshot.now = noon + Seconds(689);
+  CHECK(describe(advance(snapshot)).empty());
+  snapshot.now += Seconds(1);
+  CHECK(describe(advance(snapshot)) == "delete 0 in 30");
+}
+
+TEST_CASE("the tasks of a fixed job share one list of peers") {
+  auto snapshot = rolling(custom_job("worker", 3), {});
+  std::vector pods{ready_pod(0), ready_pod(1), ready_pod(2)};
+  for (auto& pod : pods) {
+    pod.group = group_of(snapshot.view, snapshot.job).key;
+    pod.ip = "10.0.0.1";
+    pod.awaits_peers = true;
+  }
+  snapshot.view.jobs.at("worker").pods = share(pods);
+  std::set<const std::string*> lists;
+  for (const auto& action : plan(snapshot).actions)
+    lists.insert(std::get<AnnotatePeers>(action).peers.get());
+  CHECK(lists.size() == 1);
+}
+
 TEST_CASE("time spent waiting for quota does not count against a revision") {
   auto snapshot = advance(rolling({.name = "worker", .replicas = 1}, {}));
   snapshot.now += Seconds(5000);

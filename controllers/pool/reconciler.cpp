@@ -1,5 +1,6 @@
 #include "controllers/pool/reconciler.hpp"
 
+#include "controllers/common/adoption.hpp"
 #include "controllers/pool/step.hpp"
 #include "domain/resources/objects.hpp"
 
@@ -12,10 +13,32 @@ std::optional<api::Job> job_of(const api::Cluster& cluster, const api::Pool& poo
     return job->hash == pool.spec.job_hash ? std::optional(*job) : std::nullopt;
   }
   if (!pool.spec.job_hash.empty()) return std::nullopt;
-  return api::Job{.name = pool.spec.job, .drain = pool.spec.drain};
+  return api::Job{.name = pool.spec.job,
+                  .drain = pool.spec.drain,
+                  .force_delete_after = pool.spec.force_delete_after};
 }
 
 bool is_removed(const Snapshot& snapshot) { return snapshot.job.hash.empty(); }
+
+void adopt_orphans(Context& context, const api::Pool& pool) {
+  auto& caches = context.caches;
+  const auto& [ns, name] = pool.meta.key;
+  Adopter adopter(context.client, api::pools, pool.meta);
+  // The revisions come first, because they say which image the pods are pinned to.
+  for (const auto& revision : caches.revisions.orphans(ns)) {
+    if (revision->meta.key.name == name + "-" + revision->hash)
+      adopter.adopt(caches.revisions, revision->meta);
+  }
+  for (const auto& pod : caches.pods.orphans(ns)) {
+    if (pod->labels_intact && pod->meta.key.name == name + "-" + std::to_string(pod->index)) {
+      adopter.adopt(caches.pods, pod->meta);
+    }
+  }
+  const auto budget = caches.budgets.informer.get(pool.meta.key);
+  if (budget && budget->meta.owner_uid.empty() && budget->cluster == pool.spec.cluster) {
+    adopter.adopt(caches.budgets.informer, budget->meta);
+  }
+}
 
 }  // namespace
 
@@ -32,13 +55,21 @@ PoolReconciler::PoolReconciler(Context& context)
   caches.revisions.on_change(enqueue_owner);
   caches.budgets.informer.on_change(enqueue_owner);
   caches.pods.on_change([=, this](const Pod& pod) {
-    if (pod.cluster.empty()) return;  // It is a gateway's pod.
+    if (pod.is_gateway) return;
     enqueue_owner(pod);
-    enqueue_jobs({pod.meta.key.ns, pod.cluster}, is_custom);
+    const bool orphan = pod.meta.owner_uid.empty();
+    enqueue_jobs({pod.meta.key.ns, pod.cluster},
+                 [&](auto& job) { return orphan || is_custom(job); });
   });
   caches.pools.on_change([=, this](const api::Pool& pool) {
     controller.enqueue(pool.meta.key);
     enqueue_jobs({pool.meta.key.ns, pool.spec.cluster}, any_job);
+  });
+  caches.network_policies.informer.on_change(
+      [=, this](const Child& policy) { enqueue_jobs(policy.meta.key, any_job); });
+  caches.services.informer.on_change([=, this](const Child& service) {
+    // A takeover ends a challenge.
+    if (!service.claim.challenger.empty()) enqueue_jobs(service.meta.key, any_job);
   });
   caches.clusters.on_change([this](const api::Cluster& cluster) {
     for (const auto& pool : context_.caches.pools.owned_by(cluster.meta)) {
@@ -61,7 +92,7 @@ kube::Requeue PoolReconciler::reconcile(const kube::Key& key) {
   caches.refresh_stale(key.ns);
   const auto found = caches.pools.get(key);
   auto view = caches.view_around(found.get());
-  if (!view) {
+  if (!view || !context_.manages(*view->cluster)) {
     states_.forget(key);
     return std::nullopt;
   }
@@ -69,6 +100,7 @@ kube::Requeue PoolReconciler::reconcile(const kube::Key& key) {
   auto job = job_of(*view->cluster, *view->pool(found->spec.job));
   if (!job) return std::nullopt;
   return state.gate.run([&] {
+    adopt_orphans(context_, *view->pool(job->name));
     for (auto& [name, each] : view->jobs) {
       if (name == job->name || job->runtime == api::Runtime::Custom) caches.add_pods(each);
     }
@@ -80,6 +112,10 @@ kube::Requeue PoolReconciler::reconcile(const kube::Key& key) {
 kube::Requeue PoolReconciler::reconcile_pods(Snapshot snapshot, State& state) {
   if (!state.status_written) state.status_written = snapshot.now;
   const auto stored = snapshot.view.jobs.at(snapshot.job.name).pool;
+  const auto& cluster = *snapshot.view.cluster;
+  snapshot.awaits_policy = cluster.spec.network_policy && !context_.caches.network_policies.find(
+                                                              cluster.meta, cluster.meta.key.name);
+  snapshot.outages = context_.outages.until(snapshot.now);
   state.executor.recall(snapshot);
   auto requeue = watch_drains(snapshot, state);
   if (is_removed(snapshot)) {
@@ -88,10 +124,7 @@ kube::Requeue PoolReconciler::reconcile_pods(Snapshot snapshot, State& state) {
   } else {
     state.history.prepare(context_, snapshot);
     snapshot.worker_image = state.history.spec_of(snapshot.revision).worker_image;
-    const int allowed_down = snapshot.job.rollout.allowed_down(snapshot.desired());
-    const DesiredObject budget{kube::disruption_budgets, stored->meta.key.name,
-                               static_cast<std::uint64_t>(allowed_down),
-                               [&] { return disruption_budget(*stored, allowed_down); }};
+    const auto budget = desired_budget(*stored, snapshot.job, snapshot.desired());
     snapshot.budget_problem = context_.caches.budgets.ensure(stored->meta, budget, state.verified);
     if (snapshot.budget_problem) requeue = kube::sooner(requeue, Seconds(5));
     if (!snapshot.template_error.empty()) requeue = kube::sooner(requeue, Seconds(1));

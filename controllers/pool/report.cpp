@@ -114,6 +114,7 @@ class Reporter {
     }
     for (const auto& [index, pod] : slots_) {
       if (pod != nullptr) continue;
+      if (snapshot_.awaits_policy) return "the NetworkPolicy " + snapshot_.pool().spec.cluster;
       return topology::pod_name(snapshot_.pool().spec.cluster, {snapshot_.job.name, index}) +
              " to be made";
     }
@@ -145,7 +146,7 @@ class Reporter {
   [[nodiscard]] std::optional<Problem> problem() const {
     if (!state_.failure.empty()) return Problem{reason::rolled_back, state_.failure};
     if (!snapshot_.template_error.empty())
-      return Problem{reason::invalid_template, snapshot_.template_error};
+      return Problem{snapshot_.template_reason, snapshot_.template_error};
     if (const auto* pod = overdue_pod(snapshot_)) {
       return Problem{reason::progress_deadline_exceeded, describe_unready(*pod)};
     }
@@ -155,17 +156,19 @@ class Reporter {
                                  asked, desired_, topology::max_tasks)};
     }
     if (!snapshot_.create_errors.empty()) return snapshot_.create_errors.begin()->second;
+    if (snapshot_.pod_error) return snapshot_.pod_error;
     if (snapshot_.budget_problem) return snapshot_.budget_problem;
     if (auto stuck = stuck_pod()) return stuck;
     // A new revision has until its deadline.
     const bool on_trial =
         !state_.current_revision.empty() && state_.current_revision != snapshot_.revision;
     const auto* failing = first_pod(slots_, [&](const Pod& pod) {
-      return pod.failing && !pod.leaving() && !is_outdated(snapshot_, pod) &&
+      return (pod.failing || pod.unschedulable) && !pod.leaving() && !is_outdated(snapshot_, pod) &&
              !(on_trial && pod.revision == snapshot_.revision);
     });
-    if (failing != nullptr) return Problem{reason::pod_failing, describe_unready(*failing)};
-    return std::nullopt;
+    if (failing == nullptr) return std::nullopt;
+    return Problem{failing->failing ? reason::pod_failing : reason::unschedulable,
+                   describe_unready(*failing)};
   }
 
   const Snapshot& snapshot_;

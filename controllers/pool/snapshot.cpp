@@ -50,4 +50,12 @@ Time available_at(const Snapshot& snapshot, const Pod& pod, Seconds at_least) {
   return wait == Seconds(0) ? Time() : pod.ready_since + wait;
 }
 
+Time deadline_from(const Snapshot& snapshot, Time start) {
+  Time deadline = start + snapshot.job.rollout.progress_deadline;
+  for (const auto& [from, to] : snapshot.outages) {
+    if (from < deadline && to > start) deadline += to - std::max(from, start);
+  }
+  return deadline;
+}
+
 }  // namespace tensor::controllers

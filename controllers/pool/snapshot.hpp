@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "controllers/common/outages.hpp"
 #include "domain/view/group.hpp"
 #include "domain/view/settings.hpp"
 #include "domain/view/view.hpp"
@@ -26,7 +27,11 @@ struct Snapshot {
   std::map<int, int> crashes;
   // This says why the last attempt to create each index's pod failed.
   std::map<int, Problem> create_errors;
+  std::optional<Problem> pod_error;  // The server refuses to patch or delete a pod.
+  std::string template_reason = reason::invalid_template;
+  bool awaits_policy = false;  // The NetworkPolicy that must protect its pods is missing.
   std::optional<Problem> budget_problem;  // This says why there is no PodDisruptionBudget.
+  std::vector<Outage> outages;
 
   [[nodiscard]] const api::Pool& pool() const { return *view.jobs.at(job.name).pool; }
   [[nodiscard]] const Pods& pods() const { return view.jobs.at(job.name).pods; }
@@ -52,6 +57,9 @@ struct Slot {
 // Returns when a serving pod starts to count as available. It has then been ready for
 // minReadySeconds, and for `at_least`.
 [[nodiscard]] Time available_at(const Snapshot& snapshot, const Pod& pod, Seconds at_least = {});
+
+// Returns when progressDeadlineSeconds have passed since `start`, outages aside.
+[[nodiscard]] Time deadline_from(const Snapshot& snapshot, Time start);
 
 // A pod that has crashed before, or that has no probe of ours, must stay ready for this long
 // before it shows that a new revision works.

@@ -21,7 +21,7 @@ std::optional<Time> step(Snapshot snapshot, const api::PoolStatus& stored, Time 
   const auto due = written + status_interval;
   const bool must_write = snapshot.now >= due || must_store(snapshot.pool().status, stored);
   // Actions bring another reconcile, which will have more to report.
-  const bool acting = !actions.empty() && snapshot.create_errors.empty();
+  const bool acting = !actions.empty() && snapshot.create_errors.empty() && !snapshot.pod_error;
   if (acting) wake = std::min(wake.value_or(Time::max()), snapshot.now + status_interval);
   if (must_write || !acting) {
     const auto status = report(snapshot);

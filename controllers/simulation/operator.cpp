@@ -127,6 +127,7 @@ std::optional<Time> Operator::reconcile_pool(const std::string& job) try {
   auto& written = status_written_.try_emplace(job, world_.now).first->second;
   bool acting = false;
   const auto planner = [&](const Snapshot& snapshot) {
+    world_.observe_group(snapshot);
     auto planned = plan_with_bug(snapshot);
     acting = !planned.actions.empty();
     return planned;

@@ -11,14 +11,21 @@ void require(bool holds, const char* otherwise) {
 
 }  // namespace
 
+void World::observe_group(const Snapshot& snapshot) {
+  const auto key = group_of(snapshot.view, snapshot.job).key;
+  std::erase_if(succeeded_, [&](const auto& entry) {
+    return entry.first.starts_with(snapshot.job.name + "-") && entry.second != key;
+  });
+}
+
 std::shared_ptr<const Pod> World::create(const Snapshot& snapshot, const Create& action) {
   const auto& job = snapshot.job;
   const auto name = topology::hostname({job.name, action.index});
   if (pods.find(name)) return nullptr;
   require(!orphans_.contains(name), "two live pods for one index");
-  require(!succeeded_.contains(name), "a task that had succeeded ran again");
   require(!cluster().finished(), "a finished run was started again");
   const auto group = group_of(snapshot.view, job);
+  require(!succeeded_.contains({name, group.key}), "a task that had succeeded ran again");
   for (const auto& [other, pod] : pods.objects) {
     require(job.elastic || pod->group == group.key || pod->exit,
             "a member of a new group met one of the old");
@@ -67,7 +74,8 @@ std::shared_ptr<const Pod> World::remove(const Snapshot& snapshot, const Delete&
   if (const auto& run = cluster().spec.run; run && seen.exit && !cluster().finished()) {
     const auto& stored = pools.find(snapshot.job.name)->status.run;
     if (seen.exit->code == 0) {
-      succeeded_.insert(name);
+      succeeded_.emplace(name, seen.group);
+      observe_group(snapshot);
     } else if (snapshot.job.elastic) {
       require(stored.counted_pods.contains(seen.meta.uid), "a failure went uncounted");
       require(++failures_replaced_ <= run->backoff_limit, "a run passed its backoffLimit");

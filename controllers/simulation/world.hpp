@@ -56,6 +56,8 @@ class World {
   [[nodiscard]] const api::Cluster& cluster() const { return *clusters.objects.begin()->second; }
 
   // These are the operator's writes, with the snapshots behind them. Null means a conflict.
+  // Notes the group that the operator sees. A fixed job's successes count only within one.
+  void observe_group(const Snapshot& snapshot);
   std::shared_ptr<const Pod> create(const Snapshot& snapshot, const Create& action);
   std::shared_ptr<const Pod> drain(const Snapshot& snapshot, const Drain& action);
   std::shared_ptr<const Pod> remove(const Snapshot& snapshot, const Delete& action);
@@ -73,7 +75,8 @@ class World {
   // These processes' pods were force-deleted, and the kubelet has yet to stop them.
   std::set<std::string> orphans_;
   std::set<std::string> taken_down_;  // A name stays here until its pod is ready again.
-  std::set<std::string> succeeded_;   // The operator has seen these names succeed.
+  // The operator has seen these names succeed, in these groups.
+  std::set<std::pair<std::string, std::string>> succeeded_;
   int failures_replaced_ = 0;
   std::vector<std::pair<Time, int>> rescales_;
 };

@@ -78,6 +78,7 @@ TEST_CASE("statuses read back as they were written") {
 
   AutoscalerStatus autoscaler{1, 9, 4, "why", time, {{"cpu", "90%", "70%"}}};
   autoscaler.events = {{time + Duration(250), 1, 4, "cpu", true}};
+  autoscaler.waking = true;
   autoscaler.conditions = {{"AbleToScale", true, "Why", "because", 3, time}};
   CHECK(parse_pool({{"status", status_json(autoscaler)}}).autoscaler == autoscaler);
 }

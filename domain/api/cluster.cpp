@@ -56,7 +56,7 @@ Rollout parse_rollout(const Json& json, const std::string& job) {
   return rollout;
 }
 
-Job parse_job(const Json& json, bool suspended) {
+Job parse_job(const Json& json, const Json& spec) {
   Job job;
   job.name = text_at(json, {"name"});
   job.runtime = enum_at<Runtime>(json, {"runtime"}, {"Native", "Custom"});
@@ -69,11 +69,18 @@ Job parse_job(const Json& json, bool suspended) {
       enum_at<RestartPolicy>(json, {"restartPolicy"}, {"OnFailure", "Always", "Never", "ExitCode"});
   job.drain = seconds_at(json, {"drainSeconds"}).value_or(job.drain);
   job.force_delete_after = seconds_at(json, {"forceDeleteAfterSeconds"});
-  if (const auto& pod_template = at(json, {"template"}); pod_template.is_object()) {
-    job.pod_template = dump(pod_template);
+  Json pod_template = members_at(json, {"template"});
+  const auto restarted_at = text_at(spec, {"restartedAt", job.name});
+  if (!restarted_at.empty()) {
+    pod_template.merge_patch(
+        {{"metadata", {{"annotations", {{job_restart_annotation, restarted_at}}}}}});
   }
+  job.pod_template = dump(pod_template);
+  job.port = int_at(json, {"port"});
   job.rollout = parse_rollout(at(json, {"rollout"}), job.name);
-  job.hash = short_hash(dump(json) + (suspended ? "suspended" : ""));
+  job.disruption_budget = flag_at(json, {"disruptionBudget", "enabled"}, job.disruption_budget);
+  job.hash =
+      short_hash(dump(json) + (flag_at(spec, {"suspend"}) ? "suspended" : "") + restarted_at);
   return job;
 }
 
@@ -82,15 +89,15 @@ RunPolicy parse_run_policy(const Json& json) {
           .backoff_limit = int_at(json, {"backoffLimit"}).value_or(RunPolicy().backoff_limit),
           .active_deadline = seconds_at(json, {"activeDeadlineSeconds"}),
           .clean = enum_at<CleanPodPolicy>(json, {"cleanPodPolicy"}, {"Running", "All", "None"}),
-          .ttl = seconds_at(json, {"ttlSecondsAfterFinished"})};
+          .ttl = seconds_at(json, {"ttlSecondsAfterFinished"}),
+          .wait_for_evaluator = flag_at(json, {"waitForEvaluator"})};
 }
 
 ClusterSpec parse_spec(const Json& json) {
   ClusterSpec spec;
   spec.port = int_at(json, {"port"}).value_or(spec.port);
   spec.suspend = flag_at(json, {"suspend"});
-  for (const auto& job : items_at(json, {"jobs"}))
-    spec.jobs.push_back(parse_job(job, spec.suspend));
+  for (const auto& job : items_at(json, {"jobs"})) spec.jobs.push_back(parse_job(job, json));
   if (const auto& run = at(json, {"runPolicy"}); run.is_object()) spec.run = parse_run_policy(run);
   auto& gateway = spec.gateway;
   gateway.enabled = flag_at(json, {"gateway", "enabled"}, gateway.enabled);
@@ -98,6 +105,7 @@ ClusterSpec parse_spec(const Json& json) {
       int_at(json, {"gateway", "maxConnections"}).value_or(gateway.max_connections);
   gateway.queue_length_limit =
       int_at(json, {"gateway", "queueLengthLimit"}).value_or(gateway.queue_length_limit);
+  gateway.pod_template = dump(members_at(json, {"gateway", "template"}));
   spec.network_policy = flag_at(json, {"networkPolicy", "enabled"}, spec.network_policy);
   spec.allow_from = dump(items_at(json, {"networkPolicy", "allowFrom"}));
   return spec;

@@ -15,8 +15,10 @@ namespace tensor::api {
 inline constexpr kube::Resource clusters{"tensor-operator.dev/v1alpha1", "TensorCluster",
                                          "tensorclusters"};
 
-// A change to this annotation, on a template or on a cluster, restarts the job or the gateway.
+// A change to this annotation of a cluster restarts its gateway.
 inline constexpr const char* restart_annotation = "kubectl.kubernetes.io/restartedAt";
+// A job's entry in spec.restartedAt enters its template, and so its revision, as this annotation.
+inline constexpr const char* job_restart_annotation = "tensor-operator.dev/restarted-at";
 
 enum class Runtime { Native, Custom };
 enum class RestartPolicy { OnFailure, Always, Never, ExitCode };
@@ -57,6 +59,8 @@ struct Job {
   std::optional<Seconds> force_delete_after;
   std::string pod_template = "{}";  // This is canonical JSON.
   Rollout rollout;
+  bool disruption_budget = true;
+  std::optional<int> port;
   std::string hash;  // This covers everything that the job's pool acts on.
   bool operator==(const Job&) const = default;
 
@@ -71,6 +75,7 @@ struct RunPolicy {
   std::optional<Seconds> active_deadline;
   CleanPodPolicy clean = CleanPodPolicy::Running;
   std::optional<Seconds> ttl;
+  bool wait_for_evaluator = false;
   bool operator==(const RunPolicy&) const = default;
 };
 
@@ -79,6 +84,7 @@ struct Gateway {
   int max_connections = 1024;
   int queue_length_limit = 50;
   std::string restarted_at;
+  std::string pod_template = "{}";  // This is canonical JSON.
   bool operator==(const Gateway&) const = default;
 };
 

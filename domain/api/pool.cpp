@@ -8,7 +8,7 @@ namespace {
 int count_at(const Json& json, JsonPath path) { return int_at(json, path).value_or(0); }
 
 RunState parse_run(const Json& json) {
-  RunState run{.failures = count_at(json, {"failures"})};
+  RunState run{.failures = count_at(json, {"failures"}), .group = text_at(json, {"group"})};
   for (const auto& index : items_at(json, {"succeeded"})) run.succeeded.insert(count_at(index, {}));
   for (const auto& uid : items_at(json, {"countedPods"})) run.counted_pods.insert(text_at(uid, {}));
   if (const auto& last = at(json, {"lastFailure"}); last.is_object()) {
@@ -22,6 +22,7 @@ RunState parse_run(const Json& json) {
 Json run_json(const RunState& run) {
   Json json = {
       {"succeeded", run.succeeded}, {"failures", run.failures}, {"countedPods", run.counted_pods}};
+  if (!run.group.empty()) json["group"] = run.group;
   if (const auto& last = run.last_failure) {
     json["lastFailure"] = {{"index", last->index},
                            {"exitCode", last->exit_code},
@@ -61,7 +62,8 @@ AutoscalerStatus parse_autoscaler(const Json& status) {
       .explanation = text_at(json, {"explanation"}),
       .held_until = time_at(json, {"heldUntil"}),
       .conditions = parse_conditions(status, {condition::able_to_scale, condition::scaling_active,
-                                              condition::scaling_limited})};
+                                              condition::scaling_limited}),
+      .waking = flag_at(json, {"waking"})};
   for (const auto& reading : items_at(json, {"readings"})) {
     parsed.readings.push_back(
         {text_at(reading, {"name"}), text_at(reading, {"value"}), text_at(reading, {"target"})});
@@ -81,7 +83,7 @@ Pool parse_pool(const Json& object) {
   return {kube::parse_meta(object),
           {text_at(spec, {"cluster"}), text_at(spec, {"job"}), count_at(spec, {"replicas"}),
            int_at(spec, {"pinnedReplicas"}), Seconds(count_at(spec, {"drainSeconds"})),
-           text_at(spec, {"jobHash"})},
+           text_at(spec, {"jobHash"}), seconds_at(spec, {"forceDeleteAfterSeconds"})},
           parse_status(at(object, {"status"})),
           parse_autoscaler(at(object, {"status"}))};
 }
@@ -93,6 +95,7 @@ Json spec_json(const PoolSpec& spec) {
                {"drainSeconds", spec.drain.count()},
                {"jobHash", spec.job_hash}};
   if (spec.pinned_replicas) json["pinnedReplicas"] = *spec.pinned_replicas;
+  if (spec.force_delete_after) json["forceDeleteAfterSeconds"] = spec.force_delete_after->count();
   return json;
 }
 
@@ -130,6 +133,7 @@ Json status_json(const AutoscalerStatus& status) {
                                        {"maxReplicas", status.max_replicas},
                                        {"wantedReplicas", status.wanted},
                                        {"explanation", status.explanation}};
+  if (status.waking) json["waking"] = true;
   set_if_any(json, "heldUntil", status.held_until);
   for (const auto& reading : status.readings) {
     json["readings"].push_back(

@@ -21,6 +21,7 @@ struct PoolSpec {
   std::optional<int> pinned_replicas;
   Seconds drain{30};
   std::string job_hash;
+  std::optional<Seconds> force_delete_after;
   bool operator==(const PoolSpec&) const = default;
 };
 
@@ -53,6 +54,7 @@ struct RunState {
   int failures = 0;
   std::set<std::string> counted_pods;
   std::optional<TaskFailure> last_failure;
+  std::string group;  // In a fixed job, `succeeded` counts only while the group has this key.
   bool operator==(const RunState&) const = default;
 };
 
@@ -100,6 +102,7 @@ struct AutoscalerStatus {
   std::vector<Reading> readings;
   std::vector<ScaleEvent> events;
   Conditions conditions;
+  bool waking = false;  // minReplicas was raised from 0, and the pool has yet to follow.
   bool operator==(const AutoscalerStatus&) const = default;
 };
 

@@ -39,6 +39,7 @@ inline constexpr auto quota_exceeded = "QuotaExceeded";
 inline constexpr auto refused = "Refused";
 inline constexpr auto name_taken = "NameTaken";
 inline constexpr auto too_many_tasks = "TooManyTasks";
+inline constexpr auto unschedulable = "Unschedulable";
 inline constexpr auto pod_stuck = "PodStuck";
 // These belong to a run's Succeeded and Failed.
 inline constexpr auto running = "Running";

@@ -84,7 +84,7 @@ Decision disabled(int current, const std::string& why) {
 
 Decision decide(const api::Autoscaling& spec, int current, const std::vector<Proposal>& proposals,
                 History& history, Time now) {
-  if (is_paused(spec, current)) {
+  if (is_paused(spec, current, history)) {
     return disabled(current, "the pool was scaled to 0; scale it up to resume autoscaling");
   }
   if (history.recommendations.empty()) history.recommendations.push_back({now, current});

@@ -68,7 +68,7 @@ Allowance allowed_by(const api::ScalingRules& rules, int direction, int current,
 
 Allowance apply_behavior(const api::Autoscaling& spec, int current, int recommendation,
                          const History& history, Time now) {
-  if (is_paused(spec, current)) return {};
+  if (is_paused(spec, current, history)) return {};
   if (current > spec.max_replicas)
     return {spec.max_replicas, recommendation, reason::too_many_replicas};
   if (current < spec.min_replicas)

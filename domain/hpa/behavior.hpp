@@ -22,6 +22,7 @@ struct History {
   std::vector<api::ScaleEvent> events;
   // An event may really have happened this much sooner than its time.
   Duration uncertainty{0};
+  bool slept = false;  // The pool reached zero under minReplicas 0, and has stayed there.
 };
 
 struct Allowance {
@@ -34,8 +35,9 @@ struct Allowance {
 };
 
 // Scaling a pool to 0 by hand turns its autoscaling off, unless it may scale to 0 itself.
-[[nodiscard]] inline bool is_paused(const api::Autoscaling& spec, int current) {
-  return current == 0 && spec.min_replicas > 0;
+[[nodiscard]] inline bool is_paused(const api::Autoscaling& spec, int current,
+                                    const History& history) {
+  return current == 0 && spec.min_replicas > 0 && !history.slept;
 }
 
 [[nodiscard]] Allowance apply_behavior(const api::Autoscaling& spec, int current,

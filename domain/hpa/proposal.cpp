@@ -86,10 +86,14 @@ Proposal propose_per_pod(const api::Autoscaling& spec, const api::Metric& metric
   return {padded < 1 ? std::min(replicas, current) : std::max(replicas, current), reading};
 }
 
-Proposal apply_zero_rule(const api::Job& job, Proposal proposal, Duration idle) {
+Proposal apply_zero_rule(const api::Job& job, const api::Metric& metric, Proposal proposal,
+                         Duration idle) {
   if (!proposal.replicas || *proposal.replicas > 1) return proposal;
-  // A Custom task does not count its requests, so the gateway's pending work alone keeps it.
-  const bool unused = job.runtime == api::Runtime::Custom || idle >= Seconds(5);
+  // A Custom task counts no requests, so its metric must show it idle. Memory never can.
+  const bool looks_idle = metric.source == api::MetricSource::Pods
+                              ? proposal.reading == 0
+                              : metric.name == "memory" || proposal.reading <= metric.target / 10;
+  const bool unused = job.runtime == api::Runtime::Custom ? looks_idle : idle >= Seconds(5);
   const bool may_sleep = job.autoscaling->min_replicas == 0 && unused && proposal.failure.empty();
   proposal.replicas = may_sleep ? 0 : 1;
   return proposal;

@@ -40,8 +40,9 @@ struct Proposal {
                                           int current, int ready_pods, api::Milli total);
 
 // Decides whether a per-pod metric that asks for one task or none may have none. An idle process
-// still uses some memory and CPU, so this goes by `idle`: how long no task has had a request.
-[[nodiscard]] Proposal apply_zero_rule(const api::Job& job, Proposal proposal, Duration idle);
+// still uses some memory and CPU, so a Native job goes by `idle`, the time since any request.
+[[nodiscard]] Proposal apply_zero_rule(const api::Job& job, const api::Metric& metric,
+                                       Proposal proposal, Duration idle);
 
 // Clamps a size to a whole number from 0 to 2^31 - 1.
 [[nodiscard]] int saturate(double replicas);

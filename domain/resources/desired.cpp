@@ -5,16 +5,19 @@
 namespace tensor {
 
 DesiredChildren desired(const ClusterView& view, const Settings& settings,
-                        const topology::Membership& membership,
-                        const std::set<std::string>& operator_namespaces) {
+                        const topology::Membership& membership, const GatewaySurroundings& around) {
   const auto& cluster = *view.cluster;
   const auto& name = cluster.meta.key.name;
   const auto version = cluster.meta.version;
   const auto gateway = topology::gateway_name(name);
+  // Every write gets a higher version than all before it, so this sum grows with any of them.
+  auto surroundings = version;
+  for (const auto& range : around.limit_ranges) surroundings += range->meta.version;
   DesiredChildren children{
-      .network = {{kube::network_policies, name, version,
-                   [&] { return network_policy(cluster, operator_namespaces); }},
-                  {kube::services, name, version, [&] { return headless_service(cluster); }}},
+      .service = {kube::services, name, version,
+                  [&] { return headless_service(cluster, settings); }},
+      .network_policy = {kube::network_policies, name, version,
+                         [&] { return network_policy(cluster, settings); }},
       .membership = {kube::config_maps, topology::membership_name(name),
                      static_cast<std::uint64_t>(membership.generation),
                      [&] { return membership_config_map(cluster, membership); }},
@@ -24,15 +27,27 @@ DesiredChildren desired(const ClusterView& view, const Settings& settings,
           {kube::roles, gateway, version, [&] { return gateway_role(cluster); }},
           {kube::role_bindings, gateway, version, [&] { return gateway_role_binding(cluster); }},
           {kube::services, gateway, version, [&] { return gateway_service(cluster); }},
-          {kube::deployments, gateway, version,
-           [&] { return gateway_deployment(cluster, settings); }}}};
+          {kube::deployments, gateway, surroundings,
+           [&] { return gateway_deployment(cluster, settings, around); }}}};
   for (const auto& job : cluster.spec.jobs)
     children.pools.push_back(pool_spec(cluster, job, view.pool(job.name)));
-  if (!cluster.spec.network_policy) children.network.front().make = nullptr;
+  if (!cluster.spec.network_policy) children.network_policy.make = nullptr;
   if (!cluster.runs_gateway()) {
     for (auto& object : children.gateway) object.make = nullptr;
   }
   return children;
+}
+
+DesiredObject desired_budget(const api::Pool& pool, const api::Job& job, int size) {
+  // Kubernetes counts a task that has succeeded as one that is down.
+  const auto& succeeded = pool.status.run.succeeded;
+  const auto done = static_cast<int>(std::distance(succeeded.begin(), succeeded.lower_bound(size)));
+  const int allowed_down = done + job.rollout.allowed_down(size - done);
+  DesiredObject budget{kube::disruption_budgets, pool.meta.key.name,
+                       static_cast<std::uint64_t>(allowed_down)};
+  if (job.disruption_budget)
+    budget.make = [&pool, allowed_down] { return disruption_budget(pool, allowed_down); };
+  return budget;
 }
 
 }  // namespace tensor

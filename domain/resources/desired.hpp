@@ -4,6 +4,7 @@
 
 #include <functional>
 
+#include "domain/resources/gateway.hpp"
 #include "domain/resources/objects.hpp"
 
 namespace tensor {
@@ -18,7 +19,8 @@ struct DesiredObject {
 
 // The fields stand in the order in which the objects must be made.
 struct DesiredChildren {
-  std::vector<DesiredObject> network;  // The NetworkPolicy comes before the pods that it protects.
+  DesiredObject service;         // Whichever operator makes this manages the cluster.
+  DesiredObject network_policy;  // This comes before the pods that it protects.
   std::vector<api::PoolSpec> pools;
   DesiredObject membership;
   // Each needs those before it, or we could bind, or run as, someone else's account or Role.
@@ -28,6 +30,9 @@ struct DesiredChildren {
 // The result refers to the arguments, which must outlive it.
 [[nodiscard]] DesiredChildren desired(const ClusterView& view, const Settings& settings,
                                       const topology::Membership& membership,
-                                      const std::set<std::string>& operator_namespaces);
+                                      const GatewaySurroundings& around);
+
+// Returns the PodDisruptionBudget of a pool of this size. It refers to `pool`.
+[[nodiscard]] DesiredObject desired_budget(const api::Pool& pool, const api::Job& job, int size);
 
 }  // namespace tensor

@@ -1,11 +1,20 @@
+#include "domain/resources/gateway.hpp"
+
 #include <fmt/format.h>
 
 #include "domain/resources/objects.hpp"
+#include "domain/resources/pod_template.hpp"
+#include "lib/support/files.hpp"
 #include "lib/support/hash.hpp"
 #include "lib/support/json.hpp"
 
 namespace tensor {
 namespace {
+
+using namespace pod_template;
+
+constexpr const char* settings_annotation = "tensor-operator.dev/settings";
+constexpr api::Milli mebibyte = api::Milli{1000} << 20;
 
 Json gateway_labels(const api::Cluster& cluster) {
   return {{topology::cluster_label, cluster.meta.key.name}, {topology::component_label, "gateway"}};
@@ -24,37 +33,97 @@ Json may_read(const char* group, const char* resource, const std::vector<std::st
           {"verbs", Json::array({"get", "list", "watch"})}};
 }
 
-Json gateway_container(const api::Cluster& cluster, const std::string& image) {
-  auto container = parse_json(R"({
-    "name": "gateway",
-    "command": ["/usr/local/bin/tensor-gateway"],
-    "env": [{"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}],
-    "ports": [{"name": "gateway", "containerPort": 8080}, {"name": "metrics", "containerPort": 9090}],
-    "resources": {"requests": {"cpu": "10m", "memory": "32Mi"},
-                  "limits": {"cpu": "2", "memory": "512Mi"}},
-    "terminationMessagePolicy": "FallbackToLogsOnError"})");
+// Returns the live pod's spec if it was made for these settings, and otherwise null.
+Json live_pod(const GatewaySurroundings& around, const std::string& settings_hash) {
+  const auto pod = at(parse_json(around.deployment), {"spec", "template"});
+  const bool same = text_at(pod, {"metadata", "annotations", settings_annotation}) == settings_hash;
+  return same ? at(pod, {"spec"}) : Json();
+}
+
+Json gateway_container_of(const Json& spec) {
+  for (const auto& container : items_at(spec, {"containers"})) {
+    if (text_at(container, {"name"}) == "gateway") return container;
+  }
+  return nullptr;
+}
+
+// At worst a tunnel holds 256 KiB each way and 32 KiB for a replay, or 1 MiB in the first 128.
+// This allows 768 KiB for each, and 256 MiB for those replays and for the program.
+api::Milli memory_limit(const api::Gateway& gateway) {
+  return mebibyte * std::max(512, 256 + (gateway.max_connections * 3 + 3) / 4);
+}
+
+Json default_resources(const api::Gateway& gateway, const LimitRanges& ranges) {
+  const auto cpu = fit({10, 2000}, "cpu", ranges);
+  const auto memory = fit({32 * mebibyte, memory_limit(gateway)}, "memory", ranges);
+  const auto amounts = [](api::Milli cores, api::Milli thousandths) {
+    const auto bytes = (thousandths + 999) / 1000;
+    return Json{
+        {"cpu", cores % 1000 == 0 ? fmt::format("{}", cores / 1000) : fmt::format("{}m", cores)},
+        {"memory", thousandths % (1024 * mebibyte) == 0 ? fmt::format("{}Gi", bytes >> 30)
+                   : thousandths % mebibyte == 0        ? fmt::format("{}Mi", bytes >> 20)
+                                                        : fmt::format("{}", bytes)}};
+  };
+  return {{"requests", amounts(cpu.request, memory.request)},
+          {"limits", amounts(cpu.limit, memory.limit)}};
+}
+
+void complete_container(const Json& spec, Json& container, const api::Cluster& cluster) {
   const auto& gateway = cluster.spec.gateway;
-  container.update(health_probes());
-  container["image"] = image;
+  container["command"] = Json::array({"/usr/local/bin/tensor-gateway"});
   // A pinned, older image refuses flags that it does not know. So pass a new flag only while its
   // feature is on, and add it to the hash in gateway_pin() only then, which moves the pin.
   container["args"] =
       Json::array({"--cluster=" + cluster.meta.key.name, "--namespace=" + cluster.meta.key.ns,
                    fmt::format("--max-connections={}", gateway.max_connections),
                    fmt::format("--queue-length-limit={}", gateway.queue_length_limit)});
-  container["securityContext"] = restricted_security_context();
-  return container;
+  container.emplace("terminationMessagePolicy", "FallbackToLogsOnError");
+  set_variable(container, "POD_IP", "valueFrom", {{"fieldRef", {{"fieldPath", "status.podIP"}}}});
+  add_port(container, "gateway", topology::gateway_port);
+  add_port(container, "metrics", topology::metrics_port);
+  add_health_probes(container);
+  restrict(spec, container);
+}
+
+Json gateway_pod(const api::Cluster& cluster, const Settings& settings,
+                 const GatewaySurroundings& around) {
+  const auto pin = gateway_pin(cluster, settings, around);
+  auto pod = parse_json(cluster.spec.gateway.pod_template);
+  auto& metadata = mapping(pod, "metadata", "");
+  mapping(metadata, "labels", "metadata.").update(gateway_labels(cluster));
+  mapping(metadata, "annotations", "metadata.")[settings_annotation] = pin.settings_hash;
+  auto& spec = mapping(pod, "spec", "");
+  spec["serviceAccountName"] = topology::gateway_name(cluster.meta.key.name);
+  spec.erase("subdomain");  // Having one is what marks a task's pod.
+  fill_in(spec, {{"enableServiceLinks", false}, {"terminationGracePeriodSeconds", 5}});
+  auto& container = container_named(spec, "gateway");
+  container.emplace("image", pin.image);
+  complete_container(spec, container, cluster);
+
+  // A gateway that works is not restarted for a new chart value, LimitRange or default of ours.
+  if (const auto live = around.available ? live_pod(around, pin.settings_hash) : Json();
+      live.is_object()) {
+    container.emplace("resources", members_at(gateway_container_of(live), {"resources"}));
+    if (live.contains("imagePullSecrets")) spec["imagePullSecrets"] = live["imagePullSecrets"];
+  } else {
+    container.emplace("resources", default_resources(cluster.spec.gateway, around.limit_ranges));
+    add_pull_secret(spec, settings.image_pull_secret);
+  }
+  return pod;
 }
 
 }  // namespace
 
-api::GatewayPin gateway_pin(const api::Cluster& cluster, const Settings& settings) {
+api::GatewayPin gateway_pin(const api::Cluster& cluster, const Settings& settings,
+                            const GatewaySurroundings& around) {
   const auto& gateway = cluster.spec.gateway;
   if (!gateway.enabled) return {};
-  const auto hash = short_hash(fmt::format("{} {} {}", gateway.max_connections,
-                                           gateway.queue_length_limit, gateway.restarted_at));
-  const auto& pinned = cluster.status.gateway;
-  return pinned.settings_hash == hash ? pinned : api::GatewayPin{settings.image, hash};
+  const auto hash = short_hash(
+      fmt::format("{} {} {}{}", gateway.max_connections, gateway.queue_length_limit,
+                  gateway.restarted_at, gateway.pod_template == "{}" ? "" : gateway.pod_template));
+  if (cluster.status.gateway.settings_hash == hash) return cluster.status.gateway;
+  // A cluster that was restored or applied anew has lost its status.
+  return {text_at(gateway_container_of(live_pod(around, hash)), {"image"}, settings.image), hash};
 }
 
 Json gateway_service_account(const api::Cluster& cluster) {
@@ -91,11 +160,12 @@ Json gateway_service(const api::Cluster& cluster) {
                                    std::pair("metrics", topology::metrics_port)}) {
     spec["ports"].push_back({{"name", name}, {"port", port}, {"targetPort", port}});
   }
+  spec["ports"][0]["appProtocol"] = "tcp";  // Istio would otherwise answer CONNECT itself.
   return object;
 }
 
-Json gateway_deployment(const api::Cluster& cluster, const Settings& settings) {
-  const auto pin = gateway_pin(cluster, settings);
+Json gateway_deployment(const api::Cluster& cluster, const Settings& settings,
+                        const GatewaySurroundings& around) {
   auto object = gateway_object(kube::deployments, cluster);
   auto& spec = object["spec"];
   spec["replicas"] = 1;
@@ -103,15 +173,10 @@ Json gateway_deployment(const api::Cluster& cluster, const Settings& settings) {
   // Two gateways would each know of only some clients' work.
   spec["strategy"]["type"] = "Recreate";
   spec["selector"]["matchLabels"] = gateway_labels(cluster);
-  auto& pod = spec["template"];
-  pod["metadata"]["labels"] = gateway_labels(cluster);
-  pod["metadata"]["annotations"]["tensor-operator.dev/settings"] = pin.settings_hash;
-  pod["spec"] = {{"serviceAccountName", topology::gateway_name(cluster.meta.key.name)},
-                 {"enableServiceLinks", false},
-                 {"terminationGracePeriodSeconds", 5},
-                 {"containers", Json::array({gateway_container(cluster, pin.image)})}};
-  if (!settings.image_pull_secret.empty()) {
-    pod["spec"]["imagePullSecrets"].push_back(Json{{"name", settings.image_pull_secret}});
+  try {
+    spec["template"] = gateway_pod(cluster, settings, around);
+  } catch (const InputError& error) {
+    throw InputError(std::string("gateway.") + error.what());
   }
   return object;
 }

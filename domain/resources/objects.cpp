@@ -1,7 +1,8 @@
 #include "domain/resources/objects.hpp"
 
+#include <set>
+
 #include "lib/support/json.hpp"
-#include "lib/support/text.hpp"
 
 namespace tensor {
 namespace {
@@ -19,14 +20,12 @@ std::set<int> metrics_ports(const api::ClusterSpec& spec) {
   return ports;
 }
 
-Json operator_rule(const api::ClusterSpec& spec, const std::set<std::string>& namespaces) {
+Json operator_rule(const api::ClusterSpec& spec, const std::string& ns) {
+  Json peer;
+  peer["namespaceSelector"]["matchLabels"]["kubernetes.io/metadata.name"] = ns;
+  peer["podSelector"]["matchLabels"]["app.kubernetes.io/name"] = "tensor-operator";
   Json rule;
-  for (const auto& ns : namespaces) {
-    Json peer;
-    peer["namespaceSelector"]["matchLabels"]["kubernetes.io/metadata.name"] = ns;
-    peer["podSelector"]["matchLabels"]["app.kubernetes.io/name"] = "tensor-operator";
-    rule["from"].push_back(std::move(peer));
-  }
+  rule["from"].push_back(std::move(peer));
   for (const int port : metrics_ports(spec)) {
     rule["ports"].push_back({{"port", port}, {"protocol", "TCP"}});
   }
@@ -54,24 +53,6 @@ Json pool_labels(const api::PoolSpec& pool) {
   return {{cluster_label, pool.cluster}, {topology::job_label, pool.job}};
 }
 
-const Json& health_probes() {
-  // A worker or a gateway under full load answers slowly, and must not be taken for dead.
-  static const auto probes = parse_json(R"({
-    "readinessProbe": {"httpGet": {"path": "/readyz", "port": 9090},
-                       "periodSeconds": 1, "timeoutSeconds": 3, "failureThreshold": 10},
-    "livenessProbe": {"httpGet": {"path": "/healthz", "port": 9090},
-                      "timeoutSeconds": 5, "failureThreshold": 6}})");
-  return probes;
-}
-
-Json restricted_security_context() {
-  return {{"allowPrivilegeEscalation", false},
-          {"capabilities", {{"drop", Json::array({"ALL"})}}},
-          {"readOnlyRootFilesystem", true},
-          {"runAsNonRoot", true},
-          {"seccompProfile", {{"type", "RuntimeDefault"}}}};
-}
-
 Json pool_object(const api::Cluster& cluster, const api::PoolSpec& spec) {
   auto object = owned_object(api::pools, topology::pool_name(spec.cluster, spec.job), cluster);
   object["metadata"]["labels"] = pool_labels(spec);
@@ -79,16 +60,27 @@ Json pool_object(const api::Cluster& cluster, const api::PoolSpec& spec) {
   return object;
 }
 
-Json headless_service(const api::Cluster& cluster) {
+Json headless_service(const api::Cluster& cluster, const Settings& settings) {
   const auto& name = cluster.meta.key.name;
   auto object = owned_object(kube::services, name, cluster);
-  const int port = cluster.spec.port;
-  object["spec"] = {
-      {"type", "ClusterIP"},
-      {"clusterIP", "None"},
-      {"publishNotReadyAddresses", true},
-      {"selector", {{cluster_label, name}, {topology::component_label, "task"}}},
-      {"ports", Json::array({{{"name", "tensorflow"}, {"port", port}, {"targetPort", port}}})}};
+  if (!settings.operator_name.empty()) {
+    object["metadata"]["annotations"][operator_annotation] = settings.operator_name;
+  }
+  object["spec"] = {{"type", "ClusterIP"},
+                    {"clusterIP", "None"},
+                    {"publishNotReadyAddresses", true},
+                    {"selector", {{cluster_label, name}, {topology::component_label, "task"}}}};
+  std::set<int> listed;
+  const auto add = [&](const std::string& port_name, int port) {
+    if (!listed.insert(port).second) return;
+    // Istio would otherwise take the traffic for HTTP/2, and route it by names that it lacks.
+    object["spec"]["ports"].push_back(
+        {{"name", port_name}, {"port", port}, {"targetPort", port}, {"appProtocol", "tcp"}});
+  };
+  add("tensorflow", cluster.spec.port);
+  for (const auto& job : cluster.spec.jobs) {
+    if (job.port) add("tensorflow-" + job.name, *job.port);
+  }
   return object;
 }
 
@@ -100,7 +92,7 @@ Json membership_config_map(const api::Cluster& cluster, const topology::Membersh
   return object;
 }
 
-Json network_policy(const api::Cluster& cluster, const std::set<std::string>& operator_namespaces) {
+Json network_policy(const api::Cluster& cluster, const Settings& settings) {
   auto object = owned_object(kube::network_policies, cluster.meta.key.name, cluster);
   auto& spec = object["spec"];
   spec["podSelector"]["matchLabels"][cluster_label] = cluster.meta.key.name;
@@ -108,10 +100,13 @@ Json network_policy(const api::Cluster& cluster, const std::set<std::string>& op
   auto peers = parse_json(cluster.spec.allow_from);
   peers.insert(peers.begin(), Json{{"podSelector", Json::object()}});
   spec["ingress"].push_back(Json{{"from", std::move(peers)}});
-  if (!operator_namespaces.empty()) {
-    spec["ingress"].push_back(operator_rule(cluster.spec, operator_namespaces));
-    object["metadata"]["annotations"][operators_annotation] =
-        join({operator_namespaces.begin(), operator_namespaces.end()}, ",");
+  if (!settings.operator_namespace.empty()) {
+    spec["ingress"].push_back(operator_rule(cluster.spec, settings.operator_namespace));
+  }
+  if (auto scrapers = parse_json(settings.metrics_from); !scrapers.empty()) {
+    // The chart's PodMonitor scrapes the port of this name, whatever its number.
+    const Json port{{"port", "metrics"}, {"protocol", "TCP"}};
+    spec["ingress"].push_back({{"from", std::move(scrapers)}, {"ports", Json::array({port})}});
   }
   return object;
 }

@@ -2,8 +2,6 @@
 // functions, which the controllers and `kubectl tensor render` call.
 #pragma once
 
-#include <set>
-
 #include "domain/topology/membership.hpp"
 #include "domain/view/revision.hpp"
 #include "domain/view/settings.hpp"
@@ -11,8 +9,8 @@
 
 namespace tensor {
 
-// A NetworkPolicy lists every operator's namespace here, so that two releases do not fight over it.
-inline constexpr const char* operators_annotation = "tensor-operator.dev/operator-namespaces";
+// The headless Service names the operator that manages the cluster here. See cluster/claim.hpp.
+inline constexpr const char* operator_annotation = "tensor-operator.dev/operator";
 
 // These start an object with our labels, and with the cluster or the pool as its controller.
 [[nodiscard]] Json owned_object(const kube::Resource& resource, const std::string& name,
@@ -20,22 +18,12 @@ inline constexpr const char* operators_annotation = "tensor-operator.dev/operato
 [[nodiscard]] Json owned_object(const kube::Resource& resource, const std::string& name,
                                 const api::Pool& pool);
 [[nodiscard]] Json pool_labels(const api::PoolSpec& pool);
-[[nodiscard]] const Json& health_probes();
-[[nodiscard]] Json restricted_security_context();
 
 [[nodiscard]] Json pool_object(const api::Cluster& cluster, const api::PoolSpec& spec);
-[[nodiscard]] Json headless_service(const api::Cluster& cluster);
+[[nodiscard]] Json headless_service(const api::Cluster& cluster, const Settings& settings);
 [[nodiscard]] Json membership_config_map(const api::Cluster& cluster,
                                          const topology::Membership& membership);
-[[nodiscard]] Json network_policy(const api::Cluster& cluster,
-                                  const std::set<std::string>& operator_namespaces);
-
-[[nodiscard]] api::GatewayPin gateway_pin(const api::Cluster& cluster, const Settings& settings);
-[[nodiscard]] Json gateway_service_account(const api::Cluster& cluster);
-[[nodiscard]] Json gateway_role(const api::Cluster& cluster);
-[[nodiscard]] Json gateway_role_binding(const api::Cluster& cluster);
-[[nodiscard]] Json gateway_service(const api::Cluster& cluster);
-[[nodiscard]] Json gateway_deployment(const api::Cluster& cluster, const Settings& settings);
+[[nodiscard]] Json network_policy(const api::Cluster& cluster, const Settings& settings);
 
 [[nodiscard]] Json revision_object(const api::Pool& pool, const RevisionSpec& revision_spec,
                                    int number);
@@ -45,6 +33,10 @@ inline constexpr const char* operators_annotation = "tensor-operator.dev/operato
 // The view must hold the job's pool. Throws InputError if the template cannot become a pod.
 [[nodiscard]] Json task_pod(const ClusterView& view, const api::Job& job,
                             const RevisionSpec& revision_spec, int index, const Settings& settings);
+
+// Takes the user id that task_pod() gives an image of the user's own back out, for clusters that
+// assign ids themselves, as OpenShift does. Returns false if the pod has no such id.
+bool drop_default_user(Json& pod, const RevisionSpec& revision_spec);
 
 // Returns whether a job asks for a GPU that the default, CPU-only worker cannot use.
 [[nodiscard]] bool wastes_gpu(const RevisionSpec& revision_spec);

@@ -5,6 +5,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include "domain/resources/drift.hpp"
+#include "domain/resources/gateway.hpp"
 #include "domain/view/fixtures_test.hpp"
 #include "lib/support/json.hpp"
 
@@ -56,6 +57,47 @@ TEST_CASE("the user's choices beat our defaults, but not our variables") {
   CHECK_FALSE(at(container, {"securityContext"}).contains("runAsNonRoot"));
 }
 
+TEST_CASE("node autoscalers may evict elastic workers alone, unless the template says otherwise") {
+  const auto verdict = [](const api::Job& job,
+                          const std::string& pod = with_container(R"("image": "a")")) {
+    return text_at(pod_from(pod, job),
+                   {"metadata", "annotations", "cluster-autoscaler.kubernetes.io/safe-to-evict"});
+  };
+  CHECK(verdict({.name = "worker"}) == "true");
+  CHECK(verdict({.name = "ps"}) == "false");
+  CHECK(verdict(custom_job("worker", 2)) == "false");
+  CHECK(
+      verdict(
+          {.name = "ps"},
+          R"({"metadata": {"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}}})") ==
+      "true");
+}
+
+TEST_CASE("Istio takes our ports for plain TCP, and cannot move a task's metrics") {
+  const auto view = view_of({.jobs = {{.name = "worker"}}});
+  for (const auto& service :
+       {headless_service(*view.cluster, {}), gateway_service(*view.cluster)}) {
+    CHECK(text_at(items_at(service, {"spec", "ports"}).at(0), {"appProtocol"}) == "tcp");
+  }
+  auto pod = pod_from(
+      R"({"metadata": {"annotations": {"prometheus.io/port": "81", "prometheus.io/path": "/m/?a=b"}},
+                          "spec": {"containers": [{"name": "tensorflow"}]}})",
+      custom_job("worker", 1));
+  pod["metadata"]["annotations"].update(
+      {{"prometheus.io/port", "15020"}, {"prometheus.io/path", "/stats"}});
+  CHECK(metrics_endpoint(pod).port == 81);
+  CHECK(metrics_endpoint(pod).path == "/m/?a=b");
+}
+
+TEST_CASE("the gateway's memory limit leaves room above what its tunnels can hold") {
+  auto cluster = *view_of({.jobs = {{.name = "worker"}}}).cluster;
+  const int tunnels = cluster.spec.gateway.max_connections = GENERATE(1, 1024, 9000);
+  const auto pod = at(gateway_deployment(cluster, {}, {}), {"spec", "template", "spec"});
+  const auto limit = api::read_quantity(
+      at(items_at(pod, {"containers"}).at(0), {"resources", "limits", "memory"}));
+  CHECK(limit > api::Milli{1000} * 1024 * (tunnels * (2 * 256 + 32) + 200 * 1024));
+}
+
 TEST_CASE("a Custom container keeps its security context, and waits only if it has peers") {
   const auto pod_template = with_container(R"("image": "mine")");
   const auto alone = pod_from(pod_template, custom_job("worker", 1));
@@ -102,14 +144,25 @@ TEST_CASE("a pod whose only container has ended has no sidecar running, whatever
   CHECK((pod.exit && !pod.sidecars_running));
 }
 
-TEST_CASE("a metrics path stays inside its pod") {
-  const auto pod =
-      parse_json(R"({"metadata": {"annotations": {"prometheus.io/path": "/../a b?c"}}})");
-  CHECK(metrics_endpoint(pod).path == "/a%20b%3Fc");
+TEST_CASE("a metrics path is used as annotated, and is known to leave its pod if it could") {
+  const auto [annotated, path, leaves] = GENERATE(table<std::string, std::string, bool>({
+      {"", "/metrics", false},
+      {"/", "/", false},
+      {"/metrics/", "/metrics/", false},
+      {"stats//a:b,c", "/stats//a:b,c", false},
+      {"/stats?format=prometheus&a=%20", "/stats?format=prometheus&a=%20", false},
+      {"/a b#é\r\nHost: x", "/a%20b%23%C3%A9%0D%0AHost:%20x", false},
+      {"/../a", "/../a", true},
+      {"/.%2E/a", "/.%2E/a", true},
+  }));
+  Json pod;
+  pod["metadata"]["annotations"]["prometheus.io/path"] = annotated;
+  CHECK(metrics_endpoint(pod).path == path);
+  CHECK(metrics_endpoint(pod).may_leave_pod() == leaves);
 }
 
 TEST_CASE("defaults and other people's labels are no drift, and survive a repair") {
-  const auto wanted = headless_service(*view_of({}).cluster);
+  const auto wanted = headless_service(*view_of({}).cluster, {});
   auto live = wanted;
   live["spec"]["ports"][0]["protocol"] = "TCP";
   live["metadata"]["labels"]["theirs"] = "yes";

@@ -26,8 +26,16 @@ std::string_view to_string(TaskState state) {
   return state == TaskState::Draining ? "Draining" : "Starting";
 }
 
+int Membership::port_of(const std::string& job) const {
+  const auto found = jobs.find(job);
+  return found == jobs.end() ? port : found->second.port.value_or(port);
+}
+
 std::string Membership::address(const TaskId& task) const {
   auto text = address_pattern;
+  if (const int own = port_of(task.job); own != port) {
+    text.replace(text.rfind(':') + 1, std::string::npos, std::to_string(own));
+  }
   replace_first(text, "{job}", task.job);
   replace_first(text, "{index}", std::to_string(task.index));
   return text;
@@ -45,6 +53,7 @@ std::string membership_json(const Membership& membership) {
       rows.push_back(Json::array({task.index, task.ip, to_string(task.state), task.incarnation}));
     }
     jobs[name] = {{"runtime", job.runtime}, {"replicas", job.replicas}, {"tasks", std::move(rows)}};
+    if (job.port) jobs[name]["port"] = *job.port;
   }
   return dump({{"uid", membership.uid},
                {"generation", membership.generation},
@@ -70,6 +79,7 @@ std::optional<Membership> parse_membership(std::string_view text) {
     auto& members = membership.jobs[name];
     members.runtime = text_at(job, {"runtime"}, members.runtime);
     members.replicas = int_at(job, {"replicas"}).value_or(0);
+    members.port = int_at(job, {"port"});
     for (const auto& row : items_at(job, {"tasks"})) {
       auto member = parse_member(row);
       if (!member) return std::nullopt;

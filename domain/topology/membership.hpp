@@ -31,6 +31,7 @@ struct JobMembers {
   std::string runtime = "Native";
   int replicas = 0;           // The job is heading for this size.
   std::vector<Member> tasks;  // These are sorted by index.
+  std::optional<int> port;    // This is set if the job has a port of its own.
   bool operator==(const JobMembers&) const = default;
 };
 
@@ -44,6 +45,7 @@ struct Membership {
   std::map<std::string, JobMembers> jobs;
   bool operator==(const Membership&) const = default;
 
+  [[nodiscard]] int port_of(const std::string& job) const;
   [[nodiscard]] std::string address(const TaskId& task) const;
 };
 

@@ -12,6 +12,10 @@ std::string hostname(const TaskId& task) { return task.job + "-" + std::to_strin
 std::string membership_name(const std::string& cluster) { return cluster + "-membership"; }
 std::string gateway_name(const std::string& cluster) { return cluster + "-gateway"; }
 
+int Addressing::port_of(const std::string& job) const {
+  const auto found = job_ports.find(job);
+  return found == job_ports.end() ? port : found->second;
+}
 std::string Addressing::subdomain() const {
   return cluster + "." + ns + ".svc" + (domain.empty() ? "" : "." + domain);
 }
@@ -19,7 +23,7 @@ std::string Addressing::host(const TaskId& task) const {
   return hostname(task) + "." + subdomain();
 }
 std::string Addressing::address(const TaskId& task) const {
-  return host(task) + ":" + std::to_string(port);
+  return host(task) + ":" + std::to_string(port_of(task.job));
 }
 std::string Addressing::pattern() const {
   return "{job}-{index}." + subdomain() + ":" + std::to_string(port);

@@ -39,8 +39,10 @@ struct Addressing {
   std::string cluster;
   std::string ns;
   int port = 2222;
-  std::string domain;  // If empty, the resolver's search path completes the name.
+  std::string domain;                    // If empty, the resolver's search path completes the name.
+  std::map<std::string, int> job_ports;  // These jobs have a port of their own.
 
+  [[nodiscard]] int port_of(const std::string& job) const;
   [[nodiscard]] std::string host(const TaskId& task) const;
   [[nodiscard]] std::string address(const TaskId& task) const;
   // Returns an address with {job} and {index} in it.

@@ -9,6 +9,12 @@ namespace {
 
 bool leads(const std::string& job) { return job == "chief" || job == "master"; }
 
+// Elastic workers come and go, and an evaluator only reads checkpoints.
+bool is_needed(const api::Job& peer, const api::Job& by) {
+  if (peer.name == by.name) return true;
+  return by.name != "evaluator" && (!peer.elastic || peer.name == "ps" || leads(peer.name));
+}
+
 }  // namespace
 
 Group group_of(const ClusterView& view, const api::Job& job) {
@@ -39,6 +45,8 @@ topology::JobSizes listed_jobs(const ClusterView& view, const api::Job& job) {
       return entry.first == job.name || (entry.first != "ps" && !leads(entry.first));
     });
   }
+  // ParameterServerStrategy waits for every listed task to answer, and an evaluator serves nothing.
+  if (job.name != "evaluator") sizes.erase("evaluator");
   return sizes;
 }
 
@@ -59,7 +67,8 @@ std::vector<topology::TaskId> awaited_tasks(const ClusterView& view, const api::
   return tasks;
 }
 
-std::optional<std::string> peer_addresses(const ClusterView& view, const api::Job& job) {
+std::optional<std::string> peer_addresses(const ClusterView& view, const api::Job& job,
+                                          bool needed_only) {
   std::map<topology::TaskId, std::string> addresses;
   for (const auto& [name, seen] : view.jobs) {
     const auto* peer = view.cluster->spec.job(name);
@@ -72,8 +81,11 @@ std::optional<std::string> peer_addresses(const ClusterView& view, const api::Jo
   }
   std::string text = "peers";
   for (const auto& task : awaited_tasks(view, job)) {
-    if (!addresses.contains(task)) return std::nullopt;
-    text += " " + topology::hostname(task) + "=" + addresses[task];
+    if (addresses.contains(task)) {
+      text += " " + topology::hostname(task) + "=" + addresses[task];
+    } else if (!needed_only || is_needed(*view.cluster->spec.job(task.job), job)) {
+      return std::nullopt;
+    }
   }
   return text;
 }

@@ -28,8 +28,8 @@ struct Group {
                                                           const api::Job& job);
 
 // Returns what the await-peers container reads, as in "peers ps-0=10.0.0.7 worker-0=10.0.0.8",
-// once every awaited task has an address.
+// once every awaited task has an address. `needed_only` excuses those that `job` can work without.
 [[nodiscard]] std::optional<std::string> peer_addresses(const ClusterView& view,
-                                                        const api::Job& job);
+                                                        const api::Job& job, bool needed_only);
 
 }  // namespace tensor

@@ -71,6 +71,7 @@ void read_problem(const Json& status, Pod& pod) {
   const auto& scheduled = find_by(items_at(status, {"conditions"}), "type", "PodScheduled");
   if (!pod.failing && text_at(scheduled, {"status"}) == "False") {
     pod.problem = reason_and_message(scheduled);
+    pod.unschedulable = text_at(scheduled, {"reason"}) == "Unschedulable";
   }
 }
 
@@ -108,13 +109,23 @@ void read_status(const Json& object, Pod& pod) {
   }
 }
 
-// A Native task is its own container; a Custom one, as for an HPA, is the whole pod.
+// A Native task is its own container. A Custom one, as for an HPA, is the whole pod: its pod-level
+// request if it has one, and otherwise the sum over its containers and native sidecars.
 std::optional<api::Milli> requested(const Json& object, bool native, std::string_view resource) {
+  const auto request_of = [&](const Json& part) {
+    return api::read_quantity(at(part, {"resources", "requests", resource}));
+  };
+  const auto whole = request_of(at(object, {"spec"}));
+  if (const auto own = request_of(task_container(object)); native && own) return own;
+  if (native || whole) return whole;
   api::Milli total = 0;
-  for (const auto& container : items_at(object, {"spec", "containers"})) {
-    if (native && text_at(container, {"name"}) != topology::main_container) continue;
-    const auto request = api::read_quantity(at(container, {"resources", "requests", resource}));
-    if (!request || __builtin_add_overflow(total, *request, &total)) return std::nullopt;
+  for (const bool is_init : {false, true}) {
+    for (const auto& container :
+         items_at(object, {"spec", is_init ? "initContainers" : "containers"})) {
+      if (is_init && text_at(container, {"restartPolicy"}) != "Always") continue;
+      const auto request = request_of(container);
+      if (!request || __builtin_add_overflow(total, *request, &total)) return std::nullopt;
+    }
   }
   return total;
 }
@@ -132,21 +143,34 @@ MetricsEndpoint metrics_endpoint(const Json& pod) {
     endpoint.port = int_at(port, {"containerPort"}).value_or(endpoint.port);
   }
   const auto& annotations = at(pod, {"metadata", "annotations"});
-  const auto port = parse_integer(text_at(annotations, {"prometheus.io/port"})).value_or(0);
+  const auto ours = text_at(annotations, {metrics_annotation});
+  const auto slash = ours.find('/');
+  const bool has_ours = slash != ours.npos;
+  const auto port =
+      parse_integer(has_ours ? ours.substr(0, slash) : text_at(annotations, {"prometheus.io/port"}))
+          .value_or(0);
   if (port > 0 && port < 65536) endpoint.port = static_cast<int>(port);
-  std::string path;
-  for (const auto& segment : split(text_at(annotations, {"prometheus.io/path"}), '/')) {
-    // Through the API server's proxy, .. would lead out of the pod.
-    if (segment != "..") path += "/" + percent_encode(segment);
+  const auto annotated =
+      has_ours ? ours.substr(slash) : text_at(annotations, {"prometheus.io/path"});
+  if (annotated.empty()) return endpoint;
+  endpoint.path = annotated.starts_with('/') ? "" : "/";
+  for (const char& c : annotated) {
+    // Only what would break the request's line is encoded.
+    endpoint.path += c > ' ' && c <= '~' && c != '#' ? std::string(1, c) : percent_encode({&c, 1});
   }
-  if (!path.empty()) endpoint.path = path;
   return endpoint;
+}
+
+bool MetricsEndpoint::may_leave_pod() const {
+  return path.find("..") != path.npos || lower_case(path).find("%2e") != path.npos;
 }
 
 Pod parse_pod(const Json& object) {
   const auto& labels = at(object, {"metadata", "labels"});
   const auto& annotations = at(object, {"metadata", "annotations"});
   Pod pod{.meta = kube::parse_meta(object), .cluster = text_at(object, {"spec", "subdomain"})};
+  pod.is_gateway = pod.cluster.empty() && text_at(labels, {topology::component_label}) == "gateway";
+  if (pod.is_gateway) pod.cluster = text_at(labels, {topology::cluster_label});
   const auto& name = pod.meta.key.name;
   const auto index = name.substr(name.rfind('-') + 1);
   if (index.size() < 10) pod.index = static_cast<int>(parse_integer(index).value_or(-1));

@@ -19,6 +19,8 @@ inline constexpr const char* runtime_annotation = "tensor-operator.dev/runtime";
 inline constexpr const char* group_annotation = "tensor-operator.dev/group";
 inline constexpr const char* drain_annotation = "tensor-operator.dev/drain-deadline";
 inline constexpr const char* peers_annotation = "tensor-operator.dev/peers";
+// This holds PORT/PATH, because Istio overwrites a pod's prometheus.io annotations with its own.
+inline constexpr const char* metrics_annotation = "tensor-operator.dev/metrics";
 inline constexpr const char* await_peers_container = "await-peers";
 
 // A task has ended, and the kubelet will not start it again.
@@ -32,12 +34,16 @@ struct Exit {
 struct MetricsEndpoint {
   int port = topology::metrics_port;
   std::string path = "/metrics";
+
+  // Through the API server's proxy, .. in a path could lead out of the pod, with our credentials.
+  [[nodiscard]] bool may_leave_pod() const;
 };
 
 // Containers other than the task's own show only in `ready` and `problem`.
 struct Pod {
   kube::Meta meta;
   std::string cluster;
+  bool is_gateway = false;
   int index = -1;
   std::string revision;
   std::string group;
@@ -54,6 +60,7 @@ struct Pod {
   std::optional<Exit> exit;
   bool sidecars_running = false;  // Sidecars may run on after the task has ended.
   std::string problem;            // This says why the pod is not ready, if it is known.
+  bool unschedulable = false;     // The scheduler has tried, and found no node.
   bool failing = false;           // The problem is an error, not a wait.
 
   std::optional<Time> drain_deadline;
@@ -73,7 +80,8 @@ using Pods = std::vector<std::shared_ptr<const Pod>>;
 
 [[nodiscard]] Pod parse_pod(const Json& object);
 
-// Goes by a Custom pod's or template's prometheus.io annotations, or else its port named metrics.
+// Goes by a Custom pod's metrics_annotation, else by its or its template's prometheus.io
+// annotations, else by its port named metrics.
 [[nodiscard]] MetricsEndpoint metrics_endpoint(const Json& pod);
 
 // Returns the container named tensorflow, or null.

@@ -7,6 +7,8 @@
 namespace tensor {
 namespace {
 
+constexpr const char* evaluator = "evaluator";
+
 bool has_succeeded(const ClusterView& view, const topology::JobSizes& deciding) {
   for (const auto& [job, count] : deciding) {
     const auto* pool = view.pool(job);
@@ -15,6 +17,16 @@ bool has_succeeded(const ClusterView& view, const topology::JobSizes& deciding) 
     }
   }
   return !deciding.empty();
+}
+
+bool awaits_evaluator(const ClusterView& view) {
+  const auto& spec = view.cluster->spec;
+  const auto* job = spec.job(evaluator);
+  if (!spec.run || !spec.run->wait_for_evaluator || job == nullptr ||
+      job->runtime != api::Runtime::Custom) {
+    return false;
+  }
+  return !has_succeeded(view, {{evaluator, view.sizes().at(evaluator)}});
 }
 
 std::string describe(const std::string& job, const api::TaskFailure& failure) {
@@ -46,11 +58,18 @@ int count_failures(const ClusterView& view) {
   return failures;
 }
 
+bool is_done(const ClusterView& view, const api::Job& job, Time now) {
+  return verdict(view, now) || (view.cluster->spec.run && job.name != evaluator &&
+                                has_succeeded(view, deciding_tasks(view)));
+}
+
 std::optional<api::Condition> verdict(const ClusterView& view, Time now) {
   const auto& cluster = *view.cluster;
   const auto& policy = cluster.spec.run;
   if (!policy) return std::nullopt;
-  if (const auto deciding = deciding_tasks(view); has_succeeded(view, deciding)) {
+  const auto deciding = deciding_tasks(view);
+  const bool trained = has_succeeded(view, deciding);
+  if (trained && !awaits_evaluator(view)) {
     std::vector<std::string> names;
     for (const auto& [job, count] : deciding) {
       names.push_back(count == 1 ? topology::hostname({job, 0}) : "every task of " + job);
@@ -63,7 +82,7 @@ std::optional<api::Condition> verdict(const ClusterView& view, Time now) {
   Time latest_time;
   for (const auto& [name, job] : view.jobs) {
     const auto& failure = job.pool->status.run.last_failure;
-    if (failure && failure->fatal) {
+    if (failure && failure->fatal && (!trained || name == evaluator)) {
       return api::Condition{condition::failed, true, reason::task_failed, describe(name, *failure)};
     }
     if (failure && failure->time >= latest_time) {

@@ -13,6 +13,10 @@ namespace tensor {
 
 [[nodiscard]] int count_failures(const ClusterView& view);
 
+// Returns whether a job has no more to do: the run's outcome is known, or awaits only the
+// evaluator.
+[[nodiscard]] bool is_done(const ClusterView& view, const api::Job& job, Time now);
+
 // Returns the Succeeded or Failed condition that the pools' stored outcomes call for, if any.
 [[nodiscard]] std::optional<api::Condition> verdict(const ClusterView& view, Time now);
 

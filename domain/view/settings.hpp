@@ -15,9 +15,16 @@ struct Settings {
   std::string image_pull_secret;
   std::string cluster_domain;
   std::string operator_namespace;  // This is empty outside a pod.
+  std::string operator_name;  // This is NAMESPACE/LEASE, which the replicas of one release share.
+  std::string metrics_from = "[]";  // These NetworkPolicy peers, in JSON, may scrape metrics.
 
   [[nodiscard]] topology::Addressing addressing(const api::Cluster& cluster) const {
-    return {cluster.meta.key.name, cluster.meta.key.ns, cluster.spec.port, cluster_domain};
+    topology::Addressing result{cluster.meta.key.name, cluster.meta.key.ns, cluster.spec.port,
+                                cluster_domain};
+    for (const auto& job : cluster.spec.jobs) {
+      if (job.port) result.job_ports[job.name] = *job.port;
+    }
+    return result;
   }
 };
 

@@ -56,8 +56,10 @@ topology::Membership current_membership(const ClusterView& view, const Settings&
                                   .address_pattern = settings.addressing(cluster).pattern(),
                                   .port = cluster.spec.port};
   for (const auto& [name, size] : view.sizes()) {
-    membership.jobs[name] = {api::to_string(cluster.spec.job(name)->runtime),
-                             view.active() ? size : 0};
+    const auto& job = *cluster.spec.job(name);
+    membership.jobs[name] = {.runtime = api::to_string(job.runtime),
+                             .replicas = view.active() ? size : 0,
+                             .port = job.port};
   }
   for (const auto& [name, job] : view.jobs) {
     std::vector<std::pair<int, const Pod*>> listed;  // These sort faster than members.
@@ -67,6 +69,10 @@ topology::Membership current_membership(const ClusterView& view, const Settings&
     }
     if (listed.empty()) continue;
     std::ranges::sort(listed);
+    // A removed job has no spec left to say what it is, and clients must not take it for Native.
+    if (cluster.spec.job(name) == nullptr && !listed[0].second->native) {
+      membership.jobs[name].runtime = api::to_string(api::Runtime::Custom);
+    }
     auto& tasks = membership.jobs[name].tasks;
     tasks.reserve(listed.size());
     for (const auto& [index, pod] : listed) {
@@ -89,7 +95,8 @@ api::PoolSpec pool_spec(const api::Cluster& cluster, const api::Job& job,
       .replicas = job.replicas.value_or(keeps_size ? existing->spec.replicas : job.initial_size()),
       .pinned_replicas = job.replicas,
       .drain = job.drain,
-      .job_hash = job.hash};
+      .job_hash = job.hash,
+      .force_delete_after = job.force_delete_after};
 }
 
 }  // namespace tensor

@@ -30,6 +30,20 @@ TEST_CASE("a chief and its workers are one group, unless there are parameter ser
   CHECK(listed_jobs(view_of(spec), spec.jobs[1]) == JobSizes{{"chief", 1}, {"ps", 1}});
 }
 
+TEST_CASE("a task can start without an elastic worker, but not without a fixed one or ps") {
+  const auto chief = custom_job("chief", 1);
+  const auto starts_without = [&](const api::Job& peer) {
+    auto view = view_of({.jobs = {chief, peer}});
+    view.jobs["chief"].pods =
+        share({with(ready_pod(0), [&](Pod& pod) { pod.group = group_of(view, chief).key; })});
+    CHECK_FALSE(peer_addresses(view, chief, /*needed_only=*/false));
+    return peer_addresses(view, chief, /*needed_only=*/true) == "peers chief-0=10.0.0.0";
+  };
+  CHECK(starts_without({.name = "worker"}));
+  CHECK_FALSE(starts_without({.name = "ps"}));
+  CHECK_FALSE(starts_without(custom_job("worker", 1)));
+}
+
 TEST_CASE("a run is decided by its chief, else worker 0, else every Custom task") {
   const auto deciding = [](std::vector<api::Job> jobs, bool all_workers = false) {
     return deciding_tasks(

@@ -1,9 +1,10 @@
 """What the end-to-end tests share."""
 
-from .kube import ROOT, Kube, condition, eventually, run
+from .kube import INPUTS, ROOT, Kube, condition, eventually, run
 from .manifests import busybox, cluster, python_task, scaler
 
 __all__ = [
+    "INPUTS",
     "ROOT",
     "Kube",
     "busybox",

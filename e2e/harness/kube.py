@@ -17,6 +17,7 @@ from urllib.parse import quote, urlsplit
 import yaml
 
 ROOT = Path(__file__).resolve().parents[2]
+INPUTS = ROOT / "e2e/inputs"
 # `make test-full` points this at sanitizer builds of the operator, the gateway and the CLI.
 PROGRAMS = Path(os.environ.get("PROGRAM_DIR", ROOT / "build/bin"))
 LABEL = "tensor-operator.dev"

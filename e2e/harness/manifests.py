@@ -36,6 +36,14 @@ def busybox(script="trap exit TERM; sleep inf & wait", **container):
     }
 
 
+def shell(volume, script, **job):
+    """A job whose script sees its index as $I, and logs each start to /data/starts."""
+    prelude = 'trap "exit 0" TERM; I=${HOSTNAME##*-}; echo $HOSTNAME >>/data/starts; '
+    fields = busybox(prelude + script, volumeMounts=[{"name": "data", "mountPath": "/data"}])
+    fields["template"]["spec"]["volumes"] = [{"name": "data", "hostPath": {"path": str(volume)}}]
+    return fields | job
+
+
 def python_task(folder, *arguments):
     """The fields of a Custom job that runs this Python in `folder`, which it may write to."""
     mounts = {

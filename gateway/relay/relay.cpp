@@ -153,7 +153,8 @@ void Relay::check_fairness(Admission::Ticket ticket) {
 void Relay::dial_for(const Call& call) {
   const auto destination = find_or_refuse(call);  // It may have left during the wait.
   if (!destination) return release(call.client);
-  const auto port = static_cast<std::uint16_t>(routes_->membership().port);
+  const auto port =
+      static_cast<std::uint16_t>(routes_->membership().port_of(destination->task.id.job));
   const auto attempt = ++last_id_;
   const auto done = [this, call, destination, attempt](std::error_code error, Socket task) {
     dials_.erase(attempt);

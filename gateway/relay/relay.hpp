@@ -23,6 +23,8 @@ class Relay {
 
   Relay(asio::io_context& io, Admission admission);
 
+  [[nodiscard]] bool is_idle() const { return tunnels_.empty(); }
+
   // This also closes the tunnels to tasks that are gone, which may never say so themselves.
   void set_routes(std::shared_ptr<const RoutingTable> routes);
   // Call set_routes() first.

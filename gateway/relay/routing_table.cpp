@@ -12,7 +12,7 @@ RoutingTable::RoutingTable(topology::Membership membership) : membership_(std::m
     for (const auto& task : job.tasks) {
       const Destination destination{{{name, task.index}, task.incarnation}, task.ip};
       const auto address = membership_.address(destination.task.id);
-      const auto endpoint = task.ip.empty() ? "" : host_port(task.ip, membership_.port);
+      const auto endpoint = task.ip.empty() ? "" : host_port(task.ip, membership_.port_of(name));
       targets_[lower_case(address)] = destination;
       if (!endpoint.empty()) targets_[lower_case(endpoint)] = destination;
       tasks.push_back({{"index", task.index},

@@ -27,7 +27,7 @@ class RoutingTable {
  public:
   explicit RoutingTable(topology::Membership membership);
 
-  // Takes a member's address or its IP, each with the cluster's port.
+  // Takes a member's address or its IP, each with its job's port.
   [[nodiscard]] std::optional<Destination> find(const std::string& target) const;
   [[nodiscard]] bool still_has(const Destination& destination) const;
 

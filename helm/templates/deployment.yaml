@@ -36,6 +36,9 @@ spec:
             {{- with .Values.watchNamespaces }}
             - --watch-namespaces={{ join "," . }}
             {{- end }}
+            {{- if and .Values.serviceMonitor.enabled .Values.serviceMonitor.allowFrom }}
+            - {{ print "--metrics-from=" (toJson .Values.serviceMonitor.allowFrom) | quote }}
+            {{- end }}
           ports:
             - {name: metrics, containerPort: 9090}
           readinessProbe:

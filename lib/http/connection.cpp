@@ -1,6 +1,7 @@
 #include "lib/http/connection.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 #include <locale>
 
 #include <httplib.h>
@@ -13,6 +14,7 @@ namespace tensor::http {
 namespace {
 
 constexpr Duration connect_timeout = Seconds(5);
+constexpr const char* body_mark = "X-Body-Follows";  // This header is never sent.
 
 // cpp-httplib compiles a regex in each thread, and libstdc++ then fills this cache with no lock.
 [[maybe_unused]] const bool narrow_cache_filled = [] {
@@ -32,20 +34,50 @@ void add_intermediates(httplib::SSLClient& client, const std::string& pem) {
   ERR_clear_error();
 }
 
+// cpp-httplib has one name for the host that it dials and the one that it verifies, so OpenSSL is
+// given the second itself, both to check and to send in the handshake.
+void expect_name(httplib::SSLClient& client, const std::string& name) {
+  auto* context = static_cast<SSL_CTX*>(client.tls_context());
+  auto* checks = SSL_CTX_get0_param(context);
+  if (X509_VERIFY_PARAM_set1_ip_asc(checks, name.c_str()) != 1 &&
+      X509_VERIFY_PARAM_set1_host(checks, name.c_str(), name.size()) != 1) {
+    throw TransportError("tls-server-name is not usable");
+  }
+  ERR_clear_error();
+  client.enable_server_hostname_verification(false);
+  SSL_CTX_set_info_callback(context, [](const SSL* starting, int step, int) {
+    auto* session = const_cast<SSL*>(starting);
+    if (step != SSL_CB_HANDSHAKE_START) return;
+    SSL_set_tlsext_host_name(session, X509_VERIFY_PARAM_get0_host(SSL_get0_param(session), 0));
+  });
+}
+
+// Our OpenSSL looks for roots where it was built, so it is shown where Linux systems keep them.
+void trust_system(httplib::SSLClient& client) {
+  if (std::getenv("SSL_CERT_FILE") != nullptr) return;
+  for (const char* bundle :
+       {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
+        "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}) {
+    if (SSL_CTX_load_verify_file(static_cast<SSL_CTX*>(client.tls_context()), bundle) == 1) break;
+  }
+  ERR_clear_error();
+}
+
 std::unique_ptr<httplib::ClientImpl> make_tls_client(const Endpoint& endpoint) {
   const auto& url = endpoint.url;
-  const auto& name = endpoint.server_name.empty() ? url.host : endpoint.server_name;
   const auto& certificate = endpoint.certificate_pem;
   const httplib::SSLClient::PemMemory identity{certificate.c_str(), certificate.size(),
                                                endpoint.key_pem.c_str(), endpoint.key_pem.size(),
                                                nullptr};
   auto client = certificate.empty()
-                    ? std::make_unique<httplib::SSLClient>(name, url.port)
-                    : std::make_unique<httplib::SSLClient>(name, url.port, identity);
+                    ? std::make_unique<httplib::SSLClient>(url.host, url.port)
+                    : std::make_unique<httplib::SSLClient>(url.host, url.port, identity);
   if (!client->is_valid()) throw TransportError("the client certificate or its key is not usable");
   add_intermediates(*client, certificate);
-  if (name != url.host) client->set_hostname_addr_map({{name, url.host}});
-  if (!endpoint.ca_pem.empty()) {
+  if (!endpoint.server_name.empty()) expect_name(*client, endpoint.server_name);
+  if (endpoint.ca_pem.empty()) {
+    trust_system(*client);
+  } else {
     client->load_ca_cert_store(endpoint.ca_pem.c_str(), endpoint.ca_pem.size());
   }
   client->enable_server_certificate_verification(!endpoint.insecure);
@@ -120,14 +152,16 @@ Response Connection::send(const Request& request) {
   client.set_max_timeout(request.timeout);
   client.set_header_writer([&](httplib::Stream& stream, httplib::Headers& headers) -> ssize_t {
     if (request.may_send && !request.may_send()) return 0;
-    // The body goes along with the headers, which saves a TLS record and a packet.
-    if (!request.body.empty()) {
+    // The body goes along with the headers, which saves a TLS record and a packet. A proxy's
+    // CONNECT passes through here too, in the clear, and only the mark tells the two apart.
+    const bool has_body = headers.erase(body_mark) > 0;
+    if (has_body) {
       headers.erase("Content-Length");
       headers.emplace("Content-Length", std::to_string(request.body.size()));
     }
     std::string text;
     for (const auto& [name, value] : headers) text += name + ": " + value + "\r\n";
-    return stream.write(text + "\r\n" + request.body);
+    return stream.write(text + "\r\n" + (has_body ? request.body : ""));
   });
 
   Response response;
@@ -138,6 +172,7 @@ Response Connection::send(const Request& request) {
   sent.path = state_->url.path + request.target;
   sent.start_time_ = Monotonic::now();
   for (const auto& [name, value] : request.headers) sent.set_header(name, value);
+  if (!request.body.empty()) sent.set_header(body_mark, "1");
   sent.response_handler = [&](const httplib::Response& start) {
     response.status = start.status;
     return true;

@@ -60,6 +60,29 @@ TEST_CASE("without leave to write, reads go out and writes do not") {
   CHECK(server.requests == 1);
 }
 
+TEST_CASE("a proxy's CONNECT carries nothing of the request") {
+  const int listener = socket(AF_INET, SOCK_STREAM, 0);
+  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  auto* generic = reinterpret_cast<sockaddr*>(&address);
+  socklen_t size = sizeof address;
+  REQUIRE((bind(listener, generic, size) | listen(listener, 1) |
+           getsockname(listener, generic, &size)) == 0);
+  auto heard = std::async(std::launch::async, [&] {
+    const int caller = accept(listener, nullptr, nullptr);
+    std::string text(4096, ' ');
+    text.resize(std::max<ssize_t>(0, recv(caller, text.data(), text.size(), 0)));
+    close(caller);
+    return text;
+  });
+  http::Connection connection(
+      {.url = {.tls = true, .host = "api.test", .port = 443},
+       .proxy = http::Url{.host = "127.0.0.1", .port = ntohs(address.sin_port)}});
+  CHECK_THROWS(connection.send({.method = "POST", .target = "/", .body = "secret"}));
+  CHECK_THAT(heard.get(),
+             ContainsSubstring("CONNECT api.test:443") && !ContainsSubstring("secret"));
+  close(listener);
+}
+
 TEST_CASE("an informer pages, resumes from a bookmark, and lists again after a 410") {
   struct Thing {
     Meta meta;

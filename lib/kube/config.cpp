@@ -5,6 +5,7 @@
 
 #include <fmt/format.h>
 
+#include "lib/http/no_proxy.hpp"
 #include "lib/support/files.hpp"
 #include "lib/support/text.hpp"
 #include "lib/support/yaml.hpp"
@@ -58,7 +59,7 @@ struct Kubeconfig {
   std::map<std::pair<std::string, std::string>, Entry> entries;
 
   void add(const std::string& file) {
-    for (const auto& [document, lines, repeated] :
+    for (const auto& [document, lines, repeated, joined] :
          parse_yaml(read_text(file, max_file_bytes), file)) {
       if (!document.is_object()) {
         throw InputError(fmt::format("{}:{}: a kubeconfig must be a mapping", file, lines.at("")));
@@ -90,13 +91,7 @@ std::string proxy_variable(const http::Url& server) {
   const auto either = [](const char* upper, const char* lower) {
     return variable(upper).empty() ? variable(lower) : variable(upper);
   };
-  const auto& host = server.host;
-  if (host == "localhost" || host == "::1" || host.starts_with("127.")) return "";
-  for (const auto& entry : split(either("NO_PROXY", "no_proxy"), ',')) {
-    std::string exempt(trim(entry));
-    if (exempt.starts_with('.')) exempt.erase(0, 1);
-    if (exempt == "*" || host == exempt || host.ends_with("." + exempt)) return "";
-  }
+  if (http::bypasses_proxy(server, either("NO_PROXY", "no_proxy"))) return "";
   return server.tls ? either("HTTPS_PROXY", "https_proxy") : either("HTTP_PROXY", "http_proxy");
 }
 
@@ -159,9 +154,7 @@ void read_user(const Entry& user, const Entry& cluster, Config& config) {
   }
 }
 
-Config from_files(const std::vector<std::string>& files, const std::string& chosen_context) {
-  Kubeconfig kubeconfig{.files = join(files, ":")};
-  for (const auto& file : files) kubeconfig.add(file);
+Config from_kubeconfig(const Kubeconfig& kubeconfig, const std::string& chosen_context) {
   const auto& name = chosen_context.empty() ? kubeconfig.current_context : chosen_context;
   if (name.empty()) throw InputError(kubeconfig.files + ": current-context is not set");
   const auto& context = kubeconfig.find("context", name).fields;
@@ -185,17 +178,25 @@ Config from_service_account(const std::string& host) {
 }
 
 Config find_config(const ConfigChoice& choice) {
-  if (!choice.kubeconfig.empty()) return from_files({choice.kubeconfig}, choice.context);
-  auto files = split(variable("KUBECONFIG"), ':');
-  if (files.empty()) {
-    const auto host = variable("KUBERNETES_SERVICE_HOST");
-    if (!host.empty() && choice.context.empty()) return from_service_account(host);
-    files = {variable("HOME") + "/.kube/config"};
+  std::vector files{choice.kubeconfig};
+  if (choice.kubeconfig.empty()) {
+    files = split(variable("KUBECONFIG"), ':');
+    if (files.empty()) files = {variable("HOME") + "/.kube/config"};
   }
   const auto wanted = join(files, ":");
-  std::erase_if(files, [](const std::string& file) { return !fs::exists(file); });
+  std::error_code unreachable;
+  if (choice.kubeconfig.empty()) {
+    std::erase_if(files, [&](const std::string& file) { return !fs::exists(file, unreachable); });
+  }
+  Kubeconfig kubeconfig{.files = join(files, ":")};
+  for (const auto& file : files) kubeconfig.add(file);
+  const auto host = variable("KUBERNETES_SERVICE_HOST");
+  if (!host.empty() && choice.kubeconfig.empty() && choice.context.empty() &&
+      kubeconfig.current_context.empty()) {
+    return from_service_account(host);
+  }
   if (files.empty()) throw InputError(wanted + ": there is no such kubeconfig; set KUBECONFIG");
-  return from_files(files, choice.context);
+  return from_kubeconfig(kubeconfig, choice.context);
 }
 
 }  // namespace

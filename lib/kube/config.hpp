@@ -30,7 +30,7 @@ struct Config {
 };
 
 struct ConfigChoice {
-  std::string kubeconfig;  // If empty, KUBECONFIG, the pod's account and ~/.kube/config are tried.
+  std::string kubeconfig;  // If empty, KUBECONFIG, ~/.kube/config and the pod's account are tried.
   std::string context;     // If empty, the current context is used.
 };
 

@@ -8,6 +8,7 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
+#include "lib/http/no_proxy.hpp"
 #include "lib/kube/credentials.hpp"
 
 namespace tensor::kube {
@@ -43,6 +44,23 @@ TEST_CASE("URLs are taken apart") {
   for (const char* bad : {"host", "ftp://host", "http://", "http://h:0", "http://fd00::1:80"}) {
     CHECK_FALSE(http::parse_url(bad));
   }
+}
+
+TEST_CASE("NO_PROXY is read as Go reads it") {
+  const auto [url, no_proxy, direct] = GENERATE(table<std::string, std::string, bool>({
+      {"https://10.1.2.3", "example.test, 10.0.0.0/8", true},
+      {"https://10.1.2.3", "10.1.2.4/30,10.1.2.3:6443,2.3,10.0.0.0/33,/,", false},
+      {"https://[fd00::1]:6443", "fd00::/8", true},
+      {"https://[fd00::1]:6443", "[fd00:0::1]:6443", true},
+      {"https://API.example.test", "Example.test:443", true},
+      {"https://api.example.test", "*.example.test", true},
+      {"https://example.test", ".example.test,ample.test,:443", false},
+      {"https://127.example.test", "", false},
+      {"https://127.0.0.2", "", true},
+      {"https://example.test", "*", true},
+  }));
+  CAPTURE(url, no_proxy);
+  CHECK(http::bypasses_proxy(http::parse_url(url).value(), no_proxy) == direct);
 }
 
 TEST_CASE("of several kubeconfigs, the first definition wins and missing ones are skipped") {

@@ -22,10 +22,18 @@ class ApiError : public std::runtime_error {
   [[nodiscard]] bool namespace_terminating() const { return reason_ == "NamespaceTerminating"; }
   // The write may have been applied all the same.
   [[nodiscard]] bool outcome_unknown() const { return status_ == 0 || status_ >= 500; }
-  // The server understood the object, and will not have it as it is.
+  // An admission webhook denied the request or could not be asked, whatever status came of that.
+  [[nodiscard]] bool from_webhook() const {
+    return mentions("failed calling webhook") || mentions("admission webhook");
+  }
+  // The server understood the request, and will not have it as things stand.
   [[nodiscard]] bool refused() const {
-    return (status_ == 400 || status_ == 403 || status_ == 413 || status_ == 422) &&
+    return (status_ == 400 || status_ == 403 || status_ == 413 || status_ == 422 ||
+            from_webhook()) &&
            !namespace_terminating();
+  }
+  [[nodiscard]] bool mentions(std::string_view text) const {
+    return std::string_view(what()).find(text) != std::string_view::npos;
   }
 
  private:

@@ -70,6 +70,16 @@ class Informer final : public AnyInformer {
     return objects;
   }
 
+  // Returns the objects of a namespace that have no controller.
+  [[nodiscard]] std::vector<Pointer> orphans(const std::string& ns) {
+    return owned_by({.key = {ns, ""}});
+  }
+
+  [[nodiscard]] std::vector<Pointer> named(const Key& prefix) {
+    const std::lock_guard lock(mutex_);
+    return store(prefix.ns).named(prefix);
+  }
+
   [[nodiscard]] std::vector<Pointer> all() {
     std::vector<Pointer> objects;
     const std::lock_guard lock(mutex_);
@@ -80,6 +90,12 @@ class Informer final : public AnyInformer {
   // Runs a request that returns the object at `key`, and caches the reply.
   Pointer write(const Key& key, const std::function<Json()>& request) {
     return remember(guarded(key, request));
+  }
+
+  // Sends a merge patch that fails with a conflict if the object has changed since `meta`.
+  Pointer patch_if_unchanged(const Meta& meta, Json patch) {
+    patch["metadata"]["resourceVersion"] = std::to_string(meta.version);
+    return write(meta.key, [&] { return client_.merge_patch(resource_.path(meta.key), patch); });
   }
 
   void remove(const Meta& meta, const Removal& how = {}) {

@@ -1,13 +1,16 @@
 #include "lib/kube/lease.hpp"
 
+#include <utility>
+
 #include "lib/support/json.hpp"
 #include "lib/support/logging.hpp"
 #include "lib/support/sleep.hpp"
 
 namespace tensor::kube {
 
-Lease::Lease(const Config& config, Key key, const std::string& identity)
-    : client_(config, {.timeout = Seconds(4), .retries = 0}),
+Lease::Lease(const Config& config, Key key, const std::string& identity,
+             const ClientOptions& options)
+    : client_(config, {.timeout = Seconds(4), .retries = 0, .on_reply = options.on_reply}),
       key_(std::move(key)),
       identity_(identity),
       election_(identity) {}
@@ -15,6 +18,11 @@ Lease::Lease(const Config& config, Key key, const std::string& identity)
 bool Lease::may_write() {
   const std::lock_guard lock(mutex_);
   return election_.may_write(Monotonic::now());
+}
+
+Lease::Term Lease::previous_term() {
+  const std::lock_guard lock(mutex_);
+  return previous_term_;
 }
 
 void Lease::run(const std::stop_token& stop) {
@@ -43,7 +51,14 @@ Election::Move Lease::acquire_or_renew() {
   std::unique_lock lock(mutex_);
   const auto now = Monotonic::now();
   const auto move = election_.observe(record, now);
+  const auto acquired = time_at(lease, {"spec", "acquireTime"});
+  const auto renewed = time_at(lease, {"spec", "renewTime"});
+  if (record.holder != identity_ && acquired && renewed) previous_term_ = {*acquired, *renewed};
   lock.unlock();
+  if (move == Election::Move::Wait &&
+      std::exchange(reported_holder_, record.holder) != record.holder) {
+    log::info("standing by", {{"lease", key_.text()}, {"holder", record.holder}});
+  }
   if (move != Election::Move::Claim) return move;
 
   if (!exists) lease = new_object(leases, key_);

@@ -13,7 +13,14 @@ namespace tensor::kube {
 
 class Lease {
  public:
-  Lease(const Config& config, Key key, const std::string& identity);
+  // Holds when a leader acquired the Lease and last renewed it, by that leader's clock.
+  struct Term {
+    Time acquired;
+    Time renewed;
+  };
+
+  // Of the options, only on_reply is used.
+  Lease(const Config& config, Key key, const std::string& identity, const ClientOptions& options);
 
   // Acquires the Lease and renews it, until asked to stop or until it is lost.
   void run(const std::stop_token& stop);
@@ -21,6 +28,8 @@ class Lease {
   void release();
 
   [[nodiscard]] bool may_write();
+  // Returns the term of the leader that this one took over from, or an empty one.
+  [[nodiscard]] Term previous_term();
 
  private:
   [[nodiscard]] Election::Move acquire_or_renew();
@@ -31,6 +40,8 @@ class Lease {
   std::string identity_;
   std::mutex mutex_;
   Election election_;
+  Term previous_term_;
+  std::string reported_holder_;
 };
 
 }  // namespace tensor::kube

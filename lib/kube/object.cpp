@@ -40,12 +40,12 @@ Json new_object(const Resource& resource, const Key& key) {
 
 void set_controller(Json& object, const Resource& owner_resource, const Meta& owner) {
   if (owner.uid.empty()) return;  // The owner is only a manifest so far.
-  object["metadata"]["ownerReferences"] = Json::array({{{"apiVersion", owner_resource.api_version},
-                                                        {"kind", owner_resource.kind},
-                                                        {"name", owner.key.name},
-                                                        {"uid", owner.uid},
-                                                        {"controller", true},
-                                                        {"blockOwnerDeletion", true}}});
+  object["metadata"]["ownerReferences"].push_back({{"apiVersion", owner_resource.api_version},
+                                                   {"kind", owner_resource.kind},
+                                                   {"name", owner.key.name},
+                                                   {"uid", owner.uid},
+                                                   {"controller", true},
+                                                   {"blockOwnerDeletion", true}});
 }
 
 }  // namespace tensor::kube

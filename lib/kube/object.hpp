@@ -34,6 +34,7 @@ inline constexpr Resource pods{"v1", "Pod", "pods"};
 inline constexpr Resource services{"v1", "Service", "services"};
 inline constexpr Resource config_maps{"v1", "ConfigMap", "configmaps"};
 inline constexpr Resource service_accounts{"v1", "ServiceAccount", "serviceaccounts"};
+inline constexpr Resource limit_ranges{"v1", "LimitRange", "limitranges"};
 inline constexpr Resource events{"v1", "Event", "events"};
 inline constexpr Resource deployments{"apps/v1", "Deployment", "deployments"};
 inline constexpr Resource revisions{"apps/v1", "ControllerRevision", "controllerrevisions"};
@@ -62,6 +63,7 @@ struct Meta {
 
 // Starts an object with its apiVersion, kind, name and namespace.
 [[nodiscard]] Json new_object(const Resource& resource, const Key& key);
+// Adds the owner to those that the object has.
 void set_controller(Json& object, const Resource& owner_resource, const Meta& owner);
 
 }  // namespace tensor::kube

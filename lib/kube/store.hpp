@@ -43,6 +43,16 @@ class Store {
     return objects;
   }
 
+  // Returns the objects of one namespace whose names start with `prefix.name`.
+  [[nodiscard]] std::vector<Pointer> named(const Key& prefix) const {
+    std::vector<Pointer> objects;
+    for (auto it = entries_.lower_bound(prefix); it != entries_.end(); ++it) {
+      if (it->first.ns != prefix.ns || !it->first.name.starts_with(prefix.name)) break;
+      if (!it->second.gone) objects.push_back(it->second.object);
+    }
+    return objects;
+  }
+
   Changes watched(Pointer object, bool deleted) {
     Changes changes;
     position_ = std::max(position_, object->meta.version);

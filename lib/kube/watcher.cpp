@@ -48,12 +48,15 @@ bool Watcher::stalled() const {
 
 void Watcher::run(const std::stop_token& stop) {
   for (auto backoff = first_backoff; !stop.stop_requested();) {
-    const auto started = Monotonic::now();
+    std::optional<Monotonic::time_point> started;
+    bool failed = false;
     try {
       if (version_.empty()) list(stop);
+      started = Monotonic::now();
       watch(stop);
     } catch (const std::exception& error) {
       if (stop.stop_requested()) return;
+      failed = true;
       const auto* api_error = dynamic_cast<const ApiError*>(&error);
       if (api_error == nullptr || api_error->status() == 410 ||
           api_error->reason() == "ResourceVersionTooLarge") {
@@ -62,7 +65,9 @@ void Watcher::run(const std::stop_token& stop) {
       log::warning("a watch failed, and will be tried again",
                    {{"resource", resource_.plural}, {"namespace", ns_}, {"error", error.what()}});
     }
-    if (Monotonic::now() - started >= Seconds(1)) {
+    // A failure that took long is still a failure, unless the watch delivered something first.
+    if (started && Monotonic::now() - *started >= Seconds(1) &&
+        (!failed || last_heard_.load() > *started)) {
       backoff = first_backoff;
     } else {
       sleep_for(up_to_half_more(backoff), stop);

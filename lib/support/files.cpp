@@ -36,7 +36,12 @@ std::string normalize_text(std::string bytes) {
     bytes = from_utf16(bytes, bytes[0] == '\0' || bytes[0] == '\xFE');
   }
   std::size_t kept = 0;
-  for (std::size_t at = bytes.starts_with("\xEF\xBB\xBF") ? 3 : 0; at < bytes.size(); ++at) {
+  for (std::size_t at = 0; at < bytes.size(); ++at) {
+    // Files that were joined each bring a BOM of their own.
+    if ((kept == 0 || bytes[kept - 1] == '\n') && bytes.compare(at, 3, "\xEF\xBB\xBF") == 0) {
+      at += 2;
+      continue;
+    }
     if (bytes[at] == '\r' && bytes[at + 1] == '\n') continue;
     bytes[kept++] = bytes[at] == '\r' ? '\n' : bytes[at];
   }

@@ -159,17 +159,13 @@ class DocumentBuilder final : public YAML::EventHandler {
       charge(mark, value.weight);  // Anchors within anchors each keep a copy.
       anchors_.insert_or_assign(anchor, value);
     }
-    if (open_.empty()) {
-      lines_[""] = mark.line + 1;
-      if (!value.json.is_null()) {
-        documents.push_back({std::move(value.json), std::move(lines_), std::move(repeated_)});
-      }
-      repeated_ = {};
-      lines_ = {};
-      return;
-    }
+    if (open_.empty()) return end_document(mark, std::move(value.json));
     auto& parent = open_.back();
     auto& [container, weight] = parent.value;
+    if (starts_manifest(value.json)) {
+      end_document(std::exchange(parent.mark, mark), std::exchange(container, Json::object()));
+      joined_ = true;
+    }
     weight = {weight.values + value.weight.values, weight.bytes + value.weight.bytes,
               std::max(weight.depth, value.weight.depth + 1)};
     if (container.is_array()) {
@@ -186,6 +182,22 @@ class DocumentBuilder final : public YAML::EventHandler {
     }
   }
 
+  // Manifests that were joined with cat make one mapping, in which the first keys come again.
+  [[nodiscard]] bool starts_manifest(const Json& key) const {
+    const auto& so_far = open_.back().value.json;
+    return open_.size() == 1 && expects_key() && (key == "apiVersion" || key == "kind") &&
+           so_far.contains(text_at(key, {})) && so_far.contains("metadata");
+  }
+
+  void end_document(const YAML::Mark& mark, Json value) {
+    lines_[""] = mark.line + 1;
+    if (!value.is_null())
+      documents.push_back({std::move(value), std::move(lines_), std::move(repeated_), joined_});
+    repeated_ = {};
+    lines_ = {};
+    joined_ = false;
+  }
+
   static void merge(const YAML::Mark& mark, Json& into, const Json& from) {
     if (from.is_array()) {
       for (const auto& item : from) merge(mark, into, item);
@@ -199,6 +211,7 @@ class DocumentBuilder final : public YAML::EventHandler {
   std::map<YAML::anchor_t, Value> anchors_;
   std::map<std::string, int> lines_;
   std::vector<std::string> repeated_;
+  bool joined_ = false;
   Weight spent_;
 };
 
@@ -219,6 +232,25 @@ std::optional<std::ptrdiff_t> line_of_no_break_space(std::string_view text) {
   return std::ranges::count(text.substr(0, at + 1), '\n') + 1;
 }
 
+// JSON escapes a character past U+FFFF as two halves, which YAML does not allow.
+std::string with_whole_escapes(const std::string& text) {
+  if (!trim(text).starts_with('{')) return text;
+  std::string result;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const bool halves = text.compare(at, 2, "\\u") == 0 && at + 12 <= text.size() &&
+                        text.compare(at + 6, 2, "\\u") == 0;
+    if (const auto whole = halves ? text_at(parse_json('"' + text.substr(at, 12) + '"'), {}) : "";
+        !whole.empty() && static_cast<unsigned char>(whole[0]) >= 0xF0) {
+      result += whole;
+      at += 11;
+      continue;
+    }
+    result += text[at];
+    if (text[at] == '\\' && at + 1 < text.size()) result += text[++at];
+  }
+  return result;
+}
+
 }  // namespace
 
 std::string pointer_token(const std::string& key) {
@@ -228,7 +260,7 @@ std::string pointer_token(const std::string& key) {
 }
 
 std::vector<YamlDocument> parse_yaml(const std::string& text, const std::string& source) {
-  std::istringstream stream(text);
+  std::istringstream stream(with_whole_escapes(text));
   DocumentBuilder builder;
   try {
     YAML::Parser parser(stream);

@@ -21,6 +21,7 @@ struct YamlDocument {
   std::map<std::string, int> lines;
   // These keys stand twice in a mapping. As in kubectl, the later one wins.
   std::vector<std::string> repeated;
+  bool joined = false;  // It follows another manifest with no --- between them.
 };
 
 // Escapes a key as one step of a JSON pointer.

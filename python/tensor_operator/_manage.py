@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import urllib3
 from kubernetes import client, config
@@ -15,6 +16,7 @@ from kubernetes import client, config
 from ._errors import ClusterError, ClusterTimeoutError
 from ._gateway.route import in_pod
 from ._names import check_names
+from ._proxy import proxy_for
 
 _GROUP = "tensor-operator.dev"
 _VERSION = "v1alpha1"
@@ -160,19 +162,35 @@ def _api(action: str, name: str, namespace: str | None, context: str | None) -> 
         if in_pod(context):
             config.load_incluster_config(settings)
             namespace = namespace or _POD_NAMESPACE.read_text().strip()
+            _use_proxy(settings, None)
         else:
             # The client itself reads this variable only once, when it is imported.
-            files = os.environ.get("KUBECONFIG") or None
+            files = os.environ.get("KUBECONFIG") or "~/.kube/config"
             config.load_kube_config(files, context, settings)
             contexts, current = config.list_kube_config_contexts(files)
             chosen = next((each for each in contexts if each["name"] == context), current)
             namespace = namespace or chosen["context"].get("namespace", "default")
+            clusters = config.kube_config.KubeConfigMerger(files).config["clusters"]
+            cluster = clusters.get_with_name(chosen["context"]["cluster"])["cluster"]
+            _use_proxy(
+                settings, cluster.safe_get("proxy-url") or proxy_for(settings.host, os.environ)
+            )
         with client.ApiClient(settings) as connection:
             yield _Api(connection, namespace)
     except client.ApiException as error:
         raise ClusterError(f"{failure}: {_message_of(error)}") from error
     except (config.ConfigException, urllib3.exceptions.HTTPError) as error:
         raise ClusterError(f"{failure}: {error}") from error
+
+
+def _use_proxy(settings: Any, proxy: str | None) -> None:
+    """Overrides the client's own choice, which ignores proxy-url, NO_PROXY and passwords."""
+    settings.proxy, settings.no_proxy = None, ""
+    if proxy:
+        url = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
+        settings.proxy = url._replace(auth=None).url
+        if url.auth:
+            settings.proxy_headers = urllib3.make_headers(proxy_basic_auth=unquote(url.auth))
 
 
 def _message_of(error: Any) -> str:

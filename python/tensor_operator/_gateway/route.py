@@ -57,7 +57,9 @@ class Route:
 
 def in_pod(context: str | None, environ: Mapping[str, str] = os.environ) -> bool:
     """Whether to use the cluster around this process. A kubeconfig means another is meant."""
-    return "KUBERNETES_SERVICE_HOST" in environ and not context and not environ.get("KUBECONFIG")
+    if "KUBERNETES_SERVICE_HOST" not in environ or context or environ.get("KUBECONFIG"):
+        return False
+    return not os.path.exists(os.path.join(environ.get("HOME", "/"), ".kube", "config"))
 
 
 def split_address(address: str) -> tuple[str, int]:

@@ -1,0 +1,37 @@
+// Numbers reads one table's numbers in any country's spelling. Whether 1.250 is a fraction shows
+// only in the whole table, so it is read as one, and doubt() says afterwards if that is unsure.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+
+#include "domain/api/quantity.hpp"
+
+namespace tensor::cli {
+
+class Numbers {
+ public:
+  struct Doubt {
+    int line = 0;
+    std::string number;
+  };
+
+  // Returns nothing unless the text is a number or, if those are allowed, a quantity such as 2Gi.
+  [[nodiscard]] std::optional<api::Milli> read(std::string text, int line, bool quantities);
+  [[nodiscard]] std::optional<Doubt> doubt(char separator) const;
+
+ private:
+  // Notes how the point, or the comma, has been used.
+  struct Use {
+    bool decimal = false;
+    bool grouping = false;
+    std::optional<Doubt> first_doubt;
+  };
+
+  Use& use_of(char mark) { return uses_.at(mark == ',' ? 1 : 0); }
+
+  std::array<Use, 2> uses_;
+};
+
+}  // namespace tensor::cli

@@ -1,0 +1,60 @@
+// Outages records when the operator could not act, because it was not running or had no answer from
+// the API server. Progress deadlines do not count that time. It is thread-safe, and has no clock.
+#pragma once
+
+#include <algorithm>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "lib/support/clock.hpp"
+
+namespace tensor::controllers {
+
+struct Outage {
+  Time from;
+  Time to;
+  bool operator==(const Outage&) const = default;
+};
+
+class Outages {
+ public:
+  // Call this when the controllers start, with the last leader's term. Of any other time before
+  // now, nothing is known, so it does not count.
+  void start(Time acquired, Time renewed, Time now) {
+    const std::lock_guard lock(mutex_);
+    past_ = {{Time(), std::min(acquired, now)}, {std::min(renewed, now), now}};
+    since_.reset();
+  }
+
+  // Takes a request's status, or 0 if it had no reply. The others are a load balancer's replies.
+  void observe(int status, Time now) {
+    const std::lock_guard lock(mutex_);
+    if (status == 0 || (status >= 502 && status <= 504)) {
+      since_ = since_.value_or(now);
+    } else if (since_) {
+      if (now - *since_ >= Seconds(1)) past_.push_back({*since_, now});
+      since_.reset();
+      if (past_.size() <= max_kept) return;
+      past_[1].from = past_[0].from;
+      past_.erase(past_.begin());
+    }
+  }
+
+  // Returns them oldest first. One that has not ended reaches up to now.
+  [[nodiscard]] std::vector<Outage> until(Time now) {
+    const std::lock_guard lock(mutex_);
+    auto all = past_;
+    if (since_) all.push_back({*since_, std::max(now, *since_)});
+    return all;
+  }
+
+ private:
+  static constexpr std::size_t max_kept = 64;
+
+  std::mutex mutex_;
+  std::vector<Outage> past_;
+  std::optional<Time> since_;
+};
+
+}  // namespace tensor::controllers

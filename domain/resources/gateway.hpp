@@ -1,0 +1,28 @@
+// Builds the JSON of the gateway's Deployment, Service, account and rights. These are pure
+// functions, which desired() calls.
+#pragma once
+
+#include "domain/resources/limit_range.hpp"
+#include "domain/view/settings.hpp"
+
+namespace tensor {
+
+// Holds what shapes the gateway's pod besides the spec and the settings.
+struct GatewaySurroundings {
+  LimitRanges limit_ranges;
+  std::string_view deployment;  // This is the live Deployment's JSON, if there is one.
+  bool available = false;
+};
+
+// Returns the gateway's image, which moves only when the cluster's own settings for it change.
+[[nodiscard]] api::GatewayPin gateway_pin(const api::Cluster& cluster, const Settings& settings,
+                                          const GatewaySurroundings& around);
+[[nodiscard]] Json gateway_service_account(const api::Cluster& cluster);
+[[nodiscard]] Json gateway_role(const api::Cluster& cluster);
+[[nodiscard]] Json gateway_role_binding(const api::Cluster& cluster);
+[[nodiscard]] Json gateway_service(const api::Cluster& cluster);
+// Throws InputError if gateway.template cannot become a pod.
+[[nodiscard]] Json gateway_deployment(const api::Cluster& cluster, const Settings& settings,
+                                      const GatewaySurroundings& around);
+
+}  // namespace tensor
