@@ -152,6 +152,8 @@ TEST_CASE("a trace reads the same however it was saved") {
       "Time,pending_tasks\n3/2/26 1:00 PM,1.5\n3/2/26 1:00:02.5 PM,1250",
       "Time,pending_tasks\n\"Mar 2, 2026 09:00\",1.5\n\"Mar 2, 2026 09:00:02.5\",1250",
       "Time,pending_tasks\n\"Mon, 02 Mar 2026 09:00:00 GMT\",1.5\n2-Mar-2026 9:00:02.5,1250",
+      "seconds;pending_tasks\n0;1,5\n2,5;1.250\nTotal;1.251,5",
+      "seconds,pending_tasks\n0,1.5\n2.5,\"1,250\"",
       "Time,pending_tasks\n09:00:00,1.5\n09:00:02.5,1250");
   CAPTURE(text);
   const Trace expected{{Duration(0), Duration(2500)}, {{1500, 1'250'000}}};
@@ -181,7 +183,7 @@ TEST_CASE("a bad trace is refused with its line and cause") {
       {"seconds,cpu (millicores)\n0,1", "t:1: the header has no column cpu"},
       {"seconds,avg(cpu)\n0,1", "t:1: the header has no column cpu"},
       {"seconds\tcpu\n0\t1.250", "t:2: 1.250 may be a fraction or thousands"},
-      {"seconds,cpu\n0,1.250\n1,1.250.000", "t:2: 1.250 may be a fraction or thousands"},
+      {"seconds,cpu\n0,1.250\n1,1.250.000\n2,0.5", "t:2: 1.250 may be a fraction or thousands"},
       {"seconds,cpu,note\n0,5,\"a\n60,4,b\n90,3,c\"",
        "t:2: a quote that opens here takes in line 3"},
       {"time,cpu\n02/03/2026 23:00,1\n03/03/2026 01:00,1",
@@ -193,7 +195,7 @@ TEST_CASE("a bad trace is refused with its line and cause") {
       {"seconds,cpu\n,1", "t:2: seconds is empty"},
       {"seconds,cpu\n0,\"1\n1,2", "t:2: a quote is never closed"},
       {"seconds,cpu\n0,\"1,250\"", "t:2: 1,250 may be a fraction or thousands"},
-      {"seconds;cpu\n0;0,5\n1;1.250", "t:3: 1.250 may be a fraction or thousands"},
+      {"time,cpu\n46083.375,1", "t:2: time is 46083.375, which may be a spreadsheet's count"},
   }));
   CHECK_THROWS_WITH(parse_trace(text, "t", {"cpu"}), StartsWith(message));
 }

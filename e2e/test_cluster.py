@@ -80,10 +80,11 @@ def test_tensorflow_reads_what_is_generated(kube):
 
     everyone = {job: [address(f"{job}-0")] for job in ("chief", "evaluator", "ps", "worker")}
     everyone["worker"].append(address("worker-1"))
+    trainers = {job: tasks for job, tasks in everyone.items() if job != "evaluator"}
     assert read == [
         ["worker", 1, 2345, {"worker": {"1": address("worker-1")}}],
         everyone,
-        ["chief", 0, address("chief-0"), everyone],
+        ["chief", 0, address("chief-0"), trainers],
         ["evaluator", 0, address("evaluator-0"), everyone],
     ]
 

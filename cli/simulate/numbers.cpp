@@ -18,7 +18,7 @@ std::optional<api::Milli> Numbers::read(std::string text, int line, bool quantit
   const bool is_plain = text.find_first_not_of("0123456789") == text.npos;
   std::string comma;
   std::string point;
-  if (!is_plain && RE2::FullMatch(text, doubtful)) {
+  if (!is_plain && RE2::FullMatch(text, doubtful) && text[text.size() - 4] != thousands_) {
     auto& first = use_of(text[text.size() - 4]).first_doubt;
     if (!first) first = Doubt{line, text};
   } else if (!is_plain) {
@@ -45,8 +45,12 @@ std::optional<api::Milli> Numbers::read(std::string text, int line, bool quantit
 std::optional<Numbers::Doubt> Numbers::doubt(char separator) const {
   for (const std::size_t mark : {0, 1}) {
     const auto& use = uses_.at(mark);
-    const bool usual = separator == (mark == 0 ? ',' : ';') && !uses_.at(1 - mark).decimal;
-    if (use.first_doubt && (use.grouping || !(use.decimal || usual))) return use.first_doubt;
+    const auto& other = uses_.at(1 - mark);
+    auto found = use.first_doubt;
+    if (!found) continue;
+    if (!use.decimal && (use.grouping || other.decimal)) found->thousands = mark == 0 ? '.' : ',';
+    const bool usual = separator == (mark == 0 ? ',' : ';') && !other.decimal;
+    if (use.grouping || !(use.decimal || usual)) return found;
   }
   return std::nullopt;
 }

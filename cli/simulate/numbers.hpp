@@ -15,7 +15,11 @@ class Numbers {
   struct Doubt {
     int line = 0;
     std::string number;
+    char thousands = 0;  // This is its mark, if the other numbers show that it groups digits.
   };
+
+  // If `thousands` is a point or a comma, that mark is known to group digits.
+  explicit Numbers(char thousands = 0) : thousands_(thousands) {}
 
   // Returns nothing unless the text is a number or, if those are allowed, a quantity such as 2Gi.
   [[nodiscard]] std::optional<api::Milli> read(std::string text, int line, bool quantities);
@@ -31,6 +35,7 @@ class Numbers {
 
   Use& use_of(char mark) { return uses_.at(mark == ',' ? 1 : 0); }
 
+  char thousands_;
   std::array<Use, 2> uses_;
 };
 

@@ -33,12 +33,14 @@ bool is_gap(const std::string& cell) {
 
 class TraceReader {
  public:
-  TraceReader(const std::string& source, const std::vector<std::string>& metrics)
-      : source_(source), metrics_(metrics) {
+  TraceReader(const std::string& source, const std::vector<std::string>& metrics,
+              char thousands = 0)
+      : source_(source), metrics_(metrics), thousands_(thousands), numbers_(thousands) {
     trace_.totals.resize(metrics.size());
   }
 
-  Trace read(std::string_view text) {
+  Trace read(std::string_view whole) {
+    auto text = whole;
     const int first_line = find_header(text);
     for (Records rows(text, separator_, first_line); rows.next();) {
       line_ = rows.line;
@@ -59,6 +61,8 @@ class TraceReader {
     }
     if (lines_.empty()) throw InputError(source_ + ": there are no rows below the header");
     if (const auto doubt = numbers_.doubt(separator_)) {
+      if (doubt->thousands != 0 && thousands_ == 0)
+        return TraceReader(source_, metrics_, doubt->thousands).read(whole);
       line_ = doubt->line;
       fail(doubt->number +
            " may be a fraction or thousands; save the trace with no thousands "
@@ -121,6 +125,9 @@ class TraceReader {
       header_ = std::move(next);
       return false;
     }
+    if (const auto first = lower_case(cells[0]);
+        !has_digit && (first == "total" || first == "grand total"))
+      return false;
     // A spreadsheet's #N/A is no comment.
     return !cells[0].starts_with(cells.size() == 1 ? "#" : "# ") &&
            !titles_.contains(trim(row.text));
@@ -135,6 +142,12 @@ class TraceReader {
     const auto number = dates_ || name == "date" ? std::nullopt : numbers_.read(cell, line_, false);
     if (number) {
       Duration time(*number);
+      if (lines_.empty() && name != "seconds" && time > Seconds(30'000) && time < Seconds(70'000)) {
+        fail(
+            fmt::format("{} is {}, which may be a spreadsheet's count of days; format it as a "
+                        "date, or name the column seconds",
+                        name, head(cell, 40)));
+      }
       if (name != "seconds" && time > max_time) time /= 1000;
       if (time > max_time || time < -max_time) fail(name + " is past the limit of 1e11");
       trace_.times.push_back(time);
@@ -193,6 +206,7 @@ class TraceReader {
 
   const std::string& source_;
   const std::vector<std::string>& metrics_;
+  char thousands_;
   Header header_;
   char separator_ = ',';
   std::set<std::string_view> titles_;

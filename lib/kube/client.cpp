@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <thread>
 
+#include <absl/strings/str_replace.h>
 #include <fmt/format.h>
 
 #include "lib/kube/decode.hpp"
@@ -101,7 +102,13 @@ Json Client::exchange(const char* method, const std::string& path, const Json& b
                         .timeout = options_.timeout};
   if (!body.is_null()) {
     request.headers["Content-Type"] = content_type;
-    request.body = dump(body);
+    // These are escaped as Go does. The server keeps a ControllerRevision's data byte for byte, and
+    // refuses every later patch, even the garbage collector's, if Go would spell it otherwise.
+    request.body = absl::StrReplaceAll(dump(body), {{"<", "\\u003c"},
+                                                    {">", "\\u003e"},
+                                                    {"&", "\\u0026"},
+                                                    {"\u2028", "\\u2028"},
+                                                    {"\u2029", "\\u2029"}});
   }
   auto reply = decode(send(std::move(request)));
   if (!reply.is_object()) throw ApiError(0, "", "the API server's reply is not whole JSON");
