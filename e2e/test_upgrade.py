@@ -111,6 +111,8 @@ def objects_of(kube):
     for each in found.values():
         del each["metadata"]["resourceVersion"]
         each["metadata"].pop("managedFields", None)
+        # This is the operator's checksum of what it wants, which changes when a release adds to it.
+        each["metadata"].get("annotations", {}).pop(f"{LABEL}/hash", None)
         status = each.get("status", {})
         for reading in ("readings", "explanation", "wantedReplicas"):
             status.get("autoscaling", {}).pop(reading, None)
@@ -202,7 +204,7 @@ def test_every_stored_object_reads_whole(upgrade):
     after = objects_of(upgrade.kube)
     assert {kind for kind, _ in upgrade.objects} == set(STORED)
     assert after.keys() == upgrade.objects.keys()
-    assert lost(upgrade.objects, after) == []
+    assert not (changed := lost(upgrade.objects, after)), "\n".join(changed)
 
 
 def test_every_manifest_that_the_release_took_is_taken(upgrade):

@@ -1,9 +1,5 @@
 // Claim decides which of several releases that watch one namespace manages a cluster. It has no I/O
 // and no clock, and the cluster controller keeps one for each cluster.
-//
-// The headless Service names the holder. Another release stands back, and now and then adds its own
-// name as the challenger. A holder that is alive removes that name. If the name stays, the
-// challenger takes over. So a lone release pays nothing, and none needs to read another's Lease.
 #pragma once
 
 #include <cstdint>
@@ -21,6 +17,9 @@ struct ClaimRecord {
   std::string challenger;
 };
 
+// The headless Service names the holder. Another release stands back, and now and then adds its own
+// name as the challenger. A holder that is alive removes that name. If the name stays, the
+// challenger takes over. So a lone release pays nothing, and none needs to read another's Lease.
 class Claim {
  public:
   // Take writes our name as the holder's, and removes any challenger's.
