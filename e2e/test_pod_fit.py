@@ -4,6 +4,7 @@ import pytest
 from harness import INPUTS, busybox, cluster, eventually
 from harness.admission import await_denial, policy
 from harness.kube import LABEL
+from harness.manifests import template
 
 
 def gateway_pods(kube):
@@ -54,9 +55,10 @@ def test_a_namespace_that_assigns_user_ids_gets_none_from_us(kube):
     unset = "!has(c.securityContext) || !has(c.securityContext.runAsUser)"
     every = "(object.spec.containers + object.spec.?initContainers.orValue([]))"
     probe = {"metadata": {"name": "probe"}, **busybox(securityContext={"runAsUser": 1})["template"]}
+    own_image = template(image="localhost/tensor-worker:dev")
     with policy(kube, "CREATE", "pods", f"{every}.all(c, {unset})"):
         await_denial("POST", kube.path("pod"), probe)
-        kube.apply(cluster({}, {"name": "chief", **busybox()}, gateway=True))
+        kube.apply(cluster({"template": own_image}, {"name": "chief", **busybox()}, gateway=True))
         kube.wait()
 
 
