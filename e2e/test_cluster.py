@@ -33,6 +33,7 @@ def test_the_demo_trains_grows_and_rolls(namespace):
     shown = run(ROOT / "e2e/demo", env=environment, timeout=600).stdout
     assert f"worker-1.demo.{namespace}.svc:2222" in shown
     assert float(re.search(r"held-out accuracy: (\S+)", shown)[1]) >= 0.95
+    assert float(re.search(r"Keras accuracy: (\S+);", shown)[1]) >= 0.95
     assert "scaled from 3 to 4" in shown
     assert re.search(r"[1-9]\d* items were computed", shown)
 

@@ -82,7 +82,8 @@ def test_a_page_works_as_written(kube, tmp_path, page):
                 "apply", "-f", "-", input=text.replace("my-trainer", "localhost/pause:local")
             )
         elif language == "python":
-            assert "[0, 1, 4, 9," in run(sys.executable, "-c", text, env=environment).stdout
+            printed = run(sys.executable, "-c", text, env=environment, cwd=tmp_path).stdout
+            assert ("Epoch 2/2" if "cluster.fit" in text else "[0, 1, 4, 9,") in printed
         else:
             for line in text.replace("\\\n", "").splitlines():
                 check_command(line, environment, unpushed)

@@ -134,6 +134,15 @@ def test_the_membership_has_the_fields_in_the_manual(demo):
     assert fields(served) == fields(json.loads(code_under("## The gateway", "json")))
 
 
+def test_the_resolver_gets_its_workers_from_the_readmes_cluster(kube):
+    kube.kubectl("apply", "-f", "-", input=code_under("# tensor-operator", "yaml", "../README.md"))
+    start = code_under("## ParameterServerStrategy", "python").replace('"ml"', repr(kube.namespace))
+    program = "import tensor_operator, tensorflow as tf\n" + start + COUNTING
+    with Program.python("-c", program) as user:
+        assert "2 workers counted to 50" in user.finish()
+    assert kube.get("tp", "demo-worker")["spec"]["replicas"] == 2
+
+
 def test_parameter_server_strategy_runs_on_the_resolver(demo):
     start = code_under("## ParameterServerStrategy", "python").replace('"ml"', repr(demo.namespace))
     with Program.python(

@@ -5,6 +5,7 @@ import re
 import shutil
 
 import pytest
+import tensor_operator
 import yaml
 from harness import ROOT, busybox, chart, cluster, condition, eventually, python_task, run
 from harness.kube import Kube
@@ -75,6 +76,8 @@ def test_a_failing_script_fails_the_run_with_its_last_words(
     said = f"task worker-0 exited with code {code}: no such dataset"
     assert said in kube.wait("Failed", reason=reason)["message"]
     assert starts(volume) == ["worker-0"] * tries
+    with pytest.raises(tensor_operator.ClusterError, match=f"has ended as Failed: .*{said}"):
+        tensor_operator.wait("demo", namespace=kube.namespace)
     assert (
         said
         in run(ROOT / "build/bin/kubectl-tensor", "status", "demo", "-n", kube.namespace).stdout

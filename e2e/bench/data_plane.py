@@ -226,12 +226,57 @@ def small_tasks(repeats: int) -> list[Row]:
     with demo_cluster(workers=2) as demo:
         spec = json.dumps({job: endpoints(demo, job) for job in ("ps", "worker")})
         with client("package", demo.namespace) as ours, client("coordinator", spec) as stock:
-            runs = {"ours": partial(ours, "tasks"), "stock": partial(stock, "tasks")}
+            runs = {what: partial(ours, what) for what in ("tasks", "pure", "one", "twenty")}
+            runs |= {f"stock {what}": partial(stock, what) for what in ("tasks", "pure")}
             alternate(1, runs)
             rates = alternate(CLOSE_RACE * repeats, runs)
-    measure = "`cluster.map` on small tasks, with their results"
+    kinds = {"tasks": "that add to a variable", "pure": "without state"}
     return [
-        Row(measure, "tasks/s", rates["ours"], "ClusterCoordinator", rates["stock"], at_least=1)
+        *(
+            Row(
+                f"`cluster.map` on small tasks {kind}",
+                "tasks/s",
+                rates[what],
+                "ClusterCoordinator",
+                rates[f"stock {what}"],
+                at_least=3,
+            )
+            for what, kind in kinds.items()
+        ),
+        Row(
+            "Items of twenty scalars, one by one",
+            "items/s",
+            rates["twenty"],
+            "of one scalar",
+            rates["one"],
+            at_least=0.5,
+        ),
+    ]
+
+
+def keras_fit(repeats: int) -> list[Row]:
+    with demo_cluster(workers=2) as demo, client("package", demo.namespace) as user:
+        rates = alternate(repeats, {what: partial(user, what) for what in ("fit", "local")})
+        for workers in (1, 8):
+            demo.resize(workers)
+            rates[str(workers)] = [user("waiting") for _ in range(min(repeats, 2))]
+    return [
+        Row(
+            "`cluster.fit` of a convolutional model, on 2 workers",
+            "steps/s",
+            rates["fit"],
+            "Keras' own",
+            rates["local"],
+            at_least=0.8,
+        ),
+        Row(
+            "`cluster.fit` with shards that only wait, on 8 workers",
+            "steps/s",
+            rates["8"],
+            "on one",
+            rates["1"],
+            at_least=6.5,
+        ),
     ]
 
 
@@ -240,4 +285,5 @@ MEASURES: dict[str, Callable[[int], list[Row]]] = {
     "worker-start": worker_start,
     "relay": relay,
     "map": small_tasks,
+    "fit": keras_fit,
 }

@@ -1,16 +1,26 @@
 """Turns a function and its arguments into a call that any worker can run."""
 
+import threading
+import time
+import weakref
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ._membership import Task
-from ._tensorflow import CLIENT_DEVICE, own_executor, tf, wrapper_for_workers
+from ._packing import leaves, pack, packed_spec, rebuild, spec_of, unpack
+from ._scheduler import Item
+from ._tensorflow import CLIENT_DEVICE, for_workers, needs_wrapper, own_executor, tf
 
-Call = Callable[[Task], Any]
 _CONVERTED = (int, float, complex, str, bytes, np.ndarray, np.generic)
+# Items go several to a call only while they are this small, and a call ends this soon.
+_SMALL_ELEMENTS = 4096
+_CHUNK_SECONDS = 0.05
+_MAX_CHUNK = 64
+# Packing needs a trace for each shape, which a function that takes any shape would soon regret.
+_MAX_SHAPES = 4
 
 
 def _as_tensor(value: Any) -> Any:
@@ -18,14 +28,27 @@ def _as_tensor(value: Any) -> Any:
     return tf.convert_to_tensor(value) if isinstance(value, _CONVERTED) else value
 
 
-def _as_specified(value: Any, spec: Any) -> Any:
+def _unless_bool(value: Any) -> Any:
+    return value if isinstance(value, bool) else _as_tensor(value)
+
+
+def _as_specified(value: Any, spec: Any, convert: Callable[[Any], Any]) -> Any:
     if isinstance(spec, tf.TensorSpec):
         return tf.convert_to_tensor(value, dtype=spec.dtype)
-    return tf.nest.map_structure(_as_tensor, value)
+    return tf.nest.map_structure(convert, value)
 
 
 def _fetch(value: Any) -> Any:
     return tf.identity(value) if isinstance(value, tf.Tensor) else value
+
+
+def _is_plain(tensor: Any) -> bool:
+    return isinstance(tensor, tf.Tensor) and tensor.dtype not in (tf.resource, tf.variant)
+
+
+def _is_small(specs: Sequence[Any]) -> bool:
+    sizes = [None if it.dtype == tf.string else it.shape.num_elements() for it in specs]
+    return None not in sizes and sum(size or 0 for size in sizes) <= _SMALL_ELEMENTS
 
 
 def check_function(function: Any) -> None:
@@ -35,30 +58,144 @@ def check_function(function: Any) -> None:
         raise TypeError(f"workers run graphs, not Python: decorate {function!r} with @tf.function")
 
 
-class Tracer:
-    def __init__(self) -> None:
-        self._wrappers: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+class _Packed:
+    """One trace of a function, which takes and returns a single tensor."""
 
-    def bind(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
+    def __init__(self, concrete: Any, arguments: Any, lock: AbstractContextManager[Any]) -> None:
+        flat = tf.nest.flatten(arguments, expand_composites=True)
+        constants = {at: it for at, it in enumerate(flat) if not isinstance(it, tf.Tensor)}
+        inputs = [spec_of(it) for it in flat if isinstance(it, tf.Tensor)]
+        shape = tf.nest.map_structure(lambda it: spec_of(it) if tf.is_tensor(it) else it, arguments)
+        # Weakly, as this object is kept for as long as the function lives.
+        function = weakref.ref(concrete)
+
+        def run(packed: Any) -> Any:
+            tensors = iter(unpack(packed, inputs))
+            count = len(inputs) + len(constants)
+            values = [constants[at] if at in constants else next(tensors) for at in range(count)]
+            args, kwargs = tf.nest.pack_sequence_as(shape, values, expand_composites=True)
+            return pack(function()(*args, **kwargs))  # type: ignore[misc]
+
+        self._body, self._lock = run, lock
+        self._input = packed_spec(inputs)
+        self._results = spec_of(concrete.structured_outputs)
+        self._types = [it.dtype for it in leaves(self._results)]
+        self._single = for_workers(run, self._input)
+        self._several: Any = None
+        # A chunk that fails is run again item by item, which only a pure function allows.
+        self.may_chunk = not concrete.function_def.signature.is_stateful and _is_small(
+            inputs + leaves(self._results)
+        )
+        self.size = 1
+
+    def run(self, task: Task, rows: Sequence[Any]) -> list[Any]:
+        if len(rows) > 1:
+            self._trace_loop()
+        began = time.monotonic()
+        with own_executor():
+            with tf.device(CLIENT_DEVICE):
+                packed = tf.constant(rows if len(rows) > 1 else rows[0], tf.string)
+            with tf.device(task.name):
+                result = (self._several if len(rows) > 1 else self._single)(packed)
+            with tf.device(CLIENT_DEVICE):
+                fetched = tf.identity(result).numpy().reshape(len(rows), len(self._types))
+                results = [self._parse(row) for row in fetched]
+        quick = time.monotonic() - began < _CHUNK_SECONDS
+        self.size = min(_MAX_CHUNK, max(self.size, 2 * len(rows))) if quick else len(rows) // 2 or 1
+        return results
+
+    def _parse(self, row: Any) -> Any:
+        tensors = [tf.io.parse_tensor(*it) for it in zip(row, self._types, strict=True)]
+        return rebuild(self._results, tensors)
+
+    def _trace_loop(self) -> None:
+        if self._several is not None:
+            return
+        with self._lock:
+            self._several = self._several or for_workers(
+                lambda rows: tf.map_fn(self._body, rows, parallel_iterations=1),
+                tf.TensorSpec([None, *self._input.shape], tf.string),
+            )
+
+
+class Tracer:
+    """`lock` is held while tracing, as a trace made during a change would miss joining workers."""
+
+    def __init__(self, lock: threading.RLock) -> None:
+        self._lock = lock
+        self._packed: weakref.WeakKeyDictionary[Any, dict[Any, _Packed]] = (
+            weakref.WeakKeyDictionary()
+        )
+        self._wrappers: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+        self._wants_bool_tensors: weakref.WeakSet[Any] = weakref.WeakSet()
+
+    def bind(self, job: str, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Item:
         """Traces in the caller's thread, so that tracing errors and new variables arise there."""
+        with self._lock:
+            concrete, args, kwargs = self._trace(function, args, kwargs)
+            flat = tf.nest.flatten((args, kwargs), expand_composites=True)
+            tensors = [it for it in flat if not isinstance(it, bool | None)]
+            outputs = leaves(concrete.structured_outputs)
+            can_pack = all(map(_is_plain, tensors + outputs)) and all(
+                it.device == CLIENT_DEVICE for it in tensors
+            )
+            # One large tensor each way would gain nothing, and be copied twice more.
+            if not can_pack or (
+                len(tensors) + len(outputs) <= 2 and not _is_small(tensors + outputs)
+            ):
+                return Item(job, self._unpacked_call(concrete, args, kwargs))
+            key = tuple((it.dtype, *it.shape) if isinstance(it, tf.Tensor) else it for it in flat)
+            traces = self._packed.setdefault(concrete, {})
+            if key not in traces and len(traces) >= _MAX_SHAPES:
+                return Item(job, self._unpacked_call(concrete, args, kwargs))
+            if key not in traces:
+                traces[key] = _Packed(concrete, (args, kwargs), self._lock)
+        packed = traces[key]
+        with tf.device(CLIENT_DEVICE):
+            row = [tf.io.serialize_tensor(it).numpy() for it in tensors]
+
+        def call(task: Task, keeps_alive: Any = concrete) -> Any:
+            return packed.run(task, [row])[0]
+
+        return Item(job, call, chunker=packed if packed.may_chunk else None, row=row)
+
+    def _trace(self, function: Any, args: Any, kwargs: Any) -> tuple[Any, Any, Any]:
         is_concrete = isinstance(function, tf.types.experimental.ConcreteFunction)
         signature = function.structured_input_signature if is_concrete else None
         specs = signature[0] if signature else getattr(function, "input_signature", None) or ()
-        with tf.device(CLIENT_DEVICE):
-            args = [
-                _as_specified(value, specs[at] if at < len(specs) else None)
-                for at, value in enumerate(args)
-            ]
-            kwargs = tf.nest.map_structure(_as_tensor, kwargs)
-        if not is_concrete:
-            function = function.get_concrete_function(*args, **kwargs)
-        if function not in self._wrappers:
-            self._wrappers[function] = wrapper_for_workers(function)
-        if wrapper := self._wrappers[function]:
-            function = wrapper.get_concrete_function(*args, **kwargs)
+
+        def attempt(convert: Callable[[Any], Any]) -> tuple[Any, Any, Any]:
+            with tf.device(CLIENT_DEVICE):
+                given = [
+                    _as_specified(value, specs[at] if at < len(specs) else None, convert)
+                    for at, value in enumerate(args)
+                ]
+                named = tf.nest.map_structure(convert, kwargs)
+            concrete = function if is_concrete else function.get_concrete_function(*given, **named)
+            return concrete, given, named
+
+        flat = tf.nest.flatten((args, kwargs))
+        if not any(isinstance(it, bool) for it in flat) or function in self._wants_bool_tensors:
+            return attempt(_as_tensor)
+        try:
+            return attempt(_unless_bool)
+        except (TypeError, AttributeError, ValueError):
+            # A bool such as training=True should stay one, but this function takes it for a tensor.
+            traced = attempt(_as_tensor)
+            self._wants_bool_tensors.add(function)
+            return traced
+
+    def _unpacked_call(self, concrete: Any, args: Any, kwargs: Any) -> Callable[[Task], Any]:
+        if concrete not in self._wrappers:
+            weak = weakref.proxy(concrete)
+            self._wrappers[concrete] = needs_wrapper(concrete) and for_workers(
+                lambda *args, **kwargs: weak(*args, **kwargs)
+            )
+        wrapper = self._wrappers[concrete]
+        function = wrapper.get_concrete_function(*args, **kwargs) if wrapper else concrete
 
         @own_executor()
-        def call(task: Task) -> Any:
+        def call(task: Task, keeps_alive: Any = concrete) -> Any:
             with tf.device(task.name):
                 result = function(*args, **kwargs)
             # A result that stayed on the worker would be lost with it.

@@ -4,16 +4,14 @@ import atexit
 import itertools
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
+from numbers import Integral
 from types import TracebackType
 from typing import Any
 
-from tqdm import tqdm
-
-from . import _tensorflow
+from . import _keras, _map, _tensorflow
 from ._calls import Tracer, check_function
 from ._errors import ClusterError, ClusterTimeoutError
 from ._gateway import GatewayClient, Route
@@ -21,6 +19,7 @@ from ._membership import PS, READY, STARTING
 from ._reconciler import MembershipReconciler
 from ._tensorflow import tf
 
+SHARDS = 4
 _REPORT_SECONDS = 0.05
 # A pod that exists may be waiting for a new node or for its image.
 _PATIENCE_WITH_STARTING_PODS = 10
@@ -35,35 +34,38 @@ def connect(
     context: str | None = None,
     gateway: str | None = None,
     timeout: float = 60,
+    slots: int = 1,
 ) -> "Cluster":
     """Connects this process's TensorFlow to the TensorCluster `name`.
 
     In a pod it dials the gateway's Service. Elsewhere it runs `kubectl port-forward`, and reopens
     it when it drops. It waits for every `ps`, but for no worker. Until the connection is closed,
-    new variables go to `ps` unless a `tf.device` scope says otherwise.
+    new variables go to `ps` unless they are Keras' or a `tf.device` scope says otherwise.
 
     Args:
         namespace: Defaults to the pod's own, or to that of the kubeconfig's context.
         context: The kubeconfig context to use.
         gateway: `HOST:PORT` of the gateway, if you have your own way to it.
         timeout: Seconds to wait for the gateway and `ps`, and later for items to get a worker.
+        slots: How many items a worker runs at once. With 2, it works while a result travels.
 
     Raises:
         ClusterTimeoutError: The gateway or a `ps` did not answer; the message says why.
     """
-    return Cluster(Route.choose(name, namespace, context, gateway), timeout)
+    _check_count(slots=slots)
+    return Cluster(Route.choose(name, namespace, context, gateway), timeout, slots)
 
 
 class Cluster:
     """An open connection, made by `connect`. A process has at most one at a time."""
 
-    def __init__(self, route: Route, timeout: float) -> None:
+    def __init__(self, route: Route, timeout: float, slots: int = 1) -> None:
         _tensorflow.check_version()
         if not _one_connection.acquire(blocking=False):
             raise ClusterError("this process is already connected; close that connection first")
         self._route = route
         self._timeout = timeout
-        self._tracer = Tracer()
+        self._slots = slots
         self._closed = threading.Event()
         self._variables = itertools.count()
         self._undo = ExitStack()
@@ -89,9 +91,7 @@ class Cluster:
         """
         check_function(function)
         job = self._choose_job(job)
-        with self._reconciler.change_lock:
-            call = self._tracer.bind(function, args, kwargs)
-        return self._reconciler.scheduler.submit(job, call)
+        return self._reconciler.scheduler.submit(self._tracer.bind(job, function, args, kwargs))
 
     def map(
         self,
@@ -101,24 +101,68 @@ class Cluster:
         *more_items: Iterable[Any],
         job: str | None = None,
         progress: bool = True,
+        buffersize: int | None = None,
+        ordered: bool = True,
+        timeout: float | None = None,
     ) -> Iterator[Any]:
-        """Like the built-in `map`: submits every item now, and yields the results in order.
+        """Like `Executor.map`: submits the items, and yields their results.
 
         An item's error is raised at its place in that order, and cancels the items not yet begun.
 
         Args:
             progress: Whether to show a progress bar when standard error is a terminal.
+            buffersize: The most items that are drawn but not yet yielded. Defaults to all of them.
+            ordered: If false, each result comes as soon as it is ready.
+            timeout: Seconds from this call, after which a wait for a result raises `TimeoutError`.
         """
         check_function(function)
         job = self._choose_job(job)
-        futures: deque[Future[Any]] = deque()
-        try:
-            for args in zip(items, *more_items, strict=False):
-                futures.append(self.submit(function, *args, job=job))
-        except BaseException:
-            _cancel(futures)
-            raise
-        return _results(futures, progress)
+        if buffersize is not None:
+            _check_count(buffersize=buffersize)
+        inputs = (items, *more_items)
+        length = min(filter(None, map(_length, inputs)), default=None)
+        return _map.results(
+            (self.submit(function, *args, job=job) for args in zip(*inputs, strict=False)),
+            length=length,
+            unsent=self._reconciler.scheduler.demand(job, (length or 0) if buffersize else 0),
+            buffersize=buffersize,
+            ordered=ordered,
+            timeout=timeout,
+            progress=progress,
+        )
+
+    def fit(
+        self, model: Any, /, *args: Any, shards: int = SHARDS, job: str | None = None, **kwargs: Any
+    ) -> Any:
+        """Trains a compiled Keras model on the workers. Otherwise it is `Model.fit`.
+
+        Args:
+            shards: Into how many pieces each batch is cut. The weights depend on this number, and
+                not on the number of workers.
+
+        Raises:
+            ValueError: Before the first step, if the result could not be that of `Model.fit`.
+        """
+        _check_count(shards=shards)
+        return _keras.fit(model, self._pool(job), shards, *args, **kwargs)
+
+    def evaluate(
+        self, model: Any, /, *args: Any, shards: int = SHARDS, job: str | None = None, **kwargs: Any
+    ) -> Any:
+        """`Model.evaluate` on the workers, with each batch cut as in `fit`."""
+        _check_count(shards=shards)
+        return _keras.evaluate(model, self._pool(job), shards, *args, **kwargs)
+
+    def predict(
+        self, model: Any, /, *args: Any, shards: int = SHARDS, job: str | None = None, **kwargs: Any
+    ) -> Any:
+        """`Model.predict` on the workers, each of which gets the weights once.
+
+        Args:
+            shards: How many workers it asks for. Batches are not cut, and go to any that are there.
+        """
+        _check_count(shards=shards)
+        return _keras.predict(model, self._pool(job), shards, *args, **kwargs)
 
     def devices(self, job: str | None = None, *, at_least: int = 0) -> list[str]:
         """Names, for `tf.device`, of the job's tasks that are ready now, in order of index.
@@ -175,11 +219,13 @@ class Cluster:
         self._gateway = GatewayClient(self._route, _tensorflow.start_server(), self._timeout)
         self._undo.callback(self._gateway.close)
         self._undo.callback(_tensorflow.Environment(self._gateway.proxy, fail_fast=True).restore)
-        self._reconciler = MembershipReconciler(self._gateway)
+        self._reconciler = MembershipReconciler(self._gateway, self._slots)
+        self._tracer = Tracer(self._reconciler.change_lock)
         self._undo.callback(self._leave)
         threading.Thread(target=self._report, name="report", daemon=True).start()
         self._wait_for_ps(deadline - time.monotonic())
 
+        self._undo.enter_context(_keras.notice_of_plain_fit())
         placement = tf.variable_creator_scope(self._place_variable)
         placement.__enter__()
 
@@ -188,6 +234,12 @@ class Cluster:
             # From another thread or scope it cannot be removed, but it does nothing any more.
             with suppress(RuntimeError):
                 placement.__exit__(None, None, None)
+
+    def _pool(self, job: str | None) -> "_keras.Pool":
+        def has_ps() -> bool:
+            return self._gateway.view.membership.replicas.get(PS, 0) > 0
+
+        return _keras.Pool(self._reconciler, self._choose_job(job), has_ps)
 
     def _leave(self) -> None:
         self._reconciler.scheduler.close()
@@ -207,6 +259,8 @@ class Cluster:
     def _place_variable(self, create: Callable[..., Any], **options: Any) -> Any:
         count = self._gateway.view.membership.replicas.get(PS, 0)
         if self._closed.is_set() or count == 0 or _tensorflow.device_is_chosen():
+            return create(**options)
+        if _keras.is_making_a_variable():  # A model must outlive the connection.
             return create(**options)
         self._wait_for_ps(self._timeout)
         with tf.device(f"/job:{PS}/replica:0/task:{next(self._variables) % count}/device:CPU:0"):
@@ -238,11 +292,13 @@ class Cluster:
         scheduler = self._reconciler.scheduler
         starved_since: dict[str, float] = {}
         while not self._closed.wait(_REPORT_SECONDS):
-            pending = scheduler.pending()
-            self._gateway.report(pending, self._reconciler.released)
+            scheduler.free_overdue_suspects()
+            self._gateway.report(scheduler.pending(), self._reconciler.released)
             served = {task.job for task in scheduler.open_tasks() | scheduler.busy()}
             now = time.monotonic()
-            starved_since = {job: starved_since.get(job, now) for job in pending.keys() - served}
+            starved_since = {
+                job: starved_since.get(job, now) for job in scheduler.waiting_jobs() - served
+            }
             for job, since in starved_since.items():
                 awaited = job if self._has_every_ps() else PS
                 starting = {task.job for task in self._gateway.view.membership.tasks(STARTING)}
@@ -253,18 +309,13 @@ class Cluster:
                     scheduler.fail_waiting(job, error)
 
 
-def _cancel(futures: "deque[Future[Any]]") -> None:
-    for future in reversed(futures):
-        future.cancel()
+def _check_count(**values: Any) -> None:
+    for name, value in values.items():
+        if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
+            raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}")
 
 
-def _results(futures: "deque[Future[Any]]", progress: bool) -> Iterator[Any]:
-    try:
-        with tqdm(total=len(futures), unit="item", disable=None if progress else True) as bar:
-            while futures:
-                result = futures[0].result()
-                futures.popleft()
-                bar.update()
-                yield result
-    finally:
-        _cancel(futures)
+def _length(items: Iterable[Any]) -> int | None:
+    with suppress(TypeError, OverflowError):  # A dataset has `len`, and may yet not know it.
+        return len(items) if isinstance(items, Sized) else None
+    return None

@@ -81,11 +81,17 @@ def wait(
     """Waits until the cluster is Ready, with every job at its latest size.
 
     Raises:
+        ClusterError: At once, if it is a run that has ended.
         ClusterTimeoutError: With what the cluster's conditions say.
     """
     with _api("wait for", name, namespace, context) as api:
         for _ in _until(timeout):
             objects = [api.get(_CLUSTERS, name), *api.pools(name)]
+            for each in objects[0].get("status", {}).get("conditions", []):
+                if each["type"] in ("Failed", "Succeeded") and each["status"] == "True":
+                    raise ClusterError(
+                        f"the run {name!r} has ended as {each['type']}: {each['message']}"
+                    )
             if not (unmet := [text for each in objects for text in unmet_conditions(each)]):
                 return
     raise ClusterTimeoutError(f"waited {timeout:g} s for cluster {name!r}: {'; '.join(unmet)}")

@@ -15,6 +15,7 @@ from ._scheduler import Item, Scheduler
 from ._tensorflow import Failure, classify, tf
 
 MAX_ATTEMPTS = 8
+MAX_DEATHS = 3
 _RETRY_SECONDS = 0.25
 # A change waits this long for running items, and is then made beside them.
 _PATIENCE_SECONDS = 1.0
@@ -27,8 +28,8 @@ log = logging.getLogger("tensor_operator")
 class MembershipReconciler:
     """Reconciles on a thread of its own, whenever the membership changes or an item fails."""
 
-    def __init__(self, gateway: GatewayClient) -> None:
-        self.scheduler = Scheduler(self._judge, self._enqueue)
+    def __init__(self, gateway: GatewayClient, slots: int) -> None:
+        self.scheduler = Scheduler(self._judge, self._enqueue, slots)
         # A function traced in the middle of a change would miss the joining workers.
         self.change_lock = threading.RLock()
         self._gateway = gateway
@@ -41,7 +42,7 @@ class MembershipReconciler:
         self._announced_address = ""
         self._half_changed = False
         self._reconciles = 0
-        self._versions = {tf.__version__}
+        self._versions: dict[str, str] = {}  # These are by job.
         self._thread = threading.Thread(target=self._run, name="reconciler", daemon=True)
         gateway.on_change(self._on_view)
         self._thread.start()
@@ -79,14 +80,28 @@ class MembershipReconciler:
         error = item.failures[-1]
         kinds = [classify(failure) for failure in item.failures]
         verdict: BaseException
+        if op := _tensorflow.missing_op(error):
+            theirs = self._versions.get(task.job, "of an unknown version")
+            return tf.errors.NotFoundError(  # type: ignore[no-any-return]
+                None,
+                None,
+                f"{task.name} has TensorFlow {theirs} and lacks the op"
+                f" {op}, which this program uses with TensorFlow {tf.__version__}; give both one"
+                " version, or give the worker a plugin for it",
+            )
         if kinds[-1] is Failure.OWN:
             return error
+        deaths = len(set(item.victims) - self._gateway.view.membership.states.keys()) + 1
+        if kinds[-1] is Failure.UNREACHABLE:
+            item.victims.append(task)
         if kinds[-2:] == [Failure.TENSOR_MISSING] * 2:
             verdict = VariablesLostError(
                 "the function uses variables or tensors of a task that has been restarted or"
                 " removed; make them again, as from a checkpoint, and a new tf.function for them"
             )
-        elif len(kinds) >= MAX_ATTEMPTS:
+        elif len(kinds) >= MAX_ATTEMPTS or (
+            kinds[-1] is Failure.UNREACHABLE and deaths >= MAX_DEATHS
+        ):
             verdict = WorkerLostError(
                 f"the item was cut short {len(kinds)} times, last on {task.name}: {error}"
             )
@@ -203,8 +218,15 @@ class MembershipReconciler:
         except (tf.errors.OpError, RuntimeError) as error:
             log.info("%s does not answer: %s", task.name, error)
             return classify(error)
-        if version is not None and version not in self._versions:
-            self._versions.add(version)
+        is_news = version is not None and version not in self._versions.values()
+        if version is not None:
+            self._versions[task.job] = version
+        if (
+            version
+            and is_news
+            and version != tf.__version__
+            and not all(map(_tensorflow.is_supported, (version, tf.__version__)))
+        ):
             warnings.warn(
                 f"this program has TensorFlow {tf.__version__}, but {task.name} has {version};"
                 " a function that uses what only one of them knows will fail",

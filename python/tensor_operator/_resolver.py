@@ -10,6 +10,8 @@ from ._membership import DRAINING, PS, READY, Membership
 from ._tensorflow import tf
 
 _WORKER = "worker"
+_ASK_SECONDS = 2
+_MOST_PENDING = 100_000
 
 
 class ClusterResolver(tf.distribute.cluster_resolver.SimpleClusterResolver):  # type: ignore[misc]
@@ -39,9 +41,11 @@ class ClusterResolver(tf.distribute.cluster_resolver.SimpleClusterResolver):  # 
         deadline = time.monotonic() + timeout
         client = _open_client(route, timeout)
 
+        pending = workers or 1
+
         def report(view: View) -> None:
             # Pending work wakes a pool at zero. The coordinator survives the loss of a worker.
-            client.report({_WORKER: workers or 1}, view.membership.tasks(DRAINING))
+            client.report({_WORKER: pending}, view.membership.tasks(DRAINING))
 
         try:
             if missing := {PS, _WORKER} - client.view.membership.replicas.keys():
@@ -50,7 +54,13 @@ class ClusterResolver(tf.distribute.cluster_resolver.SimpleClusterResolver):  # 
                 )
             client.on_change(report)
             while (jobs := snapshot((view := client.view).membership, workers)) is None:
-                if not client.wait_for_change(view, deadline - time.monotonic()):
+                if client.wait_for_change(view, min(_ASK_SECONDS, deadline - time.monotonic())):
+                    continue
+                pending = raised_demand(
+                    pending, view.membership.replicas.get(_WORKER, 0), workers or 1
+                )
+                report(view)
+                if time.monotonic() > deadline:
                     reason = "; ".join(view.membership.describe(job) for job in (PS, _WORKER))
                     raise ClusterTimeoutError(
                         f"waited {timeout:g} s for the tasks of {route}: {client.problem or reason}"
@@ -61,6 +71,11 @@ class ClusterResolver(tf.distribute.cluster_resolver.SimpleClusterResolver):  # 
         _tensorflow.Environment(client.proxy, fail_fast=False)
         spec = tf.train.ClusterSpec({**jobs, "chief": [view.client_address]})
         super().__init__(spec, task_type="chief", task_id=0, num_accelerators={}, rpc_layer="grpc")
+
+
+def raised_demand(pending: int, replicas: int, wanted: int) -> int:
+    """A pool's target may be many items for each worker, so the demand grows by what is missing."""
+    return min(_MOST_PENDING, max(pending, pending * wanted // max(replicas, 1)))
 
 
 def snapshot(membership: Membership, workers: int | None) -> dict[str, list[str]] | None:

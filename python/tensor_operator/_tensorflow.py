@@ -7,7 +7,7 @@ import re
 import socket
 import threading
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -21,14 +21,18 @@ except ModuleNotFoundError as error:
     if error.name != "tensorflow":
         raise
     raise ModuleNotFoundError(
-        "tensor_operator needs TensorFlow: pip install 'tensorflow==2.19.*'", name="tensorflow"
+        "tensor_operator needs TensorFlow: pip install tensorflow", name="tensorflow"
     ) from None
 from tensorflow.python.eager import context, executor
+from tensorflow.python.framework.auto_control_deps_utils import (
+    get_read_only_resource_input_indices_graph,
+)
 
 # The other modules import it from here, so that its absence has one message.
 tf: Any = tensorflow
 
-TESTED_RELEASE = "2.19"
+OLDEST, NEWEST = (2, 19), (2, 22)
+_SUPPORTED = "{}.{} to {}.{}".format(*OLDEST, *NEWEST)
 # Under the name that TensorFlow starts with, tensors made before connecting stay usable.
 CLIENT_JOB = "localhost"
 CLIENT_DEVICE = f"/job:{CLIENT_JOB}/replica:0/task:0/device:CPU:0"
@@ -45,15 +49,19 @@ _server_port: int | None = None
 _thread = threading.local()
 
 
+def is_supported(version: str) -> bool:
+    return OLDEST <= tuple(map(int, re.findall(r"\d+", version)[:2])) <= NEWEST
+
+
 def check_version(version: str = tf.__version__, module: Any = context) -> None:
     needed = ("context", "get_server_def", "set_server_def", "update_server_def")
     if missing := [name for name in needed if not hasattr(module, name)]:
         raise ClusterError(
-            f"TensorFlow {version} lacks {', '.join(missing)}; install TensorFlow {TESTED_RELEASE}"
+            f"TensorFlow {version} lacks {', '.join(missing)}; install one of {_SUPPORTED}"
         )
-    if not version.startswith(TESTED_RELEASE + "."):
+    if not is_supported(version):
         warnings.warn(
-            f"tensor_operator uses private calls of TensorFlow {TESTED_RELEASE},"
+            f"tensor_operator uses private calls of TensorFlow {_SUPPORTED},"
             f" and is untested with {version}",
             RuntimeWarning,
             stacklevel=2,
@@ -167,6 +175,19 @@ def own_executor() -> Iterator[None]:
         raise
 
 
+@contextmanager
+def apart_from_shared_executor() -> Iterator[None]:
+    """For a caller's thread, whose iterators would otherwise wait for whatever any task owes."""
+    current = context.context()
+    before, own = current.executor, executor.new_executor(enable_async=False)
+    current.executor = own
+    try:
+        yield
+    finally:
+        current.executor = before
+        own.clear_error()
+
+
 def wait_for_shared_executor() -> None:
     """Waits for the remote ops that the program itself has started, with `tf.device`."""
     shared = context.context().executor
@@ -194,27 +215,66 @@ def device_is_chosen() -> bool:
     return bool(context.context().device_name)
 
 
-def wrapper_for_workers(concrete: Any) -> Any | None:
-    """A `tf.function` to call in place of one that a worker cannot run as it is, or None.
+def operations(concrete: Any) -> set[str]:
+    """The types of the ops in a function, and in those that it calls."""
+    bodies = [concrete.function_def, *concrete.graph.as_graph_def().library.function]
+    return {node.op for body in bodies for node in body.node_def}
+
+
+def needs_wrapper(concrete: Any) -> bool:
+    """Whether a worker can run this function only through `for_workers`.
 
     A worker runs XLA-compiled functions only from within plain ones, and cannot return a result
     that was computed on the client unless it first takes it over.
     """
     attributes = concrete.function_def.attr
     compiled = "_XlaMustCompile" in attributes and attributes["_XlaMustCompile"].b
-    bodies = [concrete.function_def, *concrete.graph.as_graph_def().library.function]
-    calls_python = any("PyFunc" in node.op for body in bodies for node in body.node_def)
     uses_local_state = any(
         captured.dtype == tf.resource and f"/job:{CLIENT_JOB}/" in captured.device
         for captured in concrete.captured_inputs
     )
-    if not (compiled or calls_python or uses_local_state):
-        return None
-    return tf.function(
-        lambda *args, **kwargs: concrete(*args, **kwargs),
-        autograph=False,
-        experimental_attributes={"_OutputsOnOpDevice": True},
-    )
+    return compiled or uses_local_state or any("PyFunc" in op for op in operations(concrete))
+
+
+def for_workers(body: Callable[..., Any], *specs: Any) -> Any:
+    """A `tf.function` whose results stay where it is called. Given specs, it is traced at once."""
+    attributes = {"_OutputsOnOpDevice": True}
+    function = tf.function(body, autograph=False, experimental_attributes=attributes)
+    return function.get_concrete_function(*specs) if specs else function
+
+
+def for_any_rows(spec: Any) -> Any:
+    return spec._unbatch()._batch(None)
+
+
+def written_variables(concrete: Any) -> list[Any]:
+    read_only = set(get_read_only_resource_input_indices_graph(concrete.graph))
+    first = len(concrete.inputs) - len(concrete.captured_inputs)
+    written = {
+        id(it) for at, it in enumerate(concrete.captured_inputs, first) if at not in read_only
+    }
+    return [variable for variable in concrete.variables if id(variable.handle) in written]
+
+
+def call_on_copies(
+    concrete: Any, arguments: Any, values: Sequence[tuple[Any, Any]], wanted: Sequence[Any]
+) -> tuple[Any, list[Any]]:
+    """Calls a function with scratch variables in place of its own, which makes it pure.
+
+    `values` pairs each variable with its copy's first value. Returns the function's result, and
+    the last values of the copies of `wanted`.
+    """
+    copies = {}
+    for variable, value in values:
+        copies[id(variable.handle)] = handle = tf.raw_ops.VarHandleOp(
+            dtype=variable.dtype, shape=variable.shape, shared_name=context.anonymous_name()
+        )
+        tf.raw_ops.AssignVariableOp(resource=handle, value=value)
+    captured = [copies.get(id(it), it) for it in concrete.captured_inputs]
+    flat = [it for it in tf.nest.flatten(arguments, expand_composites=True) if it is not None]
+    result = concrete._call_flat(flat, captured)
+    read = tf.raw_ops.ReadVariableOp
+    return result, [read(resource=copies[id(it.handle)], dtype=it.dtype) for it in wanted]
 
 
 class Failure(enum.Enum):
@@ -232,6 +292,12 @@ _WORDINGS = {
         r"(Op type not registered '__inference_|'__inference_\S+' is neither a type)"
     ),
 }
+
+
+def missing_op(error: BaseException) -> str | None:
+    """The name of an op that the task's TensorFlow lacks, if that is the error."""
+    found = re.search(r"Op type not registered '(?!__inference_)(\w+)'", str(error))
+    return found[1] if found else None
 
 
 def classify(error: BaseException) -> Failure:

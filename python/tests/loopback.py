@@ -63,6 +63,13 @@ class Forward:
         )
         wait_until(lambda: listening(host, port))
 
+    def carried(self):
+        """The bytes that its open connections have relayed, both ways."""
+        pid = self.process.pid
+        children = subprocess.check_output(["pgrep", "-P", str(pid)], text=True).split()
+        counts = (Path(f"/proc/{child}/io").read_text().split() for child in children)
+        return sum(int(words[words.index("wchar:") + 1]) for words in counts)
+
     def cut(self):
         if self.process.poll() is None:
             os.killpg(self.process.pid, signal.SIGKILL)

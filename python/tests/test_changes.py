@@ -163,19 +163,24 @@ def test_an_item_of_a_frozen_worker_runs_elsewhere(operator, cluster):
     assert values(cluster.map(square, range(50))) == [x * x for x in range(50)]
 
 
-def test_an_item_that_keeps_killing_workers_is_given_up(operator, tmp_path, monkeypatch):
-    monkeypatch.setattr("tensor_operator._reconciler.MAX_ATTEMPTS", 3)
-    operator.add("worker", 0)
-    with tensor_operator.connect("demo", gateway=operator.address) as cluster:
-        future = cluster.submit(hold, f"{tmp_path}/started", f"{tmp_path}/never")
-        while wait_until(lambda: future.done() or (tmp_path / "started").exists()):
-            if future.done():
-                break
-            (tmp_path / "started").unlink()
-            operator.replace("worker", 0)
-        with pytest.raises(tensor_operator.WorkerLostError, match="cut short 3 times"):
-            future.result()
-        assert cluster.submit(square, 3).result() == 9
+def test_an_item_that_keeps_killing_workers_is_given_up_and_spares_the_rest(
+    operator, cluster, tmp_path
+):
+    operator.add("worker", 2)
+    cluster.devices(at_least=3)
+    future = cluster.submit(hold, f"{tmp_path}/started", f"{tmp_path}/never")
+    killed = []
+    while (
+        wait_until(lambda: future.done() or (tmp_path / "started").exists()) and not future.done()
+    ):
+        (tmp_path / "started").unlink()
+        (task,) = cluster._reconciler.scheduler.busy()
+        killed.append(task.index)
+        operator.replace("worker", task.index)
+    with pytest.raises(tensor_operator.WorkerLostError, match="cut short 3 times"):
+        future.result()
+    assert len(killed) == 3 and killed[1] == killed[2]
+    assert cluster.submit(square, 3).result() == 9
 
 
 def test_a_restarted_ps_is_reported_and_takes_new_variables(operator, cluster):

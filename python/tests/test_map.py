@@ -1,25 +1,137 @@
 """`connect`, `map` and `submit` on a cluster that stays as it is."""
 
 import concurrent.futures
+import gc
 import io
+import itertools
 import os
 import subprocess
 import sys
+import warnings
+import weakref
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tensor_operator
 import tensorflow as tf
-from functions import hold, square, values
+from functions import counting, hold, square, values
 from loopback import free_port, wait_until
 from tensor_operator import _tensorflow
+from tensor_operator._scheduler import Item
 
 
 def test_results_keep_their_order_and_come_from_every_worker(operator, cluster):
-    assert values(cluster.map(square, range(200))) == [x * x for x in range(200)]
+    assert values(cluster.map(counting(200)[1], range(200))) == list(range(200))
     for index in (0, 1):
         assert operator.workers["worker", index].metric("tensor_worker_requests_total") > 50
+
+
+def requests_for(operator, work):
+    def count():
+        return sum(it.metric("tensor_worker_requests_total") for it in operator.workers.values())
+
+    before = count()
+    work()
+    return count() - before
+
+
+def test_small_pure_items_share_calls_and_an_error_keeps_its_place(operator, cluster):
+    found = []
+    assert requests_for(operator, lambda: found.extend(cluster.map(square, range(2000)))) < 4000
+    assert values(found) == [x * x for x in range(2000)]
+    divide = tf.function(lambda x: 1000 // (x - 900))
+    results = cluster.map(divide, range(1000))
+    assert values(itertools.islice(results, 900)) == [1000 // (x - 900) for x in range(900)]
+    with pytest.raises(tf.errors.InvalidArgumentError, match="division by zero"):
+        next(results)
+
+
+def test_twenty_scalars_travel_as_one(operator, cluster):
+    each = tf.function(lambda numbers: [number + 1 for number in numbers])
+
+    def requests(count):
+        def work():
+            for _ in range(10):
+                assert values(cluster.submit(each, [1] * count).result()) == [2] * count
+
+        return requests_for(operator, work)
+
+    assert requests(20) < 1.5 * requests(1)
+
+
+def test_a_buffer_bounds_what_is_drawn_and_the_rest_still_counts_as_pending(operator):
+    numbers = itertools.count()
+    with tensor_operator.connect("demo", gateway=operator.address) as cluster:
+        sized = cluster.map(square, range(500), buffersize=3)
+        wait_until(lambda: operator.load()["pendingTasks"] == {"worker": 500})
+        sized.close()
+        wait_until(lambda: operator.load()["pendingTasks"] == {"worker": 3})
+        endless = cluster.map(square, numbers, buffersize=3)
+        operator.add("worker", 0)
+        assert values(itertools.islice(endless, 5)) == [0, 1, 4, 9, 16]
+        assert next(numbers) == 5 + 3
+        with pytest.raises(ValueError, match="buffersize must be"):
+            cluster.map(square, [], buffersize=0)
+
+
+def test_unordered_results_pass_a_slow_item_which_then_times_out(cluster, tmp_path):
+    gates = [f"{tmp_path}/never", *[str(tmp_path)] * 3]
+    results = cluster.map(
+        hold, [f"{tmp_path}/{x}" for x in range(4)], gates, ordered=False, timeout=6
+    )
+    assert [it.numpy() for it in itertools.islice(results, 3)] == [b"done"] * 3
+    with pytest.raises(concurrent.futures.TimeoutError, match="6 s after its start"):
+        next(results)
+    (tmp_path / "never").touch()
+
+
+def test_a_worker_with_two_slots_runs_two_items_at_once(operator, tmp_path):
+    operator.add("worker", 0, TF_NUM_INTEROP_THREADS="4")
+    with tensor_operator.connect("demo", gateway=operator.address, slots=2) as cluster:
+        futures = [cluster.submit(hold, f"{tmp_path}/{x}", f"{tmp_path}/go") for x in range(3)]
+        wait_until(lambda: len(list(tmp_path.iterdir())) == 2)
+        assert [future.running() for future in futures] == [True, True, False]
+        (tmp_path / "go").touch()
+
+
+def test_a_map_that_nobody_reads_still_runs(cluster):
+    runs, run = counting(5)
+    cluster.map(run, range(5))
+    wait_until(lambda: runs.numpy().tolist() == [1] * 5)
+
+
+def test_a_bool_stays_one_unless_the_function_wants_a_tensor(cluster):
+    @tf.function(autograph=False)
+    def step(x, training):
+        return x * 2 if training else x
+
+    assert values(cluster.submit(step, 3, training=it).result() for it in (True, False)) == [6, 3]
+    for function in (lambda it: tf.cast(it, tf.int32), lambda it: tf.ones(it.shape, tf.int32)):
+        assert cluster.submit(tf.function(function), True).result() == 1
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("size", [1, 10_000])
+def test_a_function_is_not_kept_alive(cluster, size, compiled):
+    function = tf.function(lambda x: x + 1, jit_compile=compiled)
+    concrete = function.get_concrete_function(tf.zeros(size))
+    assert cluster.submit(function, tf.zeros(size)).result()[0] == 1
+    watched = weakref.ref(concrete)
+    del function, concrete
+    wait_until(lambda: gc.collect() is not None and watched() is None, seconds=10)
+
+
+def test_an_op_that_the_worker_lacks_is_named_with_both_versions(cluster):
+    def on_a_newer_client(task):
+        raise tf.errors.NotFoundError(None, None, "Op type not registered 'Novel' in binary")
+
+    cluster.devices(at_least=2)
+    future = cluster._reconciler.scheduler.submit(Item("worker", on_a_newer_client))
+    with pytest.raises(
+        tf.errors.NotFoundError, match=f"has TensorFlow 2.19.*Novel.*{tf.__version__}"
+    ):
+        future.result()
 
 
 def test_arguments_and_results_of_every_shape(cluster):
@@ -174,16 +286,20 @@ def test_another_clusters_gateway_is_refused(operator):
         tensor_operator.connect("other", gateway=operator.address)
 
 
-def test_a_version_that_differs_from_the_workers_is_named(operator, monkeypatch):
+def test_only_a_version_outside_the_range_is_named(operator, monkeypatch):
     operator.add("worker", 0)
-    theirs = tf.__version__
-    monkeypatch.setattr(tf, "__version__", "2.19.99")
-    with pytest.warns(RuntimeWarning, match=f"has TensorFlow 2.19.99, but .*task:0 has {theirs}"):
+    theirs = "2.19"
+    monkeypatch.setattr(tf, "__version__", "2.22.9")
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", RuntimeWarning)
+        tensor_operator.connect("demo", gateway=operator.address).close()
+    monkeypatch.setattr(tf, "__version__", "2.99.0")
+    with pytest.warns(RuntimeWarning, match=f"has TensorFlow 2.99.0, but .*task:0 has {theirs}"):
         tensor_operator.connect("demo", gateway=operator.address).close()
 
 
 def test_private_calls_are_checked_against_the_version():
-    with pytest.warns(RuntimeWarning, match="untested with 2.21.0"):
-        _tensorflow.check_version("2.21.0")
+    with pytest.warns(RuntimeWarning, match="untested with 2.18.0"):
+        _tensorflow.check_version("2.18.0")
     with pytest.raises(tensor_operator.ClusterError, match=r"3.0.0 lacks .*update_server_def"):
         _tensorflow.check_version("3.0.0", object())

@@ -9,10 +9,14 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
+import keras
+import numpy as np
 import tensor_operator
 import tensorflow as tf
+from tensorflow.python.data.experimental.ops.testing import sleep
 
 Measurements = dict[str, Callable[[], object]]
 WORKER = "/job:worker/task:0"
@@ -35,12 +39,59 @@ def small_task() -> Any:
     return tf.function(lambda x: total.assign_add(x), autograph=False)
 
 
+pure_task = tf.function(lambda x: x * x, autograph=False)
+
+
+def compiled(*layers: Any) -> Any:
+    end = [keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(1)]
+    model = keras.Sequential([keras.Input([32, 32, 3]), *layers, *end])
+    model.compile("adam", "mse")
+    return model
+
+
+def heavy_model() -> Any:
+    return compiled(*(keras.layers.Conv2D(48, 3, activation="relu") for _ in range(3)))
+
+
+def waiting_model() -> Any:
+    """Its shards take 0.5 s and no CPU, as if each worker had a machine of its own."""
+
+    def wait(x: Any) -> Any:
+        if tf.executing_eagerly():
+            return x
+        return tf.data.Dataset.from_tensors(x).apply(sleep(500_000)).get_single_element()
+
+    return compiled(keras.layers.Lambda(wait, output_shape=(32, 32, 3)))
+
+
+def steps_a_second(fit: Callable[..., Any], model: Any, rows: int, steps: int = 5) -> float:
+    """The first two steps, which trace and warm up, are left out."""
+    times: list[float] = []
+    clock = keras.callbacks.LambdaCallback(
+        on_train_batch_end=lambda batch, logs: times.append(time.perf_counter())
+    )
+    x = np.ones([rows * (steps + 2), 32, 32, 3], "float32")
+    fit(model, x, x[:, 0, 0, :1], batch_size=rows, verbose=0, callbacks=[clock])
+    return steps / (times[-1] - times[1])
+
+
 def package(namespace: str) -> Measurements:
     cluster = tensor_operator.connect("demo", namespace=namespace)
     task = small_task()
+    each = tf.function(lambda numbers: [number + 1 for number in numbers], autograph=False)
     return {
         "tasks": per_second(TASKS, lambda: [y.numpy() for y in cluster.map(task, range(TASKS))]),
         "work": lambda: int(cluster.submit(task, 1).result()),
+        "pure": per_second(
+            TASKS, lambda: [y.numpy() for y in cluster.map(pure_task, range(TASKS))]
+        ),
+        "one": per_second(50, lambda: [cluster.submit(each, [1]).result() for _ in range(50)]),
+        "twenty": per_second(
+            50, lambda: [cluster.submit(each, [1] * 20).result() for _ in range(50)]
+        ),
+        "fit": lambda: steps_a_second(partial(cluster.fit, shards=2), heavy_model(), 256),
+        "local": lambda: steps_a_second(keras.Model.fit, heavy_model(), 256),
+        "waiting": lambda: steps_a_second(partial(cluster.fit, shards=8), waiting_model(), 8),
     }
 
 
@@ -53,10 +104,13 @@ def coordinator(spec: str) -> Measurements:
     with strategy.scope():
         task = small_task()
 
-    def run_tasks() -> None:
+    def run_tasks(task: Any) -> None:
         scheduler.fetch([scheduler.schedule(task, (tf.constant(x),)) for x in range(TASKS)])
 
-    return {"tasks": per_second(TASKS, run_tasks)}
+    return {
+        name: per_second(TASKS, partial(run_tasks, it))
+        for name, it in [("tasks", task), ("pure", pure_task)]
+    }
 
 
 def stock(spec: str) -> Measurements:

@@ -1,0 +1,108 @@
+"""Stands in for a model's `train_function` or `test_function`, inside Keras' own loop."""
+
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from .._membership import Task
+from .._tensorflow import CLIENT_DEVICE, tf
+from .batches import as_tensors, spec_for
+from .pool import Pool, Weights, copy_to
+from .step import Resident, Step
+
+
+class Runner:
+    on_cluster = True
+
+    def __init__(self, model: Any, pool: Pool, shards: int, *, training: bool) -> None:
+        self._model, self._pool, self._shards, self._training = model, pool, shards, training
+        self._step: Step | None = None
+        self._resident: Resident | None = None
+        self._forget()
+
+    def __call__(self, iterator: Any) -> Any:
+        batches = [as_tensors(it) for it in islice(iterator, self._model.steps_per_execution)]
+        if not batches:
+            raise StopIteration
+        with self._pool.steady, tf.device(CLIENT_DEVICE):
+            step = self._step_for(batches, getattr(iterator, "element_spec", None))
+            inputs = [step.cut(batch) for batch in batches]
+            for each in inputs:
+                step.adder(len(each))
+        retrying = self._pool.despite_loss_of_hub
+        if self._training and self._model.steps_per_execution > 1 and self._pool.has_hub():
+            return retrying(lambda: self._apply_on_hub(step, inputs), self._forget)
+        for each in inputs:
+            total = retrying(lambda: self._total(step, each), self._forget)  # noqa: B023
+            with self._pool.steady:
+                logs = step.apply(total)
+        return logs
+
+    def _forget(self) -> None:
+        # These are what the client last sent or fetched, and where that now lies.
+        self._shared: tuple[Any, Weights] | None = None
+        self._held: tuple[Any, Any, Task] | None = None
+
+    def _step_for(self, batches: list[Any], declared: Any) -> Step:
+        spec = self._step and self._step.spec
+        for batch in batches:
+            spec = spec_for(batch, spec)
+        if self._step is None or spec != self._step.spec:
+            first = tf.nest.flatten(declared)[0]
+            fixed_rows = getattr(first, "shape", [0])[0] is not None
+            self._step = Step(
+                self._model,
+                batches[0],
+                spec,
+                training=self._training,
+                shards=self._shards,
+                fixed_rows=fixed_rows,
+            )
+            self._resident = None
+            self._forget()
+        return self._step
+
+    def _total(self, step: Step, inputs: list[Any]) -> Any:
+        pool = self._pool
+        with pool.steady:
+            packed = step.weights()
+            unchanged = self._shared is not None and tf.reduce_all(packed == self._shared[0])
+        if self._shared is None or not unchanged:
+            self._shared = packed, pool.share(packed)
+        weights = self._shared[1]
+        results = pool.finish(
+            [pool.start(step.shard, weights, it, to_hub=self._training) for it in inputs]
+        )
+        add = step.adder(len(results))
+        if weights.hub and self._training:
+            return pool.on_hub(weights.hub, lambda _: copy_to(CLIENT_DEVICE, add(*results)))
+        with pool.steady, tf.device(CLIENT_DEVICE):
+            return add(*results)
+
+    def _apply_on_hub(self, step: Step, inputs: list[list[Any]]) -> Any:
+        pool = self._pool
+        with pool.steady, tf.device(CLIENT_DEVICE):
+            resident = self._resident = self._resident or Resident(step)
+            now = resident.read()
+            fetched, old, hub = self._held or (None, None, None)
+            news = now if fetched is None else tf.where(now == fetched, "", now)
+
+        def upload(task: Task) -> tuple[Task, Any]:
+            sent = tf.identity(news)
+            return task, resident.merge(sent if old is None else old, sent)
+
+        hub, (state, weights) = pool.on_hub(hub, upload)
+        for each in inputs:
+            shared = Weights(weights, hub)
+            results = pool.finish([pool.start(step.shard, shared, it, to_hub=True) for it in each])
+            state, weights = pool.on_hub(
+                hub, partial(_advance, resident, step.adder(len(each)), state, results)
+            )
+        fetched = pool.on_hub(hub, lambda _: copy_to(CLIENT_DEVICE, state))
+        self._held = fetched, state, hub
+        with pool.steady:
+            return resident.write(fetched)
+
+
+def _advance(resident: Resident, add: Any, state: Any, results: list[Any], _: Task) -> Any:
+    return resident.advance(state, add(*results))

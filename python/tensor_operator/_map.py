@@ -1,0 +1,77 @@
+"""Feeds the items of a `map` to the scheduler, and yields their results."""
+
+import time
+from collections import OrderedDict
+from collections.abc import Iterator
+from concurrent import futures
+from concurrent.futures import Future
+from contextlib import AbstractContextManager
+from itertools import islice
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from tqdm import tqdm
+
+from ._scheduler import Demand
+
+
+def results(
+    submitting: Iterator["Future[Any]"],
+    *,
+    length: int | None,
+    unsent: AbstractContextManager[Demand],
+    buffersize: int | None,
+    ordered: bool,
+    timeout: float | None,
+    progress: bool,
+) -> Iterator[Any]:
+    """Each step of `submitting` submits one item. The first `buffersize` go before this returns."""
+    deadline = None if timeout is None else time.monotonic() + timeout
+    held: OrderedDict[Future[Any], None] = OrderedDict()
+    finished: SimpleQueue[Future[Any]] = SimpleQueue()
+
+    def draw(count: int | None, demand: Demand) -> None:
+        for future in islice(submitting, count):
+            held[future] = None
+            demand.count = max(0, demand.count - 1)
+            if not ordered:
+                future.add_done_callback(finished.put)
+
+    def take() -> Any:
+        left = None if deadline is None else max(0.0, deadline - time.monotonic())
+        try:
+            future = next(iter(held)) if ordered else finished.get(timeout=left)
+            future.exception(left)
+        except (Empty, futures.TimeoutError):
+            raise futures.TimeoutError(
+                f"`map` had no further result {timeout:g} s after its start"
+            ) from None
+        del held[future]
+        return future.result()
+
+    def cancel() -> None:
+        for future in reversed(held):
+            future.cancel()
+
+    def run() -> Iterator[Any]:
+        with unsent as demand:
+            try:
+                draw(buffersize, demand)
+            except BaseException:
+                cancel()
+                raise
+            yield  # Nothing is cancelled from here, so a map whose results nobody reads still runs.
+            total = length if buffersize else len(held)
+            try:
+                with tqdm(total=total, unit="item", disable=None if progress else True) as bar:
+                    while held:
+                        result = take()
+                        draw(1, demand)
+                        bar.update()
+                        yield result
+            finally:
+                cancel()
+
+    iterator = run()
+    next(iterator)
+    return iterator
