@@ -46,6 +46,10 @@ def _is_plain(tensor: Any) -> bool:
     return isinstance(tensor, tf.Tensor) and tensor.dtype not in (tf.resource, tf.variant)
 
 
+def _afresh(value: Any) -> Any:
+    return tf.identity(value) if _is_plain(value) and value.device == CLIENT_DEVICE else value
+
+
 def _is_small(specs: Sequence[Any]) -> bool:
     sizes = [None if it.dtype == tf.string else it.shape.num_elements() for it in specs]
     return None not in sizes and sum(size or 0 for size in sizes) <= _SMALL_ELEMENTS
@@ -196,8 +200,11 @@ class Tracer:
 
         @own_executor()
         def call(task: Task, keeps_alive: Any = concrete) -> Any:
+            # TensorFlow remembers a tensor's copy on a task, even one that a failed attempt left.
+            with tf.device(CLIENT_DEVICE):
+                given, named = tf.nest.map_structure(_afresh, (args, kwargs))
             with tf.device(task.name):
-                result = function(*args, **kwargs)
+                result = function(*given, **named)
             # A result that stayed on the worker would be lost with it.
             with tf.device(CLIENT_DEVICE):
                 return tf.nest.map_structure(_fetch, result, expand_composites=True)

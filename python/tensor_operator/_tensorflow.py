@@ -286,6 +286,8 @@ class Failure(enum.Enum):
 
 
 _WORDINGS = {
+    # A call that meets a change of the cluster may find its task gone.
+    Failure.UNREACHABLE: re.compile(r"Primary device is not remote"),
     Failure.FORGOTTEN: re.compile(r"Unable to find a context_id"),
     Failure.TENSOR_MISSING: re.compile(r"Unable to find the relevant tensor remote_handle"),
     Failure.FUNCTION_MISSING: re.compile(

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -14,6 +15,9 @@ from pathlib import Path
 BIN = Path(__file__).parents[2] / "build" / "bin"
 # `make test-full` points this at a sanitizer build.
 GATEWAY = Path(os.environ.get("PROGRAM_DIR", BIN)) / "loopback-gateway"
+WORKERS_VERSION = re.findall(
+    r"libtensorflow=([\d.]+)", (BIN.parents[1] / "environment.yml").read_text()
+)[0]
 NO_CLOUD = {"NO_GCE_CHECK": "true", "AWS_EC2_METADATA_DISABLED": "true"}
 DIES_WITH_US = ["setpriv", "--pdeathsig", "KILL"]
 _http = urllib.request.build_opener(urllib.request.ProxyHandler({}))

@@ -168,6 +168,8 @@ def stateful_metrics():
     return stack(activation="sigmoid", loss="binary_crossentropy", metrics=metrics)
 
 
+# From 3.16, how Keras weighs a short batch in each output's logged loss depends on its retracing.
+CUT = ROWS if keras.__version__.startswith("3.15") else 40
 TAGS = {"x": TOKENS, "y": TOKENS % 3, "batch_size": 20}
 CASES = {
     "class weights": (classifier, CLASSES | {"class_weight": {0: 1.0, 1: 5.0, 2: 0.2}}),
@@ -175,7 +177,11 @@ CASES = {
     "PyDataset": (stack, {"x": Batches()}),
     "dicts": (
         two_by_two,
-        ARRAYS | {"x": {"a": X, "b": TARGETS}, "y": {"kind": LABELS, "size": TARGETS}},
+        {
+            "x": {"a": X[:CUT], "b": TARGETS[:CUT]},
+            "y": {"kind": LABELS[:CUT], "size": TARGETS[:CUT]},
+            "batch_size": 20,
+        },
     ),
     **{
         f"reduction {it}": (

@@ -16,7 +16,7 @@ import pytest
 import tensor_operator
 import tensorflow as tf
 from functions import counting, hold, square, values
-from loopback import free_port, wait_until
+from loopback import WORKERS_VERSION, free_port, wait_until
 from tensor_operator import _tensorflow
 from tensor_operator._scheduler import Item
 
@@ -129,7 +129,7 @@ def test_an_op_that_the_worker_lacks_is_named_with_both_versions(cluster):
     cluster.devices(at_least=2)
     future = cluster._reconciler.scheduler.submit(Item("worker", on_a_newer_client))
     with pytest.raises(
-        tf.errors.NotFoundError, match=f"has TensorFlow 2.19.*Novel.*{tf.__version__}"
+        tf.errors.NotFoundError, match=f"has TensorFlow {WORKERS_VERSION}.*Novel.*{tf.__version__}"
     ):
         future.result()
 
@@ -288,7 +288,7 @@ def test_another_clusters_gateway_is_refused(operator):
 
 def test_only_a_version_outside_the_range_is_named(operator, monkeypatch):
     operator.add("worker", 0)
-    theirs = "2.19"
+    theirs = WORKERS_VERSION
     monkeypatch.setattr(tf, "__version__", "2.22.9")
     with warnings.catch_warnings():
         warnings.simplefilter("error", RuntimeWarning)

@@ -8,9 +8,8 @@ import urllib.error
 import grpc
 import pytest
 import tensor_operator
-import tensorflow as tf
 from functions import hold
-from loopback import BIN, NO_CLOUD, get, wait_until
+from loopback import BIN, NO_CLOUD, WORKERS_VERSION, get, wait_until
 
 
 def is_ready(worker):
@@ -61,7 +60,7 @@ def test_pings_and_health_checks_are_answered_and_are_not_work(operator):
     assert worker.metric("tensor_worker_requests_total") == 1  # Its own priming call.
     assert worker.metric("process_cpu_seconds_total") > 0
     assert 20e6 < worker.metric("process_resident_memory_bytes") < 2e9
-    assert f'tensorflow_version="{tf.__version__}"' in get(worker.metrics_port, "/metrics")
+    assert f'tensorflow_version="{WORKERS_VERSION}"' in get(worker.metrics_port, "/metrics")
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,10 @@
 
 import importlib
 import sys
+import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import FrameType
 from typing import Any
 
 from .._tensorflow import tf
@@ -18,38 +18,35 @@ def keras(module: str = "") -> Any:
 
 
 def is_making_a_variable() -> bool:
-    frame: FrameType | None = sys._getframe()
-    while frame and (frame.f_globals.get("__name__"), frame.f_code.co_name) != (
-        f"{_BACKEND}.core",
-        "_initialize",
-    ):
-        frame = frame.f_back
-    return frame is not None
+    return any(
+        frame.f_code.co_name == "_initialize"
+        and frame.f_globals.get("__name__", "").startswith(_BACKEND)
+        for frame, _ in traceback.walk_stack(None)
+    )
 
 
 @contextmanager
 def notice_of_plain_fit() -> Iterator[None]:
     """Warns once if `Model.fit` runs here, where its user may think that workers do it."""
-    trainer = getattr(sys.modules.get(f"{_BACKEND}.trainer"), "TensorFlowTrainer", None)
-    if trainer is None:  # Importing TensorFlow imports Keras, unless that has another backend.
+    if "keras" not in sys.modules:  # It would take seconds to import.
         yield
         return
-    original = trainer.make_train_function
+    kind, warned = keras().Model, False
+    inherited = kind.make_train_function
 
     def warning(model: Any, *args: Any, **kwargs: Any) -> Any:
-        if not getattr(model.train_function, "on_cluster", False):
-            trainer.make_train_function = original
-            message = (
-                "model.fit runs in this process, and uses no worker; call cluster.fit(model, ...)"
-            )
+        nonlocal warned
+        if not warned and not getattr(model.train_function, "on_cluster", False):
+            warned = True
+            message = "model.fit runs in this process, and uses no worker; call cluster.fit instead"
             warnings.warn(message, RuntimeWarning, stacklevel=4)
-        return original(model, *args, **kwargs)
+        return inherited(model, *args, **kwargs)
 
-    trainer.make_train_function = warning
+    kind.make_train_function = warning
     try:
         yield
     finally:
-        trainer.make_train_function = original
+        del kind.make_train_function
 
 
 def overrides(model: Any, method: str) -> bool:
@@ -69,11 +66,11 @@ def call(model: Any, x: Any, training: bool) -> Any:
 
 
 def mask_of(tensor: Any) -> Any:
-    return keras(".src.backend").get_keras_mask(tensor)
+    return keras(".src.backend.common.masking").get_keras_mask(tensor)
 
 
 def with_mask_of(source: Any, tensor: Any) -> Any:
-    keras(".src.backend").set_keras_mask(tensor, mask_of(source))
+    keras(".src.backend.common.masking").set_keras_mask(tensor, mask_of(source))
     return tensor
 
 
