@@ -1,5 +1,6 @@
 """Turns a function and its arguments into a call that any worker can run."""
 
+import itertools
 import threading
 import time
 import weakref
@@ -55,6 +56,18 @@ def _is_small(specs: Sequence[Any]) -> bool:
     return None not in sizes and sum(size or 0 for size in sizes) <= _SMALL_ELEMENTS
 
 
+def _shortcut_for(args: Sequence[Any]) -> tuple[Any, ...] | None:
+    """What tells apart the traces for arguments that are all plain numbers or arrays."""
+    if all(type(it) in (int, float) or isinstance(it, np.ndarray | np.number) for it in args):
+        return tuple((type(it), getattr(it, "shape", ())) for it in args)
+    return None
+
+
+def _may_chunk(concrete: Any, tensors: Sequence[Any]) -> bool:
+    """A chunk that fails is run again item by item, which only a pure function allows."""
+    return not concrete.function_def.signature.is_stateful and _is_small(tensors)
+
+
 def check_function(function: Any) -> None:
     if not isinstance(function, tf.types.experimental.ConcreteFunction) and not hasattr(
         function, "get_concrete_function"
@@ -71,7 +84,8 @@ class _Packed:
         inputs = [spec_of(it) for it in flat if isinstance(it, tf.Tensor)]
         shape = tf.nest.map_structure(lambda it: spec_of(it) if tf.is_tensor(it) else it, arguments)
         # Weakly, as this object is kept for as long as the function lives.
-        function = weakref.ref(concrete)
+        function = self.function = weakref.ref(concrete)
+        self.types = [it.dtype for it in inputs]
 
         def run(packed: Any) -> Any:
             tensors = iter(unpack(packed, inputs))
@@ -86,11 +100,16 @@ class _Packed:
         self._types = [it.dtype for it in leaves(self._results)]
         self._single = for_workers(run, self._input)
         self._several: Any = None
-        # A chunk that fails is run again item by item, which only a pure function allows.
-        self.may_chunk = not concrete.function_def.signature.is_stateful and _is_small(
-            inputs + leaves(self._results)
-        )
+        self._may_chunk = _may_chunk(concrete, inputs + leaves(self._results))
         self.size = 1
+
+    def item(self, job: str, concrete: Any, tensors: Sequence[Any]) -> Item:
+        row = [tf.io.serialize_tensor(it).numpy() for it in tensors]
+
+        def call(task: Task, keeps_alive: Any = concrete) -> Any:
+            return self.run(task, [row])[0]
+
+        return Item(job, call, chunker=self if self._may_chunk else None, row=row)
 
     def run(self, task: Task, rows: Sequence[Any]) -> list[Any]:
         if len(rows) > 1:
@@ -131,10 +150,21 @@ class Tracer:
             weakref.WeakKeyDictionary()
         )
         self._wrappers: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+        # Finding a function's trace takes longer than running a small item does.
+        self._shortcuts: weakref.WeakKeyDictionary[Any, dict[Any, _Packed]] = (
+            weakref.WeakKeyDictionary()
+        )
         self._wants_bool_tensors: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def bind(self, job: str, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Item:
         """Traces in the caller's thread, so that tracing errors and new variables arise there."""
+        shortcut = None if kwargs else _shortcut_for(args)
+        if shortcut and (known := self._shortcuts.get(function, {}).get(shortcut)):
+            with tf.device(CLIENT_DEVICE):
+                values = [tf.convert_to_tensor(it) for it in args]
+                # The types of Python's numbers depend on their size.
+                if (concrete := known.function()) and [it.dtype for it in values] == known.types:
+                    return known.item(job, concrete, values)
         with self._lock:
             concrete, args, kwargs = self._trace(function, args, kwargs)
             flat = tf.nest.flatten((args, kwargs), expand_composites=True)
@@ -143,25 +173,22 @@ class Tracer:
             can_pack = all(map(_is_plain, tensors + outputs)) and all(
                 it.device == CLIENT_DEVICE for it in tensors
             )
-            # One large tensor each way would gain nothing, and be copied twice more.
-            if not can_pack or (
-                len(tensors) + len(outputs) <= 2 and not _is_small(tensors + outputs)
-            ):
-                return Item(job, self._unpacked_call(concrete, args, kwargs))
-            key = tuple((it.dtype, *it.shape) if isinstance(it, tf.Tensor) else it for it in flat)
+            # Packing gains nothing for one tensor each way, unless it lets items share a call.
+            is_worth = len(tensors) + len(outputs) > 2 or _may_chunk(concrete, tensors + outputs)
+            key = (
+                tuple((it.dtype, *it.shape) if isinstance(it, tf.Tensor) else it for it in flat)
+                if can_pack
+                else ()
+            )
             traces = self._packed.setdefault(concrete, {})
-            if key not in traces and len(traces) >= _MAX_SHAPES:
+            if not (can_pack and is_worth and (key in traces or len(traces) < _MAX_SHAPES)):
                 return Item(job, self._unpacked_call(concrete, args, kwargs))
             if key not in traces:
                 traces[key] = _Packed(concrete, (args, kwargs), self._lock)
-        packed = traces[key]
+            if shortcut and len(tensors) == len(args):
+                self._shortcuts.setdefault(function, {})[shortcut] = traces[key]
         with tf.device(CLIENT_DEVICE):
-            row = [tf.io.serialize_tensor(it).numpy() for it in tensors]
-
-        def call(task: Task, keeps_alive: Any = concrete) -> Any:
-            return packed.run(task, [row])[0]
-
-        return Item(job, call, chunker=packed if packed.may_chunk else None, row=row)
+            return traces[key].item(job, concrete, tensors)
 
     def _trace(self, function: Any, args: Any, kwargs: Any) -> tuple[Any, Any, Any]:
         is_concrete = isinstance(function, tf.types.experimental.ConcreteFunction)
@@ -197,12 +224,16 @@ class Tracer:
             )
         wrapper = self._wrappers[concrete]
         function = wrapper.get_concrete_function(*args, **kwargs) if wrapper else concrete
+        attempts = itertools.count()
 
         @own_executor()
         def call(task: Task, keeps_alive: Any = concrete) -> Any:
-            # TensorFlow remembers a tensor's copy on a task, even one that a failed attempt left.
-            with tf.device(CLIENT_DEVICE):
-                given, named = tf.nest.map_structure(_afresh, (args, kwargs))
+            given, named = args, kwargs
+            if next(
+                attempts
+            ):  # TensorFlow remembers the copy that a failed attempt left on a task.
+                with tf.device(CLIENT_DEVICE):
+                    given, named = tf.nest.map_structure(_afresh, (args, kwargs))
             with tf.device(task.name):
                 result = function(*given, **named)
             # A result that stayed on the worker would be lost with it.

@@ -54,7 +54,7 @@ def heavy_model() -> Any:
 
 
 def waiting_model() -> Any:
-    """Its shards take 0.5 s and no CPU, as if each worker had a machine of its own."""
+    """Its shards take a second and no CPU, as if each worker had a machine of its own."""
 
     def wait(x: Any) -> Any:
         if tf.executing_eagerly():
