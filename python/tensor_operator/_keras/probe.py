@@ -158,7 +158,10 @@ class Probe:
 
 
 def _close(a: Any, b: Any, dtype: Any = tf.float32) -> bool:
-    return bool(np.allclose(a, b, rtol=2e-5 if dtype.size > 2 else 2e-2, atol=1e-7, equal_nan=True))
+    rtol = 2e-5 if dtype.size > 2 else 2e-2
+    # A sum near zero still has the rounding of its larger neighbours, such as a metric's count.
+    atol = 1e-6 + rtol * np.max(np.abs(np.nan_to_num(a)), initial=0)
+    return bool(np.allclose(a, b, rtol=0, atol=atol, equal_nan=True))
 
 
 @contextmanager
