@@ -154,7 +154,7 @@ def test_it_outlives_a_restart_of_the_api_server(kube, start):
     assert operator.process.poll() is None
 
 
-@pytest.mark.parametrize("outage", ["API server", "operator"])
+@pytest.mark.parametrize("outage", ["API server", "operator", "freeze"])
 def test_an_outage_does_not_count_toward_a_deadline(kube, start, volume, outage):
     def job(name):
         probe = {"exec": {"command": ["cat", f"/data/{name}"]}, "periodSeconds": 1}
@@ -173,9 +173,12 @@ def test_an_outage_does_not_count_toward_a_deadline(kube, start, volume, outage)
     if outage == "operator":
         operator.process.terminate()
         operator.process.wait()
+    elif outage == "freeze":
+        operator.process.send_signal(signal.SIGSTOP)
     else:
         operator.proxy.fault = lambda each: each.answer(503)
     eventually(lambda: time.time() > seconds(since) + 16, "the deadline")
+    operator.process.send_signal(signal.SIGCONT)
     operator.proxy.fault = lambda each: None
     if outage == "operator":
         operator.start()

@@ -96,7 +96,11 @@ class Operator {
       std::ranges::for_each(caches_.all(), &kube::AnyInformer::start);
       if (wait_until([&] { return synced(); }, Duration(20))) {
         start_controllers();
-        wait_until([] { return false; }, Duration(250));
+        const auto never = [this] {
+          outages_.note_awake(wall_time());
+          return false;
+        };
+        wait_until(never, Duration(250));
       }
     }
     if (lost) log::error("the Lease is lost, so this replica exits");

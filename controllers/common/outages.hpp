@@ -1,5 +1,6 @@
-// Outages records when the operator could not act, because it was not running or had no answer from
-// the API server. Progress deadlines do not count that time. It is thread-safe, and has no clock.
+// Outages records when the operator could not act, because it was stopped, frozen or had no answer
+// from the API server. Progress deadlines do not count that time. It is thread-safe, and has no
+// clock.
 #pragma once
 
 #include <algorithm>
@@ -25,25 +26,31 @@ class Outages {
     const std::lock_guard lock(mutex_);
     past_ = {{Time(), std::min(acquired, now)}, {std::min(renewed, now), now}};
     since_.reset();
+    awake_ = now;
+  }
+
+  // Call this several times a second from then on. A longer silence was a freeze.
+  void note_awake(Time now) {
+    const std::lock_guard lock(mutex_);
+    catch_up(now);
   }
 
   // Takes a request's status, or 0 if it had no reply. The others are a load balancer's replies.
   void observe(int status, Time now) {
     const std::lock_guard lock(mutex_);
+    catch_up(now);
     if (status == 0 || (status >= 502 && status <= 504)) {
       since_ = since_.value_or(now);
     } else if (since_) {
-      if (now - *since_ >= Seconds(1)) past_.push_back({*since_, now});
+      if (now - *since_ >= Seconds(1)) add({*since_, now});
       since_.reset();
-      if (past_.size() <= max_kept) return;
-      past_[1].from = past_[0].from;
-      past_.erase(past_.begin());
     }
   }
 
   // Returns them oldest first. One that has not ended reaches up to now.
   [[nodiscard]] std::vector<Outage> until(Time now) {
     const std::lock_guard lock(mutex_);
+    catch_up(now);
     auto all = past_;
     if (since_) all.push_back({*since_, std::max(now, *since_)});
     return all;
@@ -51,8 +58,23 @@ class Outages {
 
  private:
   static constexpr std::size_t max_kept = 64;
+  static constexpr Seconds longest_pause{3};
+
+  void catch_up(Time now) {
+    if (!awake_) return;
+    if (!since_ && now - *awake_ > longest_pause) add({*awake_, now});
+    awake_ = std::max(*awake_, now);
+  }
+
+  void add(const Outage& outage) {
+    past_.push_back(outage);
+    if (past_.size() <= max_kept) return;
+    past_[1].from = past_[0].from;
+    past_.erase(past_.begin());
+  }
 
   std::mutex mutex_;
+  std::optional<Time> awake_;
   std::vector<Outage> past_;
   std::optional<Time> since_;
 };

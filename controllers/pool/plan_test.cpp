@@ -151,12 +151,13 @@ TEST_CASE("only time in which the operator could act counts toward the deadline"
   auto snapshot = advance(rolling({.name = "worker", .replicas = 1}, {broken(ready_pod(0))}));
   Outages outages;
   outages.start(noon - Seconds(100), noon + Seconds(10), noon + Seconds(40));
-  for (const auto& [second, status] :
-       {std::pair(100, 0), {130, 503}, {160, 404}, {700, 0}, {900, 200}}) {
-    outages.observe(status, noon + Seconds(second));
+  for (int second = 41; second <= 900; ++second) {
+    const bool frozen = second > 200 && second < 220;
+    const bool cut_off = (second >= 100 && second < 140) || second >= 700;
+    if (!frozen) outages.observe(cut_off ? 503 * (second % 2) : 404, noon + Seconds(second));
   }
   snapshot.outages = outages.until(noon + Seconds(900));
-  CHECK(deadline_from(snapshot, noon) == noon + Seconds(600 + 30 + 60));
+  CHECK(deadline_from(snapshot, noon) == noon + Seconds(600 + 30 + 40 + 20));
   snapshot.now = noon + Seconds(689);
   CHECK(describe(advance(snapshot)).empty());
   snapshot.now += Seconds(1);

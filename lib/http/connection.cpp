@@ -14,7 +14,7 @@ namespace tensor::http {
 namespace {
 
 constexpr Duration connect_timeout = Seconds(5);
-constexpr const char* body_mark = "X-Body-Follows";  // This header is never sent.
+constexpr const char* own_mark = "X-Own-Request";  // This header is never sent.
 
 // cpp-httplib compiles a regex in each thread, and libstdc++ then fills this cache with no lock.
 [[maybe_unused]] const bool narrow_cache_filled = [] {
@@ -151,10 +151,14 @@ Response Connection::send(const Request& request) {
   client.set_write_timeout(request.timeout);
   client.set_max_timeout(request.timeout);
   client.set_header_writer([&](httplib::Stream& stream, httplib::Headers& headers) -> ssize_t {
-    if (request.may_send && !request.may_send()) return 0;
-    // The body goes along with the headers, which saves a TLS record and a packet. A proxy's
-    // CONNECT passes through here too, in the clear, and only the mark tells the two apart.
-    const bool has_body = headers.erase(body_mark) > 0;
+    // A proxy's CONNECT passes through here too, in the clear, and only the mark tells them apart.
+    const bool is_ours = headers.erase(own_mark) > 0;
+    if (is_ours && request.may_send && !request.may_send()) {
+      client.stop();  // Or cpp-httplib would wait for an answer all the same.
+      return 0;
+    }
+    // The body goes along with the headers, which saves a TLS record and a packet.
+    const bool has_body = is_ours && !request.body.empty();
     if (has_body) {
       headers.erase("Content-Length");
       headers.emplace("Content-Length", std::to_string(request.body.size()));
@@ -172,7 +176,7 @@ Response Connection::send(const Request& request) {
   sent.path = state_->url.path + request.target;
   sent.start_time_ = Monotonic::now();
   for (const auto& [name, value] : request.headers) sent.set_header(name, value);
-  if (!request.body.empty()) sent.set_header(body_mark, "1");
+  sent.set_header(own_mark, "1");
   sent.response_handler = [&](const httplib::Response& start) {
     response.status = start.status;
     return true;

@@ -23,6 +23,7 @@ class FaultyServer {
       handler(++requests, request, response);
     };
     server_.Get(".*", counted).Post(".*", counted).set_keep_alive_max_count(1);
+    server_.set_keep_alive_timeout(3600);
     config.endpoint.url = {.host = "127.0.0.1", .port = server_.bind_to_any_port("127.0.0.1")};
     thread_ = std::jthread([this] { server_.listen_after_bind(); });
     server_.wait_until_ready();
@@ -54,7 +55,8 @@ TEST_CASE("half a reply is an error, not an empty object") {
 
 TEST_CASE("without leave to write, reads go out and writes do not") {
   FaultyServer server([](int, const auto&, auto& response) { response.body = "{}"; });
-  Client client(server.config, {.may_write = [] { return false; }});
+  // The refusal must come at once, and not when either side has tired of waiting.
+  Client client(server.config, {.timeout = Seconds(3600), .may_write = [] { return false; }});
   CHECK_THROWS_WITH(client.create("/things", Json::object()), ContainsSubstring("Lease"));
   CHECK(client.get("/things").empty());
   CHECK(server.requests == 1);

@@ -65,9 +65,12 @@ Election::Move Lease::acquire_or_renew() {
   auto& spec = lease["spec"];
   spec["renewTime"] = format_micro_time(wall_time());
   spec["leaseDurationSeconds"] = Election::lease_duration.count();
+  // A term that lapsed starts anew, so that a successor can tell since when someone was at work.
+  if (record.holder != identity_ || (renewed && wall_time() - *renewed > Seconds(10))) {
+    spec["acquireTime"] = format_micro_time(wall_time());
+  }
   if (record.holder != identity_) {
     spec["holderIdentity"] = identity_;
-    spec["acquireTime"] = format_micro_time(wall_time());
     spec["leaseTransitions"] = int_at(spec, {"leaseTransitions"}).value_or(-1) + 1;
   }
   if (exists) {
