@@ -66,7 +66,8 @@ Election::Move Lease::acquire_or_renew() {
   spec["renewTime"] = format_micro_time(wall_time());
   spec["leaseDurationSeconds"] = Election::lease_duration.count();
   // A term that lapsed starts anew, so that a successor can tell since when someone was at work.
-  if (record.holder != identity_ || (renewed && wall_time() - *renewed > Seconds(10))) {
+  if (record.holder != identity_ ||
+      (renewed && wall_time() - *renewed > Election::renew_deadline)) {
     spec["acquireTime"] = format_micro_time(wall_time());
   }
   if (record.holder != identity_) {

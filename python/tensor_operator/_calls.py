@@ -229,9 +229,8 @@ class Tracer:
         @own_executor()
         def call(task: Task, keeps_alive: Any = concrete) -> Any:
             given, named = args, kwargs
-            if next(
-                attempts
-            ):  # TensorFlow remembers the copy that a failed attempt left on a task.
+            # TensorFlow remembers the copy that a failed attempt left on a task.
+            if next(attempts):
                 with tf.device(CLIENT_DEVICE):
                     given, named = tf.nest.map_structure(_afresh, (args, kwargs))
             with tf.device(task.name):
