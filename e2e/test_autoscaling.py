@@ -1,6 +1,6 @@
 """The autoscaler on real pods."""
 
-from harness import busybox, cluster, eventually, scaler
+from harness import INPUTS, busybox, cluster, eventually, scaler
 from harness.checks import most_within, size_changes
 from harness.clients import computing
 from harness.manifests import pods_metric, resource_metric, template
@@ -82,3 +82,13 @@ def test_raising_the_minimum_wakes_a_pool_that_slept_but_not_one_that_was_paused
     apply(3)
     eventually(lambda: kube.get("tp", "demo-worker")["status"]["autoscaling"]["minReplicas"] == 3)
     assert kube.get("tp", "demo-worker")["spec"]["replicas"] == 0
+
+
+def test_raising_the_minimum_of_a_sleeping_pool_keeps_autoscaling_on(kube):
+    manifest = (INPUTS / "raise-min-replicas.yaml").read_text()
+    kube.kubectl("apply", "-f", "-", input=manifest)
+    kube.wait("ScalingActive", of="tp/asleep-worker")
+    kube.settle(0, "asleep-worker")
+    kube.kubectl("apply", "-f", "-", input=manifest.replace("minReplicas: 0", "minReplicas: 2"))
+    kube.settle(2, "asleep-worker")
+    kube.wait("ScalingActive", of="tp/asleep-worker")
