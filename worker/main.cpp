@@ -6,6 +6,7 @@
 #include <thread>
 
 #include <CLI/CLI.hpp>
+#include <malloc.h>
 #include <sched.h>
 #include <semaphore.h>
 #include <unistd.h>
@@ -21,6 +22,7 @@ namespace {
 
 using Clock = Activity::Clock;
 constexpr auto quiet_before_exit = std::chrono::seconds(1);
+constexpr auto between_trims = std::chrono::seconds(2);
 
 sem_t stop_requested;
 
@@ -31,6 +33,13 @@ void catch_stop_signals() {
     std::signal(signal, [](int) { sem_post(&stop_requested); });
   }
   std::signal(SIGPIPE, SIG_IGN);
+}
+
+bool stop_is_requested_within(std::chrono::seconds limit) {
+  timespec deadline{};
+  clock_gettime(CLOCK_REALTIME, &deadline);
+  deadline.tv_sec += limit.count();
+  return sem_timedwait(&stop_requested, &deadline) == 0;
 }
 
 int available_cpus() {
@@ -68,7 +77,10 @@ std::optional<std::string> variable(const std::string& name) {
                         {"intraOpThreads", std::to_string(settings.intra_op_threads)},
                         {"tensorflow", tensorflow_version()}});
 
-  while (sem_wait(&stop_requested) != 0) continue;
+  // The allocator would otherwise keep what departed clients freed, which the pod is charged for.
+  while (!stop_is_requested_within(between_trims)) {
+    if (activity.read(Clock::now()).idle > quiet_before_exit) malloc_trim(0);
+  }
   draining = true;
   log::info("draining");
   while (activity.read(Clock::now()).idle < quiet_before_exit) {
