@@ -4,8 +4,8 @@ foreach(name index.html style.css main.js chart.js)
 endforeach()
 configure_file(page/page_files.hpp.in page/page_files.hpp @ONLY)
 
-tensor_library(gateway-logic net/message.cpp relay/admission.cpp relay/routing_table.cpp relay/load.cpp
-  relay/metrics.cpp relay/replay.cpp page/observer.cpp LINKS api topology http ${PROMETHEUS_CORE})
+tensor_library(gateway-logic net/message.cpp relay/admission.cpp relay/close_context.cpp
+  relay/routing_table.cpp relay/load.cpp relay/metrics.cpp relay/replay.cpp page/observer.cpp LINKS api topology http ${PROMETHEUS_CORE})
 tensor_library(gateway gateway.cpp net/http_connection.cpp net/sockets.cpp net/splice.cpp relay/clients.cpp
   relay/relay.cpp relay/tunnel.cpp LINKS gateway-logic)
 # Asio and the JSON library are then each compiled once.

@@ -172,7 +172,7 @@ class Gateway::State {
 
   Response change_lease(const std::string& id, const Request& request) {
     if (request.method == "DELETE") {
-      clients_.remove(id);
+      clients_.remove(id, parameter(request, "context"));
       return {};
     }
     expect_method(request, "PUT");

@@ -128,6 +128,12 @@ std::function<void()> dial(asio::io_context& io, const std::string& ip, std::uin
   return [timed] { timed->expire(); };
 }
 
+void send_and_forget(Socket socket, const std::string& bytes) {
+  std::error_code gone;
+  socket.write_some(asio::buffer(bytes), gone);
+  discard_input(Timed::start(std::move(socket), linger));
+}
+
 void close_gently(Socket socket) {
   if (!socket.is_open()) return;
   socket.cancel();

@@ -35,6 +35,9 @@ class Listener {
 std::function<void()> dial(asio::io_context& io, const std::string& ip, std::uint16_t port,
                            std::function<void(std::error_code, Socket)> done);
 
+// Sends a few bytes, and gives the peer a moment to act on them before the socket closes.
+void send_and_forget(Socket socket, const std::string& bytes);
+
 // Closes without a reset, which would discard our last bytes and end a `kubectl port-forward`.
 void close_gently(Socket socket);
 

@@ -1,5 +1,7 @@
 #include "gateway/relay/clients.hpp"
 
+#include <algorithm>
+
 #include "lib/support/text.hpp"
 
 namespace tensor::gateway {
@@ -31,11 +33,7 @@ Response Clients::report(const std::string& id, Report report) {
     }
   }
   client.report = std::move(report);
-  client.lease.expires_after(lease_lifetime);
-  client.lease.async_wait([this, id](std::error_code) {
-    const auto found = clients_.find(id);
-    if (found != clients_.end() && found->second.lease.expiry() <= Monotonic::now()) remove(id);
-  });
+  end_lease_after(id, lease_lifetime, std::nullopt);
   return json_response(R"({"address":")" + host_port(pod_ip_, client.listener->port()) + "\"}");
 }
 
@@ -49,12 +47,19 @@ void Clients::await_callers(const HttpConnectionPtr& connection, const std::stri
     return json_response(R"({"tunnels":[)" + join(ids, ",") + "]}");
   };
   if (!relay_.offered(id, after).empty()) return connection->respond(answer());
-  found->second.callers.add(connection, timeout, answer);
+  found->second.callers.add(connection, timeout, answer, [this, id] {
+    if (const auto context = clients_.at(id).report.context) {
+      end_lease_after(id, report_lifetime, context);
+    }
+  });
 }
 
-void Clients::remove(const std::string& id) {
+void Clients::remove(const std::string& id, std::optional<std::uint64_t> context) {
   relay_.close_all(id);
   if (auto client = clients_.extract(id)) client.mapped().callers.answer_all();
+  // A process keeps its context from one connection to the next.
+  const auto has_it = [&](const auto& other) { return other.second.report.context == context; };
+  if (context && std::ranges::none_of(clients_, has_it)) relay_.close_context(*context);
 }
 
 std::vector<const Report*> Clients::reports() const {
@@ -62,6 +67,17 @@ std::vector<const Report*> Clients::reports() const {
   reports.reserve(clients_.size());
   for (const auto& [id, client] : clients_) reports.push_back(&client.report);
   return reports;
+}
+
+void Clients::end_lease_after(const std::string& id, std::chrono::seconds delay,
+                              std::optional<std::uint64_t> context) {
+  auto& lease = clients_.at(id).lease;
+  lease.expires_after(delay);
+  lease.async_wait([this, id, context](std::error_code renewed) {
+    const auto found = clients_.find(id);
+    if (renewed || found == clients_.end()) return;
+    if (found->second.lease.expiry() <= Monotonic::now()) remove(id, context);
+  });
 }
 
 void Clients::accept(const std::string& id, Socket task) {

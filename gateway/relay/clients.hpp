@@ -22,7 +22,8 @@ class Clients {
   // Answers with the tunnels past `after` that tasks have opened, once there are any.
   void await_callers(const HttpConnectionPtr& connection, const std::string& id,
                      Relay::TunnelId after, std::chrono::milliseconds timeout);
-  void remove(const std::string& id);
+  // Given the `context` of a client that died, this also frees what it holds on the tasks.
+  void remove(const std::string& id, std::optional<std::uint64_t> context = std::nullopt);
 
   [[nodiscard]] std::vector<const Report*> reports() const;
 
@@ -34,6 +35,8 @@ class Clients {
     std::optional<Listener> listener;
     LongPoll callers;
   };
+  void end_lease_after(const std::string& id, std::chrono::seconds delay,
+                       std::optional<std::uint64_t> context);
   void accept(const std::string& id, Socket task);
 
   asio::io_context& io_;

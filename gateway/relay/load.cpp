@@ -23,6 +23,10 @@ std::variant<Report, std::string> parse_report(std::string_view text,
   if (!at(json, {"pending"}).is_object()) return "`pending` must be an object";
   if (!at(json, {"released"}).is_array()) return "`released` must be a list";
   Report report{.received = now};
+  if (const auto& context = at(json, {"context"}); !context.is_null()) {
+    if (!context.is_number_unsigned()) return "`context` must be a whole number";
+    report.context = context.get<std::uint64_t>();
+  }
   for (const auto& [job, count] : members_at(json, {"pending"})) {
     if (!is_count(count)) return "`pending` must hold whole numbers from 0 to 1000000000";
     if (membership.jobs.contains(job)) report.pending[job] = count.get<std::int64_t>();

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
@@ -22,6 +23,9 @@ struct Report {
   std::map<std::string, std::int64_t> pending;  // This counts queued and running items by job.
   std::set<TaskLife> released;                  // The client is done with these draining tasks.
   Monotonic::time_point received;
+  // This is TensorFlow's id for the client's state on the tasks. Only a client with no port-forward
+  // in its way reports it, because then a closed connection shows that it died.
+  std::optional<std::uint64_t> context;
 };
 
 // Reads {"pending": {"worker": 12}, "released": [["worker", 3, "abcd1234-0"]]}, or says what is

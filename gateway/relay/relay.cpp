@@ -2,6 +2,7 @@
 
 #include <asio/post.hpp>
 
+#include "gateway/relay/close_context.hpp"
 #include "lib/support/clock.hpp"
 
 namespace tensor::gateway {
@@ -113,6 +114,18 @@ std::vector<Relay::TunnelId> Relay::offered(const std::string& client, TunnelId 
     if (!open->second.destination && open->second.client == client) ids.push_back(open->first);
   }
   return ids;
+}
+
+void Relay::close_context(std::uint64_t context_id) {
+  for (const auto& [name, job] : routes_->membership().jobs) {
+    if (job.runtime != "Native") continue;
+    const auto port = static_cast<std::uint16_t>(routes_->membership().port_of(name));
+    for (const auto& task : job.tasks) {
+      dial(io_, task.ip, port, [context_id](std::error_code error, Socket socket) {
+        if (!error) send_and_forget(std::move(socket), close_context_call(context_id));
+      });
+    }
+  }
 }
 
 RelayCounts Relay::counts() const {

@@ -38,6 +38,9 @@ class Relay {
   void close_all(const std::string& client);
   [[nodiscard]] std::vector<TunnelId> offered(const std::string& client, TunnelId after) const;
 
+  // Has every Native task free what it holds for a client that has died.
+  void close_context(std::uint64_t context_id);
+
   [[nodiscard]] RelayCounts counts() const;
 
  private:

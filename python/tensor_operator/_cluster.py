@@ -216,7 +216,8 @@ class Cluster:
 
     def _open(self) -> None:
         deadline = time.monotonic() + self._timeout
-        self._gateway = GatewayClient(self._route, _tensorflow.start_server(), self._timeout)
+        port = _tensorflow.start_server()
+        self._gateway = GatewayClient(self._route, port, self._timeout, _tensorflow.context_id())
         self._undo.callback(self._gateway.close)
         self._undo.callback(_tensorflow.Environment(self._gateway.proxy, fail_fast=True).restore)
         self._reconciler = MembershipReconciler(self._gateway, self._slots)

@@ -23,7 +23,9 @@ except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
         "tensor_operator needs TensorFlow: pip install tensorflow", name="tensorflow"
     ) from None
+from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import context, executor
+from tensorflow.python.framework import op_def_registry
 from tensorflow.python.framework.auto_control_deps_utils import (
     get_read_only_resource_input_indices_graph,
 )
@@ -127,6 +129,11 @@ def start_server() -> int:
     return _server_port
 
 
+def context_id() -> int:
+    """What tasks know this process by, once its server has started."""
+    return int(pywrap_tfe.TFE_GetContextId(context.context()._handle))
+
+
 def _serve_on_the_same_devices(server_def: Any) -> None:
     """On new devices, `assign` to a variable that was made earlier silently does nothing.
 
@@ -219,6 +226,11 @@ def operations(concrete: Any) -> set[str]:
     """The types of the ops in a function, and in those that it calls."""
     bodies = [concrete.function_def, *concrete.graph.as_graph_def().library.function]
     return {node.op for body in bodies for node in body.node_def}
+
+
+def stateful_operations(concrete: Any) -> set[str]:
+    definitions = map(op_def_registry.get, operations(concrete))
+    return {it.name for it in definitions if it is not None and it.is_stateful}
 
 
 def needs_wrapper(concrete: Any) -> bool:

@@ -11,10 +11,17 @@ os.environ |= NO_CLOUD
 
 
 @pytest.fixture(autouse=True)
-def no_hang():
-    """A hang inside TensorFlow can hold the GIL, so only this kind of timer is sure to fire."""
-    faulthandler.dump_traceback_later(120, exit=True, file=sys.__stderr__)
-    yield
+def still_alive():
+    """A hang inside TensorFlow can hold the GIL, so only this kind of timer is sure to fire.
+
+    A long test calls this to start the timer again.
+    """
+
+    def restart(seconds=120):
+        faulthandler.dump_traceback_later(seconds, exit=True, file=sys.__stderr__)
+
+    restart()
+    yield restart
     faulthandler.cancel_dump_traceback_later()
 
 

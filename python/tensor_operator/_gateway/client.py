@@ -36,12 +36,15 @@ class GatewayClient:
     """Follows the gateway's membership, and reports this client's load. Thread-safe.
 
     Tasks' connections to `client_address` arrive at `local_port`, or at the same number if None.
+    If this process dies, the tasks are told to free what they hold under `context`.
     """
 
     view: View
     proxy: str  # A value for grpc_proxy.
 
-    def __init__(self, route: Route, local_port: int | None, timeout: float) -> None:
+    def __init__(
+        self, route: Route, local_port: int | None, timeout: float, context: int | None = None
+    ) -> None:
         if not timeout > 0:
             raise ValueError(f"timeout must be more than 0 seconds, not {timeout!r}")
         self.problem: str | None = "the gateway has not answered"
@@ -50,7 +53,9 @@ class GatewayClient:
         self._ended = False
         self._reported = b""
         self._channel, theirs = socket.socketpair()
-        settings = json.dumps({"route": dataclasses.asdict(route), "local_port": local_port})
+        settings = json.dumps(
+            {"route": dataclasses.asdict(route), "local_port": local_port, "context": context}
+        )
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-IS", "-c", _BOOT, str(Path(__file__).parents[2]), settings],
@@ -113,6 +118,7 @@ class GatewayClient:
 
     def close(self) -> None:
         with suppress(OSError):
+            self._channel.sendall(b"\n")  # Without this empty line, we count as having died.
             self._channel.shutdown(socket.SHUT_WR)
         try:
             self._process.wait(5)

@@ -24,14 +24,17 @@ class WrongClusterError(Exception):
 
 
 class ClientProcess:
-    def __init__(self, route: Route, local_port: int | None, parent: Stream) -> None:
+    def __init__(
+        self, route: Route, local_port: int | None, context: int | None, parent: Stream
+    ) -> None:
         self._route = route
         self._local_port = local_port
+        self._context = context
         self._parent = parent
         self._dialer = Dialer(route, self._set_problem)
         self._client = secrets.token_hex(16)
         self._path = f"/v1/clients/{self._client}"
-        self._report = b'{"pending": {}, "released": []}'
+        self._report: dict[str, Any] = {"pending": {}, "released": []}
         self._report_changed = asyncio.Event()
         self._view: dict[str, Any] = {}
         self._tunnels: set[asyncio.Task[None]] = set()
@@ -57,8 +60,10 @@ class ClientProcess:
         if error := done.pop().exception():
             self._set_problem(str(error) or repr(error))
         if "address" in self._view:
+            died = self._context is not None and error is None
+            target = f"{self._path}?context={self._context}" if died else self._path
             with closing(Session(self._dialer)) as session, suppress(*BROKEN):
-                await asyncio.wait_for(session.ask("DELETE", self._path, timeout=1), 1)
+                await asyncio.wait_for(session.ask("DELETE", target, timeout=1), 1)
         forward.cancel()
         await asyncio.gather(forward, return_exceptions=True)
 
@@ -94,7 +99,11 @@ class ClientProcess:
     async def _read_reports(self) -> None:
         with suppress(OSError):
             async for line in self._parent.reader:
-                self._report = line
+                if line == b"\n":
+                    self._context = None
+                if not line.endswith(b"}\n"):
+                    return
+                self._report = json.loads(line)
                 self._report_changed.set()
 
     async def _send_reports(self) -> None:
@@ -102,9 +111,11 @@ class ClientProcess:
         session = Session(self._dialer)
         while True:
             self._report_changed.clear()
+            # In a pod, this process is likely to die along with its parent.
+            report = self._report | ({"context": self._context} if self._route.direct else {})
             try:
                 answer = await session.ask(
-                    "PUT", self._path, self._report, timeout=_SILENCE_SECONDS
+                    "PUT", self._path, json.dumps(report).encode(), timeout=_SILENCE_SECONDS
                 )
                 self._update_view("address", _document(answer)["address"])
             except (*BROKEN, ValueError, KeyError) as error:
@@ -165,6 +176,7 @@ def main(settings: str) -> None:
         channel = socket.socket(fileno=0)
         parent = Stream(*await asyncio.open_connection(sock=channel, limit=1024 * 1024))
         with closing(parent):
-            await ClientProcess(Route(**parsed["route"]), parsed["local_port"], parent).run()
+            route = Route(**parsed["route"])
+            await ClientProcess(route, parsed["local_port"], parsed["context"], parent).run()
 
     asyncio.run(run())

@@ -1,0 +1,88 @@
+"""What clients and their items leave behind, on the workers and in the client."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import tensor_operator
+from loopback import wait_until
+
+PACKAGE = Path(tensor_operator.__file__).parents[1]
+# For each line of input it forks a client, as importing TensorFlow takes far longer.
+CLIENTS = """
+import os, signal, subprocess, sys
+import tensorflow as tf, tensor_operator
+from tensor_operator._gateway import Route
+
+def run(fate):
+    route = Route("demo", gateway=sys.argv[1], direct=fate == "pod")
+    with tensor_operator.Cluster(route, timeout=30) as cluster:
+        weights = tf.Variable(tf.ones([1024, 2048]))
+        with tf.device(cluster.devices(at_least=1)[0]):
+            kept = tf.ones([4096, 4096])
+        results = cluster.map(tf.function(lambda x: tf.reduce_sum(weights * x)), [1.0] * 8)
+        assert next(results) == 1024 * 2048
+        if fate == "pod":  # The helper process dies along with the program.
+            subprocess.run(["pkill", "-KILL", "-P", str(os.getpid())], check=True)
+        if fate != "closes":
+            os.kill(os.getpid(), signal.SIGKILL)
+
+for line in sys.stdin:
+    if not (child := os.fork()):
+        run(line.strip())
+        os._exit(0)
+    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+"""
+BUFFERED = """
+import resource, sys
+import tensorflow as tf, tensor_operator
+
+with tensor_operator.connect("demo", gateway=sys.argv[1]) as cluster:
+    double = tf.function(lambda x: 2 * x)
+    for count in (int(sys.argv[2]), 10 * int(sys.argv[2])):
+        results = cluster.map(double, range(count), buffersize=512)
+        assert sum(map(int, results)) == count * (count - 1)
+        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+"""
+
+
+def threads_and_memory(worker):
+    status = Path(f"/proc/{worker.process.pid}/status").read_text()
+    return [int(re.search(rf"{name}:\s*(\d+)", status)[1]) for name in ("Threads", "VmRSS")]
+
+
+@pytest.mark.parametrize("count", [8, pytest.param(100, marks=pytest.mark.full)])
+def test_clients_leave_nothing_behind_on_the_tasks(operator, still_alive, count):
+    tasks = [operator.add(job, 0) for job in ("ps", "worker")]
+    command = [sys.executable, "-c", CLIENTS, operator.address]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, cwd=PACKAGE, text=True, **pipes) as clients:
+
+        def run(fate):
+            print(fate, file=clients.stdin, flush=True)
+            assert clients.stdout.readline() == ("0\n" if fate == "closes" else "-9\n")
+            still_alive()
+
+        run("closes")
+        wait_until(lambda: all(it.metric("tensor_worker_idle_seconds") > 5 for it in tasks))
+        first = [figure for task in tasks for figure in threads_and_memory(task)]
+        for number in range(1, count):
+            run(["closes", "killed", "closes", "pod"][number % 4])
+
+    def is_back():
+        last = [figure for task in tasks for figure in threads_and_memory(task)]
+        return all(now < 1.25 * before for now, before in zip(last, first, strict=True)) and last
+
+    print("threads and KiB of ps and worker:", first, "then", wait_until(is_back, 60))
+
+
+@pytest.mark.parametrize("count", [2000, pytest.param(20_000, marks=pytest.mark.full)])
+def test_with_a_buffer_ten_times_the_items_take_no_more_memory(operator, still_alive, count):
+    operator.add("worker", 0)
+    still_alive(600)
+    command = [sys.executable, "-c", BUFFERED, operator.address, str(count)]
+    few, many = map(int, subprocess.check_output(command, cwd=PACKAGE).split())
+    print("peak KiB:", few, "then", many)
+    assert many < 1.01 * few
