@@ -1,32 +1,56 @@
 """Turns a function and its arguments into a call that any worker can run."""
 
 import itertools
+import re
 import threading
 import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from ._journal import Journal, run_noting
 from ._membership import Task
 from ._packing import leaves, pack, packed_spec, rebuild, spec_of, unpack
 from ._scheduler import Item
-from ._tensorflow import CLIENT_DEVICE, for_workers, needs_wrapper, own_executor, tf
+from ._tensorflow import (
+    CLIENT_DEVICE,
+    Failure,
+    classify,
+    for_workers,
+    needs_wrapper,
+    own_executor,
+    stateful_operations,
+    tf,
+)
 
 _CONVERTED = (int, float, complex, str, bytes, np.ndarray, np.generic)
 # Items go several to a call only while they are this small, and a call ends this soon.
 _SMALL_ELEMENTS = 4096
 _CHUNK_SECONDS = 0.05
 _MAX_CHUNK = 64
+_SLIGHT_OPERATIONS = 50
+# Other ops with state, such as queues and collectives, may wait for an item of the same call.
+_VARIABLE_OR_CONTROL = re.compile(
+    r"\w*Variable\w*|Resource\w+|\w*Random\w*|Assert|While|If|Case|StatefulPartitionedCall"
+)
 # Packing needs a trace for each shape, which a function that takes any shape would soon regret.
 _MAX_SHAPES = 4
 
 
+def _convert(value: Any, dtype: Any = None) -> Any:
+    # TensorFlow keeps the tensor of every Python number for good, but not that of a list.
+    if isinstance(value, int | float | complex):
+        return tf.raw_ops.Squeeze(input=tf.convert_to_tensor([value], dtype))
+    return tf.convert_to_tensor(value, dtype)
+
+
 def _as_tensor(value: Any) -> Any:
     # Left as it is, each new Python value would trace the function again.
-    return tf.convert_to_tensor(value) if isinstance(value, _CONVERTED) else value
+    return _convert(value) if isinstance(value, _CONVERTED) else value
 
 
 def _unless_bool(value: Any) -> Any:
@@ -35,7 +59,7 @@ def _unless_bool(value: Any) -> Any:
 
 def _as_specified(value: Any, spec: Any, convert: Callable[[Any], Any]) -> Any:
     if isinstance(spec, tf.TensorSpec):
-        return tf.convert_to_tensor(value, dtype=spec.dtype)
+        return _convert(value, spec.dtype)
     return tf.nest.map_structure(convert, value)
 
 
@@ -64,8 +88,28 @@ def _shortcut_for(args: Sequence[Any]) -> tuple[Any, ...] | None:
 
 
 def _may_chunk(concrete: Any, tensors: Sequence[Any]) -> bool:
-    """A chunk that fails is run again item by item, which only a pure function allows."""
-    return not concrete.function_def.signature.is_stateful and _is_small(tensors)
+    """After a failed call, a pure function's items run again, and others' are in the journal."""
+    return _is_small(tensors) and (
+        not concrete.function_def.signature.is_stateful
+        or (
+            bool(concrete.variables)
+            and all(map(_VARIABLE_OR_CONTROL.fullmatch, stateful_operations(concrete)))
+        )
+    )
+
+
+def _is_slight(concrete: Any) -> bool:
+    """Whether a function computes so little that `ps` spends less on that than on round trips."""
+    operations = concrete.graph.get_operations()
+    tensors = [it for op in operations for it in op.outputs if it.dtype != tf.resource]
+    return (
+        len(operations) <= _SLIGHT_OPERATIONS
+        and not concrete.graph.as_graph_def().library.function  # It has no loops or calls.
+        and all(hasattr(tf.raw_ops, op.type) for op in operations)  # `ps` may lack a plugin.
+        and _is_small(tensors)
+        and len({it.device for it in concrete.captured_inputs if it.dtype == tf.resource}) == 1
+        and not needs_wrapper(concrete)
+    )
 
 
 def check_function(function: Any) -> None:
@@ -73,6 +117,16 @@ def check_function(function: Any) -> None:
         function, "get_concrete_function"
     ):
         raise TypeError(f"workers run graphs, not Python: decorate {function!r} with @tf.function")
+
+
+@dataclass
+class _Row:
+    """An item's serialised arguments, and what is known of it if its shared call has failed."""
+
+    arguments: list[bytes]
+    journal: Journal | None = None
+    place: int = 0
+    error: Exception | None = None
 
 
 class _Packed:
@@ -101,44 +155,85 @@ class _Packed:
         self._single = for_workers(run, self._input)
         self._several: Any = None
         self._may_chunk = _may_chunk(concrete, inputs + leaves(self._results))
+        self._state = concrete.variables[0].handle.device if concrete.variables else None
+        self._loop_device = self._state if self._state and _is_slight(concrete) else None
+        self._journals: list[Journal] = []  # These are free.
         self.size = 1
 
     def item(self, job: str, concrete: Any, tensors: Sequence[Any]) -> Item:
-        row = [tf.io.serialize_tensor(it).numpy() for it in tensors]
+        row = _Row([tf.io.serialize_tensor(it).numpy() for it in tensors])
 
         def call(task: Task, keeps_alive: Any = concrete) -> Any:
-            return self.run(task, [row])[0]
+            if row.journal is not None:
+                with own_executor():
+                    done = row.journal.close()
+                if row.place < len(done):
+                    with tf.device(CLIENT_DEVICE):
+                        return self._parse(done[row.place])
+                if row.place == len(done) and row.error and classify(row.error) is Failure.OWN:
+                    raise row.error
+                row.journal = None
+            return self._call(task, self._single, row.arguments, 1)[0]
 
         return Item(job, call, chunker=self if self._may_chunk else None, row=row)
 
-    def run(self, task: Task, rows: Sequence[Any]) -> list[Any]:
-        if len(rows) > 1:
-            self._trace_loop()
+    def run(self, task: Task, rows: Sequence[_Row]) -> list[Any]:
+        self._trace_loop()
+        arguments = [row.arguments for row in rows]
+        if self._state is None:
+            return self._call(task, self._several, arguments, len(rows))
+        with own_executor():
+            try:
+                journal = self._journals.pop()
+            except IndexError:
+                journal = Journal(self._state)
+        handle, token = journal.begin()
+        try:
+            results = self._call(
+                task, lambda packed: self._several(packed, handle, token), arguments, len(rows)
+            )
+        except Exception as error:
+            for place, row in enumerate(rows):
+                row.journal, row.place, row.error = journal, place, error
+            raise
+        self._journals.append(journal)
+        return results
+
+    def _call(self, task: Task, function: Any, arguments: Any, count: int) -> list[Any]:
         began = time.monotonic()
         with own_executor():
             with tf.device(CLIENT_DEVICE):
-                packed = tf.constant(rows if len(rows) > 1 else rows[0], tf.string)
+                packed = tf.constant(arguments, tf.string)
             with tf.device(task.name):
-                result = (self._several if len(rows) > 1 else self._single)(packed)
+                result = function(packed)
             with tf.device(CLIENT_DEVICE):
-                fetched = tf.identity(result).numpy().reshape(len(rows), len(self._types))
+                fetched = tf.identity(result).numpy().reshape(count, len(self._types))
                 results = [self._parse(row) for row in fetched]
         quick = time.monotonic() - began < _CHUNK_SECONDS
-        self.size = min(_MAX_CHUNK, max(self.size, 2 * len(rows))) if quick else len(rows) // 2 or 1
+        self.size = min(_MAX_CHUNK, max(self.size, 2 * count)) if quick else count // 2 or 1
         return results
 
     def _parse(self, row: Any) -> Any:
         tensors = [tf.io.parse_tensor(*it) for it in zip(row, self._types, strict=True)]
         return rebuild(self._results, tensors)
 
+    def _run_noting(self, rows: Any, journal: Any, token: Any) -> Any:
+        with tf.device(self._loop_device):
+            results = run_noting(self._body, rows, journal, token)
+        return tf.identity(results)
+
     def _trace_loop(self) -> None:
         if self._several is not None:
             return
         with self._lock:
-            self._several = self._several or for_workers(
-                lambda rows: tf.map_fn(self._body, rows, parallel_iterations=1),
-                tf.TensorSpec([None, *self._input.shape], tf.string),
-            )
+            rows = tf.TensorSpec([None, *self._input.shape], tf.string)
+            if self._several is None and self._state is None:
+                self._several = for_workers(
+                    lambda rows: tf.map_fn(self._body, rows, parallel_iterations=1), rows
+                )
+            elif self._several is None:
+                journal = tf.TensorSpec([], tf.resource), tf.TensorSpec([], tf.string)
+                self._several = for_workers(self._run_noting, rows, *journal)
 
 
 class Tracer:
@@ -161,7 +256,7 @@ class Tracer:
         shortcut = None if kwargs else _shortcut_for(args)
         if shortcut and (known := self._shortcuts.get(function, {}).get(shortcut)):
             with tf.device(CLIENT_DEVICE):
-                values = [tf.convert_to_tensor(it) for it in args]
+                values = [_convert(it) for it in args]
                 # The types of Python's numbers depend on their size.
                 if (concrete := known.function()) and [it.dtype for it in values] == known.types:
                     return known.item(job, concrete, values)

@@ -69,6 +69,8 @@ def test_items_of_killed_workers_run_again(operator, cluster):
             worker = operator.replace("worker", index)
             wait_until(lambda worker=worker: worker.metric("tensor_worker_requests_total") > 50)
     assert min(stream.counts()) == 1
+    # The items share calls, but each death repeats only the one that was under way.
+    assert stream.runs.numpy().sum() <= len(stream.results) + 5
 
 
 def test_a_killed_workers_item_runs_again_and_no_other_item_does(operator, cluster, tmp_path):

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import warnings
 import weakref
+from concurrent.futures import wait
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +46,33 @@ def test_small_pure_items_share_calls_and_an_error_keeps_its_place(operator, clu
     assert values(itertools.islice(results, 900)) == [1000 // (x - 900) for x in range(900)]
     with pytest.raises(tf.errors.InvalidArgumentError, match="division by zero"):
         next(results)
+
+
+@pytest.mark.parametrize(("counters", "most_requests"), [(1000, 0.5), (100_000, 0.9)])
+def test_items_with_a_variable_share_calls_and_none_runs_twice_after_an_error(
+    operator, cluster, counters, most_requests
+):
+    runs = tf.Variable(tf.zeros(counters, tf.int32))
+    futures = []
+
+    @tf.function
+    def picky(item):
+        with tf.control_dependencies([runs.scatter_add(tf.IndexedSlices(1, item), True)]):
+            return 1000 // (item % 300 - 299)
+
+    def work():
+        futures.extend(cluster.submit(picky, item) for item in range(1000))
+        wait(futures)
+
+    alone = requests_for(operator, lambda: [cluster.submit(picky, 0).result() for _ in range(10)])
+    runs.assign(tf.zeros_like(runs))
+    assert requests_for(operator, work) < most_requests * 100 * alone
+    for item, future in enumerate(futures):
+        if item % 300 == 299:
+            assert "division by zero" in str(future.exception())
+        else:
+            assert future.result() == 1000 // (item % 300 - 299)
+    assert set(runs.numpy()[:1000]) == {1}
 
 
 def test_twenty_scalars_travel_as_one(operator, cluster):

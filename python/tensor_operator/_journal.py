@@ -1,0 +1,77 @@
+"""Lets items that change variables share a call, and yet run once each.
+
+The call notes each item's result in a journal, on the task that has the variables. If the call
+fails, even because its worker died, the journal tells which items are done.
+"""
+
+import secrets
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ._tensorflow import CLIENT_DEVICE, tf
+
+
+class Journal:
+    """Serves one call after another, until one fails."""
+
+    def __init__(self, device: str) -> None:
+        self._device = device
+        self._lock = threading.Lock()
+        self._done: list[Any] | None = None
+        self._token = b""
+        with tf.device(device):
+            # It lasts as long as the connection. tf.queue's would call the task when collected.
+            self._queue = tf.raw_ops.FIFOQueueV2(
+                component_types=[tf.string], shapes=[()], shared_name=secrets.token_hex(8)
+            )
+
+    def begin(self) -> tuple[Any, Any]:
+        """The arguments for `run_noting`. The token tells this call's entries from older ones."""
+        self._token = secrets.token_bytes(8)
+        with tf.device(CLIENT_DEVICE):
+            return self._queue, tf.constant(np.array(self._token, object))
+
+    def close(self) -> list[Any]:
+        """Stops the call, which a lost worker may still be running; returns its results so far."""
+        with self._lock:
+            if self._done is None:
+                with tf.device(self._device):
+                    tf.raw_ops.QueueCloseV2(handle=self._queue)
+                    entries = _take_all(self._queue)
+                with tf.device(CLIENT_DEVICE):
+                    self._done = [
+                        tf.io.parse_tensor(it.removeprefix(self._token), tf.string).numpy()
+                        for it in tf.identity(entries).numpy()
+                        if it.startswith(self._token)
+                    ]
+            return self._done
+
+
+def _take_all(queue: Any) -> Any:
+    count = tf.raw_ops.QueueSizeV2(handle=queue)
+    return tf.raw_ops.QueueDequeueManyV2(handle=queue, n=count, component_types=[tf.string])[0]
+
+
+def run_noting(body: Callable[[Any], Any], rows: Any, journal: Any, token: Any) -> Any:
+    """Maps `body` over `rows` in a graph. No item starts before the last one's result is noted."""
+
+    def step(at: Any, results: Any) -> tuple[Any, Any]:
+        result = body(rows[at])
+        graph = tf.compat.v1.get_default_graph()
+        with tf.control_dependencies(
+            [op for op in graph.get_operations() if op.op_def.is_stateful]
+        ):
+            entry = token + tf.io.serialize_tensor(result)
+        with tf.control_dependencies(
+            [tf.raw_ops.QueueEnqueueV2(handle=journal, components=[entry])]
+        ):
+            next_at = at + 1
+        return next_at, results.write(at, result)
+
+    with tf.control_dependencies([_take_all(journal)]):
+        count = tf.shape(rows)[0]
+    start = (0, tf.TensorArray(tf.string, count))
+    return tf.while_loop(lambda at, _: at < count, step, start, parallel_iterations=1)[1].stack()
