@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -223,14 +224,18 @@ def relay(repeats: int) -> list[Row]:
 
 
 def small_tasks(repeats: int) -> list[Row]:
+    kinds = {
+        "tasks": "that add to a variable",
+        "busier": "that first sum 10,000 numbers",
+        "pure": "without state",
+    }
     with demo_cluster(workers=2) as demo:
         spec = json.dumps({job: endpoints(demo, job) for job in ("ps", "worker")})
         with client("package", demo.namespace) as ours, client("coordinator", spec) as stock:
-            runs = {what: partial(ours, what) for what in ("tasks", "pure", "one", "twenty")}
-            runs |= {f"stock {what}": partial(stock, what) for what in ("tasks", "pure")}
+            runs = {what: partial(ours, what) for what in (*kinds, "one", "twenty")}
+            runs |= {f"stock {what}": partial(stock, what) for what in kinds}
             alternate(1, runs)
             rates = alternate(CLOSE_RACE * repeats, runs)
-    kinds = {"tasks": "that add to a variable", "pure": "without state"}
     return [
         *(
             Row(
@@ -239,7 +244,7 @@ def small_tasks(repeats: int) -> list[Row]:
                 rates[what],
                 "ClusterCoordinator",
                 rates[f"stock {what}"],
-                at_least=3,
+                at_least=None if what == "busier" else 3,
             )
             for what, kind in kinds.items()
         ),
@@ -254,20 +259,39 @@ def small_tasks(repeats: int) -> list[Row]:
     ]
 
 
+@contextlib.contextmanager
+def mirrored_pair() -> Iterator[Callable[[], float]]:
+    """Two processes on loopback, which must both be told to train."""
+    cluster = {"worker": ["localhost:23458", "localhost:23459"]}
+    configs = [{"cluster": cluster, "task": {"type": "worker", "index": at}} for at in (0, 1)]
+    with contextlib.ExitStack() as stack:
+        threads = stack.enter_context(ThreadPoolExecutor())
+        tasks = [stack.enter_context(client("mirrored", json.dumps(it))) for it in configs]
+        yield lambda: min(threads.map(lambda task: task("fit"), tasks))
+
+
 def keras_fit(repeats: int) -> list[Row]:
     with demo_cluster(workers=2) as demo, client("package", demo.namespace) as user:
-        rates = alternate(repeats, {what: partial(user, what) for what in ("fit", "local")})
+        with mirrored_pair() as mirrored:
+            runs = {what: partial(user, what) for what in ("fit", "local")}
+            rates = alternate(repeats, {**runs, "mirrored": mirrored})
         for workers in (1, 8):
             demo.resize(workers)
             rates[str(workers)] = [user("waiting") for _ in range(min(repeats, 2))]
     return [
-        Row(
-            "`cluster.fit` of a convolutional model, on 2 workers",
-            "steps/s",
-            rates["fit"],
-            "Keras' own",
-            rates["local"],
-            at_least=0.8,
+        *(
+            Row(
+                "`cluster.fit` of a convolutional model, on 2 workers",
+                "steps/s",
+                rates["fit"],
+                baseline,
+                rates[what],
+                at_least=bound,
+            )
+            for what, baseline, bound in [
+                ("local", "Keras' own", 0.8),
+                ("mirrored", "tf_keras under MultiWorkerMirroredStrategy", 1.0),
+            ]
         ),
         Row(
             "`cluster.fit` with shards that only wait, on 8 workers",

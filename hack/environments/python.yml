@@ -4,6 +4,7 @@ channels: [conda-forge, nodefaults]
 dependencies:
   - python=3.12
   - tensorflow-cpu=2.19.1
+  - tf-keras=2.19
   - scikit-learn
   - python-kubernetes
   - tqdm

@@ -2,9 +2,11 @@
 
 client.py package NAMESPACE           our package, on the cluster `demo`
 client.py stock|coordinator SPEC      stock TensorFlow, on a ClusterSpec in JSON
+client.py mirrored TF_CONFIG          one task of tf_keras under MultiWorkerMirroredStrategy
 """
 
 import json
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -39,18 +41,27 @@ def small_task() -> Any:
     return tf.function(lambda x: total.assign_add(x), autograph=False)
 
 
+def busier_task() -> Any:
+    """Its product is too large to be computed on `ps`."""
+    total = tf.Variable(0)
+    return tf.function(
+        lambda x: total.assign_add(tf.reduce_sum(x * tf.range(10_000))), autograph=False
+    )
+
+
 pure_task = tf.function(lambda x: x * x, autograph=False)
 
 
-def compiled(*layers: Any) -> Any:
-    end = [keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(1)]
-    model = keras.Sequential([keras.Input([32, 32, 3]), *layers, *end])
+def compiled(*layers: Any, library: Any = keras) -> Any:
+    end = [library.layers.GlobalAveragePooling2D(), library.layers.Dense(1)]
+    model = library.Sequential([library.Input([32, 32, 3]), *layers, *end])
     model.compile("adam", "mse")
     return model
 
 
-def heavy_model() -> Any:
-    return compiled(*(keras.layers.Conv2D(48, 3, activation="relu") for _ in range(3)))
+def heavy_model(library: Any = keras) -> Any:
+    layers = [library.layers.Conv2D(48, 3, activation="relu") for _ in range(3)]
+    return compiled(*layers, library=library)
 
 
 def waiting_model() -> Any:
@@ -64,10 +75,12 @@ def waiting_model() -> Any:
     return compiled(keras.layers.Lambda(wait, output_shape=(32, 32, 3)))
 
 
-def steps_a_second(fit: Callable[..., Any], model: Any, rows: int, steps: int = 5) -> float:
+def steps_a_second(
+    fit: Callable[..., Any], model: Any, rows: int, steps: int = 5, library: Any = keras
+) -> float:
     """The first two steps, which trace and warm up, are left out."""
     times: list[float] = []
-    clock = keras.callbacks.LambdaCallback(
+    clock = library.callbacks.LambdaCallback(
         on_train_batch_end=lambda batch, logs: times.append(time.perf_counter())
     )
     x = np.ones([rows * (steps + 2), 32, 32, 3], "float32")
@@ -77,10 +90,11 @@ def steps_a_second(fit: Callable[..., Any], model: Any, rows: int, steps: int = 
 
 def package(namespace: str) -> Measurements:
     cluster = tensor_operator.connect("demo", namespace=namespace)
-    task = small_task()
+    task, busier = small_task(), busier_task()
     each = tf.function(lambda numbers: [number + 1 for number in numbers], autograph=False)
     return {
         "tasks": per_second(TASKS, lambda: [y.numpy() for y in cluster.map(task, range(TASKS))]),
+        "busier": per_second(TASKS, lambda: [y.numpy() for y in cluster.map(busier, range(TASKS))]),
         "work": lambda: int(cluster.submit(task, 1).result()),
         "pure": per_second(
             TASKS, lambda: [y.numpy() for y in cluster.map(pure_task, range(TASKS))]
@@ -102,15 +116,28 @@ def coordinator(spec: str) -> Measurements:
     strategy = tf.distribute.ParameterServerStrategy(resolver)
     scheduler = tf.distribute.coordinator.ClusterCoordinator(strategy)
     with strategy.scope():
-        task = small_task()
+        task, busier = small_task(), busier_task()
 
     def run_tasks(task: Any) -> None:
         scheduler.fetch([scheduler.schedule(task, (tf.constant(x),)) for x in range(TASKS)])
 
     return {
         name: per_second(TASKS, partial(run_tasks, it))
-        for name, it in [("tasks", task), ("pure", pure_task)]
+        for name, it in [("tasks", task), ("busier", busier), ("pure", pure_task)]
     }
+
+
+def mirrored(tf_config: str) -> Measurements:
+    os.environ["TF_CONFIG"] = tf_config
+    strategy = tf.distribute.MultiWorkerMirroredStrategy()
+    import tf_keras
+
+    def measure() -> float:
+        with strategy.scope():
+            model = heavy_model(tf_keras)
+        return steps_a_second(tf_keras.Model.fit, model, 256, library=tf_keras)
+
+    return {"fit": measure}
 
 
 def stock(spec: str) -> Measurements:
@@ -143,6 +170,7 @@ def stock(spec: str) -> Measurements:
 
 if __name__ == "__main__":
     kind, argument = sys.argv[1:]
-    measurements = {"package": package, "coordinator": coordinator, "stock": stock}[kind](argument)
+    kinds = {"package": package, "coordinator": coordinator, "mirrored": mirrored, "stock": stock}
+    measurements = kinds[kind](argument)
     for line in sys.stdin:
         print(measurements[line.strip()](), flush=True)
