@@ -219,6 +219,8 @@ class _Packed:
 
     def _run_noting(self, rows: Any, journal: Any, token: Any) -> Any:
         with tf.device(self._loop_device):
+            # A loop takes each step on every task that one of its inputs lies on.
+            rows, token = tf.identity(rows), tf.identity(token)
             results = run_noting(self._body, rows, journal, token)
         return tf.identity(results)
 
