@@ -72,10 +72,14 @@ def test_clients_leave_nothing_behind_on_the_tasks(operator, still_alive, count)
             run(["closes", "killed", "closes", "pod"][number % 4])
 
     def is_back():
-        last = [figure for task in tasks for figure in threads_and_memory(task)]
-        return all(now < 1.25 * before for now, before in zip(last, first, strict=True)) and last
+        last[:] = [figure for task in tasks for figure in threads_and_memory(task)]
+        return all(now < 1.25 * before for now, before in zip(last, first, strict=True))
 
-    print("threads and KiB of ps and worker:", first, "then", wait_until(is_back, 60))
+    last = []
+    try:
+        wait_until(is_back, 60)
+    finally:
+        print("threads and KiB of ps and worker:", first, "then", last)
 
 
 @pytest.mark.parametrize("count", [2000, pytest.param(20_000, marks=pytest.mark.full)])
