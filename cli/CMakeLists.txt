@@ -15,11 +15,13 @@ set(offline output.cpp manifest/manifest.cpp manifest/schema.cpp manifest/rules.
   manifest/tfjob.cpp commands/status_report.cpp)
 set(program main.cpp commands/session.cpp commands/status.cpp commands/serverdef.cpp
   commands/scale.cpp commands/suspend.cpp commands/restart.cpp commands/rollout.cpp
-  commands/logs.cpp commands/forward.cpp commands/render.cpp commands/import.cpp)
+  commands/logs.cpp commands/forward.cpp commands/tls_front.cpp
+  commands/render.cpp commands/import.cpp)
 tensor_library(cli-offline ${offline} simulate/records.cpp simulate/header.cpp simulate/numbers.cpp
   simulate/dates.cpp simulate/trace.cpp simulate/simulation.cpp simulate/plot.cpp
   LINKS resources hpa yaml re2::re2 absl::time ${CSV_LIBRARY})
-tensor_program(kubectl-tensor ${program} commands/simulate.cpp LINKS cli-offline kube CLI11::CLI11)
+tensor_program(kubectl-tensor ${program} commands/simulate.cpp LINKS cli-offline kube net
+  CLI11::CLI11)
 # Only a trace is long enough for speed to matter, and -O1 compiles much sooner.
 set_source_files_properties(${offline} ${program} PROPERTIES COMPILE_OPTIONS -O1)
 # The name under which kubectl asks a plugin for completions.

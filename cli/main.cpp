@@ -160,6 +160,7 @@ class CommandLine {
     auto& tunnel = add_live(app_, "forward", "Keep a local port open to the gateway", forward);
     add_number(tunnel, "--port", options_.port, 0, 65535,
                "On 127.0.0.1; 8080, or 0 for a free one");
+    tunnel.add_option("--tls", options_.tls_folder, tls_folder)->type_name("FOLDER");
 
     auto& log = add_live(app_, "logs", "Print the logs of a job's tasks", logs,
                          "JOB, JOB/INDEX or gateway; else every task");
@@ -310,6 +311,7 @@ class CommandLine {
     return type.find('|') == type.npos ? Words() : split(type.substr(type.find(':') + 1), '|');
   }
 
+  static constexpr const char* tls_folder = "Holds ca.crt, tls.crt and tls.key; else the Secret";
   static constexpr const char* one_job = "Else the only job, or worker";
   CLI::App app_{"Shows and steers TensorFlow clusters.", "kubectl tensor"};
   Options options_;

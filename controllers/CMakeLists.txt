@@ -2,13 +2,14 @@
 tensor_library(planners pool/snapshot.cpp pool/advance.cpp pool/plan.cpp pool/report.cpp
   pool/step.cpp
   cluster/membership_pacer.cpp cluster/report.cpp autoscaler/readings.cpp autoscaler/step.cpp
-  LINKS view hpa)
+  federation/records.cpp LINKS view hpa re2::re2)
 tensor_library(controllers common/context.cpp common/children.cpp common/scraper.cpp
   pool/drain_watch.cpp pool/history.cpp pool/executor.cpp pool/reconciler.cpp
+  cluster/certificates.cpp federation/registry.cpp federation/site.cpp
   cluster/reconciler.cpp autoscaler/sampler.cpp autoscaler/reconciler.cpp
-  LINKS planners resources kube-control)
+  LINKS planners resources kube-control etcd)
 tensor_test(controllers-test pool/plan_test.cpp cluster/cluster_test.cpp
-  autoscaler/autoscaler_test.cpp LINKS planners)
+  autoscaler/autoscaler_test.cpp federation/records_test.cpp LINKS planners)
 
 # Tests are not optimised, and the simulation must be, so it is a library.
 tensor_library(simulation simulation/world.cpp simulation/operator.cpp simulation/history.cpp

@@ -68,6 +68,19 @@ spec:
                 - rule: has(self.runPolicy) == has(oldSelf.runPolicy)
                   fieldPath: .runPolicy
                   message: runPolicy cannot be added or removed; make a new cluster
+                - rule: >-
+                    (has(self.tls) && self.tls.enabled ? [self.tls.secretName] : []) ==
+                    (has(oldSelf.tls) && oldSelf.tls.enabled ? [oldSelf.tls.secretName] : [])
+                  fieldPath: .tls
+                  message: >-
+                    tls is immutable, as old and new tasks could not reach each other; make a new
+                    cluster, or change what the Secret holds
+                - rule: "!has(self.federation) || has(self.tls) && self.tls.enabled"
+                  fieldPath: .federation
+                  message: federation needs tls.enabled, because it opens the gateway to the outside
+                - rule: "!has(self.federation) || self.gateway.enabled"
+                  fieldPath: .federation
+                  message: federation needs the gateway
               properties:
                 port:
                   type: integer
@@ -585,9 +598,54 @@ spec:
                         A pod template, in which the gateway's container is named gateway. A change
                         restarts the gateway.
                       x-kubernetes-preserve-unknown-fields: true
+                tls:
+                  type: object
+                  description: Mutual TLS for Native tasks and the gateway. Immutable.
+                  x-kubernetes-validations:
+                    - rule: self.enabled || self.secretName == ''
+                      fieldPath: .enabled
+                      message: secretName does nothing unless enabled is true
+                  properties:
+                    enabled:
+                      type: boolean
+                      description: Demands a certificate of this cluster from whoever connects.
+                      default: false
+                    secretName:
+                      type: string
+                      description: >-
+                        A Secret with ca.crt, tls.crt and tls.key. Without one, the operator makes
+                        and renews NAME-tls.
+                      default: ""
+                      maxLength: 253
+                      pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                federation:
+                  type: object
+                  description: Joins clusters at other sites, so that a client uses all their workers.
+                  required: [name]
+                  properties:
+                    name:
+                      type: string
+                      description: What the clusters of one federation share, besides their CA.
+                      pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                    address:
+                      type: string
+                      description: HOST:PORT, at which other sites reach this gateway's port 8080.
+                      maxLength: 260
+                      pattern: ^([A-Za-z0-9.-]+|\[[0-9A-Fa-f:.]+\]):([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5])$
+                    serviceType:
+                      type: string
+                      description: >-
+                        Makes the Service NAME-site, whose address is used unless one is given.
+                      enum: [LoadBalancer, NodePort]
+                    overflow:
+                      type: boolean
+                      description: >-
+                        Counts as pending_tasks only what the sites without this flag have no room
+                        for.
+                      default: false
                 networkPolicy:
                   type: object
-                  description: Who may connect. TensorFlow's port runs any code, unauthenticated.
+                  description: Who may connect. Without tls, TensorFlow's port runs anyone's code.
                   default: {}
                   properties:
                     enabled:
@@ -644,9 +702,22 @@ spec:
                 failures:
                   type: integer
                   description: The failures that count against backoffLimit.
+                sites:
+                  type: array
+                  description: The sites of its federation, with this one first.
+                  items:
+                    type: object
+                    properties:
+                      name: {type: string, description: The site.}
+                      address: {type: string, description: Where its gateway is reached.}
+                      connected: {type: boolean, description: Whether clients here use its tasks.}
+                      readyTasks: {type: integer, description: How many tasks it offers.}
+                      message: {type: string, description: Why it is not connected.}
                 conditions:
                   type: array
-                  description: Ready, Progressing and Degraded; a run adds Succeeded and Failed.
+                  description: >-
+                    Ready, Progressing and Degraded. A run adds Succeeded and Failed, and a
+                    federation adds Federated.
                   x-kubernetes-list-type: map
                   x-kubernetes-list-map-keys: [type]
                   items:

@@ -7,7 +7,7 @@ add_custom_command(OUTPUT ${generated}.cc ${generated}.h
           domain/topology/server_def.proto
   DEPENDS topology/server_def.proto)
 tensor_library(topology topology/names.cpp topology/membership.cpp topology/tf_config.cpp
-  LINKS support)
+  topology/site_endpoint.cpp  LINKS support)
 # This is a library of its own, so that only its users load Protobuf.
 tensor_library(server-def topology/server_def.cpp ${generated}.cc
   LINKS topology protobuf::libprotobuf)

@@ -4,9 +4,14 @@
 
 #include <asio/post.hpp>
 
+#include "domain/topology/site_endpoint.hpp"
 #include "gateway/page/page_files.hpp"
 #include "gateway/relay/clients.hpp"
+#include "gateway/sites/exchange.hpp"
+#include "gateway/sites/sites.hpp"
+#include "lib/support/files.hpp"
 #include "lib/support/text.hpp"
+#include "lib/tls/watcher.hpp"
 
 namespace tensor::gateway {
 namespace {
@@ -14,6 +19,8 @@ namespace {
 constexpr std::uint64_t default_wait_seconds = 30;
 constexpr std::uint64_t max_wait_seconds = 300;
 constexpr std::size_t max_client_id_length = 64;
+constexpr std::size_t max_site_reports = 256;
+constexpr Duration between_shares{250};
 
 struct HttpError {
   Response response;
@@ -36,43 +43,75 @@ std::chrono::seconds wait_of(const Request& request) {
   return std::chrono::seconds(seconds);
 }
 
+// The Python package learns from this answer which Secret to read.
+std::string demand_for_tls(const std::string& secret) {
+  auto text = serialise({426, "this cluster takes only TLS, with a certificate from the Secret " +
+                                  secret + "; `kubectl tensor forward` adds that for you\n"},
+                        false);
+  return text.insert(text.find('\n') + 1, "Upgrade: TLS/1.3\r\nTensor-Secret: " + secret + "\r\n");
+}
+
+std::optional<Request> implied_request(const Socket& caller) {
+  const auto target = topology::parse_site_endpoint(caller.server_name());
+  if (!target) return std::nullopt;
+  return Request{.method = "CONNECT", .target = target->text()};
+}
+
 }  // namespace
 
 class Gateway::State {
  public:
   explicit State(Options options)
       : options_(std::move(options)),
-        relay_(io, Admission(options_.max_connections, options_.queue_length_limit)),
-        clients_(io, relay_, options_.pod_ip),
-        observer_(options_.read_resource) {
+        relay_(io, Admission(options_.max_connections, options_.queue_length_limit), security_),
+        clients_(io, relay_, security_, options_.pod_ip),
+        observer_(options_.read_resource),
+        sites_(options_.pod_ip, [this](std::shared_ptr<const RoutingTable> routes) {
+          asio::post(io, [this, routes = std::move(routes)] { set_routes(routes); });
+        }) {
     std::error_code malformed;
     asio::ip::make_address(options_.pod_ip, malformed);
     if (malformed) {
       throw std::runtime_error("POD_IP must be an IP address, not \"" + options_.pod_ip + "\"");
     }
+    if (!options_.tls_folder.empty()) follow_certificate();
     listen(for_clients, options_.port, &State::serve_client);
     listen(for_operator, options_.metrics_port, &State::serve_operator);
   }
 
+  // The table is built on the caller's thread, so that a large one does not hold up the tunnels.
+  void set_membership(topology::Membership membership) {
+    sites_.set_membership(std::move(membership));
+  }
+
+  asio::io_context io{1};
+  std::optional<net::Listener> for_clients;
+  std::optional<net::Listener> for_operator;
+
+ private:
+  using Handler = void (State::*)(const HttpConnectionPtr&, const Request&);
+
+  void follow_certificate() {
+    certificate_.emplace(options_.tls_folder, [this, first = true](const auto& identity) mutable {
+      auto context = tls::make_context(identity);
+      sites_.set_identity(identity);
+      if (std::exchange(first, false)) security_.context = context;
+      asio::post(io, [this, context] { security_.context = context; });
+    });
+  }
+
   void set_routes(std::shared_ptr<const RoutingTable> routes) {
     const bool first = !routes_;
-    if (!first && routes_->membership() == routes->membership()) return;
     routes_ = std::move(routes);
     relay_.set_routes(routes_);
     watchers_.answer_all();
+    keep_sharing_load();
     if (!first) return;
     warm_at_ = Monotonic::now() + options_.warm_up;
     keep_recording();
   }
 
-  asio::io_context io{1};
-  std::optional<Listener> for_clients;
-  std::optional<Listener> for_operator;
-
- private:
-  using Handler = void (State::*)(const HttpConnectionPtr&, const Request&);
-
-  void listen(std::optional<Listener>& listener, std::uint16_t port, Handler handler) {
+  void listen(std::optional<net::Listener>& listener, std::uint16_t port, Handler handler) {
     const auto server = std::make_shared<HttpServer>();
     server->request_timeout = options_.request_timeout;
     server->handle = [this, handler](const HttpConnectionPtr& connection, const Request& request) {
@@ -83,8 +122,15 @@ class Gateway::State {
       }
     };
     try {
-      listener.emplace(io, options_.listen_address, port, [server](Socket socket) {
-        HttpConnection::serve(std::move(socket), server);
+      listener.emplace(io, options_.listen_address, port, [this, server, handler](Socket socket) {
+        // The kubelet and Prometheus have no certificate, and their port leads to no task.
+        if (handler == &State::serve_operator) {
+          return HttpConnection::serve(std::move(socket), server);
+        }
+        security_.admit(std::move(socket), demand_for_tls_, [server](Socket caller) {
+          const auto implied = implied_request(caller);
+          HttpConnection::serve(std::move(caller), server, implied);
+        });
       });
     } catch (const std::system_error& error) {
       throw std::runtime_error("cannot listen on port " + std::to_string(port) + ": " +
@@ -100,10 +146,20 @@ class Gateway::State {
     });
   }
 
+  void keep_sharing_load() {
+    if (!routes_->membership().federation) return;
+    sites_.set_load(total_load(clients_.reports(), routes_->joined(), Monotonic::now()));
+    next_share_.expires_after(between_shares);
+    next_share_.async_wait([this](std::error_code cancelled) {
+      if (!cancelled) keep_sharing_load();
+    });
+  }
+
   void serve_client(const HttpConnectionPtr& connection, const Request& request) {
     expect_membership();
     if (request.method == "CONNECT") return relay_.connect(connection, request);
     if (request.target.starts_with("/v1/clients/")) return serve_lease(connection, request);
+    if (request.target.starts_with("/v1/sites/")) return connection->respond(serve_site(request));
     expect_method(request, "GET");
     if (request.target == "/v1/membership") return serve_membership(connection, request);
     if (request.target == "/metrics") return connection->respond(metrics());
@@ -127,7 +183,8 @@ class Gateway::State {
       return connection->respond(
           {503, "the gateway has just started, and awaits clients' reports\n"});
     }
-    connection->respond(json_response(load_json(load(), routes_->membership().uid)));
+    connection->respond(
+        json_response(load_json(load(), routes_->membership().uid, routes_->sites())));
   }
 
   // A restart cuts every tunnel, and a new gateway serves nobody until the API server answers. So
@@ -140,7 +197,7 @@ class Gateway::State {
   void serve_membership(const HttpConnectionPtr& connection, const Request& request) {
     const auto answer = [this] { return json_response(routes_->document()); };
     const auto wait = wait_of(request);
-    const auto generation = static_cast<std::uint64_t>(routes_->membership().generation);
+    const auto generation = static_cast<std::uint64_t>(routes_->joined().generation);
     if (parameter(request, "after") != generation) return connection->respond(answer());
     watchers_.add(connection, wait, answer);
   }
@@ -176,9 +233,27 @@ class Gateway::State {
       return {};
     }
     expect_method(request, "PUT");
-    auto report = parse_report(request.body, routes_->membership(), Monotonic::now());
-    if (const auto* fault = std::get_if<std::string>(&report)) return {400, *fault + "\n"};
-    return clients_.report(id, std::get<Report>(std::move(report)));
+    return clients_.report(id, report_in(request));
+  }
+
+  Response serve_site(const Request& request) {
+    expect_method(request, "PUT");
+    const auto site = request.target.substr(request.target.rfind('/') + 1);
+    try {
+      auto answer = answer_for(site, request.body, *routes_, sites_.reaches(site));
+      if (site_reports_.size() >= max_site_reports) site_reports_.clear();
+      site_reports_[site] = report_in(request);
+      return json_response(std::move(answer));
+    } catch (const InputError& error) {
+      return {409, error.what() + std::string("\n")};
+    }
+  }
+
+  [[nodiscard]] Report report_in(const Request& request) const {
+    auto report = parse_report(request.body, routes_->joined(), Monotonic::now());
+    if (const auto* fault = std::get_if<std::string>(&report))
+      throw HttpError{{400, *fault + "\n"}};
+    return std::get<Report>(std::move(report));
   }
 
   void expect_membership() const {
@@ -186,7 +261,9 @@ class Gateway::State {
   }
 
   [[nodiscard]] Load load() const {
-    return total_load(clients_.reports(), routes_->membership(), Monotonic::now());
+    auto reports = clients_.reports();
+    for (const auto& [site, report] : site_reports_) reports.push_back(&report);
+    return share_of(total_load(reports, routes_->membership(), Monotonic::now()), *routes_);
   }
 
   [[nodiscard]] Response metrics() const {
@@ -195,6 +272,8 @@ class Gateway::State {
   }
 
   Options options_;
+  std::string demand_for_tls_ = demand_for_tls(options_.tls_secret);
+  Security security_;
   Relay relay_;
   Clients clients_;
   Observer observer_;
@@ -202,6 +281,10 @@ class Gateway::State {
   LongPoll watchers_;
   std::shared_ptr<const RoutingTable> routes_;
   Monotonic::time_point warm_at_;
+  std::map<std::string, Report> site_reports_;
+  asio::steady_timer next_share_{io};
+  Sites sites_;  // These two stand last, so that their threads end first.
+  std::optional<tls::Watcher> certificate_;
 };
 
 Gateway::Gateway(Options options) : state_(std::make_unique<State>(std::move(options))) {}
@@ -214,10 +297,7 @@ void Gateway::run() { state_->io.run(); }
 void Gateway::stop() { state_->io.stop(); }
 
 void Gateway::set_membership(topology::Membership membership) {
-  // The table is built on this thread, so that a large cluster does not hold up the tunnels.
-  asio::post(state_->io, [this, routes = std::make_shared<RoutingTable>(std::move(membership))] {
-    state_->set_routes(routes);
-  });
+  state_->set_membership(std::move(membership));
 }
 
 }  // namespace tensor::gateway

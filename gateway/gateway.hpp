@@ -17,6 +17,8 @@ namespace tensor::gateway {
 struct Options {
   std::string pod_ip;          // Tasks reach clients at this address.
   std::string listen_address;  // If empty, it listens on every address.
+  std::string tls_folder;      // If empty, it speaks no TLS.
+  std::string tls_secret;      // Callers without TLS are told this NAMESPACE/NAME.
   std::uint16_t port = topology::gateway_port;
   std::uint16_t metrics_port = topology::metrics_port;
   std::size_t max_connections = api::Gateway().max_connections;
@@ -30,7 +32,7 @@ struct Options {
 
 class Gateway {
  public:
-  // Throws std::runtime_error if it cannot listen.
+  // Throws std::runtime_error if it cannot listen, or if the certificate is unusable.
   explicit Gateway(Options options);
   ~Gateway();
 

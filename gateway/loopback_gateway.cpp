@@ -1,5 +1,6 @@
 // Runs the real gateway on loopback, for tests without Kubernetes. It reads a membership.json from
-// each line of its standard input. It prints its two ports. An argument chooses the first.
+// each line of its standard input, and says "taken". It first prints its two ports. The first
+// argument chooses the first, and the second is a folder of certificates.
 
 #include <iostream>
 #include <thread>
@@ -10,6 +11,8 @@ int main(int argc, char** argv) {
   tensor::gateway::Gateway gateway({
       .pod_ip = "127.0.0.1",
       .listen_address = "127.0.0.1",
+      .tls_folder = argc > 2 ? argv[2] : "",
+      .tls_secret = "ml/demo-tls",
       .port = static_cast<std::uint16_t>(argc > 1 ? std::stoi(argv[1]) : 0),
       .metrics_port = 0,
       .warm_up = {},
@@ -18,6 +21,7 @@ int main(int argc, char** argv) {
   const std::jthread loop([&] { gateway.run(); });
   for (std::string line; std::getline(std::cin, line);) {
     gateway.set_membership(tensor::topology::parse_membership(line).value());
+    std::cout << "taken\n" << std::flush;
   }
   gateway.stop();
 }

@@ -79,7 +79,13 @@ int main(int argc, char** argv) {
                  "Most callers of one client that wait for a tunnel")
       ->check(CLI::NonNegativeNumber)
       ->capture_default_str();
+  std::string secret;
+  app.add_option("--tls-secret", secret, "Demand TLS; this Secret is mounted at /etc/tensor-tls");
   CLI11_PARSE(app, argc, argv);
+  if (!secret.empty()) {
+    options.tls_folder = tensor::topology::tls_folder;
+    options.tls_secret = ns + "/" + secret;
+  }
   if (const char* ip = std::getenv("POD_IP")) options.pod_ip = ip;
   try {
     tensor::gateway::serve(options, cluster, ns);

@@ -12,6 +12,25 @@ watchNamespaces: []
 # Installs and upgrades the CRDs, unless something else installed them.
 installCRDs: true
 
+# Lets the operator get, create and update Secrets, to make and check those of spec.tls.
+manageSecrets: true
+# The certificates that it makes are renewed after two thirds of this.
+certificateLifetime: 2160h
+
+# Lets clusters with spec.federation find their other sites. See docs/federation.md.
+federation:
+  # etcd's URLs. Empty turns federation off.
+  endpoints: []
+  # This Kubernetes cluster's name, which no other site has.
+  site: ""
+  # Keeps the tenants of one etcd apart.
+  pathPrefix: /tensor-operator
+  # A Secret in this namespace, with ca.crt, tls.crt and tls.key, for etcd's mutual TLS.
+  clientCertSecret: ""
+  # Where DNS records go for CoreDNS's etcd plugin, and their zone. Without a zone, none is made.
+  corednsPath: /skydns
+  domain: ""
+
 # One replica leads, and the others stand by.
 replicas: 1
 # Requests a second to the API server. 0 lifts the limit.

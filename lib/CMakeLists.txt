@@ -7,6 +7,13 @@ tensor_test(support-test support/support_test.cpp support/parallel_test.cpp LINK
 
 tensor_library(http http/connection.cpp http/no_proxy.cpp http/server.cpp LINKS support httplib)
 
+tensor_library(tls tls/identity.cpp tls/authority.cpp tls/context.cpp tls/watcher.cpp
+  LINKS logging OpenSSL::SSL)
+tensor_test(tls-test tls/tls_test.cpp LINKS tls)
+tensor_library(net net/socket.cpp net/sockets.cpp LINKS tls)
+set_target_properties(net PROPERTIES UNITY_BUILD ON)
+tensor_library(etcd etcd/client.cpp LINKS http tls)
+
 # This part has no HTTP code, so pure code and its tests can link it.
 tensor_library(kube-core kube/object.cpp kube/work_queue.cpp kube/election.cpp LINKS support)
 tensor_library(kube kube/config.cpp kube/credentials.cpp kube/client.cpp kube/decode.cpp

@@ -24,6 +24,25 @@ void add_options(CLI::App& app, tensor::OperatorOptions& options) {
       ->check([](const std::string& text) {
         return tensor::parse_json(text).is_array() ? "" : "must be a JSON list";
       });
+  app.add_option_function<std::string>(
+      "--certificate-lifetime",
+      [&](const std::string& text) {
+        const auto lifetime = tensor::parse_duration(text).value_or(tensor::Duration());
+        if (lifetime < tensor::Seconds(30) || lifetime > std::chrono::days(1000)) {
+          throw CLI::ValidationError("--certificate-lifetime", "must be from 30s to 24000h");
+        }
+        settings.certificate_lifetime = std::chrono::floor<tensor::Seconds>(lifetime);
+      },
+      "Of the certificates that the operator makes; 2160h");
+  auto& federation = options.federation;
+  app.add_option("--federation-endpoints", federation.endpoints, "etcd's URLs, comma-separated")
+      ->delimiter(',');
+  app.add_option("--federation-site", federation.site, "This Kubernetes cluster's name");
+  app.add_option("--federation-path-prefix", federation.path_prefix, "Where sites register");
+  app.add_option("--federation-coredns-path", federation.coredns_path, "Where DNS records go");
+  app.add_option("--federation-domain", federation.domain, "Their zone; without one, none is made");
+  app.add_option("--federation-cert-dir", federation.certificate_folder,
+                 "Holds ca.crt, tls.crt and tls.key for etcd");
   app.add_flag("--leader-elect", options.leader_election, "Work only while holding a Lease");
   app.add_option("--lease-namespace", options.lease_namespace, "Where; by default, our namespace");
   app.add_option("--probe", options.probe,

@@ -66,8 +66,9 @@ class Operator {
         caches_(client_, options.namespaces, Seconds(options.watch_timeout_seconds)),
         events_(client_, wall_time, "tensor-operator"),
         scraper_(config, options.probe == "proxy"),
-        context_{options.settings,          wall_time, client_, caches_, events_, scraper_,
-                 [this] { return busy(); }, outages_},
+        registry_(options.federation),
+        context_{options.settings,          wall_time, client_,  caches_, events_, scraper_,
+                 [this] { return busy(); }, outages_,  registry_},
         clusters_(context_),
         pools_(context_),
         autoscaler_(context_) {}
@@ -175,6 +176,7 @@ class Operator {
   controllers::Caches caches_;
   kube::EventRecorder events_;
   controllers::Scraper scraper_;
+  controllers::Registry registry_;
   controllers::Context context_;
   controllers::ClusterReconciler clusters_;
   controllers::PoolReconciler pools_;

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "controllers/federation/records.hpp"
 #include "domain/view/settings.hpp"
 #include "lib/kube/config.hpp"
 
@@ -13,6 +14,7 @@ namespace tensor {
 struct OperatorOptions {
   kube::ConfigChoice cluster;
   Settings settings;
+  controllers::FederationSettings federation;
   std::vector<std::string> namespaces;  // If there are none, all are watched.
   bool leader_election = true;
   std::string lease_namespace;  // If empty, our own is used.

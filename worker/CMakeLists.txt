@@ -10,7 +10,7 @@ add_custom_command(OUTPUT ${generated}.cc ${generated}.h
 
 tensor_library(worker activity.cpp settings.cpp ${generated}.cc LINKS server-def)
 tensor_program(tensor-worker main.cpp grpc_hooks.cpp idle_threads.cpp metrics.cpp plugins.cpp
-  server.cpp
-  LINKS worker http logging CLI11::CLI11 gRPC::grpc++ ${PROMETHEUS_CORE} ${TENSORFLOW}
+  server.cpp tls.cpp
+  LINKS worker http tls CLI11::CLI11 gRPC::grpc++ ${PROMETHEUS_CORE} ${TENSORFLOW}
         ${TENSORFLOW_FRAMEWORK} ${CMAKE_DL_LIBS})
 tensor_test(worker-test worker_test.cpp LINKS worker)

@@ -7,6 +7,7 @@
 #include "worker/grpc_hooks.hpp"
 #include "worker/plugins.hpp"
 #include "worker/status.hpp"
+#include "worker/tls.hpp"
 
 // libtensorflow exports these, but ships without their header, tensorflow/c/env.h.
 extern "C" {
@@ -48,6 +49,7 @@ void start_server(const Settings& settings, Activity& activity) {
     }
   }
   publish_version();
+  if (settings.tls) use_tls(*settings.tls);
   install_grpc_hooks(activity);
 
   const auto failure = "cannot serve TensorFlow on port " + std::to_string(settings.port);

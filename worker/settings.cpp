@@ -7,6 +7,7 @@
 
 #include "domain/topology/names.hpp"
 #include "domain/topology/server_def.pb.h"
+#include "domain/topology/site_endpoint.hpp"
 #include "lib/support/files.hpp"
 #include "lib/support/text.hpp"
 #include "worker/wire.pb.h"
@@ -95,9 +96,24 @@ std::string priming_request(ServerDef server_def, const std::string& address,
 
 }  // namespace
 
+Route TlsSettings::route_to(const std::string& target) const {
+  const auto endpoint = topology::parse_site_endpoint(target.substr(target.rfind('/') + 1));
+  if (!endpoint) return {target};
+  if (endpoint->site_id == site_id) return {"dns:///" + host_port(endpoint->ip, endpoint->port)};
+  return {"dns:///" + gateway, endpoint->server_name()};
+}
+
 Settings read_settings(const Environment& environment, int available_cpus) {
-  const auto server_def = parse_server_def(environment("TENSOR_SERVER_DEF"));
+  auto server_def = parse_server_def(environment("TENSOR_SERVER_DEF"));
   Settings settings;
+  if (const auto folder = environment("TENSOR_TLS_DIR")) {
+    settings.tls = {*folder, environment("TENSOR_SITE_ID").value_or(""),
+                    environment("TENSOR_GATEWAY").value_or("")};
+  }
+  if (server_def.protocol() == topology::tls_protocol) {
+    if (!settings.tls) throw InputError("TENSOR_SERVER_DEF asks for TLS, so set TENSOR_TLS_DIR");
+    server_def.set_protocol("grpc");
+  }
   settings.task =
       "/job:" + server_def.job_name() + "/task:" + std::to_string(server_def.task_index());
   const auto address = own_address(server_def, settings.task);

@@ -10,6 +10,21 @@ namespace tensor::worker {
 
 using Environment = std::function<std::optional<std::string>(const std::string& name)>;
 
+struct Route {
+  std::string target;       // This is in gRPC's form.
+  std::string server_name;  // If set, the target is our gateway, and this is whom it should dial.
+  bool operator==(const Route&) const = default;
+};
+
+struct TlsSettings {
+  std::string folder;
+  std::string site_id;
+  std::string gateway;
+
+  // Returns how to reach a gRPC target, which may be at any site of a federation.
+  [[nodiscard]] Route route_to(const std::string& target) const;
+};
+
 struct Settings {
   std::string task;  // This has the form /job:worker/task:0.
   int port = 0;
@@ -21,6 +36,7 @@ struct Settings {
   // given, and crashes on a peer that is not among them. Empty without TENSOR_JOBS.
   std::string priming_request;
   std::optional<std::string> plugin_folder;
+  std::optional<TlsSettings> tls;
 };
 
 // Throws InputError, which names the variable at fault.

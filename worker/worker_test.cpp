@@ -98,6 +98,14 @@ TEST_CASE("a worker is idle only from the end of its last request") {
   CHECK(activity.read(start + 65s).total == 2);
 }
 
+TEST_CASE("a task of another site is reached through our gateway") {
+  const TlsSettings tls{"", "east", "demo-gateway.ml.svc:8080"};
+  CHECK(tls.route_to("dns:///10.0.0.2:2222") == Route{"dns:///10.0.0.2:2222"});
+  CHECK(tls.route_to("dns:///v6-fd00--2.east.site:2222") == Route{"dns:///[fd00::2]:2222"});
+  CHECK(tls.route_to("dns:///v4-10-0-0-2.west.site:2222") ==
+        Route{"dns:///demo-gateway.ml.svc:8080", "p2222.v4-10-0-0-2.west.site"});
+}
+
 TEST_CASE("liveness checks are not work") {
   CHECK(is_work("/tensorflow.eager.EagerService/Enqueue"));
   CHECK(is_work("/tensorflow.WorkerService/RecvTensor"));

@@ -39,6 +39,7 @@ struct Options {
     std::optional<int> to_revision;
   } rollout;
   int port = topology::gateway_port;
+  std::string tls_folder;
   bool full = false;
   std::string trace;
   std::string plot;

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "cli/commands/session.hpp"
+#include "cli/commands/tls_front.hpp"
 #include "cli/output.hpp"
 #include "lib/support/files.hpp"
 #include "lib/support/text.hpp"
@@ -62,8 +63,12 @@ class Forwarder {
   [[noreturn]] void run() {
     for (;; std::this_thread::sleep_for(look_interval)) {
       try {
-        if (!api::parse_cluster(session_.fetch()).runs_gateway()) {
+        cluster_ = api::parse_cluster(session_.fetch());
+        if (!cluster_.runs_gateway()) {
           throw InputError(session_.key.name + " has no gateway; see spec.gateway.enabled");
+        }
+        if (!announced_ && !cluster_.spec.tls.enabled && !options_.tls_folder.empty()) {
+          throw InputError("--tls was given, but " + session_.key.name + " has no spec.tls");
         }
         const auto pod = session_.gateway_pod();
         if (pod && pod->ready) {
@@ -90,7 +95,8 @@ class Forwarder {
         "--address=127.0.0.1",
         "--namespace=" + session_.key.ns,
         "pod/" + pod.meta.key.name,
-        fmt::format("{}:{}", port_ == 0 ? "" : std::to_string(port_), topology::gateway_port)};
+        fmt::format("{}:{}", port_ == 0 || front_ ? "" : std::to_string(port_),
+                    topology::gateway_port)};
     const auto& [kubeconfig, context] = options_.config;
     if (!kubeconfig.empty()) words.push_back("--kubeconfig=" + kubeconfig);
     if (!context.empty()) words.push_back("--context=" + context);
@@ -100,6 +106,7 @@ class Forwarder {
   // Returns when kubectl ends, or when the pod does, which kubectl sees only at its next use.
   void relay_to(const Pod& pod) {
     constexpr std::string_view listening = "Forwarding from 127.0.0.1:";
+    follow_certificate();
     Child kubectl(command(pod));
     std::string complaint = "kubectl port-forward ended";
     auto next_look = Monotonic::now() + look_interval;
@@ -113,13 +120,31 @@ class Forwarder {
       }
       if (Monotonic::now() < next_look) continue;
       if (is_gone(pod)) return report("the gateway's pod is gone; reconnecting");
+      follow_certificate();
       next_look = Monotonic::now() + look_interval;
     }
     if (announced_) return report(complaint + "; reconnecting");
     const bool taken = complaint.starts_with("unable to listen");
-    throw InputError(
-        taken ? fmt::format("cannot listen on port {}; choose another with --port", port_)
-              : complaint);
+    throw InputError(taken ? port_taken() : complaint);
+  }
+
+  [[nodiscard]] std::string port_taken() const {
+    return fmt::format("cannot listen on port {}; choose another with --port", port_);
+  }
+
+  // Once there is a certificate, it is kept for as long as no better one can be read.
+  void follow_certificate() {
+    if (!cluster_.spec.tls.enabled) return;
+    try {
+      const auto identity = read_identity(session_, cluster_, options_.tls_folder);
+      if (!front_) front_.emplace(port_);
+      if (std::exchange(identity_, identity) != identity) front_->set_identity(identity);
+    } catch (const std::system_error&) {
+      throw InputError(port_taken());
+    } catch (const std::runtime_error& error) {
+      if (!front_) throw;
+      report(error.what() + std::string("; keeping the last certificate"));
+    }
   }
 
   bool is_gone(const Pod& pod) {
@@ -133,6 +158,7 @@ class Forwarder {
 
   void announce(const std::string& port) {
     port_ = static_cast<int>(parse_integer(port).value_or(port_));
+    if (front_) front_->set_target(std::exchange(port_, front_->port()));
     if (std::exchange(announced_, true)) return report("reconnected");
     print(
         fmt::format("export grpc_proxy=http://127.0.0.1:{} no_grpc_proxy=localhost\n"
@@ -144,6 +170,9 @@ class Forwarder {
   const Options& options_;
   Session session_;
   int port_;  // Once kubectl has chosen one, it is kept.
+  api::Cluster cluster_;
+  tls::Identity identity_;
+  std::optional<TlsFront> front_;
   bool announced_ = false;
   std::string last_news_;
 };

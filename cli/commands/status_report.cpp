@@ -63,7 +63,8 @@ Json job_report(const ClusterView& view, const api::Job& job, const Load& load, 
 }
 
 Tone tone_of(const std::string& state) {
-  if (state == "Ready" || state == "Succeeded") return Tone::Good;
+  if (state == "Ready" || state == "Succeeded" || state == "Connected" || state == "Federated")
+    return Tone::Good;
   return state == "Failed" || state == "Failing" || state == "Degraded" ? Tone::Bad : Tone::Busy;
 }
 
@@ -83,6 +84,8 @@ std::vector<Row> condition_rows(const Json& report) {
       type = "Not ready";
     } else if (!holds && type == condition::progressing && reason != reason::complete) {
       type = "Waiting";
+    } else if (!holds && type == condition::federated) {
+      type = "Not federated";
     } else if (!holds) {
       continue;
     }
@@ -107,6 +110,19 @@ std::vector<Row> job_rows(const Json& report) {
                     {current.empty() || current == update ? update : current + " -> " + update},
                     {number_at(job, {"pendingTasks"})},
                     {text_at(job, {"explanation"})}});
+  }
+  return rows;
+}
+
+std::vector<Row> site_rows(const Json& report) {
+  std::vector<Row> rows{{{"SITE"}, {"STATE"}, {"READY"}, {"ADDRESS"}, {"MESSAGE"}}};
+  for (const auto& site : api::parse_sites(at(report, {"sites"}))) {
+    const char* state = site.connected ? "Connected" : "Missing";
+    rows.push_back({{site.name + (rows.size() == 1 ? " (here)" : "")},
+                    {state, tone_of(state)},
+                    {std::to_string(site.ready)},
+                    {site.address},
+                    {site.message}});
   }
   return rows;
 }
@@ -161,6 +177,7 @@ Json status_report(const ClusterView& view, const Load& load, Time now) {
       report["run"]["seconds"] = std::chrono::floor<Seconds>(span).count();
     }
   }
+  if (!status.sites.empty()) report["sites"] = api::sites_json(status.sites);
   if (!load.failure.empty()) report["loadError"] = load.failure;
   return report;
 }
@@ -211,6 +228,7 @@ std::string status_text(const Json& report, bool wide, bool colour) {
   if (report.contains("loadError")) note("Live load is missing: " + text_at(report, {"loadError"}));
   return table(top, colour) + "\n" + table(job_rows(report), colour) +
          (tasks.size() > 1 ? "\n" + table(tasks, colour) : "") +
+         (report.contains("sites") ? "\n" + table(site_rows(report), colour) : "") +
          (notes.empty() ? "" : "\n" + notes);
 }
 

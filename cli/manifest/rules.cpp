@@ -55,6 +55,16 @@ const std::map<std::string, Rule>& rules() {
                   return !job.contains("restartPolicy");
                 });
        }},
+      {"!has(self.federation) || has(self.tls) && self.tls.enabled",
+       [](const Json& self) {
+         return !self.contains("federation") || flag_at(self, {"tls", "enabled"});
+       }},
+      {"!has(self.federation) || self.gateway.enabled",
+       [](const Json& self) {
+         return !self.contains("federation") || flag_at(self, {"gateway", "enabled"});
+       }},
+      {"self.enabled || self.secretName == ''",
+       [](const Json& self) { return flag_at(self, {"enabled"}) || is(self, "secretName", ""); }},
       {"self != 9090", [](const Json& self) { return int_at(self, {}) != 9090; }},
       {"self.map(j, has(j.replicas) ? j.replicas : "
        "has(j.autoscaling) ? j.autoscaling.maxReplicas : 1).sum() <= 4000",

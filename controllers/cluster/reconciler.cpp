@@ -42,9 +42,11 @@ class ClusterReconciler::Reconcile {
     ensure(children.service);
     if (!holds_claim()) {
       state_.published.reset();  // The holder publishes its own.
+      context_.registry.withdraw(cluster_.meta.key);
       return requeue_;
     }
     const bool is_protected = ensure(children.network_policy);
+    if (cluster_.spec.tls.enabled) ensure_certificates();
     ensure_pools(children.pools);
     ensure(children.membership);
     ensure_gateway(children.gateway, around, is_protected);
@@ -77,6 +79,13 @@ class ClusterReconciler::Reconcile {
     throw std::logic_error("no informer watches the kind " + kind);
   }
 
+  void ensure_certificates() {
+    if (const auto problem = state_.certificates.ensure(context_, cluster_, now_)) {
+      children_.problems.push_back(*problem);
+    }
+    wake_at(state_.certificates.due());
+  }
+
   void adopt_orphans() {
     const auto& [ns, name] = cluster_.meta.key;
     Adopter adopter(context_.client, api::clusters, cluster_.meta);
@@ -85,7 +94,8 @@ class ClusterReconciler::Reconcile {
       adopter.adopt(caches_.pools, pool->meta);
       view_ = caches_.view_of(view_.cluster);
     }
-    const std::set ours{name, topology::membership_name(name), topology::gateway_name(name)};
+    const std::set ours{name, topology::membership_name(name), topology::gateway_name(name),
+                        topology::site_name(name)};
     for (auto* children : caches_.cluster_children()) {
       for (const auto& child : children->informer.orphans(ns)) {
         if (child->cluster == name && ours.contains(child->meta.key.name)) {
@@ -179,6 +189,9 @@ class ClusterReconciler::Reconcile {
           text_at(parse_json(live->text), {"data", topology::membership_key}));
     }
     auto next = current_membership(view_, context_.settings);
+    state_.site.join(context_, cluster_, next, published);
+    children_.federation = state_.site.status();
+    if (children_.federation) wake_at(now_ + Site::interval);
     // With no record of the last generation, the cluster's age is sure to be beyond it.
     next.generation = published ? published->generation
                                 : std::max<std::int64_t>((now_ - cluster_.meta.created).count(), 0);
@@ -271,6 +284,7 @@ kube::Requeue ClusterReconciler::reconcile(const kube::Key& key) {
   auto cluster = context_.caches.clusters.get(key);
   if (!cluster || cluster->meta.deletion) {
     states_.forget(key);
+    context_.registry.withdraw(key);
     return std::nullopt;
   }
   auto& state = states_.of(cluster->meta);

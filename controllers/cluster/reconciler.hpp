@@ -2,11 +2,13 @@
 // membership ConfigMap and gateway, and sums the pools' statuses up. It creates no task's pod.
 #pragma once
 
+#include "controllers/cluster/certificates.hpp"
 #include "controllers/cluster/membership_pacer.hpp"
 #include "controllers/cluster/report.hpp"
 #include "controllers/common/context.hpp"
 #include "controllers/common/reconcile_gate.hpp"
 #include "controllers/common/state_map.hpp"
+#include "controllers/federation/site.hpp"
 #include "lib/kube/controller.hpp"
 
 namespace tensor::controllers {
@@ -27,6 +29,8 @@ class ClusterReconciler {
     std::int64_t retry_generation = 0;
     std::map<std::string, Problem> problems;
     std::optional<Time> status_written;  // Before any write, this is when the first was wanted.
+    Certificates certificates;
+    Site site;
     Claim claim;
     ReconcileGate gate;
   };

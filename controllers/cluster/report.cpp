@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "domain/view/run.hpp"
+#include "lib/support/text.hpp"
 
 namespace tensor::controllers {
 namespace {
@@ -87,6 +88,20 @@ Condition degraded(const ClusterView& view, const ChildrenStatus& children) {
   return {condition::degraded, false, reason::healthy, ""};
 }
 
+// A site's own work never waits for another, so this has no bearing on Ready.
+Condition federated(const FederationStatus& status) {
+  if (status.problem) {
+    return {condition::federated, false, status.problem->reason, status.problem->message};
+  }
+  const auto missing = std::ranges::find(status.sites, false, &api::SiteStatus::connected);
+  if (missing != status.sites.end()) {
+    return {condition::federated, false, reason::site_missing,
+            "site " + missing->name + ": " + missing->message};
+  }
+  return {condition::federated, true, reason::sites_connected,
+          "connected to " + counted(std::ssize(status.sites) - 1, "other site")};
+}
+
 // An ending is final, whatever becomes of the pools.
 std::optional<Condition> ending(const ClusterView& view, Time now) {
   const auto& stored = view.cluster->status.conditions;
@@ -119,6 +134,19 @@ std::optional<Problem> gateway_problem(const std::string& failure, const Pods& p
   return std::nullopt;
 }
 
+void add_sites(FederationStatus& status, const topology::Federation& federation,
+               const std::string& address) {
+  auto& sites = status.sites;
+  if (sites.empty() || sites[0].name != federation.site) {
+    sites = {{.name = federation.site, .message = "its gateway has not answered"}};
+  }
+  sites[0].address = address;
+  for (const auto& other : federation.others) {
+    if (std::ranges::find(sites, other.name, &api::SiteStatus::name) != sites.end()) continue;
+    sites.push_back({other.name, other.address, false, 0, "connecting"});
+  }
+}
+
 api::ClusterStatus report(const ClusterView& view, const ChildrenStatus& children, Time now) {
   const auto& cluster = *view.cluster;
   const auto end = ending(view, now);
@@ -144,6 +172,10 @@ api::ClusterStatus report(const ClusterView& view, const ChildrenStatus& childre
                                                      : reason::running;
       conditions.push_back(end && end->type == type ? *end : Condition{type, false, otherwise, ""});
     }
+  }
+  if (children.federation) {
+    status.sites = children.federation->sites;
+    conditions.push_back(federated(*children.federation));
   }
   status.conditions =
       api::stamped(std::move(conditions), cluster.status.conditions, cluster.meta.generation, now);

@@ -7,12 +7,23 @@
 
 namespace tensor::controllers {
 
+struct FederationStatus {
+  std::vector<api::SiteStatus> sites;
+  std::optional<Problem> problem;
+};
+
+// Completes the sites that the gateway reported with this one's address, and with those that it has
+// yet to hear of.
+void add_sites(FederationStatus& status, const topology::Federation& federation,
+               const std::string& address);
+
 // Says how ensuring the cluster's own objects went in this reconcile.
 struct ChildrenStatus {
   std::vector<Problem> problems;
   api::GatewayPin gateway;
   bool gateway_ready = true;
   std::optional<Problem> gateway_problem;
+  std::optional<FederationStatus> federation;
 };
 
 // Says why a gateway is not available, given its Deployment's ReplicaFailure message and its pods.

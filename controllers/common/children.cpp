@@ -33,6 +33,9 @@ Child parse_child(const Json& object) {
       child.failure = head(text_at(condition, {"message"}), 2000);
     }
   }
+  for (const auto& point : items_at(object, {"status", "loadBalancer", "ingress"})) {
+    if (child.ingress.empty()) child.ingress = text_at(point, {"ip"}, text_at(point, {"hostname"}));
+  }
   return child;
 }
 

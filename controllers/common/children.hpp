@@ -20,6 +20,7 @@ struct Child {
   ClaimRecord claim;       // Only the headless Service has this.
   bool available = false;  // Only a Deployment has this.
   std::string failure;     // This says why a Deployment's pod was refused.
+  std::string ingress;     // This is a load balancer's IP or name.
 };
 
 // Records that a child at this resourceVersion matched the desired object. Later reconciles skip

@@ -101,6 +101,8 @@ void Context::record_events(const kube::Resource& resource, const kube::Meta& me
     const bool bad =
         type == condition::scaling_active
             ? !condition.holds && condition.reason != reason::scaling_disabled
+        : type == condition::federated
+            ? !condition.holds && old != nullptr && old->holds
             : condition.holds && (type == condition::degraded || type == condition::failed);
     const bool news = condition.holds &&
                       (type == condition::succeeded || condition.reason == reason::rolling_update);

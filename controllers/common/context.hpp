@@ -7,6 +7,7 @@
 #include "controllers/common/children.hpp"
 #include "controllers/common/outages.hpp"
 #include "controllers/common/scraper.hpp"
+#include "controllers/federation/registry.hpp"
 #include "domain/view/revision.hpp"
 #include "domain/view/settings.hpp"
 #include "domain/view/view.hpp"
@@ -55,6 +56,7 @@ struct Context {
   Scraper& scraper;
   std::function<bool()> busy;  // This is true while a work queue has a backlog.
   Outages& outages;
+  Registry& registry;
 
   // Returns false if another release has claimed the cluster. See common/claim.hpp.
   [[nodiscard]] bool manages(const api::Cluster& cluster);

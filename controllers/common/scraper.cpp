@@ -53,6 +53,7 @@ GatewayLoad Scraper::read_gateway(const GatewayTarget& target) {
   for (const auto& row : items_at(json, {"released", target.job})) {
     load.released.emplace(row.at(0).get<int>(), row.at(1).get<std::string>());
   }
+  load.sites = api::parse_sites(at(json, {"sites"}));
   return load;
 }
 

@@ -8,6 +8,7 @@
 #include <mutex>
 #include <set>
 
+#include "domain/api/cluster.hpp"
 #include "domain/view/pod.hpp"
 #include "lib/kube/client.hpp"
 
@@ -17,6 +18,7 @@ namespace tensor::controllers {
 struct GatewayLoad {
   double pending_tasks = 0;
   std::set<std::pair<int, std::string>> released;  // Each is an index and an incarnation.
+  std::vector<api::SiteStatus> sites;
 };
 
 // Names one job at one gateway.

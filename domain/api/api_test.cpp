@@ -66,7 +66,14 @@ TEST_CASE("a job's defaults depend on its name and runtime") {
 TEST_CASE("statuses read back as they were written") {
   const Time time(Seconds(1'700'000'000));
   const Conditions ready{{"Ready", true, "Why", "because", 3, time}};
-  const ClusterStatus cluster{3, {{"ps", 2, 1}}, {"image", "hash"}, time, time, 4, ready};
+  const ClusterStatus cluster{3,
+                              {{"ps", 2, 1}},
+                              {"image", "hash"},
+                              time,
+                              time,
+                              4,
+                              {{"east", "gw:1", true, 2}, {"west", "", false, 0, "why"}},
+                              ready};
   CHECK(parse_cluster({{"status", status_json(cluster)}}).status == cluster);
 
   PoolStatus pool{3, 1, 2, 3, 4, 5, "a=b", "old", "new"};

@@ -108,6 +108,11 @@ ClusterSpec parse_spec(const Json& json) {
   gateway.pod_template = dump(members_at(json, {"gateway", "template"}));
   spec.network_policy = flag_at(json, {"networkPolicy", "enabled"}, spec.network_policy);
   spec.allow_from = dump(items_at(json, {"networkPolicy", "allowFrom"}));
+  spec.tls = {flag_at(json, {"tls", "enabled"}), text_at(json, {"tls", "secretName"})};
+  if (const auto& part = at(json, {"federation"}); part.is_object() && spec.tls.enabled) {
+    spec.federation = {text_at(part, {"name"}), text_at(part, {"address"}),
+                       text_at(part, {"serviceType"}), flag_at(part, {"overflow"})};
+  }
   return spec;
 }
 
@@ -118,9 +123,10 @@ ClusterStatus parse_status(const Json& json) {
       .start_time = time_at(json, {"startTime"}),
       .completion_time = time_at(json, {"completionTime"}),
       .failures = int_at(json, {"failures"}).value_or(0),
+      .sites = parse_sites(at(json, {"sites"})),
       .conditions =
           parse_conditions(json, {condition::ready, condition::progressing, condition::degraded,
-                                  condition::succeeded, condition::failed})};
+                                  condition::succeeded, condition::failed, condition::federated})};
   for (const auto& job : items_at(json, {"jobs"})) {
     status.jobs.push_back({text_at(job, {"name"}), int_at(job, {"replicas"}).value_or(0),
                            int_at(job, {"readyReplicas"}).value_or(0)});
@@ -168,6 +174,27 @@ Cluster parse_cluster(const Json& object) {
   return cluster;
 }
 
+std::vector<SiteStatus> parse_sites(const Json& list) {
+  std::vector<SiteStatus> sites;
+  for (const auto& site : items_at(list, {})) {
+    sites.push_back({text_at(site, {"name"}), text_at(site, {"address"}),
+                     flag_at(site, {"connected"}), int_at(site, {"readyTasks"}).value_or(0),
+                     text_at(site, {"message"})});
+  }
+  return sites;
+}
+
+Json sites_json(const std::vector<SiteStatus>& sites) {
+  auto list = Json::array();
+  for (const auto& site : sites) {
+    list.push_back(
+        {{"name", site.name}, {"connected", site.connected}, {"readyTasks", site.ready}});
+    set_if_any(list.back(), "address", site.address);
+    set_if_any(list.back(), "message", site.message);
+  }
+  return list;
+}
+
 Json status_json(const ClusterStatus& status) {
   Json json = {{"observedGeneration", status.observed_generation},
                {"summary", summarize(status.conditions)},
@@ -187,6 +214,7 @@ Json status_json(const ClusterStatus& status) {
   set_if_any(json, "startTime", status.start_time);
   set_if_any(json, "completionTime", status.completion_time);
   if (status.failures > 0) json["failures"] = status.failures;
+  if (!status.sites.empty()) json["sites"] = sites_json(status.sites);
   return json;
 }
 

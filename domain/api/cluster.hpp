@@ -88,6 +88,20 @@ struct Gateway {
   bool operator==(const Gateway&) const = default;
 };
 
+struct Tls {
+  bool enabled = false;
+  std::string secret_name;  // If this is empty, the operator makes the Secret.
+  bool operator==(const Tls&) const = default;
+};
+
+struct Federation {
+  std::string name;
+  std::string address;
+  std::string service_type;
+  bool overflow = false;
+  bool operator==(const Federation&) const = default;
+};
+
 struct ClusterSpec {
   int port = 2222;
   bool suspend = false;
@@ -96,6 +110,8 @@ struct ClusterSpec {
   Gateway gateway;
   bool network_policy = true;
   std::string allow_from = "[]";  // This is JSON.
+  Tls tls;
+  std::optional<Federation> federation;
   bool operator==(const ClusterSpec&) const = default;
 
   [[nodiscard]] const Job* job(const std::string& name) const;
@@ -114,6 +130,15 @@ struct GatewayPin {
   bool operator==(const GatewayPin&) const = default;
 };
 
+struct SiteStatus {
+  std::string name;
+  std::string address;
+  bool connected = false;
+  int ready = 0;
+  std::string message;  // This says why it is not connected.
+  bool operator==(const SiteStatus&) const = default;
+};
+
 struct ClusterStatus {
   std::int64_t observed_generation = 0;
   std::vector<JobStatus> jobs;
@@ -121,6 +146,7 @@ struct ClusterStatus {
   std::optional<Time> start_time;
   std::optional<Time> completion_time;
   int failures = 0;
+  std::vector<SiteStatus> sites;
   Conditions conditions;
   bool operator==(const ClusterStatus&) const = default;
 };
@@ -131,6 +157,9 @@ struct Cluster {
   ClusterStatus status;
 
   [[nodiscard]] bool finished() const { return status.completion_time.has_value(); }
+  [[nodiscard]] std::string tls_secret() const {
+    return spec.tls.secret_name.empty() ? meta.key.name + "-tls" : spec.tls.secret_name;
+  }
   [[nodiscard]] bool runs_gateway() const {
     return spec.gateway.enabled &&
            !(finished() && spec.run && spec.run->clean != CleanPodPolicy::None);
@@ -140,5 +169,9 @@ struct Cluster {
 // This never throws, and what is absent takes its default.
 [[nodiscard]] Cluster parse_cluster(const Json& object);
 [[nodiscard]] Json status_json(const ClusterStatus& status);
+
+// The gateway reports sites in the form that a status has them in.
+[[nodiscard]] std::vector<SiteStatus> parse_sites(const Json& list);
+[[nodiscard]] Json sites_json(const std::vector<SiteStatus>& sites);
 
 }  // namespace tensor::api

@@ -8,6 +8,7 @@ inline constexpr auto progressing = "Progressing";
 inline constexpr auto degraded = "Degraded";
 inline constexpr auto succeeded = "Succeeded";
 inline constexpr auto failed = "Failed";
+inline constexpr auto federated = "Federated";
 inline constexpr auto able_to_scale = "AbleToScale";
 inline constexpr auto scaling_active = "ScalingActive";
 inline constexpr auto scaling_limited = "ScalingLimited";
@@ -41,6 +42,14 @@ inline constexpr auto name_taken = "NameTaken";
 inline constexpr auto too_many_tasks = "TooManyTasks";
 inline constexpr auto unschedulable = "Unschedulable";
 inline constexpr auto pod_stuck = "PodStuck";
+inline constexpr auto invalid_secret = "InvalidSecret";
+// These belong to Federated.
+inline constexpr auto sites_connected = "SitesConnected";
+inline constexpr auto site_missing = "SiteMissing";
+inline constexpr auto federation_off = "FederationOff";
+inline constexpr auto no_address = "NoAddress";
+inline constexpr auto site_taken = "SiteTaken";
+inline constexpr auto etcd_unreachable = "EtcdUnreachable";
 // These belong to a run's Succeeded and Failed.
 inline constexpr auto running = "Running";
 inline constexpr auto completed = "Completed";

@@ -32,6 +32,16 @@ DesiredChildren desired(const ClusterView& view, const Settings& settings,
   for (const auto& job : cluster.spec.jobs)
     children.pools.push_back(pool_spec(cluster, job, view.pool(job.name)));
   if (!cluster.spec.network_policy) children.network_policy.make = nullptr;
+  const auto& federation = cluster.spec.federation;
+  const auto site = topology::site_name(name);
+  children.gateway.push_back({kube::network_policies, site, version});
+  if (federation && cluster.spec.network_policy) {
+    children.gateway.back().make = [&] { return site_network_policy(cluster); };
+  }
+  children.gateway.push_back({kube::services, site, version});
+  if (federation && !federation->service_type.empty()) {
+    children.gateway.back().make = [&] { return site_service(cluster); };
+  }
   if (!cluster.runs_gateway()) {
     for (auto& object : children.gateway) object.make = nullptr;
   }

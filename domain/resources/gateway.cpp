@@ -68,7 +68,7 @@ Json default_resources(const api::Gateway& gateway, const LimitRanges& ranges) {
           {"limits", amounts(cpu.limit, memory.limit)}};
 }
 
-void complete_container(const Json& spec, Json& container, const api::Cluster& cluster) {
+void complete_container(Json& spec, Json& container, const api::Cluster& cluster) {
   const auto& gateway = cluster.spec.gateway;
   container["command"] = Json::array({"/usr/local/bin/tensor-gateway"});
   // A pinned, older image refuses flags that it does not know. So pass a new flag only while its
@@ -77,6 +77,10 @@ void complete_container(const Json& spec, Json& container, const api::Cluster& c
       Json::array({"--cluster=" + cluster.meta.key.name, "--namespace=" + cluster.meta.key.ns,
                    fmt::format("--max-connections={}", gateway.max_connections),
                    fmt::format("--queue-length-limit={}", gateway.queue_length_limit)});
+  if (cluster.spec.tls.enabled) {
+    container["args"].push_back("--tls-secret=" + cluster.tls_secret());
+    mount_tls(spec, container, cluster.tls_secret());
+  }
   container.emplace("terminationMessagePolicy", "FallbackToLogsOnError");
   set_variable(container, "POD_IP", "valueFrom", {{"fieldRef", {{"fieldPath", "status.podIP"}}}});
   add_port(container, "gateway", topology::gateway_port);
@@ -118,9 +122,10 @@ api::GatewayPin gateway_pin(const api::Cluster& cluster, const Settings& setting
                             const GatewaySurroundings& around) {
   const auto& gateway = cluster.spec.gateway;
   if (!gateway.enabled) return {};
-  const auto hash = short_hash(
-      fmt::format("{} {} {}{}", gateway.max_connections, gateway.queue_length_limit,
-                  gateway.restarted_at, gateway.pod_template == "{}" ? "" : gateway.pod_template));
+  const auto hash = short_hash(fmt::format("{} {} {}{}{}", gateway.max_connections,
+                                           gateway.queue_length_limit, gateway.restarted_at,
+                                           gateway.pod_template == "{}" ? "" : gateway.pod_template,
+                                           cluster.spec.tls.enabled ? " tls" : ""));
   if (cluster.status.gateway.settings_hash == hash) return cluster.status.gateway;
   // A cluster that was restored or applied anew has lost its status.
   return {text_at(gateway_container_of(live_pod(around, hash)), {"image"}, settings.image), hash};
@@ -161,6 +166,24 @@ Json gateway_service(const api::Cluster& cluster) {
     spec["ports"].push_back({{"name", name}, {"port", port}, {"targetPort", port}});
   }
   spec["ports"][0]["appProtocol"] = "tcp";  // Istio would otherwise answer CONNECT itself.
+  return object;
+}
+
+Json site_service(const api::Cluster& cluster) {
+  auto object = gateway_service(cluster);
+  object["metadata"]["name"] = topology::site_name(cluster.meta.key.name);
+  object["spec"]["type"] = cluster.spec.federation.value_or(api::Federation()).service_type;
+  object["spec"]["ports"].erase(1);  // The metrics are not encrypted.
+  return object;
+}
+
+Json site_network_policy(const api::Cluster& cluster) {
+  auto object = gateway_object(kube::network_policies, cluster);
+  object["metadata"]["name"] = topology::site_name(cluster.meta.key.name);
+  auto& spec = object["spec"];
+  spec["podSelector"]["matchLabels"] = gateway_labels(cluster);
+  spec["policyTypes"].push_back("Ingress");
+  spec["ingress"][0]["ports"][0] = {{"port", topology::gateway_port}, {"protocol", "TCP"}};
   return object;
 }
 

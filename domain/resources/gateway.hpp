@@ -21,6 +21,9 @@ struct GatewaySurroundings {
 [[nodiscard]] Json gateway_role(const api::Cluster& cluster);
 [[nodiscard]] Json gateway_role_binding(const api::Cluster& cluster);
 [[nodiscard]] Json gateway_service(const api::Cluster& cluster);
+// These open the gateway's one encrypted port to a federation's other sites.
+[[nodiscard]] Json site_service(const api::Cluster& cluster);
+[[nodiscard]] Json site_network_policy(const api::Cluster& cluster);
 // Throws InputError if gateway.template cannot become a pod.
 [[nodiscard]] Json gateway_deployment(const api::Cluster& cluster, const Settings& settings,
                                       const GatewaySurroundings& around);

@@ -4,8 +4,10 @@
 
 #include <fmt/format.h>
 
+#include "domain/topology/names.hpp"
 #include "lib/support/files.hpp"
 #include "lib/support/json.hpp"
+#include "lib/tls/identity.hpp"
 
 namespace tensor::pod_template {
 namespace {
@@ -70,6 +72,22 @@ void add_pull_secret(Json& spec, const std::string& name) {
   if (name.empty()) return;
   auto& secrets = list(spec, "imagePullSecrets", in_spec);
   if (!lists(secrets, "name", name)) secrets.push_back(Json{{"name", name}});
+}
+
+void mount_tls(Json& spec, Json& container, const std::string& secret) {
+  Json volume{{"name", "tensor-tls"}, {"secret", {{"secretName", secret}}}};
+  // With the keys listed, the kubelet keeps the last whole set if one goes missing.
+  for (const char* file : {tls::ca_file, tls::certificate_file, tls::key_file}) {
+    volume["secret"]["items"].push_back({{"key", file}, {"path", file}});
+  }
+  if (auto& volumes = list(spec, "volumes", in_spec); !lists(volumes, "name", "tensor-tls")) {
+    volumes.push_back(std::move(volume));
+  } else {
+    throw InputError("template.spec.volumes must leave the name tensor-tls to spec.tls");
+  }
+  list(container, "volumeMounts", inside(container))
+      .push_back({{"name", "tensor-tls"}, {"mountPath", topology::tls_folder}, {"readOnly", true}});
+  set_variable(container, "TENSOR_TLS_DIR", "value", topology::tls_folder);
 }
 
 void add_health_probes(Json& container) {

@@ -30,6 +30,8 @@ Json& container_named(Json& spec, const char* name);
 void set_variable(Json& container, const std::string& name, const char* field, Json value);
 void add_port(Json& container, const char* name, int port);
 void add_pull_secret(Json& spec, const std::string& name);
+// Mounts a Secret's three TLS files, and names their folder in TENSOR_TLS_DIR.
+void mount_tls(Json& spec, Json& container, const std::string& secret);
 void add_health_probes(Json& container);
 // Fills in what the `restricted` level needs, wherever the user has not chosen otherwise. An image
 // of the user's own may name root as its user, so it gets ours.

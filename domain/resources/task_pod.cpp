@@ -5,6 +5,7 @@
 #include "domain/resources/objects.hpp"
 #include "domain/resources/pod_template.hpp"
 #include "domain/topology/server_def.hpp"
+#include "domain/topology/site_endpoint.hpp"
 #include "domain/topology/tf_config.hpp"
 #include "domain/view/group.hpp"
 #include "lib/support/files.hpp"
@@ -37,6 +38,14 @@ void make_native(Json& spec, Json& container, const api::Cluster& cluster,
                {{"resourceFieldRef", {{"resource", "limits.cpu"}, {"divisor", "1m"}}}});
   set_variable(container, "TENSOR_SERVER_DEF", "value",
                topology::server_def(settings.addressing(cluster), task));
+  // These are set for any cluster that could join a federation, so that joining restarts nobody.
+  if (cluster.spec.tls.enabled) {
+    auto gateway = settings.addressing(cluster);
+    gateway.cluster = topology::gateway_name(gateway.cluster);
+    set_variable(container, "TENSOR_GATEWAY", "value",
+                 host_port(gateway.subdomain(), topology::gateway_port));
+    set_variable(container, "TENSOR_SITE_ID", "value", topology::site_id(cluster.meta.uid));
+  }
 
   if (auto& mounts = list(container, "volumeMounts", inside(container));
       !lists(mounts, "mountPath", "/tmp")) {
@@ -162,6 +171,7 @@ Json task_pod(const ClusterView& view, const api::Job& job, const RevisionSpec& 
   auto& container = container_named(spec, topology::main_container);
   container.emplace("terminationMessagePolicy", "FallbackToLogsOnError");
   add_port(container, "tensorflow", job.port.value_or(cluster.spec.port));
+  if (cluster.spec.tls.enabled) mount_tls(spec, container, cluster.tls_secret());
   if (revision_spec.runtime == api::Runtime::Native) {
     make_native(spec, container, cluster, revision_spec, task, settings);
   } else {

@@ -54,14 +54,23 @@ std::string membership_json(const Membership& membership) {
     }
     jobs[name] = {{"runtime", job.runtime}, {"replicas", job.replicas}, {"tasks", std::move(rows)}};
     if (job.port) jobs[name]["port"] = *job.port;
+    if (job.capacity > 0) jobs[name]["capacity"] = job.capacity;
   }
-  return dump({{"uid", membership.uid},
-               {"generation", membership.generation},
-               {"cluster", membership.cluster},
-               {"namespace", membership.ns},
-               {"address", membership.address_pattern},
-               {"port", membership.port},
-               {"jobs", std::move(jobs)}});
+  Json json{{"uid", membership.uid},
+            {"generation", membership.generation},
+            {"cluster", membership.cluster},
+            {"namespace", membership.ns},
+            {"address", membership.address_pattern},
+            {"port", membership.port},
+            {"jobs", std::move(jobs)}};
+  if (const auto& federation = membership.federation) {
+    auto& part = json["federation"] = {
+        {"name", federation->name}, {"site", federation->site}, {"overflow", federation->overflow}};
+    for (const auto& [name, uid, address] : federation->others) {
+      part["others"].push_back({{"name", name}, {"uid", uid}, {"address", address}});
+    }
+  }
+  return dump(json);
 }
 
 std::optional<Membership> parse_membership(std::string_view text) {
@@ -80,10 +89,19 @@ std::optional<Membership> parse_membership(std::string_view text) {
     members.runtime = text_at(job, {"runtime"}, members.runtime);
     members.replicas = int_at(job, {"replicas"}).value_or(0);
     members.port = int_at(job, {"port"});
+    members.capacity = int_at(job, {"capacity"}).value_or(0);
     for (const auto& row : items_at(job, {"tasks"})) {
       auto member = parse_member(row);
       if (!member) return std::nullopt;
       members.tasks.push_back(std::move(*member));
+    }
+  }
+  if (const auto& part = at(json, {"federation"}); part.is_object()) {
+    membership.federation = {text_at(part, {"name"}), text_at(part, {"site"}),
+                             flag_at(part, {"overflow"})};
+    for (const auto& site : items_at(part, {"others"})) {
+      membership.federation->others.push_back(
+          {text_at(site, {"name"}), text_at(site, {"uid"}), text_at(site, {"address"})});
     }
   }
   return membership;

@@ -32,7 +32,25 @@ struct JobMembers {
   int replicas = 0;           // The job is heading for this size.
   std::vector<Member> tasks;  // These are sorted by index.
   std::optional<int> port;    // This is set if the job has a port of its own.
+  // In a federation, this is how many pending items the job takes on before it is full.
+  int capacity = 0;
   bool operator==(const JobMembers&) const = default;
+};
+
+// Names another site's TensorCluster, and where its gateway is reached.
+struct Site {
+  std::string name;
+  std::string uid;
+  std::string address;
+  bool operator==(const Site&) const = default;
+};
+
+struct Federation {
+  std::string name;
+  std::string site;
+  bool overflow = false;
+  std::vector<Site> others;
+  bool operator==(const Federation&) const = default;
 };
 
 struct Membership {
@@ -43,6 +61,7 @@ struct Membership {
   std::string address_pattern;
   int port = 0;
   std::map<std::string, JobMembers> jobs;
+  std::optional<Federation> federation;
   bool operator==(const Membership&) const = default;
 
   [[nodiscard]] int port_of(const std::string& job) const;

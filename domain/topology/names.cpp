@@ -11,6 +11,7 @@ std::string pod_name(const std::string& cluster, const TaskId& task) {
 std::string hostname(const TaskId& task) { return task.job + "-" + std::to_string(task.index); }
 std::string membership_name(const std::string& cluster) { return cluster + "-membership"; }
 std::string gateway_name(const std::string& cluster) { return cluster + "-gateway"; }
+std::string site_name(const std::string& cluster) { return cluster + "-site"; }
 
 int Addressing::port_of(const std::string& job) const {
   const auto found = job_ports.find(job);

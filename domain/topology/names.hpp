@@ -18,6 +18,9 @@ inline constexpr const char* main_container = "tensorflow";
 inline constexpr int metrics_port = 9090;
 inline constexpr int gateway_port = 8080;
 inline constexpr int max_tasks = 4000;
+inline constexpr const char* tls_folder = "/etc/tensor-tls";
+// A worker that knows nothing of TLS refuses this protocol, rather than serve in the clear.
+inline constexpr const char* tls_protocol = "grpc+tls";
 
 struct TaskId {
   std::string job;
@@ -33,6 +36,8 @@ using JobSizes = std::map<std::string, int>;
 [[nodiscard]] std::string hostname(const TaskId& task);
 [[nodiscard]] std::string membership_name(const std::string& cluster);
 [[nodiscard]] std::string gateway_name(const std::string& cluster);
+// This names the Service and the NetworkPolicy that open the gateway to other sites.
+[[nodiscard]] std::string site_name(const std::string& cluster);
 
 // Builds the DNS names of one cluster's tasks.
 struct Addressing {
@@ -41,6 +46,7 @@ struct Addressing {
   int port = 2222;
   std::string domain;                    // If empty, the resolver's search path completes the name.
   std::map<std::string, int> job_ports;  // These jobs have a port of their own.
+  bool tls = false;
 
   [[nodiscard]] int port_of(const std::string& job) const;
   [[nodiscard]] std::string host(const TaskId& task) const;

@@ -25,7 +25,7 @@ std::string server_def(const Addressing& addressing, const TaskId& self,
   }
   def.set_job_name(self.job);
   def.set_task_index(self.index);
-  def.set_protocol("grpc");
+  def.set_protocol(addressing.tls ? tls_protocol : "grpc");
   def.set_port(addressing.port_of(self.job));
 
   std::string encoded;

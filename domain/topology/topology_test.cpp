@@ -4,6 +4,7 @@
 
 #include "domain/topology/membership.hpp"
 #include "domain/topology/server_def.hpp"
+#include "domain/topology/site_endpoint.hpp"
 #include "domain/topology/tf_config.hpp"
 
 namespace tensor::topology {
@@ -15,6 +16,18 @@ TEST_CASE("an address ends at svc unless a domain is set") {
   CHECK(demo.address({"worker", 0}) == "worker-0.demo.ml.svc:2222");
   CHECK(Addressing{"demo", "ml", 7, "corp.example"}.address({"ps", 12}) ==
         "ps-12.demo.ml.svc.corp.example:7");
+}
+
+TEST_CASE("a site's endpoint reads back from both of its forms, and from nothing else") {
+  for (const char* ip : {"10.244.0.7", "fd00::7", "::1", "2001:db8::"}) {
+    const SiteEndpoint endpoint{"5f1c09aa", ip, 2222};
+    CHECK(parse_site_endpoint(endpoint.text()) == endpoint);
+    CHECK(parse_site_endpoint(endpoint.server_name()) == endpoint);
+  }
+  for (const char* text : {"", ":", "10.0.0.1:2222", "worker-0.demo.site:2222", "v4-1.a.site",
+                           "v4-1.a.site:0", "v4-1.a.site:02", "x1.v4-1.a.site", "p1.v4-1.a.svc"}) {
+    CHECK_FALSE(parse_site_endpoint(text));
+  }
 }
 
 TEST_CASE("a worker's ServerDef lists only itself") {

@@ -83,6 +83,7 @@ void read_status(const Json& object, Pod& pod) {
       find_by(items_at(status, {"containerStatuses"}), "name", topology::main_container);
   const auto phase = text_at(status, {"phase"});
   pod.ip = text_at(status, {"podIP"});
+  if (pod.is_gateway) pod.node_ip = text_at(status, {"hostIP"});
   pod.pending = phase == "Pending";
   pod.ready = text_at(ready, {"status"}) == "True";
   pod.ready_since = time_at(ready, {"lastTransitionTime"}).value_or(pod.meta.created);

@@ -52,6 +52,7 @@ struct Pod {
 
   std::string node;
   std::string ip;
+  std::string node_ip;  // Only a gateway has this.
   bool pending = false;
   bool running = false;
   bool ready = false;

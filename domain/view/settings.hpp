@@ -17,10 +17,12 @@ struct Settings {
   std::string operator_namespace;  // This is empty outside a pod.
   std::string operator_name;  // This is NAMESPACE/LEASE, which the replicas of one release share.
   std::string metrics_from = "[]";  // These NetworkPolicy peers, in JSON, may scrape metrics.
+  Seconds certificate_lifetime = std::chrono::days(90);
 
   [[nodiscard]] topology::Addressing addressing(const api::Cluster& cluster) const {
     topology::Addressing result{cluster.meta.key.name, cluster.meta.key.ns, cluster.spec.port,
                                 cluster_domain};
+    result.tls = cluster.spec.tls.enabled;
     for (const auto& job : cluster.spec.jobs) {
       if (job.port) result.job_ports[job.name] = *job.port;
     }

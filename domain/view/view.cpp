@@ -3,6 +3,29 @@
 #include <algorithm>
 
 namespace tensor {
+namespace {
+
+// A job is full at its largest size, or sooner if Kubernetes has no room for more of its pods.
+int capacity(const ClusterView& view, const api::Job& job, int size) {
+  const auto found = view.jobs.find(job.name);
+  if (!view.active() || found == view.jobs.end()) return 0;
+  const auto& [pool, pods] = found->second;
+  std::int64_t tasks = job.autoscaling ? job.autoscaling->max_replicas : size;
+  if (std::ranges::any_of(pods, &Pod::unschedulable) ||
+      api::holds(pool->status.conditions, condition::degraded)) {
+    tasks = std::ranges::count_if(pods, &Pod::serving);
+  }
+  api::Milli each = 1000;
+  for (const auto& metric : job.autoscaling.value_or(api::Autoscaling()).metrics) {
+    if (metric.source == api::MetricSource::External &&
+        metric.type == api::TargetType::AverageValue) {
+      each = std::min<api::Milli>(metric.target, 500'000'000);
+    }
+  }
+  return static_cast<int>(tasks * each / 1000);
+}
+
+}  // namespace
 
 const api::Pool* ClusterView::pool(const std::string& job) const {
   const auto found = jobs.find(job);
@@ -59,7 +82,8 @@ topology::Membership current_membership(const ClusterView& view, const Settings&
     const auto& job = *cluster.spec.job(name);
     membership.jobs[name] = {.runtime = api::to_string(job.runtime),
                              .replicas = view.active() ? size : 0,
-                             .port = job.port};
+                             .port = job.port,
+                             .capacity = cluster.spec.federation ? capacity(view, job, size) : 0};
   }
   for (const auto& [name, job] : view.jobs) {
     std::vector<std::pair<int, const Pod*>> listed;  // These sort faster than members.

@@ -3,22 +3,24 @@
 #include <array>
 #include <utility>
 
-#include <asio/write.hpp>
-
 namespace tensor::gateway {
 
-void HttpConnection::serve(Socket socket, const std::shared_ptr<HttpServer>& server) {
+void HttpConnection::serve(Socket socket, const std::shared_ptr<HttpServer>& server,
+                           const std::optional<Request>& implied) {
   if (auto& connections = server->connections; connections.size() >= HttpServer::max_connections) {
     const auto quietest = connections.front()->shared_from_this();
     connections.splice(connections.end(), connections, connections.begin());
     quietest->drop();
   }
-  std::make_shared<HttpConnection>(std::move(socket), server)->await_request();
+  const auto connection = std::make_shared<HttpConnection>(std::move(socket), server);
+  if (!implied) return connection->await_request();
+  connection->speaks_http_ = false;
+  server->handle(connection, *implied);
 }
 
 HttpConnection::HttpConnection(Socket socket, std::shared_ptr<HttpServer> server)
     : socket_(std::move(socket)),
-      timer_(socket_.get_executor()),
+      timer_(socket_.tcp.get_executor()),
       server_(std::move(server)),
       place_(server_->connections.insert(server_->connections.end(), this)) {}
 
@@ -26,14 +28,22 @@ HttpConnection::~HttpConnection() { server_->connections.erase(place_); }
 
 void HttpConnection::respond(const Response& response) {
   stop_waiting();
+  if (!speaks_http_) return close_gently(std::move(socket_));
   after(server_->request_timeout, [this] { drop(); });
-  const auto bytes = std::make_shared<std::string>(serialise(response, keep_alive_));
-  asio::async_write(socket_, asio::buffer(*bytes),
-                    [self = shared_from_this(), bytes](std::error_code error, std::size_t) {
-                      self->stop_waiting();
-                      if (!error && self->keep_alive_) return self->await_request();
-                      close_gently(std::move(self->socket_));
-                    });
+  send(std::make_shared<std::string>(serialise(response, keep_alive_)), 0);
+}
+
+void HttpConnection::send(const std::shared_ptr<const std::string>& bytes, std::size_t sent) {
+  socket_.when(Until::Writable, [this, self = shared_from_this(), bytes, sent]() mutable {
+    std::error_code error;
+    sent += socket_.write_some(std::string_view(*bytes).substr(sent), error);
+    if (sent < bytes->size() && (!error || error == asio::error::would_block)) {
+      return send(bytes, sent);
+    }
+    stop_waiting();
+    if (!error && keep_alive_) return await_request();
+    close_gently(std::move(socket_));
+  });
 }
 
 HttpConnection::Raw HttpConnection::hand_over() {
@@ -58,12 +68,12 @@ void HttpConnection::stop_waiting() {
   ++epoch_;
   on_hangup_ = nullptr;
   timer_.cancel();
-  if (socket_.is_open()) socket_.cancel();
+  if (socket_.tcp.is_open()) socket_.tcp.cancel();
 }
 
 std::string HttpConnection::peer_ip() const {
   std::error_code gone;
-  return socket_.remote_endpoint(gone).address().to_string();
+  return socket_.tcp.remote_endpoint(gone).address().to_string();
 }
 
 void HttpConnection::await_request() {
@@ -99,23 +109,22 @@ void HttpConnection::watch() {
 }
 
 void HttpConnection::when_readable(void (HttpConnection::*next)()) {
-  socket_.async_wait(Socket::wait_read,
-                     [self = shared_from_this(), epoch = epoch_, next](std::error_code) {
-                       if (epoch == self->epoch_) (*self.*next)();
-                     });
+  socket_.when(Until::Readable, [self = shared_from_this(), epoch = epoch_, next] {
+    if (epoch == self->epoch_) (*self.*next)();
+  });
 }
 
 bool HttpConnection::read_more() {
   std::array<char, max_head_bytes> buffer;
   std::error_code error;
-  input_.append(buffer.data(), socket_.read_some(asio::buffer(buffer), error));
+  input_.append(buffer.data(), socket_.read_some(buffer, error));
   return !error || error == asio::error::would_block;
 }
 
 void HttpConnection::drop() {
   const auto callback = std::exchange(on_hangup_, nullptr);
   stop_waiting();
-  socket_.close();
+  socket_.tcp.close();
   if (callback) callback();
 }
 

@@ -9,9 +9,12 @@
 #include <string>
 
 #include "gateway/net/message.hpp"
-#include "gateway/net/sockets.hpp"
+#include "lib/net/sockets.hpp"
 
 namespace tensor::gateway {
+
+using net::Socket;
+using net::Until;
 
 class HttpConnection;
 using HttpConnectionPtr = std::shared_ptr<HttpConnection>;
@@ -34,7 +37,9 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
     std::string early_bytes;  // These came after the request.
   };
 
-  static void serve(Socket socket, const std::shared_ptr<HttpServer>& server);
+  // A caller that speaks no HTTP has an `implied` request. It gets no response but to be closed.
+  static void serve(Socket socket, const std::shared_ptr<HttpServer>& server,
+                    const std::optional<Request>& implied = std::nullopt);
   HttpConnection(Socket socket, std::shared_ptr<HttpServer> server);
   HttpConnection(const HttpConnection&) = delete;
   HttpConnection& operator=(const HttpConnection&) = delete;
@@ -48,8 +53,10 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   void stop_waiting();
 
   [[nodiscard]] std::string peer_ip() const;
+  [[nodiscard]] bool speaks_http() const { return speaks_http_; }
 
  private:
+  void send(const std::shared_ptr<const std::string>& bytes, std::size_t sent);
   void await_request();
   void read_request();
   void watch();
@@ -64,6 +71,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   std::string input_;
   std::function<void()> on_hangup_;
   bool keep_alive_ = false;
+  bool speaks_http_ = true;
   // Raising this disowns handlers, as one that is already queued cannot be cancelled.
   std::uint64_t epoch_ = 0;
 };

@@ -128,10 +128,10 @@ void Observer::read_tasks(const topology::Membership& membership) {
   lock.unlock();
   std::ranges::sort(tasks, {}, [&](const auto& each) { return readings.at(each.task).taken; });
   const auto deadline = Monotonic::now() + round_budget;
-  for (const auto& [task, ip] : tasks) {
+  for (const auto& each : tasks) {
     if (Monotonic::now() > deadline) break;
-    const auto values = scrape(ip);
-    auto& before = readings.at(task);
+    const auto values = scrape(each.ip);
+    auto& before = readings.at(each.task);
     Reading reading{.taken = Monotonic::now()};
     if (values) {
       reading.cpu_seconds = values->at(topology::cpu_series);

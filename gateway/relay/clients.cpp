@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "lib/support/text.hpp"
-
 namespace tensor::gateway {
 namespace {
 
@@ -15,8 +13,8 @@ constexpr std::size_t max_callers = std::size_t{2} * topology::max_tasks;
 
 }  // namespace
 
-Clients::Clients(asio::io_context& io, Relay& relay, std::string pod_ip)
-    : io_(io), relay_(relay), pod_ip_(std::move(pod_ip)) {}
+Clients::Clients(asio::io_context& io, Relay& relay, Security& security, std::string pod_ip)
+    : io_(io), relay_(relay), security_(security), pod_ip_(std::move(pod_ip)) {}
 
 Response Clients::report(const std::string& id, Report report) {
   if (!clients_.contains(id) && clients_.size() >= max_clients) {
@@ -25,8 +23,10 @@ Response Clients::report(const std::string& id, Report report) {
   auto& client = clients_.try_emplace(id, io_).first->second;
   if (!client.listener) {
     try {
-      client.listener.emplace(io_, pod_ip_, 0,
-                              [this, id](Socket task) { accept(id, std::move(task)); });
+      client.listener.emplace(io_, pod_ip_, 0, [this, id](Socket caller) {
+        security_.admit(std::move(caller), "",
+                        [this, id](Socket task) { accept(id, std::move(task)); });
+      });
     } catch (const std::system_error& error) {
       clients_.erase(id);
       return {503, "cannot lease a port at " + pod_ip_ + ": " + error.code().message() + "\n"};
@@ -34,7 +34,8 @@ Response Clients::report(const std::string& id, Report report) {
   }
   client.report = std::move(report);
   end_lease_after(id, lease_lifetime, std::nullopt);
-  return json_response(R"({"address":")" + host_port(pod_ip_, client.listener->port()) + "\"}");
+  return json_response(R"({"address":")" +
+                       relay_.routes().endpoint(pod_ip_, client.listener->port()) + "\"}");
 }
 
 void Clients::await_callers(const HttpConnectionPtr& connection, const std::string& id,
@@ -81,7 +82,7 @@ void Clients::end_lease_after(const std::string& id, std::chrono::seconds delay,
 }
 
 void Clients::accept(const std::string& id, Socket task) {
-  if (relay_.offered(id, 0).size() >= max_callers) return;
+  if (!clients_.contains(id) || relay_.offered(id, 0).size() >= max_callers) return;
   relay_.offer(id, std::move(task));
   clients_.at(id).callers.answer_all();
 }

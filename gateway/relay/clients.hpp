@@ -15,7 +15,7 @@ namespace tensor::gateway {
 
 class Clients {
  public:
-  Clients(asio::io_context& io, Relay& relay, std::string pod_ip);
+  Clients(asio::io_context& io, Relay& relay, Security& security, std::string pod_ip);
 
   // Makes or renews the lease, and answers with its address.
   Response report(const std::string& id, Report report);
@@ -32,7 +32,7 @@ class Clients {
     explicit Client(asio::io_context& io) : lease(io) {}
     Report report;
     asio::steady_timer lease;
-    std::optional<Listener> listener;
+    std::optional<net::Listener> listener;
     LongPoll callers;
   };
   void end_lease_after(const std::string& id, std::chrono::seconds delay,
@@ -41,6 +41,7 @@ class Clients {
 
   asio::io_context& io_;
   Relay& relay_;
+  Security& security_;
   std::string pod_ip_;
   std::map<std::string, Client> clients_;
 };

@@ -7,10 +7,8 @@
 namespace tensor::gateway {
 namespace {
 
-constexpr std::uint64_t max_count = 1'000'000'000;
-
 bool is_count(const Json& value) {
-  return value.is_number_unsigned() && value.get<std::uint64_t>() <= max_count;
+  return value.is_number_unsigned() && value.get<std::uint64_t>() <= std::uint64_t{max_pending};
 }
 
 }  // namespace
@@ -68,12 +66,15 @@ Load total_load(const std::vector<const Report*>& reports, const topology::Membe
   return load;
 }
 
-std::string load_json(const Load& load, const std::string& cluster_uid) {
+std::string load_json(const Load& load, const std::string& cluster_uid,
+                      const std::vector<api::SiteStatus>& sites) {
   auto released = Json::object();
   for (const auto& task : load.released) {
     released[task.id.job].push_back(Json::array({task.id.index, task.incarnation}));
   }
-  return dump({{"uid", cluster_uid}, {"pendingTasks", load.pending}, {"released", released}});
+  Json json{{"uid", cluster_uid}, {"pendingTasks", load.pending}, {"released", released}};
+  if (!sites.empty()) json["sites"] = api::sites_json(sites);
+  return dump(json);
 }
 
 }  // namespace tensor::gateway

@@ -18,6 +18,7 @@
 namespace tensor::gateway {
 
 inline constexpr auto report_lifetime = std::chrono::seconds(15);
+inline constexpr std::int64_t max_pending = 1'000'000'000;
 
 struct Report {
   std::map<std::string, std::int64_t> pending;  // This counts queued and running items by job.
@@ -43,6 +44,7 @@ struct Load {
                               const topology::Membership& membership, Monotonic::time_point now);
 
 // Returns the body for GET /v1/load.
-[[nodiscard]] std::string load_json(const Load& load, const std::string& cluster_uid);
+[[nodiscard]] std::string load_json(const Load& load, const std::string& cluster_uid,
+                                    const std::vector<api::SiteStatus>& sites = {});
 
 }  // namespace tensor::gateway

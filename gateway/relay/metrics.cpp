@@ -44,6 +44,10 @@ std::string metrics_text(const RelayCounts& relay, std::size_t clients, const Lo
        "Tunnels taken up again after a client's connection was cut.",
        counter,
        {series(relay.resumed)}},
+      {"tensor_gateway_tls_refusals_total",
+       "Callers that showed no certificate of this cluster.",
+       counter,
+       {series(relay.refused)}},
   });
 }
 

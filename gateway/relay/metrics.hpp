@@ -20,6 +20,7 @@ struct RelayCounts {
 
   std::uint64_t evicted = 0;
   std::uint64_t resumed = 0;
+  std::uint64_t refused = 0;  // These callers showed no certificate of the cluster.
 };
 
 [[nodiscard]] std::string metrics_text(const RelayCounts& relay, std::size_t clients,

@@ -32,9 +32,10 @@ std::string greeting(const std::string& header = "") {
 }  // namespace
 
 // Ids start from the time, so that a client never takes a new gateway's tunnel for an old one's.
-Relay::Relay(asio::io_context& io, Admission admission)
+Relay::Relay(asio::io_context& io, Admission admission, const Security& security)
     : io_(io),
       admission_(std::move(admission)),
+      security_(security),
       last_id_(static_cast<std::uint64_t>(wall_time().time_since_epoch().count()) * 1000) {}
 
 template <typename Predicate>
@@ -117,20 +118,17 @@ std::vector<Relay::TunnelId> Relay::offered(const std::string& client, TunnelId 
 }
 
 void Relay::close_context(std::uint64_t context_id) {
-  for (const auto& [name, job] : routes_->membership().jobs) {
-    if (job.runtime != "Native") continue;
-    const auto port = static_cast<std::uint16_t>(routes_->membership().port_of(name));
-    for (const auto& task : job.tasks) {
-      dial(io_, task.ip, port, [context_id](std::error_code error, Socket socket) {
-        if (!error) send_and_forget(std::move(socket), close_context_call(context_id));
-      });
-    }
+  for (const auto& destination : routes_->native_tasks()) {
+    dial(destination, [context_id](const std::string& failure, Socket socket) {
+      if (failure.empty()) send_and_forget(std::move(socket), close_context_call(context_id));
+    });
   }
 }
 
 RelayCounts Relay::counts() const {
   auto counts = counts_;
   counts.connections = admission_.held();
+  counts.refused = security_.refused;
   counts.queued = admission_.queued();
   return counts;
 }
@@ -163,28 +161,34 @@ void Relay::check_fairness(Admission::Ticket ticket) {
   });
 }
 
+std::function<void()> Relay::dial(const Destination& destination, net::Opened done) {
+  return net::dial(io_,
+                   {destination.ip, static_cast<std::uint16_t>(destination.port), security_.context,
+                    destination.server_name, true},
+                   std::move(done));
+}
+
 void Relay::dial_for(const Call& call) {
   const auto destination = find_or_refuse(call);  // It may have left during the wait.
   if (!destination) return release(call.client);
-  const auto port =
-      static_cast<std::uint16_t>(routes_->membership().port_of(destination->task.id.job));
   const auto attempt = ++last_id_;
-  const auto done = [this, call, destination, attempt](std::error_code error, Socket task) {
+  const auto done = [this, call, destination, attempt](const std::string& failure, Socket task) {
     dials_.erase(attempt);
-    if (error || !routes_->still_has(*destination)) {
+    if (!failure.empty() || !routes_->still_has(*destination)) {
       ++counts_.unreachable;
       const auto cause = destination->ip.empty() ? "it has no IP yet"
-                         : error                 ? error.message()
-                                                 : "it has just left";
+                         : failure.empty()       ? "it has just left"
+                                                 : failure;
       call.connection->respond({502, "cannot reach that member: " + cause + "\n"});
       return release(call.client);
     }
     ++counts_.opened;
     const auto [id, tunnel] = add(std::move(task), call.client, call.resumable, destination);
+    const auto header = call.resumable ? "Tensor-Tunnel: " + std::to_string(id) : "";
     tunnel.attach(call.connection->hand_over(),
-                  greeting(call.resumable ? "Tensor-Tunnel: " + std::to_string(id) : ""));
+                  call.connection->speaks_http() ? greeting(header) : "");
   };
-  dials_.emplace(attempt, Dial{*destination, dial(io_, destination->ip, port, done)});
+  dials_.emplace(attempt, Dial{*destination, dial(*destination, done)});
 }
 
 void Relay::release(const std::string& client) {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "gateway/net/http_connection.hpp"
+#include "gateway/net/security.hpp"
 #include "gateway/relay/admission.hpp"
 #include "gateway/relay/metrics.hpp"
 #include "gateway/relay/routing_table.hpp"
@@ -21,13 +22,14 @@ class Relay {
  public:
   using TunnelId = std::uint64_t;
 
-  Relay(asio::io_context& io, Admission admission);
+  Relay(asio::io_context& io, Admission admission, const Security& security);
 
   [[nodiscard]] bool is_idle() const { return tunnels_.empty(); }
 
   // This also closes the tunnels to tasks that are gone, which may never say so themselves.
   void set_routes(std::shared_ptr<const RoutingTable> routes);
-  // Call set_routes() first.
+  // Call set_routes() before these two.
+  [[nodiscard]] const RoutingTable& routes() const { return *routes_; }
   void connect(const HttpConnectionPtr& connection, const Request& request);
 
   // Holds a task's connection until `client` takes it with `resume`.
@@ -62,6 +64,7 @@ class Relay {
 
   std::optional<Destination> find_or_refuse(const Call& call);
   void check_fairness(Admission::Ticket ticket);
+  std::function<void()> dial(const Destination& destination, net::Opened done);
   void dial_for(const Call& call);
   void release(const std::string& client);
   std::pair<TunnelId, Tunnel&> add(Socket task, const std::string& client, bool resumable,
@@ -71,6 +74,7 @@ class Relay {
 
   asio::io_context& io_;
   Admission admission_;
+  const Security& security_;
   std::shared_ptr<const RoutingTable> routes_;
   std::map<Admission::Ticket, Call> queued_;
   std::map<TunnelId, Dial> dials_;

@@ -16,8 +16,8 @@ constexpr auto resume_within = std::chrono::seconds(30);
 
 Tunnel::Tunnel(Socket task, std::size_t replay_bytes, std::function<void()> on_close)
     : task_(std::move(task)),
-      client_(task_.get_executor()),
-      abandoned_(task_.get_executor()),
+      client_(task_.tcp.get_executor()),
+      abandoned_(task_.tcp.get_executor()),
       on_close_(std::move(on_close)) {
   if (replay_bytes > 0) replay_.emplace(replay_bytes);
 }
@@ -35,13 +35,13 @@ void Tunnel::attach(HttpConnection::Raw client, const std::string& greeting,
   received_from_client_ += client.early_bytes.size();
   to_task_.unsent += client.early_bytes;
   to_client_.unsent = greeting + (replay_ ? replay_->since(received).value_or("") : "");
-  pump_when(client_, Socket::wait_write, to_client_);
-  pump_when(task_, Socket::wait_write, to_task_);
+  pump_when(client_, Until::Writable, to_client_);
+  pump_when(task_, Until::Writable, to_task_);
 }
 
 void Tunnel::detach() {
   ++epoch_;
-  task_.cancel();
+  task_.tcp.cancel();
   close_gently(std::move(client_));
   abandoned_.expires_after(resume_within);
   abandoned_.async_wait([self = shared_from_this(), epoch = epoch_](std::error_code) {
@@ -53,7 +53,7 @@ void Tunnel::close() {
   const auto self = shared_from_this();  // The callback drops its owner's reference.
   ++epoch_;
   abandoned_.cancel();
-  task_.close();
+  task_.tcp.close();
   close_gently(std::move(client_));
   if (const auto callback = std::exchange(on_close_, nullptr)) callback();
 }
@@ -62,9 +62,9 @@ void Tunnel::pump(Flow& flow) {
   // One thread runs all tunnels, so they share this; an idle tunnel holds no buffer.
   static std::array<char, buffer_bytes> buffer;
   const bool must_keep = &flow == &to_client_ && replay_;
-  if (flow.bulky && flow.unsent.empty() && !must_keep) {
-    const auto taken =
-        splice_some(flow.from.native_handle(), flow.to.native_handle(), buffer_bytes, flow.unsent);
+  if (flow.bulky && flow.unsent.empty() && !must_keep && !task_.is_encrypted()) {
+    const auto taken = splice_some(flow.from.tcp.native_handle(), flow.to.tcp.native_handle(),
+                                   buffer_bytes, flow.unsent);
     if (taken > 0) {
       note_read(flow, taken);
       return pump_next(flow);
@@ -73,17 +73,17 @@ void Tunnel::pump(Flow& flow) {
   std::error_code error;
   std::string_view bytes = flow.unsent;
   if (bytes.empty()) {
-    bytes = {buffer.data(), flow.from.read_some(asio::buffer(buffer), error)};
-    if (error == asio::error::would_block) return pump_when(flow.from, Socket::wait_read, flow);
+    bytes = {buffer.data(), flow.from.read_some(buffer, error)};
+    if (error == asio::error::would_block) return pump_when(flow.from, Until::Readable, flow);
     if (error == asio::error::eof && &flow == &to_task_ && !replay_) {
-      ::shutdown(task_.native_handle(), SHUT_WR);  // The task may still answer.
+      task_.finish_sending();  // The task may still answer.
       return;
     }
     if (error) return lost(flow.from);
     note_read(flow, bytes.size());
     if (must_keep) replay_->append(bytes);
   }
-  bytes.remove_prefix(flow.to.write_some(asio::buffer(bytes), error));
+  bytes.remove_prefix(flow.to.write_some(bytes, error));
   if (error && error != asio::error::would_block) return lost(flow.to);
   std::string(bytes).swap(flow.unsent);
   pump_next(flow);
@@ -96,12 +96,12 @@ void Tunnel::note_read(Flow& flow, std::size_t bytes) {
 }
 
 void Tunnel::pump_next(Flow& flow) {
-  if (flow.unsent.empty()) return pump_when(flow.from, Socket::wait_read, flow);
-  pump_when(flow.to, Socket::wait_write, flow);
+  if (flow.unsent.empty()) return pump_when(flow.from, Until::Readable, flow);
+  pump_when(flow.to, Until::Writable, flow);
 }
 
-void Tunnel::pump_when(Socket& socket, Socket::wait_type ready, Flow& flow) {
-  socket.async_wait(ready, [self = shared_from_this(), epoch = epoch_, &flow](std::error_code) {
+void Tunnel::pump_when(Socket& socket, Until ready, Flow& flow) {
+  socket.when(ready, [self = shared_from_this(), epoch = epoch_, &flow] {
     if (epoch == self->epoch_) self->pump(flow);
   });
 }

@@ -45,7 +45,7 @@ class Tunnel : public std::enable_shared_from_this<Tunnel> {
   void pump(Flow& flow);
   void note_read(Flow& flow, std::size_t bytes);
   void pump_next(Flow& flow);
-  void pump_when(Socket& socket, Socket::wait_type ready, Flow& flow);
+  void pump_when(Socket& socket, Until ready, Flow& flow);
   void lost(const Socket& socket);
 
   Socket task_;

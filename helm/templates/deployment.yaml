@@ -1,3 +1,5 @@
+{{- /* `helm upgrade --reuse-values` brings no defaults for values that are newer than the release. */ -}}
+{{- $federation := .Values.federation | default dict -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "tensor.metadata" . | nindent 2 }}
@@ -19,6 +21,10 @@ spec:
       {{ $field }}: {{ toJson . }}
       {{- end }}
       {{- end }}
+      {{- with $federation.clientCertSecret }}
+      volumes:
+        - {name: etcd, secret: {secretName: {{ quote . }}}}
+      {{- end }}
       containers:
         - name: operator
           image: {{ quote .Values.image }}
@@ -38,6 +44,23 @@ spec:
             {{- end }}
             {{- if and .Values.serviceMonitor.enabled .Values.serviceMonitor.allowFrom }}
             - {{ print "--metrics-from=" (toJson .Values.serviceMonitor.allowFrom) | quote }}
+            {{- end }}
+            {{- with .Values.certificateLifetime }}
+            - --certificate-lifetime={{ . }}
+            {{- end }}
+            {{- with $federation.endpoints }}
+            - {{ print "--federation-endpoints=" (join "," .) | quote }}
+            - --federation-site={{ required "federation.endpoints needs federation.site" $federation.site }}
+            {{- range $flag, $value := dict "path-prefix" $federation.pathPrefix "coredns-path" $federation.corednsPath "domain" $federation.domain }}
+            {{- with $value }}
+            - {{ print "--federation-" $flag "=" . | quote }}
+            {{- end }}
+            {{- end }}
+            {{- end }}
+            {{- if $federation.clientCertSecret }}
+            - --federation-cert-dir=/etc/tensor-etcd
+          volumeMounts:
+            - {name: etcd, mountPath: /etc/tensor-etcd, readOnly: true}
             {{- end }}
           ports:
             - {name: metrics, containerPort: 9090}

@@ -66,6 +66,12 @@ rules:
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [roles, rolebindings]
     verbs: [get, list, watch, create, update, patch, delete]
+  {{- if ne (toString $.Values.manageSecrets) "false" }}
+  # For spec.tls. It asks for Secrets by name, and can neither list nor delete any.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, create, update]
+  {{- end }}
   - apiGroups: [""]
     resources: [limitranges]
     verbs: [list, watch]

@@ -75,6 +75,7 @@ std::unique_ptr<httplib::ClientImpl> make_tls_client(const Endpoint& endpoint) {
   if (!client->is_valid()) throw TransportError("the client certificate or its key is not usable");
   add_intermediates(*client, certificate);
   if (!endpoint.server_name.empty()) expect_name(*client, endpoint.server_name);
+  if (endpoint.any_name) client->enable_server_hostname_verification(false);
   if (endpoint.ca_pem.empty()) {
     trust_system(*client);
   } else {

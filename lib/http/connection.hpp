@@ -32,6 +32,7 @@ struct Endpoint {
   std::string certificate_pem;
   std::string key_pem;
   std::string server_name;
+  bool any_name = false;  // A certificate from the CA will do, whatever host it names.
   bool insecure = false;
   std::optional<Url> proxy;
 };

@@ -33,6 +33,7 @@ struct Resource {
 inline constexpr Resource pods{"v1", "Pod", "pods"};
 inline constexpr Resource services{"v1", "Service", "services"};
 inline constexpr Resource config_maps{"v1", "ConfigMap", "configmaps"};
+inline constexpr Resource secrets{"v1", "Secret", "secrets"};
 inline constexpr Resource service_accounts{"v1", "ServiceAccount", "serviceaccounts"};
 inline constexpr Resource limit_ranges{"v1", "LimitRange", "limitranges"};
 inline constexpr Resource events{"v1", "Event", "events"};

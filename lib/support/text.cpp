@@ -65,6 +65,8 @@ std::string percent_encode(std::string_view text) {
   return encoded;
 }
 
+std::string base64_encode(std::string_view bytes) { return absl::Base64Escape(bytes); }
+
 std::optional<std::string> base64_decode(std::string_view text) {
   std::string bytes;
   return absl::Base64Unescape(text, &bytes) ? std::optional(bytes) : std::nullopt;

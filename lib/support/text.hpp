@@ -28,6 +28,7 @@ namespace tensor {
 
 // Makes any text one path segment or query value.
 [[nodiscard]] std::string percent_encode(std::string_view text);
+[[nodiscard]] std::string base64_encode(std::string_view bytes);
 [[nodiscard]] std::optional<std::string> base64_decode(std::string_view text);
 
 // Writes host:port, with an IPv6 address in brackets.

@@ -1,4 +1,5 @@
-// Listens, dials and closes TCP sockets on Asio. Only the gateway's event loop may call these.
+// Listens, dials, shakes hands and closes, each within a time limit. Only the event loop may call
+// these.
 #pragma once
 
 #include <cstdint>
@@ -7,12 +8,11 @@
 #include <string>
 
 #include <asio/io_context.hpp>
-#include <asio/ip/tcp.hpp>
 #include <asio/steady_timer.hpp>
 
-namespace tensor::gateway {
+#include "lib/net/socket.hpp"
 
-using Socket = asio::ip::tcp::socket;
+namespace tensor::net {
 
 // Accepts connections, non-blocking and without Nagle's delay, until it is destroyed.
 class Listener {
@@ -31,9 +31,22 @@ class Listener {
   std::shared_ptr<State> state_;
 };
 
+// This is given the socket, or why there is none.
+using Opened = std::function<void(const std::string& failure, Socket)>;
+
+struct Dial {
+  std::string ip;
+  std::uint16_t port = 0;
+  tls::Context context;  // Without this, the connection is plain.
+  std::string server_name;
+  bool for_grpc = false;
+};
+
 // Connects, or fails within a few seconds, and later calls `done`. Returns a way to fail sooner.
-std::function<void()> dial(asio::io_context& io, const std::string& ip, std::uint16_t port,
-                           std::function<void(std::error_code, Socket)> done);
+std::function<void()> dial(asio::io_context& io, const Dial& to, Opened done);
+
+// Shakes hands with a client. One that does not speak TLS is sent `plain_refusal`.
+void accept_tls(Socket socket, tls::Context context, std::string plain_refusal, Opened done);
 
 // Sends a few bytes, and gives the peer a moment to act on them before the socket closes.
 void send_and_forget(Socket socket, const std::string& bytes);
@@ -41,4 +54,4 @@ void send_and_forget(Socket socket, const std::string& bytes);
 // Closes without a reset, which would discard our last bytes and end a `kubectl port-forward`.
 void close_gently(Socket socket);
 
-}  // namespace tensor::gateway
+}  // namespace tensor::net

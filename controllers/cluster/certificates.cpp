@@ -1,0 +1,173 @@
+#include "controllers/cluster/certificates.hpp"
+
+#include "lib/kube/secret.hpp"
+#include "lib/support/hash.hpp"
+#include "lib/support/parallel.hpp"
+#include "lib/tls/authority.hpp"
+
+namespace tensor::controllers {
+namespace {
+
+constexpr Seconds longest_interval{10};
+constexpr auto authority_lifetime = std::chrono::days(3650);
+constexpr const char* certificate_annotation = "tensor-operator.dev/certificate";
+
+struct Unusable {
+  Problem problem;
+};
+
+// Runs `work`, and blames the Secret for what is wrong with its files.
+auto blaming(const std::string& secret, const auto& work) {
+  try {
+    return work();
+  } catch (const InputError& error) {
+    throw Unusable{{reason::invalid_secret, "the Secret " + secret + ": " + error.what()}};
+  }
+}
+
+class Keeper {
+ public:
+  Context& context;
+  const api::Cluster& cluster;
+  Time now;
+
+  // Returns nothing if the operator may not look, which the chart's manageSecrets allows.
+  std::optional<tls::Identity> check_users() {
+    const auto name = cluster.tls_secret();
+    Json secret;
+    try {
+      secret = find(name);
+    } catch (const kube::ApiError& error) {
+      if (error.status() == 403) return std::nullopt;
+      throw;
+    }
+    if (secret.is_null()) {
+      throw Unusable{{reason::invalid_secret, "the Secret " + name + " does not exist"}};
+    }
+    auto identity = kube::identity_in(secret);
+    blaming(name, [&] { return tls::check(identity, now); });
+    return identity;
+  }
+
+  tls::Identity keep_own() {
+    const auto name = cluster.tls_secret();
+    const auto secret = find(name);
+    if (!secret.is_null() && !is_ours(secret)) throw Unusable{name_taken(kube::secrets, name)};
+    const auto authority_name = name + "-ca";
+    const auto authority = keep_authority(authority_name);
+    auto identity = kube::identity_in(secret);
+    if (identity.ca == authority.ca && lasts(identity)) return identity;
+    const auto addressing = context.settings.addressing(cluster);
+    auto gateway = addressing;
+    gateway.cluster = topology::gateway_name(gateway.cluster);
+    identity = blaming(authority_name, [&] {
+      auto made = tls::issue(authority, {cluster.meta.key.name,
+                                         {"*." + addressing.subdomain(), gateway.subdomain()},
+                                         now,
+                                         context.settings.certificate_lifetime});
+      tls::check(made, now);
+      return made;
+    });
+    store(name, secret, identity);
+    context.events.record(api::clusters, cluster.meta,
+                          {false, "CertificateIssued", "wrote a new certificate to " + name});
+    return identity;
+  }
+
+ private:
+  Json find(const std::string& name) {
+    return context.client.find(kube::secrets.path({cluster.meta.key.ns, name}));
+  }
+
+  // A restored Secret has lost its owner, and is known by its label.
+  [[nodiscard]] bool is_ours(const Json& secret) const {
+    const auto owner = kube::parse_meta(secret).owner_uid;
+    const auto label = text_at(secret, {"metadata", "labels", topology::cluster_label});
+    return owner.empty() ? label == cluster.meta.key.name : owner == cluster.meta.uid;
+  }
+
+  [[nodiscard]] bool lasts(const tls::Identity& identity) const {
+    try {
+      return tls::check(identity, now) - now > context.settings.certificate_lifetime / 3;
+    } catch (const InputError&) {
+      return false;
+    }
+  }
+
+  // A CA that the user put there is used and never changed, so that sites can share one.
+  tls::Identity keep_authority(const std::string& name) {
+    const auto secret = find(name);
+    const auto meta = kube::parse_meta(secret);
+    if (meta.owner_name == cluster.meta.key.name && meta.owner_uid != cluster.meta.uid) {
+      throw Unusable{name_taken(kube::secrets, name)};  // It is about to be garbage-collected.
+    }
+    auto authority = kube::identity_in(secret);
+    if (authority.ca.empty()) authority.ca = authority.certificate;
+    const auto expiry = [&] { return tls::expiry(authority.certificate); };
+    if (!secret.is_null() &&
+        (meta.owner_uid != cluster.meta.uid ||
+         blaming(name, expiry) - now > context.settings.certificate_lifetime)) {
+      return authority;
+    }
+    authority = tls::make_authority({cluster.meta.key.name + " CA", {}, now, authority_lifetime});
+    store(name, secret, authority);
+    return authority;
+  }
+
+  void store(const std::string& name, Json secret, const tls::Identity& identity) {
+    const bool is_new = secret.is_null();
+    if (is_new) secret = owned_object(kube::secrets, name, cluster);
+    kube::store_identity(secret, identity);
+    const auto& ns = cluster.meta.key.ns;
+    if (is_new) {
+      context.client.create(kube::secrets.collection(ns), secret);
+    } else {
+      context.client.replace(kube::secrets.path({ns, name}), secret);
+    }
+  }
+};
+
+// A kubelet refreshes a pod's Secret about once a minute, or at once if the pod is changed.
+void hurry_kubelets(Context& context, const api::Cluster& cluster, const std::string& hash) {
+  const auto& [ns, name] = cluster.meta.key;
+  auto pods = context.caches.pods.named({ns, name + "-"});
+  std::erase_if(pods, [&](const auto& pod) { return pod->cluster != name || pod->exit; });
+  const Json patch{{"metadata", {{"annotations", {{certificate_annotation, hash}}}}}};
+  parallel_for(pods.size(), reads_at_once, [&](std::size_t i) {
+    try {
+      context.client.merge_patch(kube::pods.path(pods[i]->meta.key), patch);
+    } catch (const kube::ApiError& error) {
+      if (!error.not_found() && !error.refused()) throw;
+    }
+  });
+}
+
+}  // namespace
+
+std::optional<Problem> Certificates::ensure(Context& context, const api::Cluster& cluster,
+                                            Time now) {
+  if (now < due_) return problem_;
+  std::optional<tls::Identity> identity;
+  problem_.reset();
+  try {
+    Keeper keeper{context, cluster, now};
+    identity = cluster.spec.tls.secret_name.empty() ? keeper.keep_own() : keeper.check_users();
+  } catch (const Unusable& unusable) {
+    problem_ = unusable.problem;
+  } catch (const kube::ApiError& error) {
+    problem_ = problem_of(kube::secrets, cluster.tls_secret(), error);
+    if (error.mentions("cannot get resource")) {
+      problem_->message += "; set the chart's manageSecrets, or give tls.secretName";
+    }
+  }
+  if (identity) {
+    const auto hash = short_hash(identity->ca + identity->certificate);
+    if (!seen_.empty() && hash != seen_) hurry_kubelets(context, cluster, hash);
+    seen_ = hash;
+  }
+  due_ = now + (problem_ ? Seconds(2)
+                         : std::min(longest_interval, context.settings.certificate_lifetime / 12));
+  return problem_;
+}
+
+}  // namespace tensor::controllers

@@ -1,0 +1,188 @@
+#include "lib/net/sockets.hpp"
+
+#include <array>
+
+#include <asio/ip/v6_only.hpp>
+#include <asio/post.hpp>
+#include <netinet/tcp.h>
+
+namespace tensor::net {
+namespace {
+
+using namespace std::chrono_literals;
+using asio::ip::tcp;
+
+constexpr auto dial_timeout = 3s;
+constexpr auto handshake_timeout = 10s;
+constexpr auto linger = 2s;
+constexpr auto accept_retry = 100ms;
+
+// Failures here mean that the peer is gone, which the first read reports.
+void tune(tcp::socket& socket) {
+  const auto set = [&](int level, int option, int value) {
+    setsockopt(socket.native_handle(), level, option, &value, sizeof value);
+  };
+  set(IPPROTO_TCP, TCP_NODELAY, 1);
+  // A peer that vanished gives its place back after a minute.
+  set(SOL_SOCKET, SO_KEEPALIVE, 1);
+  set(IPPROTO_TCP, TCP_KEEPIDLE, 30);
+  set(IPPROTO_TCP, TCP_KEEPINTVL, 10);
+  set(IPPROTO_TCP, TCP_KEEPCNT, 3);
+  socket.non_blocking(true);
+}
+
+// Closes its socket when its time is up.
+struct Timed : std::enable_shared_from_this<Timed> {
+  explicit Timed(Socket given) : socket(std::move(given)) {}
+
+  Socket socket;
+  asio::steady_timer timer{socket.tcp.get_executor()};
+  bool expired = false;
+
+  void expire() {
+    expired = true;
+    socket.tcp.close();
+  }
+
+  void expire_after(std::chrono::seconds limit) {
+    timer.expires_after(limit);
+    timer.async_wait([weak = weak_from_this()](std::error_code cancelled) {
+      const auto self = weak.lock();
+      if (!cancelled && self) self->expire();
+    });
+  }
+
+  static std::shared_ptr<Timed> start(Socket socket, std::chrono::seconds limit) {
+    auto timed = std::make_shared<Timed>(std::move(socket));
+    timed->expire_after(limit);
+    return timed;
+  }
+};
+
+void discard_input(const std::shared_ptr<Timed>& timed) {
+  static std::array<char, std::size_t{64} * 1024> sink;
+  timed->socket.tcp.async_read_some(asio::buffer(sink),
+                                    [timed](std::error_code error, std::size_t) {
+                                      if (!error) discard_input(timed);
+                                    });
+}
+
+void fail(Timed& timed, const std::string& failure, const Opened& done) {
+  Socket none(timed.socket.tcp.get_executor());
+  close_gently(std::move(timed.socket));
+  done(timed.expired ? make_error_code(asio::error::timed_out).message() : failure,
+       std::move(none));
+}
+
+void shake_hands(const std::shared_ptr<Timed>& timed, const Opened& done) {
+  if (timed->expired) return fail(*timed, "", done);
+  auto awaited = Until::Readable;
+  std::string failure;
+  const auto error = timed->socket.shake_hands(awaited, failure);
+  if (!error) return done("", std::move(timed->socket));
+  if (error != asio::error::would_block) return fail(*timed, failure, done);
+  timed->socket.when(awaited, [timed, done] { shake_hands(timed, done); });
+}
+
+}  // namespace
+
+struct Listener::State : std::enable_shared_from_this<State> {
+  State(asio::io_context& io, std::function<void(Socket)> callback)
+      : acceptor(io), pause(io), on_connection(std::move(callback)) {}
+
+  void accept() {
+    acceptor.async_accept([self = shared_from_this()](std::error_code error, tcp::socket socket) {
+      if (!self->acceptor.is_open()) return;
+      if (error) {  // Descriptors have probably run out, so a retry at once would spin.
+        self->pause.expires_after(accept_retry);
+        self->pause.async_wait([self](std::error_code) { self->accept(); });
+        return;
+      }
+      tune(socket);
+      self->on_connection(Socket(std::move(socket)));
+      self->accept();
+    });
+  }
+
+  tcp::acceptor acceptor;
+  asio::steady_timer pause;
+  std::function<void(Socket)> on_connection;
+};
+
+Listener::Listener(asio::io_context& io, const std::string& address, std::uint16_t port,
+                   std::function<void(Socket)> on_connection)
+    : state_(std::make_shared<State>(io, std::move(on_connection))) {
+  auto& acceptor = state_->acceptor;
+  tcp::endpoint endpoint(tcp::v6(), port);
+  if (address.empty()) {
+    std::error_code no_ipv6;
+    if (acceptor.open(tcp::v6(), no_ipv6)) {
+      endpoint = {tcp::v4(), port};
+    } else {
+      acceptor.set_option(asio::ip::v6_only(false));
+    }
+  } else {
+    endpoint.address(asio::ip::make_address(address));
+  }
+  if (!acceptor.is_open()) acceptor.open(endpoint.protocol());
+  acceptor.set_option(tcp::acceptor::reuse_address(true));
+  acceptor.bind(endpoint);
+  acceptor.listen();
+  state_->accept();
+}
+
+Listener::~Listener() { state_->acceptor.close(); }
+
+std::uint16_t Listener::port() const { return state_->acceptor.local_endpoint().port(); }
+
+std::function<void()> dial(asio::io_context& io, const Dial& to, Opened done) {
+  const auto timed = Timed::start(Socket(io.get_executor()), dial_timeout);
+  auto finish = [timed, to, done = std::move(done)](std::error_code error) {
+    if (error || timed->expired) return fail(*timed, error.message(), done);
+    tune(timed->socket.tcp);
+    if (!to.context) return done("", std::move(timed->socket));
+    timed->expire_after(handshake_timeout);
+    timed->socket.begin_as_client(to.context, to.server_name, to.for_grpc);
+    shake_hands(timed, done);
+  };
+  std::error_code malformed;
+  const tcp::endpoint endpoint(asio::ip::make_address(to.ip, malformed), to.port);
+  if (malformed) {
+    asio::post(io, [finish = std::move(finish), malformed] { finish(malformed); });
+  } else {
+    timed->socket.tcp.async_connect(endpoint, std::move(finish));
+  }
+  return [timed] { timed->expire(); };
+}
+
+void accept_tls(Socket socket, tls::Context context, std::string plain_refusal, Opened done) {
+  const auto timed = Timed::start(std::move(socket), handshake_timeout);
+  timed->socket.when(Until::Readable, [timed, context = std::move(context),
+                                       refusal = std::move(plain_refusal), done = std::move(done)] {
+    constexpr char handshake_record = 0x16;
+    char first = 0;
+    std::error_code gone;
+    timed->socket.tcp.receive(asio::buffer(&first, 1), tcp::socket::message_peek, gone);
+    if (first != handshake_record) {
+      timed->socket.write_some(refusal, gone);
+      return fail(*timed, "it does not speak TLS", done);
+    }
+    timed->socket.begin_as_server(context);
+    shake_hands(timed, done);
+  });
+}
+
+void send_and_forget(Socket socket, const std::string& bytes) {
+  std::error_code gone;
+  socket.write_some(bytes, gone);
+  discard_input(Timed::start(std::move(socket), linger));
+}
+
+void close_gently(Socket socket) {
+  if (!socket.tcp.is_open()) return;
+  socket.tcp.cancel();
+  socket.finish_sending();
+  discard_input(Timed::start(std::move(socket), linger));
+}
+
+}  // namespace tensor::net

@@ -1,0 +1,115 @@
+// libtensorflow asks the shared gRPC library for insecure credentials. The dynamic linker looks in
+// the program first, so the definitions at the end of this file answer in the library's place.
+
+#include "worker/tls.hpp"
+
+#include <system_error>
+
+#include <dlfcn.h>
+#include <grpcpp/grpcpp.h>
+#include <grpcpp/security/tls_credentials_options.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "lib/tls/watcher.hpp"
+
+namespace tensor::worker {
+namespace {
+
+namespace rpc = grpc::experimental;
+
+// gRPC rereads its files by itself, but would take up spoilt ones too. So it reads our copies.
+class MemoryFile {
+ public:
+  void replace(const std::string& text) {
+    const int fresh = memfd_create("tls", MFD_CLOEXEC);
+    if (fresh < 0 || write(fresh, text.data(), text.size()) != std::ssize(text)) {
+      throw std::system_error(errno, std::generic_category(), "cannot copy the certificate");
+    }
+    if (descriptor_ < 0) {
+      descriptor_ = fresh;
+    } else {
+      dup2(fresh, descriptor_);
+      close(fresh);
+    }
+  }
+  [[nodiscard]] std::string path() const { return "/proc/self/fd/" + std::to_string(descriptor_); }
+
+ private:
+  int descriptor_ = -1;
+};
+
+struct Secured {
+  explicit Secured(const TlsSettings& given)
+      : settings(given), watcher(given.folder, [this](const tls::Identity& identity) {
+          roots.replace(identity.ca);
+          chain_and_key.replace(identity.certificate + "\n" + identity.key);
+        }) {
+    const auto provider = std::make_shared<rpc::FileWatcherCertificateProvider>(
+        chain_and_key.path(), chain_and_key.path(), roots.path(), 1);
+    rpc::TlsServerCredentialsOptions serving(provider);
+    serving.set_cert_request_type(GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+    rpc::TlsChannelCredentialsOptions calling;
+    calling.set_certificate_provider(provider);
+    // The chain is still verified. Only the name goes unchecked, as tasks are dialled by IP.
+    calling.set_certificate_verifier(std::make_shared<rpc::NoOpCertificateVerifier>());
+    calling.set_check_call_host(false);
+    for (auto* options : std::initializer_list<rpc::TlsCredentialsOptions*>{&serving, &calling}) {
+      options->watch_root_certs();
+      options->watch_identity_key_cert_pairs();
+      options->set_min_tls_version(TLS1_3);
+    }
+    server = rpc::TlsServerCredentials(serving);
+    channel = rpc::TlsCredentials(calling);
+  }
+
+  TlsSettings settings;
+  MemoryFile roots;
+  MemoryFile chain_and_key;
+  tls::Watcher watcher;
+  std::shared_ptr<grpc::ServerCredentials> server;
+  std::shared_ptr<grpc::ChannelCredentials> channel;
+};
+
+const Secured* secured = nullptr;
+
+// Returns gRPC's own definition of a function that this file defines too.
+template <class Function>
+Function* library_version(Function* ours) {
+  Dl_info info{};
+  dladdr(reinterpret_cast<void*>(ours), &info);
+  return reinterpret_cast<Function*>(dlsym(RTLD_NEXT, info.dli_sname));
+}
+
+}  // namespace
+
+void use_tls(const TlsSettings& settings) { secured = new Secured(settings); }
+
+}  // namespace tensor::worker
+
+namespace grpc {
+
+using tensor::worker::library_version;
+using tensor::worker::secured;
+
+std::shared_ptr<ServerCredentials> InsecureServerCredentials() {
+  return secured != nullptr ? secured->server : library_version(&InsecureServerCredentials)();
+}
+
+std::shared_ptr<ChannelCredentials> InsecureChannelCredentials() {
+  static const auto plain = library_version(&InsecureChannelCredentials);
+  return secured != nullptr ? secured->channel : plain();
+}
+
+std::shared_ptr<Channel> CreateCustomChannel(const std::string& target,
+                                             const std::shared_ptr<ChannelCredentials>& credentials,
+                                             const ChannelArguments& arguments) {
+  static const auto create = library_version(&CreateCustomChannel);
+  if (secured == nullptr) return create(target, credentials, arguments);
+  const auto [address, server_name] = secured->settings.route_to(target);
+  auto routed = arguments;
+  if (!server_name.empty()) routed.SetSslTargetNameOverride(server_name);
+  return create(address, credentials, routed);
+}
+
+}  // namespace grpc
