@@ -2,6 +2,7 @@
 
 import atexit
 import itertools
+import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sized
@@ -35,6 +36,7 @@ def connect(
     gateway: str | None = None,
     timeout: float = 60,
     slots: int = 1,
+    tls: str | os.PathLike[str] | None = None,
 ) -> "Cluster":
     """Connects this process's TensorFlow to the TensorCluster `name`.
 
@@ -48,12 +50,14 @@ def connect(
         gateway: `HOST:PORT` of the gateway, if you have your own way to it.
         timeout: Seconds to wait for the gateway and `ps`, and later for items to get a worker.
         slots: How many items a worker runs at once. With 2, it works while a result travels.
+        tls: A folder with ca.crt, tls.crt and tls.key. By default, a cluster that asks for TLS
+            gets those in `TENSOR_TLS_DIR`, or else those of its Secret.
 
     Raises:
         ClusterTimeoutError: The gateway or a `ps` did not answer; the message says why.
     """
     _check_count(slots=slots)
-    return Cluster(Route.choose(name, namespace, context, gateway), timeout, slots)
+    return Cluster(Route.choose(name, namespace, context, gateway, tls=tls), timeout, slots)
 
 
 class Cluster:
@@ -302,8 +306,11 @@ class Cluster:
             }
             for job, since in starved_since.items():
                 awaited = job if self._has_every_ps() else PS
-                starting = {task.job for task in self._gateway.view.membership.tasks(STARTING)}
-                patient = awaited in starting and not self._gateway.problem
+                # During a change of CA, a ready task is out of reach until its kubelet catches up.
+                states = (STARTING, READY) if self._gateway.tls else (STARTING,)
+                tasks = self._gateway.view.membership.states.items()
+                coming = any(task.job == awaited and state in states for task, state in tasks)
+                patient = coming and not self._gateway.problem
                 limit = self._timeout * (_PATIENCE_WITH_STARTING_PODS if patient else 1)
                 if now - since > limit:
                     error = self._timed_out(f"a task of job {awaited!r}", awaited, limit)

@@ -1,7 +1,9 @@
 """Making, sizing and deleting clusters, for notebooks, on the official Kubernetes client."""
 
+import base64
 import json
 import os
+import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -14,6 +16,7 @@ import urllib3
 from kubernetes import client, config
 
 from ._errors import ClusterError, ClusterTimeoutError
+from ._gateway.certificate import FILES
 from ._gateway.route import in_pod
 from ._names import check_names
 from ._proxy import proxy_for
@@ -103,6 +106,25 @@ def delete(name: str, *, namespace: str | None = None, context: str | None = Non
         api.call("delete_namespaced_custom_object", _CLUSTERS, name)
 
 
+def save_secret(folder: str, context: str, namespace: str, name: str) -> None:
+    """A program of its own, for `connect`: saves a TLS Secret's files, or prints why it cannot."""
+    try:
+        with _api("read the Secret of the", "tls", namespace, context or None) as api:
+            files = api.secret(name)
+    except ClusterError as error:
+        which = f"its Secret {name!r} in namespace {namespace!r}"
+        if getattr(error.__cause__, "status", None) == HTTPStatus.FORBIDDEN:
+            print(
+                f"it uses TLS, and you may not read {which}; ask for `get` on it, or pass a folder"
+                " with its files as `tls`"
+            )
+        else:
+            print(f"it uses TLS, and {which} cannot be read:{str(error).partition(':')[2]}")
+        sys.exit(1)
+    for key in files.keys() & FILES:
+        Path(folder, key).write_bytes(base64.b64decode(files[key]))
+
+
 def unmet_conditions(resource: Mapping[str, Any]) -> list[str]:
     """Why a cluster or a pool is not yet what its spec asks for."""
     name = resource["metadata"]["name"]
@@ -137,6 +159,12 @@ class _Api:
 
     def get(self, plural: str, name: str) -> Any:
         return self.call("get_namespaced_custom_object", plural, name)
+
+    def secret(self, name: str) -> dict[str, str]:
+        secret = client.CoreV1Api(self._connection).read_namespaced_secret(
+            name, self._namespace, _request_timeout=_REQUEST_SECONDS
+        )
+        return dict(secret.data or {})
 
     def pin(self, cluster: Any, job: str, replicas: int) -> None:
         """Writes the whole list of jobs, so it starts over if the cluster changed meanwhile."""

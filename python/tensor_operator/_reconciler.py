@@ -169,7 +169,9 @@ class MembershipReconciler:
 
         def check(task: Task) -> Failure | None:
             # TensorFlow would take far longer than the probe to give up on a frozen task.
-            if task not in trusted and not self._gateway.answers(task):
+            # Under TLS, an open connection to `ps` does not show that workers can open new ones.
+            doubted = task not in trusted or (self._gateway.tls and task.job == PS)
+            if doubted and not self._gateway.answers(task):
                 return Failure.UNREACHABLE
             return self._ping(task) if task in self._joined else None
 

@@ -1,9 +1,10 @@
 """A ClusterResolver for ParameterServerStrategy."""
 
+import os
 import socket
 import time
 
-from . import _tensorflow
+from . import _loopback, _tensorflow
 from ._errors import ClusterError, ClusterTimeoutError
 from ._gateway import GatewayClient, Route, View
 from ._membership import DRAINING, PS, READY, Membership
@@ -34,10 +35,11 @@ class ClusterResolver(tf.distribute.cluster_resolver.SimpleClusterResolver):  # 
         context: str | None = None,
         gateway: str | None = None,
         timeout: float = 60,
+        tls: str | os.PathLike[str] | None = None,
     ) -> None:
         if workers is not None and workers < 1:
             raise ValueError(f"workers must be at least 1, not {workers}")
-        route = Route.choose(name, namespace, context, gateway)
+        route = Route.choose(name, namespace, context, gateway, tls=tls)
         deadline = time.monotonic() + timeout
         client = _open_client(route, timeout)
 
@@ -69,6 +71,7 @@ class ClusterResolver(tf.distribute.cluster_resolver.SimpleClusterResolver):  # 
             client.close()
             raise
         _tensorflow.Environment(client.proxy, fail_fast=False)
+        _loopback.confine_when_it_listens(int(view.client_address.rpartition(":")[2]))
         spec = tf.train.ClusterSpec({**jobs, "chief": [view.client_address]})
         super().__init__(spec, task_type="chief", task_id=0, num_accelerators={}, rpc_layer="grpc")
 

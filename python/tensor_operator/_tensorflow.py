@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from . import _loopback
 from ._errors import ClusterError
 from ._membership import Task
 
@@ -126,6 +127,7 @@ def start_server() -> int:
         with socket.create_server(("", 0)) as spare:
             _server_port = spare.getsockname()[1]
         _serve_on_the_same_devices(_server_def(f"localhost:{_server_port}", []))
+        _loopback.confine(_server_port)
     return _server_port
 
 

@@ -106,7 +106,10 @@ class Worker:
 class Loopback:
     """Plays the operator. Tasks share a port number, so each gets an address through a relay."""
 
-    def __init__(self):
+    def __init__(self, tls=None, site="here"):
+        """`tls` is the folder that the gateway and the tasks take for their mounted Secret."""
+        self.tls, self.site, self.federation = tls, site, None
+        self.uid = f"{site}-uid-0000"
         self.replicas = {"worker": 0}
         self.workers = {}
         self._rows = {}
@@ -122,6 +125,10 @@ class Loopback:
         # With no DNS here, tasks reach each other's names through the gateway.
         variables["grpc_proxy"] = f"http://127.0.0.1:{self._gateway_port}"
         variables |= {"no_grpc_proxy": "127.0.0.0/8", "TENSOR_JOBS": "ps,worker"}
+        if self.tls:
+            variables.setdefault("TENSOR_TLS_DIR", str(self.tls))
+            variables["TENSOR_GATEWAY"] = f"127.0.0.1:{self._gateway_port}"
+            variables["TENSOR_SITE_ID"] = self.uid[:8]
         worker = self.workers[job, index] = Worker(job, index, address, variables)
         number = next(self._counter)
         ip = f"127.0.{1 + number // 250}.{1 + number % 250}"
@@ -149,6 +156,15 @@ class Loopback:
         del self._rows[job, index]
         self.publish()
 
+    def federate(self, *others, **settings):
+        """Each of the others has a `site`, a `uid` and an `address`."""
+        sites = [{"name": it.site, "uid": it.uid, "address": it.address} for it in others]
+        self.federation = {"name": "shared", "site": self.site, "others": sites, **settings}
+        self.publish()
+
+    def sites(self):
+        return {site["name"]: site for site in self.load()["sites"]}
+
     def load(self):
         return json.loads(get(self._metrics_port, "/v1/load"))
 
@@ -168,7 +184,8 @@ class Loopback:
         rows = sorted(self._rows.items())
         generation = next(self._counter)
         membership = {
-            "uid": "uid",
+            "uid": self.uid,
+            "federation": self.federation,
             "generation": generation,
             "cluster": "demo",
             "namespace": "ml",
@@ -178,18 +195,14 @@ class Loopback:
                 job: {
                     "runtime": "Native",
                     "replicas": replicas,
+                    "capacity": replicas,
                     "tasks": [row for (its_job, _), row in rows if its_job == job],
                 }
                 for job, replicas in self.replicas.items()
             },
         }
         print(json.dumps(membership), file=self._gateway.stdin, flush=True)
-
-        def published():
-            with suppress(OSError):
-                return f'"generation":{generation},' in get(self._gateway_port, "/v1/membership")
-
-        wait_until(published)
+        assert self._gateway.stdout.readline() == "taken\n"
 
     def close(self):
         for relay in [self.forward, *self._relays]:
@@ -201,7 +214,7 @@ class Loopback:
 
     def _start_gateway(self):
         self._gateway = subprocess.Popen(
-            [GATEWAY, str(self._gateway_port)],
+            [GATEWAY, str(self._gateway_port), *filter(None, [self.tls])],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

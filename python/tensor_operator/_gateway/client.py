@@ -32,6 +32,12 @@ class View:
     client_address: str  # Where tasks reach this client.
 
 
+def _helpers_environment() -> dict[str, str]:
+    """The helper ignores PYTHONPATH, but hands it on to the process that reads the Secret."""
+    variables = {name: value for name, value in os.environ.items() if name != "grpc_proxy"}
+    return variables | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+
+
 class GatewayClient:
     """Follows the gateway's membership, and reports this client's load. Thread-safe.
 
@@ -41,6 +47,7 @@ class GatewayClient:
 
     view: View
     proxy: str  # A value for grpc_proxy.
+    tls: bool
 
     def __init__(
         self, route: Route, local_port: int | None, timeout: float, context: int | None = None
@@ -60,7 +67,7 @@ class GatewayClient:
             self._process = subprocess.Popen(
                 [sys.executable, "-IS", "-c", _BOOT, str(Path(__file__).parents[2]), settings],
                 stdin=theirs.fileno(),
-                env={name: value for name, value in os.environ.items() if name != "grpc_proxy"},
+                env=_helpers_environment(),
                 start_new_session=True,  # Ctrl-C in a notebook must leave it running.
             )
         threading.Thread(target=self._listen, name="gateway", daemon=True).start()
@@ -140,7 +147,7 @@ class GatewayClient:
         with self._changed:
             self.problem = message.get("problem", self.problem)
             if "membership" in message:
-                self.proxy = message["proxy"]
+                self.proxy, self.tls = message["proxy"], message["tls"]
                 self.view = View(Membership.parse(message["membership"]), message["address"])
                 self._listener(self.view)
             self._changed.notify_all()

@@ -2,10 +2,13 @@
 
 import asyncio
 import re
+import ssl
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from http import HTTPStatus
 
+from .certificate import Certificate, CertificateError
 from .route import Route, split_address
 from .wire import Answer, Stream
 
@@ -15,6 +18,8 @@ _FORWARDING = re.compile(r"Forwarding from 127\.0\.0\.1:(\d+)")
 class Dialer:
     def __init__(self, route: Route, on_problem: Callable[[str], None]) -> None:
         self.last_heard = time.monotonic()
+        self.certificate = Certificate(route)
+        self._has_answered = False
         self._route = route
         self._on_problem = on_problem
         self._kubectl: asyncio.subprocess.Process | None = None
@@ -23,9 +28,33 @@ class Dialer:
             self._address = split_address(route.gateway)
             self._open.set()
 
-    async def dial(self) -> Stream:
+    async def open(
+        self,
+        method: str,
+        target: str,
+        body: bytes = b"",
+        headers: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+    ) -> tuple[Stream, Answer]:
+        """Makes a new connection's first request, which is when a certificate is refused."""
+        tls = await self.certificate.context()
         await self._open.wait()
-        return await Stream.open(*self._address)
+        with ExitStack() as on_failure:
+            try:
+                stream = await Stream.open(*self._address, tls)
+                on_failure.callback(stream.close)
+                answer = await asyncio.wait_for(stream.ask(method, target, body, headers), timeout)
+            except ssl.SSLError as error:
+                meaning = self.certificate.doubt(error)
+                # A Secret may be in the middle of a change, but a wrong folder stays wrong.
+                hopeless = self._route.tls and not self._has_answered
+                raise (CertificateError if hopeless else ConnectionError)(meaning) from None
+            if answer.status != HTTPStatus.UPGRADE_REQUIRED or tls is not None:
+                self._has_answered = True
+                on_failure.pop_all()
+                return stream, answer
+        self.certificate.demand(answer.headers.get("tensor-secret", "/"))
+        return await self.open(method, target, body, headers, timeout)
 
     async def keep_forwarding(self) -> None:
         delay = 0.0
@@ -76,12 +105,15 @@ class Session:
         self._stream: Stream | None = None
 
     async def ask(self, method: str, target: str, body: bytes = b"", *, timeout: float) -> Answer:
-        stream, self._stream = self._stream or await self._dialer.dial(), None
-        try:
-            answer = await asyncio.wait_for(stream.ask(method, target, body), timeout)
-        except BaseException:
-            stream.close()
-            raise
+        stream, self._stream = self._stream, None
+        if stream is None:
+            stream, answer = await self._dialer.open(method, target, body, timeout=timeout)
+        else:
+            try:
+                answer = await asyncio.wait_for(stream.ask(method, target, body), timeout)
+            except BaseException:
+                stream.close()
+                raise
         self._stream = stream
         self._dialer.last_heard = time.monotonic()
         return answer

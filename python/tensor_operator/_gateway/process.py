@@ -11,7 +11,7 @@ from typing import Any
 from .dialer import Dialer, Session
 from .route import Route, split_address
 from .tunnels import Tunnel, serve_connect
-from .wire import BROKEN, Answer, Stream
+from .wire import BROKEN, CHUNK_BYTES, Answer, Stream
 
 _HEARTBEAT_SECONDS = 2
 _SILENCE_SECONDS = 8
@@ -40,7 +40,7 @@ class ClientProcess:
         self._tunnels: set[asyncio.Task[None]] = set()
 
     async def run(self) -> None:
-        self._view["proxy"] = await self._start_proxy()
+        await self._start_proxy()
         duties = [
             asyncio.create_task(duty)
             for duty in (
@@ -57,7 +57,8 @@ class ClientProcess:
         )
         for duty in duties:
             duty.cancel()
-        if error := done.pop().exception():
+        errors = [duty.exception() for duty in done]
+        if error := next(filter(None, errors), None):
             self._set_problem(str(error) or repr(error))
         if "address" in self._view:
             died = self._context is not None and error is None
@@ -67,15 +68,18 @@ class ClientProcess:
         forward.cancel()
         await asyncio.gather(forward, return_exceptions=True)
 
-    async def _start_proxy(self) -> str:
-        if self._route.direct:
-            # The gateway tells clients apart by the user name.
-            return f"http://{self._client}@{self._route.gateway}"
-
+    async def _start_proxy(self) -> None:
         def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
             self._keep(serve_connect(self._dialer, self._client, Stream(reader, writer)))
 
-        self._proxy = await asyncio.start_server(serve, "127.0.0.1", 0, backlog=1024)
+        self._proxy = await asyncio.start_server(
+            serve, "127.0.0.1", 0, backlog=1024, limit=CHUNK_BYTES
+        )
+
+    def _proxy_url(self) -> str:
+        if self._route.direct and not self._dialer.certificate.in_use:
+            # The gateway tells clients apart by the user name.
+            return f"http://{self._client}@{self._route.gateway}"
         return f"http://127.0.0.1:{self._proxy.sockets[0].getsockname()[1]}"
 
     def _keep(self, tunnel: Any) -> None:
@@ -94,7 +98,8 @@ class ClientProcess:
         if self._view.get(key) != value:
             self._view[key] = value
             if {"membership", "address"} <= self._view.keys():
-                self._tell(self._view)
+                way = {"proxy": self._proxy_url(), "tls": self._dialer.certificate.in_use}
+                self._tell(self._view | way)
 
     async def _read_reports(self) -> None:
         with suppress(OSError):

@@ -5,6 +5,7 @@ import re
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from .._errors import ClusterError
 from .._names import check_names
@@ -19,8 +20,10 @@ class Route:
     namespace: str | None = None
     gateway: str | None = None  # HOST:PORT; without it, `command` opens a port-forward.
     command: tuple[str, ...] = ()
-    # In a pod there is no port-forward to drop, so TensorFlow dials the gateway itself.
+    # In a pod there is no port-forward to drop, so TensorFlow dials a gateway without TLS itself.
     direct: bool = False
+    context: str | None = None
+    tls: str | None = None  # A folder of certificates.
 
     @staticmethod
     def choose(
@@ -29,16 +32,24 @@ class Route:
         context: str | None,
         gateway: str | None,
         environ: Mapping[str, str] = os.environ,
+        tls: str | os.PathLike[str] | None = None,
     ) -> "Route":
         check_names(name=name, namespace=namespace)
+        if tls is not None:
+            if not isinstance(tls, str | os.PathLike) or not os.path.isdir(os.path.expanduser(tls)):
+                raise ValueError(
+                    f"tls must be a folder with ca.crt, tls.crt and tls.key, not {tls!r}"
+                )
+            tls = os.path.abspath(os.path.expanduser(tls))
+        route = partial(Route, name, namespace, context=context, tls=tls)
         if gateway is not None:
             match = _HOST_AND_PORT.fullmatch(gateway)
             if not match or not 0 < int(match[2]) < 65536:
                 raise ValueError(f"gateway must be HOST:PORT, not {gateway!r}")
-            return Route(name, namespace, gateway)
+            return route(gateway)
         if in_pod(context, environ):
             host = f"{name}-gateway.{namespace}.svc" if namespace else f"{name}-gateway"
-            return Route(name, namespace, f"{host}:{GATEWAY_PORT}", direct=True)
+            return route(f"{host}:{GATEWAY_PORT}", direct=True)
         kubectl = shutil.which("kubectl", path=environ.get("PATH"))
         if kubectl is None:
             raise ClusterError(
@@ -48,7 +59,7 @@ class Route:
         options = {"namespace": namespace, "context": context, "address": "127.0.0.1"}
         command = [kubectl, "port-forward", f"service/{name}-gateway", f":{GATEWAY_PORT}"]
         command += [f"--{option}={value}" for option, value in options.items() if value]
-        return Route(name, namespace, command=tuple(command))
+        return route(command=tuple(command))
 
     def __str__(self) -> str:
         where = f" in namespace {self.namespace!r}" if self.namespace else ""

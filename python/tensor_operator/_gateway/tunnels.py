@@ -11,9 +11,8 @@ from collections import deque
 from contextlib import closing, suppress
 
 from .dialer import Dialer, Session
-from .wire import BROKEN, Stream
+from .wire import BROKEN, CHUNK_BYTES, Stream
 
-_CHUNK_BYTES = 256 * 1024
 _REPLAY_BYTES = 8 * 1024 * 1024
 _RESUME_SECONDS = 30
 _RETRY_SECONDS = 0.1
@@ -64,8 +63,8 @@ class Tunnel:
         while True:
             remote = None
             try:
-                remote = await self._dialer.dial()
-                answer = await remote.ask("POST", f"{self._path}?received={self._received}")
+                target = f"{self._path}?received={self._received}"
+                remote, answer = await self._dialer.open("POST", target)
                 if answer.status != 200:
                     return None
                 missed = self._sent.since(int(answer.headers["tensor-received"]))
@@ -94,7 +93,7 @@ class Tunnel:
 
     async def _send(self, remote: Stream) -> None:
         with suppress(OSError):
-            while chunk := await self._local.reader.read(_CHUNK_BYTES):
+            while chunk := await self._local.reader.read(CHUNK_BYTES):
                 self._sent.append(chunk)
                 remote.writer.write(chunk)
                 try:
@@ -104,7 +103,7 @@ class Tunnel:
         self._local_ended = True
 
     async def _receive(self, remote: Stream) -> None:
-        while chunk := await remote.reader.read(_CHUNK_BYTES):
+        while chunk := await remote.reader.read(CHUNK_BYTES):
             self._dialer.last_heard = time.monotonic()
             self._received += len(chunk)
             self._local.writer.write(chunk)
@@ -132,14 +131,8 @@ async def serve_connect(dialer: Dialer, client: str, local: Stream) -> None:
 
 async def _open(dialer: Dialer, client: str, target: str) -> tuple[Stream, str | None]:
     while True:
-        remote = None
         try:
-            remote = await dialer.dial()
-            answer = await remote.ask("CONNECT", target, headers={"Tensor-Client": client})
-            opened, remote = remote, None
-            return opened, answer.headers.get("tensor-tunnel")
+            remote, answer = await dialer.open("CONNECT", target, headers={"Tensor-Client": client})
+            return remote, answer.headers.get("tensor-tunnel")
         except BROKEN:
             await asyncio.sleep(_RETRY_SECONDS)
-        finally:
-            if remote is not None:
-                remote.close()

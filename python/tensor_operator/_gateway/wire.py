@@ -1,9 +1,11 @@
 """Just enough HTTP for the gateway, whose tunnels take over the connection after the head."""
 
 import asyncio
+import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+CHUNK_BYTES = 256 * 1024
 # Everything that a broken or slow connection raises.
 BROKEN = (OSError, EOFError, asyncio.TimeoutError, asyncio.LimitOverrunError)
 
@@ -24,8 +26,9 @@ class Stream:
     writer: asyncio.StreamWriter
 
     @staticmethod
-    async def open(host: str, port: int) -> "Stream":
-        return Stream(*await asyncio.wait_for(asyncio.open_connection(host, port), 5))
+    async def open(host: str, port: int, tls: ssl.SSLContext | None = None) -> "Stream":
+        opening = asyncio.open_connection(host, port, ssl=tls, limit=CHUNK_BYTES)
+        return Stream(*await asyncio.wait_for(opening, 5))
 
     async def read_head(self) -> tuple[list[str], dict[str, str]]:
         """The words of the first line, and the headers."""

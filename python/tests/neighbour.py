@@ -1,0 +1,43 @@
+"""Connects in a network of its own, and prints which of its ports a second network can reach."""
+
+import json
+import socket
+import subprocess
+import sys
+import threading
+from contextlib import closing
+
+import tensor_operator
+import tensorflow as tf
+from loopback import Loopback, listening
+from tensor_operator import _loopback, _tensorflow
+
+FROM_NEXT_DOOR = """
+ip link add there type veth peer here netns $PPID
+ip address add 192.0.2.2/24 dev there && ip link set there up
+nsenter --net --target $PPID sh -c 'ip address add 192.0.2.1/24 dev here && ip link set here up'
+for port; do socat /dev/null TCP:192.0.2.1:$port,connect-timeout=5 2>/dev/null; echo $?; done
+"""
+
+subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+with closing(Loopback()) as operator, socket.create_server(("", 0)) as control:
+    operator.add("ps", 0)
+    operator.add("worker", 0)
+    if sys.argv[1] == "connect":
+        cluster = tensor_operator.connect("demo", gateway=operator.address)
+        port = _tensorflow.start_server()
+    else:
+        # A strategy cannot run here, as it would listen on the port that the gateway leased it.
+        with socket.create_server(("", 0)) as spare:
+            port = spare.getsockname()[1]
+        _loopback.confine_when_it_listens(port)
+        server = tf.distribute.Server({"chief": [f"localhost:{port}"]})
+        for thread in [it for it in threading.enumerate() if it.name == "loopback"]:
+            thread.join()
+    assert listening("127.0.0.1", port)
+    ports = [str(control.getsockname()[1]), str(port)]
+    codes = subprocess.check_output(["unshare", "--net", "sh", "-c", FROM_NEXT_DOOR, "sh", *ports])
+    reached = [code == b"0" for code in codes.split()]
+    print(json.dumps(dict(zip(["an open port", "TensorFlow"], reached, strict=True))))
+    if sys.argv[1] == "connect":
+        cluster.close()
