@@ -37,6 +37,9 @@ def full_manifest():
     manifest["spec"]["gateway"]["template"] = {}
     manifest["spec"]["restartedAt"] = {"worker": "now"}
     manifest["spec"]["networkPolicy"] = {"enabled": True, "allowFrom": [{}]}
+    manifest["spec"]["tls"] = {"enabled": True, "secretName": "a"}
+    federation = {"name": "a", "address": "a:1", "serviceType": "NodePort", "overflow": True}
+    manifest["spec"]["federation"] = federation
     manifest["metadata"] |= {"labels": {"a.b/c": "d"}, "annotations": {"e": "f g"}}
     return copy.deepcopy(manifest)
 

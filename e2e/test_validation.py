@@ -66,6 +66,10 @@ REFUSED = [
     (cluster({}, runPolicy={}), "spec.runPolicy"),
     (cluster({"restartPolicy": "Never", **busybox()}), "restartPolicy needs spec.runPolicy"),
     (cluster({"replica": 1}), "jobs[0].replica"),
+    (cluster({}, gateway=True, federation={"name": "a"}), "federation needs tls"),
+    (cluster({}, tls={"enabled": True}, federation={"name": "a"}), "federation needs the gateway"),
+    (cluster({}, tls={"secretName": "a"}), "tls.enabled"),
+    (cluster({}, federation={"name": "a", "address": "host:65536"}), "federation.address"),
 ]
 ACCEPTED = [
     *(cluster({"rollout": {"maxUnavailable": count}}) for count in (0, 7, "0%", "100%")),

@@ -3,6 +3,7 @@
 Clients run in the pods' network, and are warmed up by one measurement that is not counted.
 """
 
+import base64
 import contextlib
 import json
 import os
@@ -10,6 +11,7 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +20,7 @@ from pathlib import Path
 from typing import Any
 
 from elastic.steering import Demo, process_of
+from elastic.steering import Program as Output
 from harness import ROOT, eventually, run
 from harness.kube import call, is_ready
 from results import Row, alternate
@@ -47,8 +50,9 @@ def started(command: list[str], **options: Any) -> Iterator["subprocess.Popen[st
 
 @contextlib.contextmanager
 def client(kind: str, argument: str, proxy: str = "") -> Iterator[Client]:
+    outside = {name: os.environ[name] for name in ("PATH", "KUBECONFIG")}
     variables = {
-        "KUBERNETES_SERVICE_HOST": "10.96.0.1",
+        **(outside if kind == "laptop" else {"KUBERNETES_SERVICE_HOST": "10.96.0.1"}),
         "NO_GCE_CHECK": "true",
         "AWS_EC2_METADATA_DISABLED": "true",
         "PYTHONPATH": str(ROOT / "python"),
@@ -59,7 +63,8 @@ def client(kind: str, argument: str, proxy: str = "") -> Iterator[Client]:
     environment = ["env", "-i", *(f"{name}={value}" for name, value in variables.items())]
     program = [sys.executable, str(ROOT / "e2e/bench/programs/client.py"), kind, argument]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with started([*IN_PODS_NETWORK, *environment, *program], **pipes) as process:
+    network = [] if kind == "laptop" else IN_PODS_NETWORK
+    with started([*network, *environment, *program], **pipes) as process:
 
         def measure(what: str) -> float:
             assert process.stdout is not None
@@ -70,11 +75,11 @@ def client(kind: str, argument: str, proxy: str = "") -> Iterator[Client]:
 
 
 @contextlib.contextmanager
-def demo_cluster(workers: int) -> Iterator[Any]:
+def demo_cluster(workers: int, **spec: Any) -> Iterator[Any]:
     name = f"bench-{time.time_ns()}"
     run("kubectl", "create", "namespace", name)
     try:
-        demo = Demo(name, workers)
+        demo = Demo(name, workers, **spec)
         eventually(lambda: demo.get("deployment", "demo-gateway")["status"]["readyReplicas"])
         yield demo
     finally:
@@ -190,11 +195,60 @@ def socat_beside(demo: Any, gateway: int, target: str) -> contextlib.AbstractCon
     return started(["nsenter", "--net", f"--target={gateway}", *socat])
 
 
+def gateway_process(demo: Any) -> int:
+    return int(run("pgrep", "-f", f"^/usr/local/bin/tensor-gateway .*={demo.namespace} ").stdout)
+
+
+@contextlib.contextmanager
+def wrapped_in_socat(demo: Any, secret: Any) -> Iterator[str]:
+    """Yields a local address whose way to a plain gateway is in mutual TLS, as far as its pod."""
+    with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        for name, content in secret["data"].items():
+            Path(folder, name).write_bytes(base64.b64decode(content))
+        tls = "cert=tls.crt,key=tls.key,cafile=ca.crt,commonname=demo-gateway.{}.svc,nodelay"
+        tls = tls.format(secret["metadata"]["namespace"])
+        pod = ["nsenter", "--net", f"--target={gateway_process(demo)}"]
+        far = [f"OPENSSL-LISTEN:{SOCAT_PORT},fork,reuseaddr,{tls}", "TCP:127.0.0.1:8080,nodelay"]
+        stack.enter_context(started([*pod, "socat", "-b262144", *far], cwd=folder))
+        target = ["deploy/demo-gateway", f":{SOCAT_PORT}"]
+        forward = stack.enter_context(
+            Output("kubectl", "-n", demo.namespace, "port-forward", *target)
+        )
+        port = forward.expect(r"127.0.0.1:(\d+)")[1]
+        near = f"TCP-LISTEN:{SOCAT_PORT},bind=127.0.0.1,fork,reuseaddr,nodelay"
+        socat = ["socat", "-b262144", near, f"OPENSSL:127.0.0.1:{port},{tls}"]
+        stack.enter_context(started(socat, cwd=folder))
+        yield f"127.0.0.1:{SOCAT_PORT}"
+
+
+def encryption(repeats: int) -> list[Row]:
+    with contextlib.ExitStack() as stack:
+        plain = stack.enter_context(demo_cluster(workers=1))
+        secured = stack.enter_context(demo_cluster(workers=1, tls={"enabled": True}))
+        socat = stack.enter_context(wrapped_in_socat(plain, secured.get("secret", "demo-tls")))
+        ways = {
+            "tls": {"namespace": secured.namespace},
+            "the plain path in socat's TLS": {"gateway": socat},
+            "plain": {"namespace": plain.namespace},
+        }
+        runs = {
+            way: partial(stack.enter_context(client("laptop", json.dumps(options))), "large")
+            for way, options in ways.items()
+        }
+        alternate(1, runs)
+        rates = alternate(CLOSE_RACE * repeats, runs)
+    measure = "A 64 MB tensor there and back, from a laptop with TLS"
+    return [
+        Row(measure, "MB/s", rates["tls"], way, rates[way], at_least=bound)
+        for way, bound in zip(list(ways)[1:], [1.0, 0.7], strict=True)
+    ]
+
+
 def relay(repeats: int) -> list[Row]:
     with demo_cluster(workers=1) as demo, contextlib.ExitStack() as stack:
         (worker,) = endpoints(demo, "worker")
-        command = f"^/usr/local/bin/tensor-gateway .*={demo.namespace} "
-        gateway = int(run("pgrep", "-f", command).stdout)
+        gateway = gateway_process(demo)
         stack.enter_context(socat_beside(demo, gateway, worker))
         ways = {
             "gateway": (worker, f"http://demo-gateway.{demo.namespace}.svc:8080"),
@@ -308,6 +362,7 @@ MEASURES: dict[str, Callable[[int], list[Row]]] = {
     "replacement": replacement,
     "worker-start": worker_start,
     "relay": relay,
+    "tls": encryption,
     "map": small_tasks,
     "fit": keras_fit,
 }

@@ -27,6 +27,7 @@ KINDS = {
     "pod": "/api/v1/pods",
     "service": "/api/v1/services",
     "configmap": "/api/v1/configmaps",
+    "secret": "/api/v1/secrets",
     "serviceaccount": "/api/v1/serviceaccounts",
     "event": "/api/v1/events",
     "deployment": "/apis/apps/v1/deployments",

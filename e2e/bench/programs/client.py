@@ -1,6 +1,7 @@
 """A TensorFlow client that takes one measurement for each line of its input, and prints it.
 
 client.py package NAMESPACE           our package, on the cluster `demo`
+client.py laptop OPTIONS              the same, with the options of `connect` in JSON
 client.py stock|coordinator SPEC      stock TensorFlow, on a ClusterSpec in JSON
 client.py mirrored TF_CONFIG          one task of tf_keras under MultiWorkerMirroredStrategy
 """
@@ -109,6 +110,20 @@ def package(namespace: str) -> Measurements:
     }
 
 
+def there_and_back(value: Any) -> Any:
+    with tf.device(WORKER):
+        return tf.negative(value).numpy()
+
+
+# A new tensor is made each time, as a worker keeps its copy of an old one.
+large = per_second(2 * LARGE_BYTES / 1e6, lambda: there_and_back(tf.ones(LARGE_BYTES // 4)))
+
+
+def laptop(options: str) -> Measurements:
+    tensor_operator.connect("demo", **json.loads(options)).devices(at_least=1)
+    return {"large": large}
+
+
 def coordinator(spec: str) -> Measurements:
     resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
         tf.train.ClusterSpec(json.loads(spec)), rpc_layer="grpc"
@@ -144,10 +159,6 @@ def stock(spec: str) -> Measurements:
     def connect() -> None:
         tf.config.experimental_connect_to_cluster(tf.train.ClusterSpec(json.loads(spec)))
 
-    def there_and_back(value: Any) -> Any:
-        with tf.device(WORKER):
-            return tf.negative(value).numpy()
-
     def work() -> Any:
         while True:
             with suppress(tf.errors.OpError):
@@ -157,10 +168,7 @@ def stock(spec: str) -> Measurements:
 
     connect()
     return {
-        # New tensors each time, as a worker keeps its copy of an old one.
-        "large": per_second(
-            2 * LARGE_BYTES / 1e6, lambda: there_and_back(tf.ones(LARGE_BYTES // 4))
-        ),
+        "large": large,
         "small": per_second(
             SMALL_OPS, lambda: [there_and_back(tf.constant(x)) for x in range(SMALL_OPS)]
         ),
@@ -170,7 +178,7 @@ def stock(spec: str) -> Measurements:
 
 if __name__ == "__main__":
     kind, argument = sys.argv[1:]
-    kinds = {"package": package, "coordinator": coordinator, "mirrored": mirrored, "stock": stock}
+    kinds = {it.__name__: it for it in (package, laptop, coordinator, mirrored, stock)}
     measurements = kinds[kind](argument)
     for line in sys.stdin:
         print(measurements[line.strip()](), flush=True)
