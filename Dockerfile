@@ -10,7 +10,7 @@ RUN hack/with-tools build true
 COPY . .
 RUN hack/with-tools build hack/build build tensor-operator tensor-gateway tensor-worker && \
     hack/with-tools build hack/stage-image /stage/operator build/bin/tensor-operator build/bin/tensor-gateway && \
-    hack/with-tools build hack/stage-image /stage/worker build/bin/tensor-worker
+    hack/with-tools build hack/stage-image /stage/worker build/bin/tensor-worker build/bin/libtensor-s3.so
 
 FROM scratch AS worker
 COPY --from=builder /stage/worker/ /

@@ -17,7 +17,7 @@ images: host build
 	@$(MAKE) --no-print-directory --silent $(IMAGES)
 
 build/images/tensor-operator.tar: build/bin/tensor-operator build/bin/tensor-gateway
-build/images/tensor-worker.tar: build/bin/tensor-worker
+build/images/tensor-worker.tar: build/bin/tensor-worker build/bin/libtensor-s3.so
 $(IMAGES): build/images/tensor-%.tar: Dockerfile hack/stage-image
 	@$(TOOLS) build hack/build-image $* $(filter build/bin/%,$^)
 
@@ -31,7 +31,7 @@ demo: images
 	@$(TOOLS) kubernetes,python e2e/demo
 
 bench: images
-	@PYTHONPATH=e2e:python $(TOOLS) kubernetes,python python e2e/bench/main.py $(ARGS)
+	@PYTHONPATH=e2e:python:python/tests $(TOOLS) kubernetes,python python e2e/bench/main.py $(ARGS)
 
 lint: build
 	@$(TOOLS) build,kubernetes,python,lint hack/lint

@@ -23,5 +23,8 @@ dependencies:
   - cli11=2
   - prometheus-cpp=1.3
   - asio=1.36
+  - aws-sdk-cpp=1.11
+  - libnghttp2
+  - gperftools
   - zlib
   - catch2=3

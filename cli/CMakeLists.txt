@@ -10,20 +10,25 @@ find_library(CSV_LIBRARY libcsv.a PATHS /usr/lib/x86_64-linux-gnu /usr/lib64 REQ
 file(COPY ${CSV_HEADER} DESTINATION ${PROJECT_BINARY_DIR}/libcsv)
 include_directories(SYSTEM ${PROJECT_BINARY_DIR}/libcsv)
 
+find_library(NGHTTP2 nghttp2 REQUIRED)
+
 # These need no cluster.
 set(offline output.cpp manifest/manifest.cpp manifest/schema.cpp manifest/rules.cpp
-  manifest/tfjob.cpp commands/status_report.cpp)
+  manifest/tfjob.cpp commands/status_report.cpp ops/profile.cpp)
 set(program main.cpp commands/session.cpp commands/status.cpp commands/serverdef.cpp
   commands/scale.cpp commands/suspend.cpp commands/restart.cpp commands/rollout.cpp
   commands/logs.cpp commands/forward.cpp commands/tls_front.cpp
+  commands/port_forward.cpp commands/ops.cpp ops/grpc_call.cpp
   commands/render.cpp commands/import.cpp)
 tensor_library(cli-offline ${offline} simulate/records.cpp simulate/header.cpp simulate/numbers.cpp
   simulate/dates.cpp simulate/trace.cpp simulate/simulation.cpp simulate/plot.cpp
-  LINKS resources hpa yaml re2::re2 absl::time ${CSV_LIBRARY})
+  LINKS resources ops-proto hpa yaml re2::re2 absl::time ${CSV_LIBRARY})
 tensor_program(kubectl-tensor ${program} commands/simulate.cpp LINKS cli-offline kube net
-  CLI11::CLI11)
+  ${NGHTTP2} CLI11::CLI11)
 # Only a trace is long enough for speed to matter, and -O1 compiles much sooner.
 set_source_files_properties(${offline} ${program} PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(commands/ops.cpp ops/profile.cpp PROPERTIES
+  COMPILE_OPTIONS "-O1;-fno-sanitize=thread") # As for server-def.
 # The name under which kubectl asks a plugin for completions.
 add_custom_command(TARGET kubectl-tensor POST_BUILD COMMAND ${CMAKE_COMMAND} -E create_symlink
   kubectl-tensor $<TARGET_FILE_DIR:kubectl-tensor>/kubectl_complete-tensor)

@@ -174,6 +174,15 @@ class CommandLine {
     add_number(log, "--max-log-requests", flags.max_requests, 1, topology::max_tasks,
                "The most tasks to follow; 50");
 
+    auto& record = add_live(app_, "ops", "Record workers for a moment, and list their ops", ops,
+                            "JOB or JOB/INDEX; else every Native task");
+    add_duration(record, "--duration", options_.ops.duration, "How long to record; 2s");
+    record.add_flag("--log", options_.ops.in_order, "List each run of an op, in order");
+    record.add_option("--save", options_.ops.folder, "Write traces for TensorBoard and Perfetto")
+        ->type_name("DIR");
+    record.add_option("--tls", options_.tls_folder, tls_folder)->type_name("FOLDER");
+    add_output(record, {"json", "wide"}, "Else a table of the costliest");
+
     auto& def = add_live(app_, "serverdef", "Print a task's TensorFlow ServerDef", serverdef);
     def.add_option("TASK", options_.job, "JOB/INDEX")->required();
     def.add_flag("--full", options_.full, "List every task, not this one alone");

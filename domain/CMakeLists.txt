@@ -1,18 +1,22 @@
 tensor_library(api api/quantity.cpp api/condition.cpp api/cluster.cpp api/pool.cpp LINKS kube-core)
 tensor_test(api-test api/api_test.cpp LINKS api)
 
-set(generated ${CMAKE_CURRENT_BINARY_DIR}/topology/server_def.pb)
-add_custom_command(OUTPUT ${generated}.cc ${generated}.h
-  COMMAND protobuf::protoc -I ${PROJECT_SOURCE_DIR} --cpp_out ${PROJECT_BINARY_DIR}
-          domain/topology/server_def.proto
-  DEPENDS topology/server_def.proto)
+foreach(name server_def ops)
+  set(${name} ${CMAKE_CURRENT_BINARY_DIR}/topology/${name}.pb)
+  add_custom_command(OUTPUT ${${name}}.cc ${${name}}.h
+    COMMAND protobuf::protoc -I ${PROJECT_SOURCE_DIR} --cpp_out ${PROJECT_BINARY_DIR}
+            domain/topology/${name}.proto
+    DEPENDS topology/${name}.proto)
+endforeach()
+tensor_library(ops-proto ${ops}.cc LINKS protobuf::libprotobuf)
 tensor_library(topology topology/names.cpp topology/membership.cpp topology/tf_config.cpp
   topology/site_endpoint.cpp  LINKS support)
 # This is a library of its own, so that only its users load Protobuf.
-tensor_library(server-def topology/server_def.cpp ${generated}.cc
+tensor_library(server-def topology/server_def.cpp ${server_def}.cc
   LINKS topology protobuf::libprotobuf)
 # Under TSan, Protobuf's headers lay messages out otherwise than its prebuilt library does.
 target_compile_options(server-def PRIVATE -fno-sanitize=thread)
+target_compile_options(ops-proto PRIVATE -fno-sanitize=thread)
 tensor_test(topology-test topology/topology_test.cpp LINKS server-def)
 
 tensor_library(hpa hpa/proposal.cpp hpa/behavior.cpp hpa/autoscaler.cpp LINKS api)

@@ -1,4 +1,4 @@
-foreach(name index.html style.css main.js chart.js)
+foreach(name index.html style.css main.js dom.js tasks.js job.js chart.js)
   file(READ page/${name} ${name})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS page/${name})
 endforeach()

@@ -1,5 +1,7 @@
 find_library(TENSORFLOW tensorflow REQUIRED)
 find_library(TENSORFLOW_FRAMEWORK tensorflow_framework REQUIRED)
+# glibc's allocator keeps freed memory in each thread's arena, where nothing can give it back.
+find_library(TCMALLOC tcmalloc_minimal REQUIRED)
 find_package(gRPC CONFIG REQUIRED)
 
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/wire.pb)
@@ -8,9 +10,20 @@ add_custom_command(OUTPUT ${generated}.cc ${generated}.h
           worker/wire.proto
   DEPENDS wire.proto)
 
-tensor_library(worker activity.cpp settings.cpp ${generated}.cc LINKS server-def)
-tensor_program(tensor-worker main.cpp grpc_hooks.cpp idle_threads.cpp metrics.cpp plugins.cpp
-  server.cpp tls.cpp
-  LINKS worker http tls CLI11::CLI11 gRPC::grpc++ ${PROMETHEUS_CORE} ${TENSORFLOW}
-        ${TENSORFLOW_FRAMEWORK} ${CMAKE_DL_LIBS})
-tensor_test(worker-test worker_test.cpp LINKS worker)
+find_library(AWS_S3 aws-cpp-sdk-s3 REQUIRED)
+find_library(AWS_CORE aws-cpp-sdk-core REQUIRED)
+find_library(AWS_CRT aws-crt-cpp REQUIRED)
+add_library(tensor-s3 MODULE storage/aws_store.cpp)
+target_link_libraries(tensor-s3 PRIVATE ${AWS_S3} ${AWS_CORE} ${AWS_CRT})
+set_target_properties(tensor-s3 PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+tensor_library(worker activity.cpp settings.cpp storage/block_cache.cpp storage/buckets.cpp
+  ${generated}.cc LINKS server-def)
+tensor_program(tensor-worker main.cpp grpc_hooks.cpp idle_threads.cpp metrics.cpp ops_service.cpp
+  plugins.cpp server.cpp storage/filesystem.cpp tls.cpp
+  LINKS ${TCMALLOC} worker ops-proto http tls CLI11::CLI11 gRPC::grpc++ absl::status ${PROMETHEUS_CORE}
+        ${TENSORFLOW} ${TENSORFLOW_FRAMEWORK} ${CMAKE_DL_LIBS})
+add_dependencies(tensor-worker tensor-s3)
+set_source_files_properties(storage/filesystem.cpp PROPERTIES
+  COMPILE_DEFINITIONS S3_LIBRARY="libtensor-s3.so")
+tensor_test(worker-test worker_test.cpp storage/storage_test.cpp LINKS worker)

@@ -5,7 +5,8 @@
 namespace tensor::worker {
 
 bool is_work(std::string_view grpc_method) {
-  return !grpc_method.starts_with("/grpc.") &&
+  return !grpc_method.starts_with("/grpc.") && !grpc_method.starts_with("/tensor.") &&
+         !grpc_method.starts_with("/tensorflow.ProfilerService/") &&
          !grpc_method.starts_with("/tensorflow.CoordinationService/") &&
          grpc_method != "/tensorflow.eager.EagerService/KeepAlive" &&
          grpc_method != "/tensorflow.WorkerService/GetStatus";

@@ -15,6 +15,7 @@ namespace rpc = grpc::experimental;
 
 // gRPC takes a plain function as a plugin's factory, which can capture nothing.
 Activity* counted_activity = nullptr;
+grpc::Service* added_service = nullptr;
 
 // Counts messages rather than calls, so that an open but quiet stream is not work.
 class Counter final : public rpc::Interceptor {
@@ -61,6 +62,7 @@ class Plugin final : public grpc::ServerBuilderPlugin {
     std::vector<std::unique_ptr<rpc::ServerInterceptorFactoryInterface>> factories;
     factories.push_back(std::make_unique<CounterFactory>());
     builder->experimental().SetInterceptorCreators(std::move(factories));
+    builder->RegisterService(added_service);
   }
 
   // By default the server hangs up on a client that pings during a long op.
@@ -76,7 +78,8 @@ class Plugin final : public grpc::ServerBuilderPlugin {
 
 }  // namespace
 
-void install_grpc_hooks(Activity& activity) {
+void install_grpc_hooks(Activity& activity, grpc::Service& service) {
+  added_service = &service;
   counted_activity = &activity;
   grpc::EnableDefaultHealthCheckService(true);
   grpc::ServerBuilder::InternalAddPluginFactory(

@@ -6,11 +6,15 @@
 
 #include "worker/activity.hpp"
 
+namespace grpc {
+class Service;
+}
+
 namespace tensor::worker {
 
 // Makes the gRPC server that TensorFlow builds afterwards count its requests, answer gRPC health
-// checks and allow keepalive pings. `activity` must live as long as the process.
-void install_grpc_hooks(Activity& activity);
+// checks, allow keepalive pings and offer `service`. Both must live as long as the process.
+void install_grpc_hooks(Activity& activity, grpc::Service& service);
 
 // Calls a unary method of this process's own server. Throws std::runtime_error.
 void call_self(int port, const std::string& method, const std::string& request);

@@ -6,7 +6,7 @@
 #include <thread>
 
 #include <CLI/CLI.hpp>
-#include <malloc.h>
+#include <gperftools/malloc_extension_c.h>
 #include <sched.h>
 #include <semaphore.h>
 #include <unistd.h>
@@ -79,7 +79,7 @@ std::optional<std::string> variable(const std::string& name) {
 
   // The allocator would otherwise keep what departed clients freed, which the pod is charged for.
   while (!stop_is_requested_within(between_trims)) {
-    if (activity.read(Clock::now()).idle > quiet_before_exit) malloc_trim(0);
+    if (activity.read(Clock::now()).idle > quiet_before_exit) MallocExtension_ReleaseFreeMemory();
   }
   draining = true;
   log::info("draining");

@@ -5,6 +5,7 @@
 
 #include "domain/topology/series.hpp"
 #include "lib/support/process.hpp"
+#include "worker/storage/filesystem.hpp"
 
 namespace tensor::worker {
 namespace {
@@ -19,6 +20,7 @@ prometheus::MetricFamily family(const char* name, const char* help, MetricType t
 }  // namespace
 
 std::string metrics_text(const Activity::Reading& activity, std::string_view tensorflow_version) {
+  const auto cache = block_cache_counts();
   return prometheus::TextSerializer().Serialize({
       family(topology::cpu_series, "CPU time used.", MetricType::Counter, cpu_seconds()),
       family(topology::memory_series, "Resident memory.", MetricType::Gauge, resident_bytes()),
@@ -28,6 +30,14 @@ std::string metrics_text(const Activity::Reading& activity, std::string_view ten
              MetricType::Counter, static_cast<double>(activity.total)),
       family(topology::idle_series, "Time since a request was last in flight.", MetricType::Gauge,
              std::chrono::duration<double>(activity.idle).count()),
+      family("tensor_worker_block_cache_hits_total", "Reads of a block that was in the cache.",
+             MetricType::Counter, static_cast<double>(cache.hits)),
+      family("tensor_worker_block_cache_misses_total", "Reads of a block that had to be fetched.",
+             MetricType::Counter, static_cast<double>(cache.misses)),
+      family("tensor_worker_block_cache_fetched_bytes_total", "Bytes fetched into the cache.",
+             MetricType::Counter, static_cast<double>(cache.fetched_bytes)),
+      family("tensor_worker_block_cache_bytes", "Bytes that the cache holds.", MetricType::Gauge,
+             static_cast<double>(cache.held_bytes)),
       family("tensor_worker_info", "The version of TensorFlow.", MetricType::Gauge, 1,
              {{"tensorflow_version", std::string(tensorflow_version)}}),
   });

@@ -5,8 +5,10 @@
 
 #include "lib/support/logging.hpp"
 #include "worker/grpc_hooks.hpp"
+#include "worker/ops_service.hpp"
 #include "worker/plugins.hpp"
 #include "worker/status.hpp"
+#include "worker/storage/filesystem.hpp"
 #include "worker/tls.hpp"
 
 // libtensorflow exports these, but ships without their header, tensorflow/c/env.h.
@@ -43,14 +45,18 @@ void start_server(const Settings& settings, Activity& activity) {
   setenv("TF_NUM_INTRAOP_THREADS", std::to_string(settings.intra_op_threads).c_str(), 1);
   // A pod's https_proxy is for downloads, but gRPC would reach the other tasks through it too.
   setenv("grpc_proxy", "", 0);
+  // Our libcurl and OpenSSL look for roots where they were built, which is not in the image.
+  setenv("SSL_CERT_FILE", "/etc/ssl/certs/ca-certificates.crt", 0);
+  setenv("CURL_CA_BUNDLE", std::getenv("SSL_CERT_FILE"), 0);
   if (settings.plugin_folder) {
     for (const auto& file : load_plugins(*settings.plugin_folder)) {
       log::info("loaded a plugin", {{"file", file.string()}});
     }
   }
+  register_s3(settings.block_cache_bytes);
   publish_version();
   if (settings.tls) use_tls(*settings.tls);
-  install_grpc_hooks(activity);
+  install_grpc_hooks(activity, make_ops_service(settings.port));
 
   const auto failure = "cannot serve TensorFlow on port " + std::to_string(settings.port);
   TF_Server* server = nullptr;

@@ -21,6 +21,7 @@ using proto::ServerDef;
 // spare ones, a long op would hold up pings, membership changes and the ops that it waits for.
 constexpr int spare_handler_threads = 15;
 constexpr std::uint64_t priming_context_id = 1;
+constexpr int default_cache_mib = 256;
 
 std::optional<int> read_int(const Environment& environment, const std::string& name) {
   const auto text = environment(name);
@@ -134,6 +135,9 @@ Settings read_settings(const Environment& environment, int available_cpus) {
   if (const auto jobs = environment("TENSOR_JOBS")) {
     settings.priming_request = priming_request(server_def, address, *jobs);
   }
+  const int cache_mib = read_int(environment, "TENSOR_BLOCK_CACHE_MIB").value_or(default_cache_mib);
+  if (cache_mib < 0) throw InputError("TENSOR_BLOCK_CACHE_MIB must not be negative");
+  settings.block_cache_bytes = static_cast<std::size_t>(cache_mib) << 20U;
   settings.plugin_folder = environment("TENSOR_PLUGIN_DIR");
   return settings;
 }

@@ -36,6 +36,7 @@ struct Settings {
   // given, and crashes on a peer that is not among them. Empty without TENSOR_JOBS.
   std::string priming_request;
   std::optional<std::string> plugin_folder;
+  std::size_t block_cache_bytes = 0;
   std::optional<TlsSettings> tls;
 };
 

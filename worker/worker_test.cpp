@@ -111,6 +111,7 @@ TEST_CASE("liveness checks are not work") {
   CHECK(is_work("/tensorflow.WorkerService/RecvTensor"));
   CHECK_FALSE(is_work("/tensorflow.eager.EagerService/KeepAlive"));
   CHECK_FALSE(is_work("/tensorflow.WorkerService/GetStatus"));
+  CHECK_FALSE(is_work("/tensor.Ops/Record"));
   CHECK_FALSE(is_work("/grpc.health.v1.Health/Check"));
 }
 

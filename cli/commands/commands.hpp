@@ -38,6 +38,11 @@ struct Options {
     Duration timeout{0};
     std::optional<int> to_revision;
   } rollout;
+  struct {
+    Duration duration = Seconds(2);
+    std::string folder;
+    bool in_order = false;
+  } ops;
   int port = topology::gateway_port;
   std::string tls_folder;
   bool full = false;
@@ -49,6 +54,7 @@ struct Options {
 void status(const Options& options);
 void forward(const Options& options);
 void logs(const Options& options);
+void ops(const Options& options);
 void scale(const Options& options);
 void suspend(const Options& options);
 void resume(const Options& options);

@@ -101,8 +101,13 @@ Decision decide(const api::Autoscaling& spec, int current, const std::vector<Pro
     decision.readings.push_back(reading);
     if (*replicas <= decision.wanted) continue;
     decision.wanted = *replicas;
-    decision.cause =
-        fmt::format("{} is {} for a target of {}", reading.name, reading.value, reading.target);
+    // With no task to share it, a total stays a total.
+    const bool is_average = metric.type != api::TargetType::Value;
+    decision.cause = fmt::format("{} is {}{} for a target of {}{}", reading.name, reading.value,
+                                 !is_average   ? ""
+                                 : current > 0 ? " per task,"
+                                               : " in all,",
+                                 reading.target, is_average && current == 0 ? " per task" : "");
   }
 
   if (current < spec.min_replicas || current > spec.max_replicas) {

@@ -45,6 +45,14 @@ std::string incarnation(std::string_view pod_uid, int restarts) {
   return std::string(pod_uid.substr(0, 8)) + "-" + std::to_string(restarts);
 }
 
+Json notes_json(const std::vector<Note>& notes) {
+  auto list = Json::array();
+  for (const auto& [state, cause, indices] : notes) {
+    list.push_back({{"state", state}, {"cause", cause}, {"indices", indices}});
+  }
+  return list;
+}
+
 std::string membership_json(const Membership& membership) {
   Json jobs = Json::object();
   for (const auto& [name, job] : membership.jobs) {
@@ -55,6 +63,7 @@ std::string membership_json(const Membership& membership) {
     jobs[name] = {{"runtime", job.runtime}, {"replicas", job.replicas}, {"tasks", std::move(rows)}};
     if (job.port) jobs[name]["port"] = *job.port;
     if (job.capacity > 0) jobs[name]["capacity"] = job.capacity;
+    if (!job.notes.empty()) jobs[name]["notes"] = notes_json(job.notes);
   }
   Json json{{"uid", membership.uid},
             {"generation", membership.generation},
@@ -90,6 +99,13 @@ std::optional<Membership> parse_membership(std::string_view text) {
     members.replicas = int_at(job, {"replicas"}).value_or(0);
     members.port = int_at(job, {"port"});
     members.capacity = int_at(job, {"capacity"}).value_or(0);
+    for (const auto& json_note : items_at(job, {"notes"})) {
+      auto& note =
+          members.notes.emplace_back(text_at(json_note, {"state"}), text_at(json_note, {"cause"}));
+      for (const auto& index : items_at(json_note, {"indices"})) {
+        note.indices.push_back(int_at(index, {}).value_or(0));
+      }
+    }
     for (const auto& row : items_at(job, {"tasks"})) {
       auto member = parse_member(row);
       if (!member) return std::nullopt;

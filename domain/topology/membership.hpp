@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "domain/topology/names.hpp"
+#include "lib/support/json_fwd.hpp"
 
 namespace tensor::topology {
 
@@ -27,6 +28,14 @@ struct Member {
   bool operator==(const Member&) const = default;
 };
 
+// Says why some tasks are not ready, or how they ended. Tasks with one cause share a note.
+struct Note {
+  std::string state;  // This is Failing, Waiting, Failed or Succeeded.
+  std::string cause;
+  std::vector<int> indices;
+  bool operator==(const Note&) const = default;
+};
+
 struct JobMembers {
   std::string runtime = "Native";
   int replicas = 0;           // The job is heading for this size.
@@ -34,6 +43,7 @@ struct JobMembers {
   std::optional<int> port;    // This is set if the job has a port of its own.
   // In a federation, this is how many pending items the job takes on before it is full.
   int capacity = 0;
+  std::vector<Note> notes;
   bool operator==(const JobMembers&) const = default;
 };
 
@@ -70,6 +80,7 @@ struct Membership {
 
 [[nodiscard]] std::string incarnation(std::string_view pod_uid, int restarts);
 
+[[nodiscard]] Json notes_json(const std::vector<Note>& notes);
 [[nodiscard]] std::string membership_json(const Membership& membership);
 [[nodiscard]] std::optional<Membership> parse_membership(std::string_view text);
 

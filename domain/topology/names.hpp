@@ -18,6 +18,8 @@ inline constexpr const char* main_container = "tensorflow";
 inline constexpr int metrics_port = 9090;
 inline constexpr int gateway_port = 8080;
 inline constexpr int max_tasks = 4000;
+inline constexpr const char* record_method = "/tensor.Ops/Record";  // See ops.proto.
+inline constexpr int max_recording_seconds = 30;
 inline constexpr const char* tls_folder = "/etc/tensor-tls";
 // A worker that knows nothing of TLS refuses this protocol, rather than serve in the clear.
 inline constexpr const char* tls_protocol = "grpc+tls";

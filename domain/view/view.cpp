@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "lib/support/text.hpp"
+
 namespace tensor {
 namespace {
 
@@ -23,6 +25,36 @@ int capacity(const ClusterView& view, const api::Job& job, int size) {
     }
   }
   return static_cast<int>(tasks * each / 1000);
+}
+
+// A ConfigMap holds 1 MiB, so past this many causes in a job, tasks get only their state.
+constexpr std::size_t max_causes = 40;
+
+std::vector<topology::Note> notes_on(const Pods& pods) {
+  std::map<int, const Pod*> noted;
+  for (const auto& pod : pods) {
+    if (pod->index >= 0 && !pod->leaving() && (pod->exit || !pod->problem.empty())) {
+      noted[pod->index] = pod.get();
+    }
+  }
+  std::vector<topology::Note> notes;
+  for (const auto& [index, pod] : noted) {
+    const bool succeeded = pod->exit && pod->exit->code == 0;
+    topology::Note wanted{succeeded      ? "Succeeded"
+                          : pod->exit    ? "Failed"
+                          : pod->failing ? "Failing"
+                                         : "Waiting",
+                          succeeded ? "" : head(pod->problem, 400)};
+    const auto find = [&] {
+      return std::ranges::find_if(notes, [&](const topology::Note& note) {
+        return note.state == wanted.state && note.cause == wanted.cause;
+      });
+    };
+    if (find() == notes.end() && notes.size() >= max_causes) wanted.cause.clear();
+    const auto found = find();
+    (found == notes.end() ? notes.emplace_back(wanted) : *found).indices.push_back(index);
+  }
+  return notes;
 }
 
 }  // namespace
@@ -91,6 +123,7 @@ topology::Membership current_membership(const ClusterView& view, const Settings&
       if (pod->exit || pod->index < 0 || (pod->leaving() && !pod->running)) continue;
       listed.emplace_back(pod->index, pod.get());
     }
+    if (membership.jobs.contains(name)) membership.jobs[name].notes = notes_on(job.pods);
     if (listed.empty()) continue;
     std::ranges::sort(listed);
     // A removed job has no spec left to say what it is, and clients must not take it for Native.

@@ -17,6 +17,7 @@ from harness import ROOT, chart, run
 from plot import plot
 from results import Row, table
 from rig import stateful_set_controller
+from storage import storage
 
 
 @contextlib.contextmanager
@@ -44,6 +45,7 @@ def main() -> None:
     options: argparse.Namespace
     measures: dict[str, Callable[[int], list[Row]]] = {
         **data_plane.MEASURES,
+        "storage": storage,
         **autoscaler.MEASURES,
         **control_plane.MEASURES,
         "churn": lambda _: churn(options.churn_minutes),

@@ -64,7 +64,7 @@ def table(rows: list[Row]) -> str:
         ratio = "" if row.ratio is None else figure(row.ratio)
         target = ""
         if row.met is not None:
-            bound = f"≤ {row.at_most:.3g}" if row.at_most else f"≥ {row.at_least:.3g}"
+            bound = f"≤ {row.at_most:.3g}" if row.at_least is None else f"≥ {row.at_least:.3g}"
             target = f"{bound}, {'met' if row.met else '**missed**'}"
         cells = [row.measure, spread(row.ours, row.unit), baseline, ratio, target]
         lines.append("| " + " | ".join(cells) + " |")

@@ -39,6 +39,7 @@ class Browser:
         self.errors = []  # Exceptions, failed requests and violations of the page's policy.
         tab = self._call("Target.createTarget", url="about:blank")
         self._session = self._call("Target.attachToTarget", flatten=True, **tab)
+        self._call("Emulation.setFocusEmulationEnabled", enabled=True)
         for domain in ("Runtime", "Log"):
             self._call(f"{domain}.enable")
 
@@ -57,9 +58,30 @@ class Browser:
         self._call("Emulation.setEmulatedMedia", features=features)
 
     def evaluate(self, script):
-        answer = self._call("Runtime.evaluate", expression=script, returnByValue=True)
+        answer = self._call(
+            "Runtime.evaluate", expression=script, returnByValue=True, awaitPromise=True
+        )
         assert "exceptionDetails" not in answer, answer
         return answer["result"].get("value")
+
+    def press(self, key):
+        codes = {"Tab": 9, "End": 35, "ArrowLeft": 37, "ArrowRight": 39, "ArrowDown": 40}
+        for kind in ("rawKeyDown", "keyUp"):
+            self._call(
+                "Input.dispatchKeyEvent", type=kind, key=key, windowsVirtualKeyCode=codes[key]
+            )
+
+    def tap(self, selector):
+        element = f"document.querySelector({json.dumps(selector)})"
+        self.evaluate(f"{element}.scrollIntoView({{block: 'center'}})")
+        box = self.evaluate(f"{element}.getBoundingClientRect().toJSON()")
+        middle = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
+        self._call("Input.dispatchTouchEvent", type="touchStart", touchPoints=[middle])
+        self._call("Input.dispatchTouchEvent", type="touchEnd", touchPoints=[])
+
+    def clipboard(self):
+        self._call("Browser.grantPermissions", permissions=["clipboardReadWrite"])
+        return self.evaluate("navigator.clipboard.readText()")
 
     def texts(self, selector):
         """Of the matching elements that can be seen."""

@@ -64,9 +64,12 @@ void Observer::record(std::shared_ptr<const RoutingTable> routes, const Load& lo
 
 std::string Observer::state() {
   const std::lock_guard lock(mutex_);
+  if (!watched()) statuses_ = "{}";  // They are from when the page was last open.
   last_watched_ = Monotonic::now();
   wake_.notify_all();
   auto state = parse_json(statuses_);
+  const bool is_current = !state.empty() && Monotonic::now() - read_at_ < watched_for;
+  state["current"] = is_current || !read_resource_;
   state["now"] = wall_time().time_since_epoch().count();
   state["history"] = state["readings"] = Json::object();
   for (const auto& [job, samples] : history_) {
@@ -105,13 +108,16 @@ void Observer::read_statuses(const topology::Membership& membership) {
   try {
     statuses["cluster"] = at(read_resource_(""), {"status"});
     for (const auto& [name, job] : membership.jobs) {
-      statuses["pools"][name] = at(read_resource_(name), {"status"});
+      const auto pool = read_resource_(name);
+      statuses["pools"][name] = members_at(pool, {"status"});
+      statuses["pools"][name]["askedReplicas"] = at(pool, {"spec", "replicas"});
     }
   } catch (const std::exception& error) {
     statuses["problem"] = error.what();
   }
   const std::lock_guard lock(mutex_);
   statuses_ = dump(statuses);
+  read_at_ = Monotonic::now();
 }
 
 void Observer::read_tasks(const topology::Membership& membership) {

@@ -59,6 +59,7 @@ class Observer {
   std::map<std::string, std::deque<Sample>> history_;
   std::map<TaskLife, Reading> readings_;
   std::string statuses_ = "{}";
+  Monotonic::time_point read_at_;
   std::jthread thread_;  // This stands last, so that it ends first.
 };
 

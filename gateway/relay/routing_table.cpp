@@ -54,6 +54,7 @@ RoutingTable::RoutingTable(Membership membership, std::vector<Peer> peers, std::
   for (const auto& [name, job] : joined_.jobs) {
     jobs[name].update({{"runtime", job.runtime}, {"replicas", job.replicas}});
     jobs[name].emplace("tasks", Json::array());
+    if (!job.notes.empty()) jobs[name]["notes"] = topology::notes_json(job.notes);
   }
   Json document{{"cluster", membership_.cluster},
                 {"namespace", membership_.ns},

@@ -12,7 +12,7 @@ from numbers import Integral
 from types import TracebackType
 from typing import Any
 
-from . import _keras, _map, _tensorflow
+from . import _checkpoint, _keras, _map, _tensorflow
 from ._calls import Tracer, check_function
 from ._errors import ClusterError, ClusterTimeoutError
 from ._gateway import GatewayClient, Route
@@ -136,29 +136,52 @@ class Cluster:
         )
 
     def fit(
-        self, model: Any, /, *args: Any, shards: int = SHARDS, job: str | None = None, **kwargs: Any
+        self,
+        model: Any,
+        /,
+        *args: Any,
+        shards: int = SHARDS,
+        job: str | None = None,
+        load: Any = None,
+        **kwargs: Any,
     ) -> Any:
         """Trains a compiled Keras model on the workers. Otherwise it is `Model.fit`.
 
         Args:
             shards: Into how many pieces each batch is cut. The weights depend on this number, and
                 not on the number of workers.
+            load: Runs on the workers, as a graph, and turns each shard's rows into examples, as in
+                `Dataset.map`. The rows can then be URLs, and the data never reaches this process.
 
         Raises:
             ValueError: Before the first step, if the result could not be that of `Model.fit`.
         """
         _check_count(shards=shards)
-        return _keras.fit(model, self._pool(job), shards, *args, **kwargs)
+        return _keras.fit(model, self._pool(job), shards, load, *args, **kwargs)
 
     def evaluate(
-        self, model: Any, /, *args: Any, shards: int = SHARDS, job: str | None = None, **kwargs: Any
+        self,
+        model: Any,
+        /,
+        *args: Any,
+        shards: int = SHARDS,
+        job: str | None = None,
+        load: Any = None,
+        **kwargs: Any,
     ) -> Any:
         """`Model.evaluate` on the workers, with each batch cut as in `fit`."""
         _check_count(shards=shards)
-        return _keras.evaluate(model, self._pool(job), shards, *args, **kwargs)
+        return _keras.evaluate(model, self._pool(job), shards, load, *args, **kwargs)
 
     def predict(
-        self, model: Any, /, *args: Any, shards: int = SHARDS, job: str | None = None, **kwargs: Any
+        self,
+        model: Any,
+        /,
+        *args: Any,
+        shards: int = SHARDS,
+        job: str | None = None,
+        load: Any = None,
+        **kwargs: Any,
     ) -> Any:
         """`Model.predict` on the workers, each of which gets the weights once.
 
@@ -166,7 +189,19 @@ class Cluster:
             shards: How many workers it asks for. Batches are not cut, and go to any that are there.
         """
         _check_count(shards=shards)
-        return _keras.predict(model, self._pool(job), shards, *args, **kwargs)
+        return _keras.predict(model, self._pool(job), shards, load, *args, **kwargs)
+
+    def save(self, prefix: str, variables: Any) -> None:
+        """Has `ps`, or else a worker, write a TensorFlow checkpoint, as to `s3://BUCKET/NAME`.
+
+        Args:
+            variables: TensorFlow's or Keras', as a list, or as a dict by name.
+        """
+        self.submit(_checkpoint.saver(prefix, variables), job=self._keeper()).result()
+
+    def restore(self, prefix: str, variables: Any) -> None:
+        """Sets variables from what `save` wrote, or raises `tf.errors.NotFoundError`."""
+        self.submit(_checkpoint.restorer(prefix, variables), job=self._keeper()).result()
 
     def devices(self, job: str | None = None, *, at_least: int = 0) -> list[str]:
         """Names, for `tf.device`, of the job's tasks that are ready now, in order of index.
@@ -240,11 +275,11 @@ class Cluster:
             with suppress(RuntimeError):
                 placement.__exit__(None, None, None)
 
-    def _pool(self, job: str | None) -> "_keras.Pool":
-        def has_ps() -> bool:
-            return self._gateway.view.membership.replicas.get(PS, 0) > 0
+    def _keeper(self) -> str | None:
+        return PS if self._gateway.view.membership.replicas.get(PS) else None
 
-        return _keras.Pool(self._reconciler, self._choose_job(job), has_ps)
+    def _pool(self, job: str | None) -> "_keras.Pool":
+        return _keras.Pool(self._reconciler, self._choose_job(job), lambda: self._keeper() == PS)
 
     def _leave(self) -> None:
         self._reconciler.scheduler.close()

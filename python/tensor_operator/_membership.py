@@ -1,7 +1,7 @@
 """The gateway's /v1/membership, and what a client concludes from it. No I/O."""
 
 from collections.abc import Mapping, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 PS = "ps"
@@ -35,6 +35,7 @@ class Membership:
 
     replicas: Mapping[str, int]
     states: Mapping[Task, str]
+    causes: Mapping[str, str] = field(default_factory=dict)  # By job, why a task is not ready.
 
     @staticmethod
     def parse(document: Mapping[str, Any]) -> "Membership":
@@ -44,7 +45,9 @@ class Membership:
             for row in job["tasks"]:
                 task = Task(name, row["index"], row["incarnation"], row["endpoint"], row["address"])
                 states[task] = row["state"]
-        return Membership({name: job["replicas"] for name, job in jobs.items()}, states)
+        notes = [(name, note) for name, job in jobs.items() for note in job.get("notes", [])]
+        causes = {name: note["cause"] for name, note in reversed(notes) if note["cause"]}
+        return Membership({name: job["replicas"] for name, job in jobs.items()}, states, causes)
 
     def tasks(self, state: str) -> set[Task]:
         return {task for task, its_state in self.states.items() if its_state == state}
@@ -73,4 +76,5 @@ class Membership:
         return (
             f"job {job!r} wants {self.replicas.get(job, 0)} tasks, and has"
             f" {states.count(READY)} ready and {states.count(STARTING)} starting"
+            + (f" ({self.causes[job]})" if job in self.causes else "")
         )

@@ -50,6 +50,9 @@ _KEEPALIVE = (
 
 _server_port: int | None = None
 _thread = threading.local()
+# TensorFlow can crash if its list of remote functions grows while another thread reads it. The
+# list moves at each doubling, and so most often when several new tasks are first asked together.
+_first_fetch = threading.Lock()
 
 
 def is_supported(version: str) -> bool:
@@ -213,7 +216,7 @@ def worker_version(task: Task) -> str | None:
         with own_executor():
             with tf.device(task.device):
                 version = tf.io.read_file(path)
-            with tf.device(CLIENT_DEVICE):
+            with _first_fetch, tf.device(CLIENT_DEVICE):
                 return str(tf.identity(version).numpy().decode())
     except tf.errors.NotFoundError:
         return None

@@ -13,18 +13,18 @@ from .predictor import Predictor
 from .runner import Runner
 
 
-def fit(model: Any, pool: Pool, shards: int, /, *args: Any, **kwargs: Any) -> Any:
+def fit(model: Any, pool: Pool, shards: int, load: Any, /, *args: Any, **kwargs: Any) -> Any:
     _check(model, "train_step")
     given = inspect.signature(model.fit).bind(*args, **kwargs).arguments
     if given.get("validation_data") is not None or given.get("validation_split"):
         _check(model, "test_step")
-    with _on_cluster(model, pool, shards):
+    with _on_cluster(model, pool, shards, load):
         return model.fit(*args, **kwargs)
 
 
-def evaluate(model: Any, pool: Pool, shards: int, /, *args: Any, **kwargs: Any) -> Any:
+def evaluate(model: Any, pool: Pool, shards: int, load: Any, /, *args: Any, **kwargs: Any) -> Any:
     _check(model, "test_step")
-    with _on_cluster(model, pool, shards):
+    with _on_cluster(model, pool, shards, load):
         return model.evaluate(*args, **kwargs)
 
 
@@ -32,6 +32,7 @@ def predict(
     model: Any,
     pool: Pool,
     shards: int,
+    load: Any,
     /,
     x: Any,
     batch_size: int | None = None,
@@ -53,7 +54,7 @@ def predict(
     with (
         pool.demand(shards),
         apart_from_shared_executor(),
-        closing(Predictor(model, pool).outputs(batches)) as results,
+        closing(Predictor(model, pool, load).outputs(batches)) as results,
     ):
         for at, result in enumerate(results):
             callbacks.on_predict_batch_begin(at)
@@ -86,11 +87,11 @@ def _check(model: Any, *methods: str) -> None:
 
 
 @contextmanager
-def _on_cluster(model: Any, pool: Pool, shards: int) -> Iterator[None]:
+def _on_cluster(model: Any, pool: Pool, shards: int, load: Any) -> Iterator[None]:
     before = model.train_function, model.test_function
-    model.train_function = Runner(model, pool, shards, training=True)
+    model.train_function = Runner(model, pool, shards, load, training=True)
     if not private.overrides(model, "test_step"):
-        model.test_function = Runner(model, pool, shards, training=False)
+        model.test_function = Runner(model, pool, shards, load, training=False)
     try:
         with pool.demand(shards), apart_from_shared_executor():
             yield

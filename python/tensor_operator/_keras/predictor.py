@@ -12,14 +12,18 @@ from .._tensorflow import CLIENT_DEVICE, call_on_copies, for_workers, tf, writte
 from . import private
 from .batches import as_tensors, spec_for
 from .forward import check_graph, refusal
+from .loading import Loader
 from .pool import Pool, Weights, abandon
 from .step import shifted
 
 
 class _Graph:
-    def __init__(self, model: Any, spec: Any) -> None:
+    def __init__(self, model: Any, spec: Any, load: Any) -> None:
         self.spec = spec
-        self._pass = tf.function(model.predict_step, autograph=False).get_concrete_function(spec)
+        examples = Loader(load, spec).load if load else lambda batch: batch
+        self._pass = tf.function(
+            lambda batch: model.predict_step(examples(batch)), autograph=False
+        ).get_concrete_function(spec)
         check_graph(self._pass)
         self.variables = list(self._pass.variables)
         self.seeds = written_variables(self._pass)
@@ -46,8 +50,8 @@ class _Batch:
 
 
 class Predictor:
-    def __init__(self, model: Any, pool: Pool) -> None:
-        self._model, self._pool = model, pool
+    def __init__(self, model: Any, pool: Pool, load: Any) -> None:
+        self._model, self._pool, self._load = model, pool, load
         self._graph: _Graph | None = None
         self._weights: dict[_Graph, Weights] = {}
         self._window = deque[_Batch]()
@@ -76,7 +80,7 @@ class Predictor:
             batch = as_tensors(batch)
             spec = spec_for(batch, self._graph and self._graph.spec)
             if self._graph is None or spec != self._graph.spec:
-                self._graph = _Graph(self._model, spec)
+                self._graph = _Graph(self._model, spec, self._load)
             return _Batch(self._graph, pack((batch, tf.constant(position, tf.int64))))
 
     def _first_result(self) -> Any:

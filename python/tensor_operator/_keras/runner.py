@@ -5,8 +5,10 @@ from itertools import islice
 from typing import Any
 
 from .._membership import Task
+from .._packing import pack
 from .._tensorflow import CLIENT_DEVICE, tf
-from .batches import as_tensors, spec_for
+from .batches import as_tensors, spec_for, take
+from .loading import Loader
 from .pool import Pool, Weights, copy_to
 from .step import Resident, Step
 
@@ -14,7 +16,9 @@ from .step import Resident, Step
 class Runner:
     on_cluster = True
 
-    def __init__(self, model: Any, pool: Pool, shards: int, *, training: bool) -> None:
+    def __init__(self, model: Any, pool: Pool, shards: int, load: Any, *, training: bool) -> None:
+        self._load = load
+        self._loader: Loader | None = None
         self._model, self._pool, self._shards, self._training = model, pool, shards, training
         self._step: Step | None = None
         self._resident: Resident | None = None
@@ -24,9 +28,12 @@ class Runner:
         batches = [as_tensors(it) for it in islice(iterator, self._model.steps_per_execution)]
         if not batches:
             raise StopIteration
+        if self._load:
+            step, inputs = self._measure_on_workers(batches)
         with self._pool.steady, tf.device(CLIENT_DEVICE):
-            step = self._step_for(batches, getattr(iterator, "element_spec", None))
-            inputs = [step.cut(batch) for batch in batches]
+            if not self._load:
+                step = self._step_for(batches, getattr(iterator, "element_spec", None))
+                inputs = [step.inputs(step.cut(batch)) for batch in batches]
             for each in inputs:
                 step.adder(len(each))
         retrying = self._pool.despite_loss_of_hub
@@ -50,17 +57,46 @@ class Runner:
         if self._step is None or spec != self._step.spec:
             first = tf.nest.flatten(declared)[0]
             fixed_rows = getattr(first, "shape", [0])[0] is not None
-            self._step = Step(
-                self._model,
-                batches[0],
-                spec,
-                training=self._training,
-                shards=self._shards,
-                fixed_rows=fixed_rows,
-            )
-            self._resident = None
-            self._forget()
+            return self._make_step(batches[0], spec, fixed_rows=fixed_rows)
         return self._step
+
+    def _make_step(self, batch: Any, spec: Any, *, fixed_rows: bool) -> Step:
+        self._step = Step(
+            self._model,
+            batch,
+            spec,
+            training=self._training,
+            shards=self._shards,
+            fixed_rows=fixed_rows,
+            loader=self._loader,
+        )
+        self._resident = None
+        self._forget()
+        return self._step
+
+    def _measure_on_workers(self, batches: list[Any]) -> tuple[Step, list[list[Any]]]:
+        """A shard's share of the loss depends on what the others load, so that is asked first."""
+        spec = self._loader and self._loader.references
+        for batch in batches:
+            spec = spec_for(batch, spec)
+        if self._step is None or self._loader is None or spec != self._loader.references:
+            with self._pool.steady, tf.device(CLIENT_DEVICE):
+                self._loader = loader = Loader(self._load, spec)
+            (shapes,) = self._ask_workers(loader.shapes, [take(batches[0], 0, 1)])
+            with self._pool.steady, tf.device(CLIENT_DEVICE):
+                self._make_step(loader.stand_in(shapes), loader.spec, fixed_rows=False)
+        assert self._step is not None
+        step, inputs = self._step, []
+        for parts in map(step.cut, batches):
+            measures = self._ask_workers(step.measure, parts)
+            with tf.device(CLIENT_DEVICE):
+                inputs.append(step.inputs(parts, [it.numpy() for it in measures]))
+        return step, inputs
+
+    def _ask_workers(self, function: Any, parts: list[Any]) -> list[Any]:
+        with tf.device(CLIENT_DEVICE):
+            nothing, packed = Weights(pack([]), None), [pack(it) for it in parts]
+        return self._pool.finish([self._pool.start(function, nothing, it) for it in packed])
 
     def _total(self, step: Step, inputs: list[Any]) -> Any:
         pool = self._pool

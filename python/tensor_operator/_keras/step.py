@@ -9,11 +9,12 @@ from collections.abc import Callable, Sequence
 from functools import cache, reduce
 from typing import Any
 
-from .._packing import pack, packed_spec, spec_of, unpack
+from .._packing import leaves, pack, packed_spec, spec_of, unpack
 from .._tensorflow import call_on_copies, for_workers, tf, written_variables
 from . import private
 from .batches import bounds, rows_of, take
 from .forward import check_graph, forward, refusal
+from .loading import Loader
 from .probe import Probe
 
 # Each shard's seeds lie this far from the last one's, or all would drop out the same units.
@@ -61,9 +62,17 @@ class Step:
     """Making one traces the model, builds what it still lacks, and refuses what cannot be right."""
 
     def __init__(
-        self, model: Any, batch: Any, spec: Any, *, training: bool, shards: int, fixed_rows: bool
+        self,
+        model: Any,
+        batch: Any,
+        spec: Any,
+        *,
+        training: bool,
+        shards: int,
+        fixed_rows: bool,
+        loader: Loader | None = None,
     ) -> None:
-        self.spec = spec
+        self.spec, self._loader = spec, loader
         self.model, self._training, self._shards, self._fixed_rows = (
             model,
             training,
@@ -81,7 +90,9 @@ class Step:
         self._divisors = self._trace_divisors()
 
         self._values = [tf.TensorSpec(it.shape, it.dtype) for it in self.sent]
-        self._input = (spec, tf.TensorSpec([None], tf.float64), tf.TensorSpec([3], tf.float64))
+        self.measure = loader and loader.on_worker(self._measure)
+        given = loader.references if loader else spec
+        self._input = (given, tf.TensorSpec([None], tf.float64), tf.TensorSpec([3], tf.float64))
         self.shard = for_workers(self._shard, packed_spec(self._values), packed_spec(self._input))
         self.weights = tf.function(
             lambda: pack(_read(self.sent)), autograph=False
@@ -94,16 +105,35 @@ class Step:
         )
 
     def cut(self, batch: Any) -> list[Any]:
-        """Returns each shard's input."""
-        rows = rows_of(batch)
-        cuts = bounds(rows, self._shards)
-        parts = [take(batch, *cut) for cut in cuts]
-        sizes = [stop - start for start, stop in cuts]
-        scales = self._rules.scales(sizes, [self._divisors(part) for part in parts])
+        return [take(batch, *cut) for cut in bounds(rows_of(batch), self._shards)]
+
+    def inputs(self, parts: list[Any], measures: list[Any] | None = None) -> list[Any]:
+        """Returns each shard's input. If the parts are references, workers have measured them."""
+        if measures is None:
+            sizes, divisors = [rows_of(it) for it in parts], [self._divisors(it) for it in parts]
+        else:
+            if not any(float(it[0]) for it in measures):
+                raise ValueError("load returned no rows for a whole batch")
+            kept = [at for at, it in enumerate(measures) if float(it[0])]
+            parts, sizes = [parts[at] for at in kept], [int(measures[at][0]) for at in kept]
+            divisors = [
+                [
+                    it if has else None
+                    for it, has in zip(measures[at][1:], self._has_divisor, strict=True)
+                ]
+                for at in kept
+            ]
+        scales = self._rules.scales(sizes, divisors)
         return [
-            pack((part, scales[at], tf.constant([at, sizes[at], rows], tf.float64)))
+            pack((part, scales[at], tf.constant([at, sizes[at], sum(sizes)], tf.float64)))
             for at, part in enumerate(parts)
         ]
+
+    def _measure(self, batch: Any) -> Any:
+        """The rows, and then each term's divisor. Labels come last, and are cheaper to load."""
+        rows = tf.shape(leaves(batch)[-1])[0]
+        numbers = [rows, *(rows if it is None else it for it in self._divisors(batch))]
+        return tf.stack([tf.cast(it, tf.float64) for it in numbers])
 
     def _stateful_pass(self, batch: Any, scales: Any) -> Any:
         model = self.model
@@ -161,6 +191,7 @@ class Step:
 
     def _shard(self, weights: Any, packed: Any) -> Any:
         batch, scales, place = unpack(packed, self._input)
+        batch = self._loader.load(batch) if self._loader else batch
         position, rows, all_rows = tf.unstack(place)
         values = [
             (variable, shifted(variable, value, tf.cast(position, tf.int64)))

@@ -1,0 +1,26 @@
+// PortForward runs `kubectl port-forward` to a gateway's pod, and never outlives this process.
+#pragma once
+
+#include <reproc++/reproc.hpp>
+
+#include "cli/commands/session.hpp"
+
+namespace tensor::cli {
+
+class PortForward {
+ public:
+  // A `local_port` of 0 leaves the choice to kubectl.
+  PortForward(const Options& options, const Pod& gateway, int local_port);
+
+  // Reads what kubectl says within `wait`. Returns false once it has ended.
+  bool follow(Duration wait);
+
+  std::optional<int> port;  // This is set once it listens.
+  std::string complaint = "kubectl port-forward ended";
+
+ private:
+  reproc::process process_;
+  std::string unread_;
+};
+
+}  // namespace tensor::cli

@@ -1,0 +1,106 @@
+"""A worker that reads TFRecords from SeaweedFS, beside curl. All of them are on loopback."""
+
+import os
+import re
+import tempfile
+import time
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import tensor_operator
+from loopback import Loopback
+from results import Row, alternate
+from s3 import S3Server
+
+MIB = 2**20
+SIZE = 1024 * MIB
+RANGE = 8 * MIB
+CACHE_MIB = 256
+
+
+def upload_records(tf: Any, s3: Any, folder: str, name: str, size: int) -> int:
+    path = Path(folder, name)
+    with tf.io.TFRecordWriter(str(path)) as writer:
+        for _ in range(size // MIB * 8):
+            writer.write(os.urandom(MIB // 8 - 16))  # With its frame, a record has 128 KiB.
+    s3.curl(name, "-T", path)
+    path.unlink()
+    return size // MIB * 8
+
+
+def status_mib(worker: Any, field: str) -> float:
+    status = Path(f"/proc/{worker.process.pid}/status").read_text()
+    return int(re.findall(rf"{field}:\s*(\d+)", status)[0]) / 1024
+
+
+def storage(repeats: int) -> list[Row]:
+    import tensorflow as tf
+
+    def count(url: Any) -> Any:
+        records = tf.data.TFRecordDataset(url, buffer_size=MIB)
+        return records.reduce(0, lambda total, _: total + 1)
+
+    count_records, growth = tf.function(count), []
+    with ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory(dir="/var/tmp"))
+        s3 = stack.enter_context(closing(S3Server(folder)))
+        sizes = {"large": SIZE, "fitting": 200 * MIB, "small": MIB}
+        records = {name: upload_records(tf, s3, folder, name, size) for name, size in sizes.items()}
+        operator = stack.enter_context(closing(Loopback()))
+        worker = operator.add("worker", 0, **s3.variables)
+        idle = status_mib(worker, "VmRSS")
+        cluster = stack.enter_context(tensor_operator.connect("demo", gateway=operator.address))
+
+        def epoch(name: str) -> float:
+            """Returns the MiB that it fetched."""
+            fetched = partial(worker.metric, "tensor_worker_block_cache_fetched_bytes_total")
+            before = fetched()
+            if cluster.submit(count_records, f"s3://data/{name}").result() != records[name]:
+                raise RuntimeError(f"records of {name} are missing")
+            return float(fetched() - before) / MIB
+
+        def ours() -> float:
+            # The object is four times the cache, so nothing of the last read is left for this one.
+            began = time.monotonic()
+            if epoch("large") < SIZE / MIB:
+                raise RuntimeError("a first read came from the cache")
+            growth.append(status_mib(worker, "VmHWM") - idle)
+            return SIZE / 1e6 / (time.monotonic() - began)
+
+        def curl() -> float:
+            began = time.monotonic()
+            s3.download("large", SIZE, RANGE)
+            return SIZE / 1e6 / (time.monotonic() - began)
+
+        epoch("small")
+        alternate(1, {"ours": ours, "curl": curl})
+        rates = alternate(repeats, {"ours": ours, "curl": curl})
+        first, second = epoch("fitting"), epoch("fitting")
+    return [
+        Row(
+            "A first read of 1 GiB of TFRecords from S3",
+            "MB/s",
+            rates["ours"],
+            "curl, by ranges",
+            rates["curl"],
+            at_least=0.8,
+        ),
+        Row(
+            "What a second epoch of 200 MiB fetches",
+            "MiB",
+            [second],
+            "the first",
+            [first],
+            at_most=0,
+        ),
+        Row(
+            "The worker's peak memory in that, over idle",
+            "MiB",
+            [max(growth)],
+            "its cache and 64 MiB",
+            [CACHE_MIB + 64],
+            at_most=1,
+        ),
+    ]

@@ -1,0 +1,288 @@
+"""s3:// on real workers, against a real S3 server. Small fakes stand in only to fail."""
+
+import http.client
+import http.server
+import os
+import signal
+import socket
+import ssl
+import threading
+import time
+import urllib.parse
+from contextlib import closing, contextmanager
+
+import keras
+import numpy as np
+import pytest
+import tensor_operator
+import tensorflow as tf
+from certificates import Authority, trusting
+from loopback import wait_until
+from models import LABELS, WEIGHTS, X, bytes_of, classifier, noisy, state_of
+from s3 import CREDENTIALS, KEY, SECRET, S3Server
+
+MIB = 2**20
+FETCHED = "tensor_worker_block_cache_fetched_bytes_total"
+read = tf.function(lambda url: tf.io.read_file(url))
+glob = tf.function(lambda pattern: tf.io.matching_files(pattern))
+
+
+@tf.function
+def write(url, content):
+    tf.io.write_file(url, content)
+    return True
+
+
+@pytest.fixture(scope="module")
+def s3(tmp_path_factory):
+    with closing(S3Server(tmp_path_factory.mktemp("s3"))) as server:
+        yield server
+
+
+@contextmanager
+def connected(operator, variables, *jobs):
+    for job in jobs or ["worker"]:
+        operator.add(job, operator.replicas.get(job, 0), **variables)
+    with tensor_operator.connect("demo", gateway=operator.address) as cluster:
+        yield cluster
+
+
+@contextmanager
+def fake_server(handler, context=None):
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        if context:
+            context.set_alpn_protocols(["http/1.1"])
+            server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server.server_port
+        server.shutdown()
+
+
+def proxy_to(s3, intercept):
+    """`intercept` is given each request, and returns a status and a body, or None to pass it on."""
+
+    class Proxy(http.server.BaseHTTPRequestHandler):
+        def serve(self):
+            self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            if answer := intercept(self):
+                status, body, headers = *answer, [("Content-Length", len(answer[1]))]
+            else:
+                with closing(http.client.HTTPConnection("127.0.0.1", s3.port)) as real:
+                    real.request(self.command, self.path, self.body, dict(self.headers))
+                    reply = real.getresponse()
+                    status, body, headers = reply.status, reply.read(), reply.getheaders()
+            self.send_response_only(status)
+            for name, value in headers:
+                if name.lower() != "transfer-encoding":
+                    self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(body)
+
+        do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = serve
+
+    return Proxy
+
+
+def error_body(code):
+    return f"<Error><Code>{code}</Code><Message>On purpose.</Message></Error>".encode()
+
+
+def test_objects_are_written_read_and_globbed_past_a_thousand(operator, s3):
+    s3.curl("many/[0000-1099].txt", "-XPUT", "-d1")
+    large = os.urandom(20 * MIB + 1)
+    with connected(operator, s3.variables) as cluster:
+        for key, content in [("empty", b""), ("a b+c%20é&?#", b"odd"), ("large", large)]:
+            cluster.submit(write, f"s3://data/files/{key}", content).result()
+            assert s3.curl("files/" + urllib.parse.quote(key)) == content
+            assert cluster.submit(read, f"s3://data/files/{key}").result().numpy() == content
+        assert len(cluster.submit(glob, "s3://data/many/*.txt").result()) == 1100
+        found = cluster.submit(glob, "s3://data/ma*/109[89].txt").result().numpy().tolist()
+        assert found == [b"s3://data/many/1098.txt", b"s3://data/many/1099.txt"]
+
+
+def test_a_changed_object_is_never_served_as_a_mix(operator, s3):
+    def replace_after_one_block(request):
+        if "bytes=8388608-" in request.headers.get("Range", "") and not changed:
+            changed.append(s3.put("changing", b"b" * 12 * MIB))
+
+    changed = []
+    s3.put("changing", b"a" * 12 * MIB)
+    with fake_server(proxy_to(s3, replace_after_one_block)) as port:
+        variables = s3.variables | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}"}
+        with connected(operator, variables | {"TENSOR_BLOCK_CACHE_MIB": "16"}) as cluster:
+            with pytest.raises(
+                tf.errors.FailedPreconditionError, match="changing: the object chan"
+            ):
+                cluster.submit(read, "s3://data/changing").result()
+            assert set(cluster.submit(read, "s3://data/changing").result().numpy()) == set(b"b")
+
+
+def test_throttling_is_retried_and_a_failed_write_leaves_nothing(operator, s3):
+    def misbehave(request):
+        requests.append(request.path)
+        if "partNumber=2" in request.path:
+            return 403, error_body("QuotaExceeded")
+        return (503, error_body("SlowDown")) if len(requests) <= 4 else None
+
+    requests = []
+    with fake_server(proxy_to(s3, misbehave)) as port:
+        variables = s3.variables | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}"}
+        with connected(operator, variables) as cluster:
+            cluster.submit(write, "s3://data/kept", b"old").result()
+            with pytest.raises(tf.errors.PermissionDeniedError, match="s3://data/kept: QuotaExc"):
+                cluster.submit(write, "s3://data/kept", b"n" * 30 * MIB).result()
+    assert s3.curl("kept") == b"old"
+    assert s3.listed("kept", "uploads=") == []
+
+
+@pytest.mark.parametrize(
+    ("url", "variables", "message"),
+    [
+        ("s3://data/absent", {}, "there is no such object"),
+        ("s3://absent/key", {}, "NoSuchBucket"),
+        ("s3://data/ready", {"AWS_SECRET_ACCESS_KEY": SECRET + "!"}, "SignatureDoesNotMatch"),
+        ("s3://data/ready", {"AWS_ACCESS_KEY_ID": "nobody"}, "InvalidAccessKeyId"),
+        ("s3:///key", {}, "expected s3://BUCKET/KEY"),
+        ("s3://data/ready", None, "the server stalled"),
+    ],
+)
+def test_an_error_names_the_url_and_the_cause(operator, s3, url, variables, message):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        if variables is None:
+            variables = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{silent.getsockname()[1]}"}
+        with connected(operator, s3.variables | variables) as cluster:
+            began = time.monotonic()
+            error = cluster.submit(read, url).exception()
+    print(f"it failed after {time.monotonic() - began:.1f} s")
+    assert f"{url}: {message}" in str(error)
+    assert SECRET not in str(error)
+
+
+def test_https_is_verified_and_a_web_identity_is_exchanged(operator, s3, tmp_path):
+    def be_sts(request):
+        if b"AssumeRoleWithWebIdentity" not in request.body:
+            return None
+        tokens.append(urllib.parse.parse_qs(request.body.decode())["WebIdentityToken"])
+        fields = {"AccessKeyId": KEY, "SecretAccessKey": SECRET, "SessionToken": "session"}
+        fields["Expiration"] = "2099-01-01T00:00:00Z"
+        text = "".join(f"<{name}>{value}</{name}>" for name, value in fields.items())
+        for tag in (
+            "Credentials",
+            *(f"AssumeRoleWithWebIdentity{it}" for it in ("Result", "Response")),
+        ):
+            text = f"<{tag}>{text}</{tag}>"
+        return 200, text.encode()
+
+    def intercept(request):
+        if request.headers.get("x-amz-security-token") == "session":
+            # This server knows no sessions, so the signature's owner is checked here.
+            assert f"Credential={KEY}/" in request.headers["Authorization"]
+            return 404, error_body("SeenWithSession")
+        return be_sts(request)
+
+    tokens = []
+    (tmp_path / "token").write_text("a-web-token")
+    files = Authority(tmp_path).issue(extension="subjectAltName=IP:127.0.0.1,DNS:localhost")
+    with fake_server(proxy_to(s3, intercept), trusting(files, ssl.PROTOCOL_TLS_SERVER)) as port:
+        endpoint = {"AWS_ENDPOINT_URL": f"https://localhost:{port}", "AWS_REGION": "us-east-1"}
+        roots = {"SSL_CERT_FILE": str(files / "ca.crt")}
+        identity = {"AWS_ROLE_ARN": "arn:aws:iam::1:role/a"}
+        identity["AWS_WEB_IDENTITY_TOKEN_FILE"] = str(tmp_path / "token")
+        operator.add("plain", 0, **endpoint, **CREDENTIALS)
+        operator.add("keys", 0, **endpoint, **CREDENTIALS, **roots)
+        with connected(operator, endpoint | identity | roots) as cluster:
+            plain, keys, web = (
+                cluster.submit(read, "s3://data/ready", job=job)
+                for job in ("plain", "keys", "worker")
+            )
+            assert "certificate" in str(plain.exception())
+            assert keys.result() == "yes"
+            assert "SeenWithSession" in str(web.exception())
+    assert tokens == [["a-web-token"]]
+
+
+def test_a_checkpoint_outlives_ps(operator, s3):
+    model = noisy()
+    with connected(operator, s3.variables, "ps", "worker") as cluster:
+        step = tf.Variable(7)
+        with pytest.raises(tf.errors.NotFoundError):
+            cluster.restore("s3://data/saved/one", [step])
+        cluster.save("s3://data/saved/one", {"step": step})
+        cluster.save("s3://data/saved/model", model.variables)
+        assert s3.listed("saved/one") == ["saved/one.data-00000-of-00001", "saved/one.index"]
+        operator.workers["ps", 0].kill()
+        operator.add("ps", 0, **s3.variables)
+        wait_until(
+            lambda: cluster._reconciler.joined == set(cluster._gateway.view.membership.states)
+        )
+        wait_until(lambda: cluster.submit(read, "s3://data/ready", job="ps").result())
+        step, expected = tf.Variable(0), bytes_of(model)
+        model.set_weights([it + 1 for it in model.get_weights()])
+        cluster.restore("s3://data/saved/one", {"step": step})
+        cluster.restore("s3://data/saved/model", model.variables)
+        assert (step.numpy(), bytes_of(model)) == (7, expected)
+        with pytest.raises(tf.errors.InvalidArgumentError, match="shape"):
+            cluster.restore("s3://data/saved/one", {"step": tf.Variable([1, 2])})
+
+
+@pytest.fixture(scope="module")
+def records(s3, tmp_path_factory):
+    """Files of unequal length, two of which make up 20 rows."""
+    rows = np.column_stack([X, LABELS, WEIGHTS]).astype("float32")
+    urls = []
+    for number, part in enumerate(np.split(rows, [7, 20, 31, 40])):
+        path = tmp_path_factory.mktemp("records") / "file"
+        with tf.io.TFRecordWriter(str(path)) as writer:
+            for row in part:
+                writer.write(row.tobytes())
+        s3.put(f"records/{number}", path.read_bytes())
+        urls.append(f"s3://data/records/{number}")
+    return np.array(urls, object)
+
+
+def load(urls):
+    records = tf.data.TFRecordDataset(urls, buffer_size=2**16).batch(100).get_single_element()
+    rows = tf.reshape(tf.io.decode_raw(records, tf.float32), [-1, 8])
+    return rows[:, :6], rows[:, 6], rows[:, 7]
+
+
+@pytest.mark.parametrize("steps", [1, 3])
+def test_fit_on_loaded_rows_gives_what_keras_gives_on_the_rows(operator, s3, records, steps):
+    compiled = {
+        "loss": keras.losses.SparseCategoricalCrossentropy(reduction="mean_with_sample_weight")
+    }
+    local, remote = (classifier(steps_per_execution=steps, **compiled) for _ in range(2))
+    options = {"epochs": 2, "shuffle": False, "verbose": 0}
+    expected = local.fit(X, LABELS, 20, sample_weight=WEIGHTS, **options).history
+    with connected(operator, s3.variables, "ps", "worker") as cluster:
+        found = cluster.fit(remote, records, batch_size=2, load=load, **options).history
+        fetched = operator.workers["worker", 0].metric(FETCHED)
+        scores = cluster.evaluate(remote, records, batch_size=2, load=load, verbose=0)
+        predicted = cluster.predict(remote, records, batch_size=2, load=load, verbose=0)
+        assert operator.workers["worker", 0].metric(FETCHED) == fetched == len(X) * (32 + 16)
+        with pytest.raises(ValueError, match="load must return dense tensors"):
+            cluster.fit(remote, records, load=tf.strings.split, verbose=0)
+    for ours, theirs in [
+        *zip(state_of(remote), state_of(local), strict=True),
+        *((found[name], expected[name]) for name in expected),
+        (scores, local.evaluate(X, LABELS, 20, sample_weight=WEIGHTS, verbose=0)),
+        (predicted, local.predict(X, verbose=0)),
+    ]:
+        np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+
+def test_a_server_that_restarts_during_an_epoch_loses_nothing(operator, s3, records):
+    def restart(batch, logs):
+        if batch == 0 and not restarts:
+            s3.process.send_signal(signal.SIGKILL)
+            s3.process.wait()
+            restarts.append(s3.start())
+
+    calm, disturbed, restarts = noisy(), noisy(), []
+    options = {"batch_size": 2, "load": load, "shuffle": False, "verbose": 0}
+    with connected(operator, s3.variables | {"TENSOR_BLOCK_CACHE_MIB": "0"}) as cluster:
+        cluster.fit(calm, records, **options)
+        callback = keras.callbacks.LambdaCallback(on_train_batch_end=restart)
+        cluster.fit(disturbed, records, callbacks=[callback], **options)
+    assert restarts
+    assert bytes_of(disturbed) == bytes_of(calm)
