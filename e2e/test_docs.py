@@ -9,6 +9,7 @@ import pytest
 from harness import ROOT, cluster, run
 
 ELSEWHERE = {"cli.md", "tfjob.md", "connecting.md", "worker.md", "monitoring.md"}
+ELSEWHERE |= {"federation.md", "storage.md"}
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 IMAGES = {
     "OPERATOR_IMAGE": "registry.example/operator:1",

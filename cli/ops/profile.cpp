@@ -13,15 +13,19 @@
 namespace tensor::cli {
 namespace {
 
-// These only wait for other ops, whose time would be counted twice.
-const std::set<std::string> callers{"PartitionedCall",
-                                    "StatefulPartitionedCall",
-                                    "While",
-                                    "StatelessWhile",
-                                    "If",
-                                    "StatelessIf",
-                                    "Case",
-                                    "StatelessCase"};
+// These only wait for other ops, whose time would be counted twice, or hand tensors over.
+const std::set<std::string> not_work{"_Arg",
+                                     "_Retval",
+                                     "_Recv",
+                                     "_HostRecv",
+                                     "PartitionedCall",
+                                     "StatefulPartitionedCall",
+                                     "While",
+                                     "StatelessWhile",
+                                     "If",
+                                     "StatelessIf",
+                                     "Case",
+                                     "StatelessCase"};
 
 double seconds(double microseconds) { return std::round(microseconds * 1e3) / 1e9; }
 
@@ -30,7 +34,7 @@ double seconds(double microseconds) { return std::round(microseconds * 1e3) / 1e
 OpRuns read_ops(const std::string& xspace, const std::string& task) {
   topology::proto::XSpace space;
   if (!space.ParseFromString(xspace)) throw std::runtime_error("its recording cannot be read");
-  // The profiler's other events, such as Iterator::Map, do not have the form NAME:TYPE.
+  // Of the profiler's other events, only those of EagerService have the form NAME:TYPE too.
   static const RE2 op_form(R"(([\w.][\w./>-]*):([A-Z_]\w*))");
   OpRuns runs;
   for (const auto& plane : space.planes()) {
@@ -40,7 +44,7 @@ OpRuns read_ops(const std::string& xspace, const std::string& task) {
     for (const auto& [id, metadata] : plane.event_metadata()) {
       OpRun op{.device = device};
       if (RE2::FullMatch(metadata.name(), op_form, &op.name, &op.type) &&
-          !callers.contains(op.type)) {
+          !not_work.contains(op.type) && op.name != "EagerService") {
         ops[id] = std::move(op);
       }
     }

@@ -18,7 +18,8 @@ options = parser.parse_args()
 
 def write(url: tf.Tensor, rows: tf.Tensor) -> bool:
     """Each record is 64 pixels and a label, a byte for each."""
-    tf.data.experimental.TFRecordWriter(url).write(tf.data.Dataset.from_tensor_slices(rows))
+    records = tf.data.experimental.to_variant(tf.data.Dataset.from_tensor_slices(rows))
+    tf.raw_ops.DatasetToTFRecord(input_dataset=records, filename=url, compression_type="")
     return True
 
 

@@ -22,13 +22,14 @@ def saver(prefix: str, variables: Any) -> Any:
 
     def save() -> Any:
         tensors = [it.read_value() for it in named.values()]
-        tf.raw_ops.SaveV2(
+        saved = tf.raw_ops.SaveV2(
             prefix=prefix,
             tensor_names=[*named],
             shape_and_slices=[""] * len(named),
             tensors=tensors,
         )
-        return True
+        with tf.control_dependencies([saved]):  # TensorFlow would otherwise prune this op.
+            return tf.constant(True)
 
     return tf.function(save, autograph=False)
 

@@ -89,7 +89,8 @@ class Worker:
         )
         self.process = subprocess.Popen(
             [*DIES_WITH_US, BIN / "tensor-worker", "--metrics-port", str(self.metrics_port)],
-            env={**NO_CLOUD, "TENSOR_SERVER_DEF": server_def, **variables},
+            # With the real home, it would find its owner's AWS credentials.
+            env={**NO_CLOUD, "HOME": "/nonexistent", "TENSOR_SERVER_DEF": server_def, **variables},
         )
         wait_until(
             lambda: self.process.poll() is not None or listening("127.0.0.1", self.metrics_port)

@@ -2,14 +2,18 @@
 
 import http.client
 import http.server
+import json
 import os
 import signal
 import socket
 import ssl
+import subprocess
+import sys
 import threading
 import time
 import urllib.parse
 from contextlib import closing, contextmanager
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -17,9 +21,9 @@ import pytest
 import tensor_operator
 import tensorflow as tf
 from certificates import Authority, trusting
-from loopback import wait_until
+from loopback import NO_CLOUD, wait_until
 from models import LABELS, WEIGHTS, X, bytes_of, classifier, noisy, state_of
-from s3 import CREDENTIALS, KEY, SECRET, S3Server
+from s3 import SECRET, S3Server
 
 MIB = 2**20
 FETCHED = "tensor_worker_block_cache_fetched_bytes_total"
@@ -48,8 +52,8 @@ def connected(operator, variables, *jobs):
 
 
 @contextmanager
-def fake_server(handler, context=None):
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+def fake_server(handler, context=None, port=0):
+    with http.server.ThreadingHTTPServer(("127.0.0.1", port), handler) as server:
         if context:
             context.set_alpn_protocols(["http/1.1"])
             server.socket = context.wrap_socket(server.socket, server_side=True)
@@ -158,47 +162,25 @@ def test_an_error_names_the_url_and_the_cause(operator, s3, url, variables, mess
     assert SECRET not in str(error)
 
 
-def test_https_is_verified_and_a_web_identity_is_exchanged(operator, s3, tmp_path):
-    def be_sts(request):
-        if b"AssumeRoleWithWebIdentity" not in request.body:
-            return None
-        tokens.append(urllib.parse.parse_qs(request.body.decode())["WebIdentityToken"])
-        fields = {"AccessKeyId": KEY, "SecretAccessKey": SECRET, "SessionToken": "session"}
-        fields["Expiration"] = "2099-01-01T00:00:00Z"
-        text = "".join(f"<{name}>{value}</{name}>" for name, value in fields.items())
-        for tag in (
-            "Credentials",
-            *(f"AssumeRoleWithWebIdentity{it}" for it in ("Result", "Response")),
-        ):
-            text = f"<{tag}>{text}</{tag}>"
-        return 200, text.encode()
+def test_https_is_verified(operator, s3, tmp_path):
+    files = Authority(tmp_path).issue(extension="subjectAltName=IP:127.0.0.1")
+    context = trusting(files, ssl.PROTOCOL_TLS_SERVER)
+    with fake_server(proxy_to(s3, lambda _: None), context) as port:
+        variables = s3.variables | {"AWS_ENDPOINT_URL": f"https://127.0.0.1:{port}"}
+        operator.add("wary", 0, **variables)
+        with connected(operator, variables | {"AWS_CA_BUNDLE": str(files / "ca.crt")}) as cluster:
+            assert cluster.submit(read, "s3://data/ready").result() == "yes"
+            refusal = cluster.submit(read, "s3://data/ready", job="wary").exception()
+    assert "certificate" in str(refusal)
 
-    def intercept(request):
-        if request.headers.get("x-amz-security-token") == "session":
-            # This server knows no sessions, so the signature's owner is checked here.
-            assert f"Credential={KEY}/" in request.headers["Authorization"]
-            return 404, error_body("SeenWithSession")
-        return be_sts(request)
 
-    tokens = []
-    (tmp_path / "token").write_text("a-web-token")
-    files = Authority(tmp_path).issue(extension="subjectAltName=IP:127.0.0.1,DNS:localhost")
-    with fake_server(proxy_to(s3, intercept), trusting(files, ssl.PROTOCOL_TLS_SERVER)) as port:
-        endpoint = {"AWS_ENDPOINT_URL": f"https://localhost:{port}", "AWS_REGION": "us-east-1"}
-        roots = {"SSL_CERT_FILE": str(files / "ca.crt")}
-        identity = {"AWS_ROLE_ARN": "arn:aws:iam::1:role/a"}
-        identity["AWS_WEB_IDENTITY_TOKEN_FILE"] = str(tmp_path / "token")
-        operator.add("plain", 0, **endpoint, **CREDENTIALS)
-        operator.add("keys", 0, **endpoint, **CREDENTIALS, **roots)
-        with connected(operator, endpoint | identity | roots) as cluster:
-            plain, keys, web = (
-                cluster.submit(read, "s3://data/ready", job=job)
-                for job in ("plain", "keys", "worker")
-            )
-            assert "certificate" in str(plain.exception())
-            assert keys.result() == "yes"
-            assert "SeenWithSession" in str(web.exception())
-    assert tokens == [["a-web-token"]]
+def test_a_web_identity_is_exchanged_for_keys(tmp_path):
+    """The SDK dials AWS's own name for this, so the test runs in a network of its own."""
+    program = Path(__file__).with_name("web_identity.py")
+    package = {"PYTHONPATH": str(Path(__file__).parents[1]), "PATH": os.environ["PATH"]}
+    command = ["unshare", "--net", "--mount", sys.executable, program, tmp_path]
+    seen = json.loads(subprocess.check_output(command, env=NO_CLOUD | package))
+    assert seen == {"token": "a-web-token", "key": "exchanged", "session": "a-session"}
 
 
 def test_a_checkpoint_outlives_ps(operator, s3):

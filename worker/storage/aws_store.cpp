@@ -113,7 +113,7 @@ std::string variable(std::initializer_list<const char*> names) {
 Aws::S3::S3ClientConfiguration configuration() {
   // Off AWS, asking the metadata service for the region would only cost time.
   Aws::S3::S3ClientConfiguration config({.shouldDisableIMDS = true});
-  config.disableIMDS = false;
+  config.disableIMDS = config.credentialProviderConfig.imdsConfig.disableImds = false;
   if (const auto region = variable({"AWS_REGION"}); !region.empty()) config.region = region;
   if (const auto url = variable({"AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"}); !url.empty()) {
     config.endpointOverride = url;
@@ -123,7 +123,8 @@ Aws::S3::S3ClientConfiguration configuration() {
   config.checksumConfig = {Aws::Client::RequestChecksumCalculation::WHEN_REQUIRED,
                            Aws::Client::ResponseChecksumValidation::WHEN_REQUIRED};
   config.caFile = variable({"AWS_CA_BUNDLE", "CURL_CA_BUNDLE"});
-  config.allowSystemProxy = true;
+  config.credentialProviderConfig.region = config.region;
+  config.allowSystemProxy = config.credentialProviderConfig.allowSystemProxy = true;
   config.connectTimeoutMs = config.requestTimeoutMs = stall_ms;
   config.retryStrategy = std::make_shared<Patience>();
   config.disableExpectHeader = true;

@@ -99,6 +99,16 @@ void close(const Writer* handle, TF_Status* status) {
   reporting(handle->open->url, status, [&] { handle->open->file->close(); });
 }
 
+// Some ops, such as the one that writes TFRecords, never close their file but by dropping it.
+void close_and_release(Writer* handle) {
+  try {
+    handle->open->file->close();
+  } catch (const std::exception& error) {
+    log::warning("a file was not written", {{"url", handle->open->url}, {"error", error.what()}});
+  }
+  Writer::release(handle);
+}
+
 void open_to_read(void*, const char* url, Reader* handle, TF_Status* status) {
   reporting(url, status, [&] { handle->open = new Reader::Open{url, buckets().open(url)}; });
 }
@@ -197,7 +207,7 @@ void register_s3(std::size_t cache_bytes) {
             create_folder, remove_file, remove_folder, remove_tree, rename, copy, exists, none,
             stat, none, none, keep_name, list<&Buckets::children>, list<&Buckets::glob>),
       table(2, Reader::release, read),
-      table(6, Writer::release, append, tell, none, none, close),
+      table(6, close_and_release, append, tell, none, none, close),
       {}};
   // TensorFlow frees the tables, and the array that they are in.
   auto* schemes = static_cast<decltype(scheme)*>(std::malloc(sizeof scheme));
