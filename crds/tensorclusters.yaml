@@ -78,6 +78,11 @@ spec:
                 - rule: "!has(self.federation) || has(self.tls) && self.tls.enabled"
                   fieldPath: .federation
                   message: federation needs tls.enabled, because it opens the gateway to the outside
+                - rule: >-
+                    (has(self.scheduling) ? self.scheduling.podGroup : '') ==
+                    (has(oldSelf.scheduling) ? oldSelf.scheduling.podGroup : '')
+                  fieldPath: .scheduling
+                  message: podGroup is immutable, as running pods cannot join one; make a new cluster
                 - rule: "!has(self.federation) || self.gateway.enabled"
                   fieldPath: .federation
                   message: federation needs the gateway
@@ -132,6 +137,11 @@ spec:
                         fieldPath: .autoscaling.metrics
                         message: >-
                           a Native job's Pods metrics are inflight_requests and requests_per_second
+                      - rule: >-
+                          !has(self.rollout.maxSurge) || self.runtime == 'Native' ||
+                          has(self.autoscaling) || has(self.elastic) && self.elastic
+                        fieldPath: .rollout.maxSurge
+                        message: a job that is not elastic restarts as a group, and cannot surge
                       - rule: self.runtime == 'Native' || has(self.template)
                         fieldPath: .template
                         message: runtime Custom needs a template with a container named tensorflow
@@ -236,10 +246,17 @@ spec:
                             x-kubernetes-int-or-string: true
                             description: >-
                               How many tasks may be down at once, as a number or a percentage that
-                              rounds down. It is at least 1.
+                              rounds down. Without maxSurge, it is at least 1.
                             default: 25%
                             # No CEL here: before 1.34, its cost estimate ignores the maxLength of an
                             # int-or-string, and the API server then refuses the whole CRD.
+                            minimum: 0
+                            pattern: ^(100|[1-9]?[0-9])%$
+                          maxSurge:
+                            x-kubernetes-int-or-string: true
+                            description: >-
+                              How many extra tasks a Native or elastic job may have while it rolls,
+                              as a number or a percentage that rounds up. None by default.
                             minimum: 0
                             pattern: ^(100|[1-9]?[0-9])%$
                           partition:
@@ -598,6 +615,52 @@ spec:
                         A pod template, in which the gateway's container is named gateway. A change
                         restarts the gateway.
                       x-kubernetes-preserve-unknown-fields: true
+                scheduling:
+                  type: object
+                  description: Has a gang scheduler start ps, a chief and fixed jobs all together.
+                  required: [podGroup]
+                  x-kubernetes-validations:
+                    - rule: self.podGroup == 'Volcano' || !has(self.queue)
+                      fieldPath: .queue
+                      message: only Volcano has queues; for Kueue, label the cluster
+                    - rule: self.podGroup == 'SchedulerPlugins' || !has(self.scheduleTimeoutSeconds)
+                      fieldPath: .scheduleTimeoutSeconds
+                      message: only SchedulerPlugins has this timeout
+                  properties:
+                    podGroup:
+                      type: string
+                      description: Whose PodGroup to make. Immutable.
+                      enum: [Volcano, SchedulerPlugins]
+                    schedulerName:
+                      type: string
+                      description: >-
+                        For pods whose template names none: volcano or scheduler-plugins-scheduler
+                        by default.
+                      maxLength: 253
+                    queue:
+                      type: string
+                      description: Volcano's queue.
+                      maxLength: 253
+                    priorityClassName:
+                      type: string
+                      description: For Volcano's PodGroup, and for pods whose template names none.
+                      maxLength: 253
+                    minAvailable:
+                      type: integer
+                      description: >-
+                        Starts when any this many of the cluster's tasks fit, in place of the rule
+                        above.
+                      minimum: 1
+                      maximum: 4000
+                    minResources:
+                      type: object
+                      description: The PodGroup's minResources, as quantities by name.
+                      x-kubernetes-preserve-unknown-fields: true
+                    scheduleTimeoutSeconds:
+                      type: integer
+                      description: How long the scheduler plugins hold a part of the group.
+                      minimum: 1
+                      maximum: 2147483647
                 tls:
                   type: object
                   description: Mutual TLS for Native tasks and the gateway. Immutable.

@@ -18,6 +18,7 @@ MANIFEST = ROOT / "examples/traces/cluster.yaml"
 TRACE = ROOT / "examples/traces/day.csv"
 ROLLOUT = {"type": "OnDelete", "maxUnavailable": 1, "partition": 1, "minReadySeconds": 1}
 ROLLOUT |= {"progressDeadlineSeconds": 9, "autoRollback": False, "revisionHistoryLimit": 1}
+ROLLOUT |= {"maxSurge": "25%"}
 POLICY = {"successPolicy": "AllWorkers", "backoffLimit": 1, "activeDeadlineSeconds": 1}
 POLICY |= {"cleanPodPolicy": "All", "ttlSecondsAfterFinished": 0, "waitForEvaluator": True}
 ODD_VALUES = [None, -1, 0, 0.5, 4001, 2**31, "", "0", "100%", "500m", "Min", True, [], {}]
@@ -40,6 +41,8 @@ def full_manifest():
     manifest["spec"]["tls"] = {"enabled": True, "secretName": "a"}
     federation = {"name": "a", "address": "a:1", "serviceType": "NodePort", "overflow": True}
     manifest["spec"]["federation"] = federation
+    scheduling = {"podGroup": "Volcano", "queue": "a", "schedulerName": "b", "minAvailable": 1}
+    manifest["spec"]["scheduling"] = scheduling | {"priorityClassName": "c", "minResources": {}}
     manifest["metadata"] |= {"labels": {"a.b/c": "d"}, "annotations": {"e": "f g"}}
     return copy.deepcopy(manifest)
 

@@ -63,6 +63,21 @@ def test_a_rollout_survives_crashes_with_one_task_down_at_most(kube, start):
     assert not set(old.values()) & set(kube.identities().values())
 
 
+def test_only_a_cluster_that_names_a_scheduler_causes_a_request_about_one(kube, start):
+    def asked():
+        paths = [each.path for each in operator.proxy.exchanges]
+        return [path for path in paths if "x-k8s.io" in path or "volcano.sh" in path]
+
+    operator = start(ALONE)
+    kube.apply(cluster({"name": "ps"}, {"replicas": 1}))
+    kube.settle(1)
+    kube.delete("tc", "demo")
+    eventually(lambda: not kube.list("pod"), "an end to the pods")
+    assert asked() == []
+    kube.apply(cluster({"name": "ps"}, scheduling={"podGroup": "Volcano"}))
+    eventually(asked, "a request for the PodGroup")
+
+
 def test_a_policy_holds_across_crashes(kube, start):
     operator = start(ALONE)
     always_more = scaler(resource_metric("memory", averageValue="1Mi"), most=6, up=(2, 5))

@@ -83,21 +83,37 @@ def test_both_layouts_of_the_run_policy(convert):
     assert (old["runPolicy"], warnings) == (policy | {"cleanPodPolicy": "Running"}, "")
 
 
+def test_a_scheduling_policy_is_carried_over(convert):
+    shared = {"minAvailable": 2, "minResources": {"cpu": "3"}}
+    for own, kind in [
+        ({"queue": "q"}, "Volcano"),
+        ({"scheduleTimeoutSeconds": 9}, "SchedulerPlugins"),
+    ]:
+        policy = shared | own | {"priorityClass": "high"}
+        spec, warnings = convert(tfjob(runPolicy={"schedulingPolicy": policy}))
+        expected = shared | own | {"priorityClassName": "high", "podGroup": kind}
+        assert (spec["scheduling"], warnings) == (expected, "")
+    assert "Volcano is assumed" in convert(tfjob(schedulingPolicy=shared))[1]
+
+
 def test_nothing_is_dropped_silently(convert):
     manifest = tfjob(
         {"Chief": role(4444), "Worker": role(replica=3)},
         successPolicy="AllWorkers",
-        runPolicy={"schedulingPolicy": {"queue": "q"}, "managedBy": "x", "backofLimit": 1},
+        runPolicy={
+            "schedulingPolicy": {"queue": "q", "qeueu": 1},
+            "managedBy": "x",
+            "backofLimit": 1,
+        },
     )
     manifest["metadata"] |= {"uid": "1", "labels": {"kueue.x-k8s.io/queue-name": "q"}}
     spec, warnings = convert(manifest | {"status": {}})
     assert spec["runPolicy"] == {"cleanPodPolicy": "None"}
     assert sorted(re.findall(r"^warning: stdin:\d+: (\S+):", warnings, re.M)) == [
-        "metadata.labels.kueue.x-k8s.io/queue-name",
         "metadata.uid",
         "spec.runPolicy.backofLimit",
         "spec.runPolicy.managedBy",
-        "spec.runPolicy.schedulingPolicy",
+        "spec.runPolicy.schedulingPolicy.qeueu",
         "spec.successPolicy",
         "spec.tfReplicaSpecs.Worker.replica",
         "status",

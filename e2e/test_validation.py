@@ -68,6 +68,10 @@ REFUSED = [
     (cluster({"replica": 1}), "jobs[0].replica"),
     (cluster({}, gateway=True, federation={"name": "a"}), "federation needs tls"),
     (cluster({}, tls={"enabled": True}, federation={"name": "a"}), "federation needs the gateway"),
+    (cluster(busybox() | {"rollout": {"maxSurge": 1}}), "cannot surge"),
+    (cluster({"rollout": {"maxSurge": "101%"}}), "rollout.maxSurge"),
+    (cluster({}, scheduling={"podGroup": "SchedulerPlugins", "queue": "a"}), "scheduling.queue"),
+    (cluster({}, scheduling={"podGroup": "Volcano", "scheduleTimeoutSeconds": 1}), "this timeout"),
     (cluster({}, tls={"secretName": "a"}), "tls.enabled"),
     (cluster({}, federation={"name": "a", "address": "host:65536"}), "federation.address"),
 ]

@@ -10,6 +10,7 @@
 
 #include "controllers/autoscaler/reconciler.hpp"
 #include "controllers/cluster/reconciler.hpp"
+#include "controllers/pool/finalizers.hpp"
 #include "controllers/pool/reconciler.hpp"
 #include "lib/http/server.hpp"
 #include "lib/kube/lease.hpp"
@@ -71,7 +72,8 @@ class Operator {
                  [this] { return busy(); }, outages_,  registry_},
         clusters_(context_),
         pools_(context_),
-        autoscaler_(context_) {}
+        autoscaler_(context_),
+        finalizers_(context_) {}
 
   int run(const StopSignals& signals) {
     http::Server server;
@@ -126,8 +128,9 @@ class Operator {
   bool busy() { return clusters_.controller.behind() || pools_.controller.behind(); }
   bool synced() { return std::ranges::all_of(caches_.all(), &kube::AnyInformer::synced); }
 
-  std::array<kube::Controller*, 3> controllers() {
-    return {&clusters_.controller, &pools_.controller, &autoscaler_.controller};
+  std::array<kube::Controller*, 4> controllers() {
+    return {&clusters_.controller, &pools_.controller, &autoscaler_.controller,
+            &finalizers_.controller};
   }
 
   void serve(http::Server& server) {
@@ -154,7 +157,8 @@ class Operator {
     const auto term = lease_.previous_term();
     outages_.start(term.acquired, term.renewed, wall_time());
     for (auto* controller : controllers()) {
-      controller->start(options_.threads, metrics_.reconcile_observer(controller->name()));
+      controller->start(controller == &finalizers_.controller ? 1 : options_.threads,
+                        metrics_.reconcile_observer(controller->name()));
     }
     log::info("the caches are filled, and the controllers run");
   }
@@ -181,6 +185,7 @@ class Operator {
   controllers::ClusterReconciler clusters_;
   controllers::PoolReconciler pools_;
   controllers::AutoscalerReconciler autoscaler_;
+  controllers::FinalizerReconciler finalizers_;
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Wires the client, the informers, leader election and the three controllers together, and runs
+// Wires the client, the informers, leader election and the controllers together, and runs
 // them. main() calls this with the parsed flags.
 #pragma once
 

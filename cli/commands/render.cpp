@@ -6,6 +6,7 @@
 #include "cli/manifest/schema.hpp"
 #include "cli/output.hpp"
 #include "domain/resources/desired.hpp"
+#include "domain/resources/scheduling.hpp"
 
 namespace tensor::cli {
 namespace {
@@ -59,6 +60,7 @@ void print_objects(const ClusterView& view, const Settings& settings, ObjectPrin
   for (const auto& object : objects) {
     if (object.make) printer.add(object.make());
   }
+  if (cluster.spec.scheduling) printer.add(pod_group(view, *cluster.spec.scheduling));
   for (const auto& spec : children.pools) {
     const auto& job = *cluster.spec.job(spec.job);
     const auto& pool = *view.pool(job.name);

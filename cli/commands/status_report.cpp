@@ -18,6 +18,7 @@ const char* state_of(const Pod& pod) {
   if (pod.exit) return pod.exit->code == 0 ? "Succeeded" : "Failed";
   if (pod.leaving()) return pod.meta.deletion ? "Stopping" : "Draining";
   if (pod.ready) return "Ready";
+  if (pod.queued) return "Queued";
   return pod.failing ? "Failing" : "Starting";
 }
 

@@ -65,6 +65,18 @@ const std::map<std::string, Rule>& rules() {
        }},
       {"self.enabled || self.secretName == ''",
        [](const Json& self) { return flag_at(self, {"enabled"}) || is(self, "secretName", ""); }},
+      {"!has(self.rollout.maxSurge) || self.runtime == 'Native' || "
+       "has(self.autoscaling) || has(self.elastic) && self.elastic",
+       [](const Json& self) {
+         return at(self, {"rollout", "maxSurge"}).is_null() || !is_custom(self) ||
+                self.contains("autoscaling") || flag_at(self, {"elastic"});
+       }},
+      {"self.podGroup == 'Volcano' || !has(self.queue)",
+       [](const Json& self) { return is(self, "podGroup", "Volcano") || !self.contains("queue"); }},
+      {"self.podGroup == 'SchedulerPlugins' || !has(self.scheduleTimeoutSeconds)",
+       [](const Json& self) {
+         return !is(self, "podGroup", "Volcano") || !self.contains("scheduleTimeoutSeconds");
+       }},
       {"self != 9090", [](const Json& self) { return int_at(self, {}) != 9090; }},
       {"self.map(j, has(j.replicas) ? j.replicas : "
        "has(j.autoscaling) ? j.autoscaling.maxReplicas : 1).sum() <= 4000",

@@ -39,14 +39,20 @@ class Converter {
     }
     name_the_rest(root_, "", {"apiVersion", "kind", "metadata", "spec"});
     auto known = policy_fields;
-    known.insert(known.end(),
-                 {"tfReplicaSpecs", "successPolicy", "enableDynamicWorker", "runPolicy"});
+    known.insert(known.end(), {"tfReplicaSpecs", "successPolicy", "enableDynamicWorker",
+                               "runPolicy", "schedulingPolicy"});
     name_the_rest(spec_, "/spec", known);
     convert_metadata();
     const auto roles = read_roles();
     for (const auto& role : roles) convert_role(role);
     convert_port(roles);
     convert_run_policy(roles);
+    const bool is_nested = !at(spec_, {"runPolicy", "schedulingPolicy"}).is_null();
+    convert_scheduling(is_nested ? "/spec/runPolicy/schedulingPolicy" : "/spec/schedulingPolicy",
+                       roles);
+    if (is_nested && spec_.contains("schedulingPolicy")) {
+      warn("/spec/schedulingPolicy", "is not carried over: the one in runPolicy wins");
+    }
     cluster_["spec"]["gateway"]["enabled"] = false;  // Only Native tasks have a use for one.
     check_result();
     return {std::move(cluster_), std::move(warnings_)};
@@ -70,7 +76,6 @@ class Converter {
 
   void name_the_rest(const Json& mapping, const std::string& pointer, const Names& carried) {
     static const std::map<std::string, std::string> reasons{
-        {"schedulingPolicy", "there is no gang scheduling; a template may set priorityClassName"},
         {"managedBy", "only tensor-operator runs a TensorCluster"},
         {"status", "the run starts afresh"}};
     if (!mapping.is_object() && !mapping.is_null()) fail(pointer, "must be a mapping");
@@ -93,10 +98,6 @@ class Converter {
         at(metadata, {"annotations"}).contains(applied)) {
       cluster_["metadata"]["annotations"].erase(applied);
       warn("/metadata/annotations/" + pointer_token(applied), "is not carried over");
-    }
-    if (const char* queue = "kueue.x-k8s.io/queue-name"; at(metadata, {"labels"}).contains(queue)) {
-      warn("/metadata/labels/" + pointer_token(queue),
-           "is kept, but Kueue does not queue a TensorCluster, so the run starts at once");
     }
   }
 
@@ -197,7 +198,9 @@ class Converter {
 
   void convert_run_policy(const std::vector<Role>& roles) {
     const auto& nested = at(spec_, {"runPolicy"});
-    name_the_rest(nested, "/spec/runPolicy", policy_fields);
+    auto known = policy_fields;
+    known.emplace_back("schedulingPolicy");
+    name_the_rest(nested, "/spec/runPolicy", known);
     const bool old_layout =
         nested.is_null() &&
         std::ranges::any_of(policy_fields, [&](auto& field) { return spec_.contains(field); });
@@ -230,6 +233,41 @@ class Converter {
       warn("/spec/successPolicy", "is not carried over: a TFJob with a chief ignores it");
     } else if (!is_blank(success)) {
       carry(success, "/spec/successPolicy", "/spec/runPolicy/successPolicy");
+    }
+  }
+
+  // Kubeflow's operator is told which gang scheduler to use by a flag, so a TFJob only hints at it.
+  void convert_scheduling(const std::string& from, const std::vector<Role>& roles) {
+    const Json::json_pointer place(from);
+    const auto policy = root_.contains(place) ? root_.at(place) : Json();
+    const std::map<std::string, std::string> fields{
+        {"minAvailable", "minAvailable"},
+        {"minResources", "minResources"},
+        {"priorityClass", "priorityClassName"},
+        {"queue", "queue"},
+        {"scheduleTimeoutSeconds", "scheduleTimeoutSeconds"}};
+    Names known;
+    for (const auto& [theirs, ours] : fields) known.push_back(theirs);
+    name_the_rest(policy, from, known);
+    if (policy.is_null()) return;
+    const auto scheduler = text_at(*roles[0].spec, {"template", "spec", "schedulerName"});
+    const bool has_queue = !text_at(policy, {"queue"}).empty();
+    const bool is_volcano = scheduler.empty()
+                                ? has_queue || !policy.contains("scheduleTimeoutSeconds")
+                                : scheduler == "volcano";
+    carry({{"podGroup", is_volcano ? "Volcano" : "SchedulerPlugins"}}, from, "/spec/scheduling");
+    if (scheduler.empty() && !has_queue && is_volcano) {
+      warn(from,
+           "does not say which scheduler it is for; Volcano is assumed, in scheduling.podGroup");
+    }
+    for (const auto& [theirs, ours] : fields) {
+      const auto& value = at(policy, {theirs});
+      if (value.is_null() || is_blank(value)) continue;
+      if (theirs == (is_volcano ? "scheduleTimeoutSeconds" : "queue")) {
+        warn(from + "/" + theirs, "is not carried over: this scheduler ignores it in a TFJob too");
+      } else {
+        carry(value, from + "/" + theirs, "/spec/scheduling/" + ours);
+      }
     }
   }
 

@@ -1,6 +1,7 @@
 #include "controllers/cluster/reconciler.hpp"
 
 #include "controllers/common/adoption.hpp"
+#include "domain/view/gang.hpp"
 #include "lib/support/logging.hpp"
 
 namespace tensor::controllers {
@@ -46,12 +47,19 @@ class ClusterReconciler::Reconcile {
       return requeue_;
     }
     const bool is_protected = ensure(children.network_policy);
-    if (cluster_.spec.tls.enabled) ensure_certificates();
+    if (cluster_.spec.tls.enabled)
+      note(state_.certificates.ensure(context_, cluster_, now_), state_.certificates);
+    if (const auto& scheduling = cluster_.spec.scheduling) {
+      note(state_.pod_group.ensure(context_.client, view_, *scheduling, now_), state_.pod_group);
+    }
     ensure_pools(children.pools);
     ensure(children.membership);
     ensure_gateway(children.gateway, around, is_protected);
     publish();
     wake_at(deadline);
+    if (const auto since = gang_queued_since(view_); since && cluster_.status.start_time) {
+      wake_at(std::max(*since + long_wait, now_ + retry_interval));
+    }
     if (!state_.problems.empty()) wake_at(state_.retry_at);
     return requeue_;
   }
@@ -79,11 +87,10 @@ class ClusterReconciler::Reconcile {
     throw std::logic_error("no informer watches the kind " + kind);
   }
 
-  void ensure_certificates() {
-    if (const auto problem = state_.certificates.ensure(context_, cluster_, now_)) {
-      children_.problems.push_back(*problem);
-    }
-    wake_at(state_.certificates.due());
+  // This is for a child that no watch tells us about, and that says when to look again.
+  void note(const std::optional<Problem>& problem, const auto& child) {
+    if (problem) children_.problems.push_back(*problem);
+    wake_at(child.due());
   }
 
   void adopt_orphans() {

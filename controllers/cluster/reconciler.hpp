@@ -4,6 +4,7 @@
 
 #include "controllers/cluster/certificates.hpp"
 #include "controllers/cluster/membership_pacer.hpp"
+#include "controllers/cluster/pod_group.hpp"
 #include "controllers/cluster/report.hpp"
 #include "controllers/common/context.hpp"
 #include "controllers/common/reconcile_gate.hpp"
@@ -30,6 +31,7 @@ class ClusterReconciler {
     std::map<std::string, Problem> problems;
     std::optional<Time> status_written;  // Before any write, this is when the first was wanted.
     Certificates certificates;
+    PodGroup pod_group;
     Site site;
     Claim claim;
     ReconcileGate gate;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "domain/view/gang.hpp"
 #include "domain/view/run.hpp"
 #include "lib/support/text.hpp"
 
@@ -111,6 +112,15 @@ std::optional<Condition> ending(const ClusterView& view, Time now) {
   return verdict(view, now);
 }
 
+// A queued run starts when it is admitted, and starts anew after it has been sent back to wait.
+bool awaits_its_turn(const ClusterView& view, Time now) {
+  const auto& [meta, spec, status] = *view.cluster;
+  if (!status.start_time)
+    return (!spec.queue.empty() || spec.scheduling) && !is_gang_admitted(view);
+  const auto since = gang_queued_since(view);
+  return since && now >= *since + long_wait;
+}
+
 bool is_merely_starting(const api::ClusterStatus& status) {
   if (api::holds(status.conditions, condition::ready)) return false;
   const auto summary = api::summarize(status.conditions);
@@ -162,7 +172,7 @@ api::ClusterStatus report(const ClusterView& view, const ChildrenStatus& childre
                              degraded(view, children)};
   if (cluster.spec.run) {
     const auto second = std::chrono::floor<Seconds>(now);
-    if (!cluster.spec.suspend || end)
+    if ((!cluster.spec.suspend && !awaits_its_turn(view, now)) || end)
       status.start_time = cluster.status.start_time.value_or(second);
     if (end) status.completion_time = cluster.status.completion_time.value_or(second);
     status.failures = std::max(count_failures(view), cluster.status.failures);

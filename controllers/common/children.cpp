@@ -10,9 +10,6 @@
 namespace tensor::controllers {
 namespace {
 
-// The hash reveals a field that we used to set and no longer do, which a comparison cannot.
-constexpr const char* hash_annotation = "tensor-operator.dev/hash";
-
 Child parse_child(const Json& object) {
   auto kept = object;
   kept.erase("status");

@@ -11,6 +11,9 @@
 
 namespace tensor::controllers {
 
+// The hash reveals a field that we used to set and no longer do, which a comparison cannot.
+inline constexpr const char* hash_annotation = "tensor-operator.dev/hash";
+
 // Holds what is cached of one owned object.
 struct Child {
   kube::Meta meta;

@@ -36,12 +36,17 @@ api::RolloutState track_progress(const Snapshot& snapshot) {
     } else if (pod->revision == snapshot.revision) {
       any_serving |= pod->serving();
       proven += proves_revision(snapshot, *pod) ? 1 : 0;
-      waiting |= !proves_revision(snapshot, *pod);
+      waiting |= !proves_revision(snapshot, *pod) && !pod->queued;
     }
   }
   // A first revision has nothing to roll back to, so it becomes current once any pod serves.
   if (state.current_revision.empty() ? any_serving : proven > 0 && proven == std::ssize(slots)) {
     return {snapshot.revision, snapshot.revision};
+  }
+  for (const auto* pod : extra_pods(snapshot)) {
+    if (pod->revision != snapshot.revision || pod->queued) continue;
+    proven += proves_revision(snapshot, *pod) ? 1 : 0;
+    waiting |= !proves_revision(snapshot, *pod);
   }
   if (proven > state.available_before || (!waiting && !between_pods)) {
     state.waiting_since.reset();
@@ -157,6 +162,7 @@ api::RunState recall_finished(const Snapshot& snapshot) {
 
 std::string describe_unready(const Pod& pod) {
   const auto& name = pod.meta.key.name;
+  if (pod.queued) return name + " is " + pod.problem;
   if (!pod.problem.empty()) return name + " is not ready: " + pod.problem;
   if (pod.ready) return name + " keeps restarting";
   if (pod.awaits_peers) return name + " is starting, once its peers' names resolve";
@@ -182,14 +188,11 @@ const Pod* overdue_pod(const Snapshot& snapshot) {
   const auto& since = snapshot.pool().status.rollout.waiting_since;
   if (!since || snapshot.now < deadline_from(snapshot, *since)) return nullptr;
   const Pod* overdue = nullptr;
-  for (const auto& [index, pod] : slots_of(snapshot)) {
-    if (pod == nullptr || pod->leaving() || pod->revision != snapshot.revision ||
-        proves_revision(snapshot, *pod)) {
-      continue;
-    }
+  for (const auto* pod : pods_on_trial(snapshot)) {
+    if (pod->revision != snapshot.revision || proves_revision(snapshot, *pod)) continue;
     if (pod->failing) return pod;
-    // A pod that was made late, as under a quota, has had no fair chance yet.
-    const bool slow = !pod->ready && snapshot.now >= deadline_from(snapshot, pod->meta.created);
+    // A pod that was made or admitted late, as under a quota, has had no fair chance yet.
+    const bool slow = !pod->ready && snapshot.now >= deadline_from(snapshot, pod->trial_start());
     if (overdue == nullptr && (slow || pod->restarts > 0 || pod->exit)) overdue = pod;
   }
   return overdue;

@@ -58,7 +58,8 @@ void Executor::recall(Snapshot& snapshot) {
   generation_ = generation;
   const int desired = snapshot.desired();
   crashes_.erase(crashes_.lower_bound(desired), crashes_.end());
-  create_errors_.erase(create_errors_.lower_bound(desired), create_errors_.end());
+  create_errors_.erase(create_errors_.lower_bound(desired + snapshot.surge()),
+                       create_errors_.end());
   if (!create_errors_.empty()) {
     for (const auto& pod : snapshot.pods()) create_errors_.erase(pod->index);
   }
@@ -74,6 +75,13 @@ std::optional<Time> Executor::run(Context& context, const Snapshot& snapshot,
   if (retrying) refused_ = false;
   const auto count_errors = [&] { return std::pair(create_errors_.size(), pod_errors_.size()); };
   const auto known = count_errors();
+  // An extra pod that was refused may no longer be wanted.
+  std::erase_if(create_errors_, [&, desired = snapshot.desired()](const auto& error) {
+    return error.first >= desired && std::ranges::none_of(actions, [&](const Action& action) {
+             const auto* create = std::get_if<Create>(&action);
+             return create != nullptr && create->index == error.first;
+           });
+  });
   // A pod's error lasts while the plan still asks for that pod, and until the next attempt.
   auto earlier = std::exchange(pod_errors_, {});
   std::vector<const Action*> due;
@@ -198,6 +206,10 @@ void Executor::perform(const Inputs& inputs, const Relabel& action) {
 
 void Executor::perform(const Inputs& inputs, const AnnotatePeers& action) {
   patch_metadata(inputs.context, *action.pod, "annotations", {{peers_annotation, *action.peers}});
+}
+
+void Executor::perform(const Inputs& inputs, const CloseGang& action) {
+  patch_metadata(inputs.context, *action.pod, "annotations", {{kueue_retry_annotation, "false"}});
 }
 
 }  // namespace tensor::controllers

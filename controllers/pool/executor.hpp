@@ -27,6 +27,7 @@ class Executor {
   void perform(const Inputs& inputs, const Delete& action);
   void perform(const Inputs& inputs, const Relabel& action);
   void perform(const Inputs& inputs, const AnnotatePeers& action);
+  void perform(const Inputs& inputs, const CloseGang& action);
   [[nodiscard]] std::optional<Problem> make_pod(const Inputs& inputs, const Create& action,
                                                 bool name_was_taken);
 

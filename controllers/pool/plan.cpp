@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "domain/view/gang.hpp"
 #include "domain/view/run.hpp"
 #include "lib/support/hash.hpp"
 
@@ -27,9 +28,10 @@ class Planner {
     remove_unwanted();
     if (is_done(snapshot_.view, job_, snapshot_.now)) return std::move(plan_);
     // While no pod may be created, none is taken down to be replaced either.
-    if (!snapshot_.awaits_policy) {
+    if (!snapshot_.awaits_policy && !requeue()) {
       job_.elastic ? heal_and_roll() : clear_old_group();
       fill_gaps();
+      surge();
     }
     annotate_peers();
     watch_the_clock();
@@ -66,30 +68,55 @@ class Planner {
     }
   }
 
-  [[nodiscard]] bool is_unwanted(const Pod& pod, int desired) const {
+  [[nodiscard]] bool is_unwanted(const Pod& pod, int indices) const {
     const auto& cluster = *snapshot_.view.cluster;
-    if (!cluster.finished() || !cluster.spec.run) return pod.index < 0 || pod.index >= desired;
+    if (!cluster.finished() || !cluster.spec.run) return pod.index < 0 || pod.index >= indices;
     const auto clean = cluster.spec.run->clean;
     return clean == api::CleanPodPolicy::All ||
            (clean == api::CleanPodPolicy::Running && (!pod.exit || pod.sidecars_running));
   }
 
   void remove_unwanted() {
-    const int desired = snapshot_.desired();
+    const int indices = snapshot_.desired() + snapshot_.surge();
     std::vector<const Pod*> unwanted;
     for (const auto& pod : snapshot_.pods()) {
       if (pod->meta.deletion) {
         force_if_stuck(*pod);
       } else if (pod->drain_deadline) {
         finish_drain(*pod);
-      } else if (is_unwanted(*pod, desired)) {
+      } else if (is_unwanted(*pod, indices)) {
         unwanted.push_back(pod.get());
       } else if (!pod->labels_intact) {
         plan_.actions.emplace_back(Relabel{pod.get()});
+      } else if (!pod->gang.empty() && !pod->gang_closed &&
+                 (snapshot_.view.cluster->finished() ||
+                  (has_succeeded(pod->index) && is_of_old_gang(snapshot_.view, *pod)))) {
+        plan_.actions.emplace_back(CloseGang{pod.get()});
       }
     }
     std::ranges::sort(unwanted, std::greater(), &Pod::index);
     for (const auto* pod : unwanted) retire(*pod);
+  }
+
+  [[nodiscard]] bool has_succeeded(int index) const {
+    return snapshot_.pool().status.run.succeeded.contains(index);
+  }
+
+  // Takes away the pods that must go back to a queue, and returns whether there were any.
+  bool requeue() {
+    const auto& view = snapshot_.view;
+    const auto& queue = view.cluster->spec.queue;
+    // Workers that hold quota while their gang waits could keep it waiting for ever.
+    const auto since = awaits_gang(snapshot_) ? gang_queued_since(view) : std::nullopt;
+    const bool gives_way = since && reached(*since + long_wait);
+    const auto before = plan_.actions.size();
+    for (const auto& [index, pod] : slots_) {
+      if (pod == nullptr || pod->leaving()) continue;
+      const bool in_wrong_queue = pod->queued && !pod->queue.empty() && pod->queue != queue &&
+                                  job_.pod_template.find(api::queue_label) == std::string::npos;
+      if (gives_way || in_wrong_queue || is_of_old_gang(view, *pod)) retire(*pod);
+    }
+    return plan_.actions.size() > before;
   }
 
   void force_if_stuck(const Pod& pod) {
@@ -108,26 +135,64 @@ class Planner {
     }
   }
 
+  [[nodiscard]] bool is_available(const Pod* pod) {
+    return pod != nullptr && pod->serving() && reached(available_at(snapshot_, *pod));
+  }
+
+  // Replaces a pod that has crashed or is both outdated and down. A pod that is down already costs
+  // nothing to replace, and must not block a fix. Returns whether it is outdated, and still ready.
+  bool heal(const Pod& pod) {
+    if (pod.exit) {
+      replace_crashed(pod);
+    } else if (is_outdated(snapshot_, pod)) {
+      if (pod.ready) return true;
+      remove(pod, job_.drain, Delete::Broken);
+    }
+    return false;
+  }
+
   void heal_and_roll() {
-    int budget = job_.rollout.allowed_down(snapshot_.desired());
+    int budget = job_.rollout.allowed_down(snapshot_.desired(), snapshot_.surge());
     std::vector<const Pod*> outdated;
     for (const auto& [index, pod] : slots_) {
-      if (pod == nullptr || !pod->serving() || !reached(available_at(snapshot_, *pod))) --budget;
-      if (pod == nullptr || pod->leaving()) continue;
-      if (pod->exit) {
-        replace_crashed(*pod);
-      } else if (is_outdated(snapshot_, *pod)) {
-        // A pod that is down already costs nothing to replace, and must not block a fix.
-        if (pod->ready) {
-          outdated.push_back(pod);
-        } else {
-          remove(*pod, job_.drain, Delete::Broken);
-        }
+      if (!is_available(pod)) --budget;
+      if (pod != nullptr && !pod->leaving() && heal(*pod)) outdated.push_back(pod);
+    }
+    // An extra pod stands in for one that is down, so it goes only as the budget allows.
+    std::vector<const Pod*> spare;
+    for (const auto* pod : extra_pods(snapshot_)) {
+      budget += is_available(pod) ? 1 : 0;
+      if (!outdated.empty() && !heal(*pod)) continue;
+      if (pod->ready) {
+        spare.push_back(pod);
+      } else {
+        remove(*pod, job_.drain, Delete::Broken);
       }
     }
-    for (const auto* pod : outdated) {
-      if (budget-- <= 0) break;
+    for (const auto* pod : spare) {
+      const int cost = is_available(pod) ? 1 : 0;
+      if (budget < cost) continue;
+      budget -= cost;
       retire(*pod);
+    }
+    for (const auto* pod : outdated) {
+      if (budget-- > 0) {
+        retire(*pod);
+      } else {
+        ++left_to_roll_;
+      }
+    }
+  }
+
+  void surge() {
+    const int desired = snapshot_.desired();
+    const int count = std::min(snapshot_.surge(), left_to_roll_);
+    if (count == 0 || !may_create()) return;
+    std::set<int> taken;
+    for (const auto& pod : snapshot_.pods()) taken.insert(pod->index);
+    for (int index = desired; index < desired + count; ++index) {
+      if (taken.contains(index) || has_succeeded(index)) continue;
+      plan_.actions.emplace_back(Create{index, revision_for(snapshot_, index)});
     }
   }
 
@@ -145,6 +210,7 @@ class Planner {
   // A new member must not meet one of the old group, nor be told of a cluster that is half made.
   [[nodiscard]] bool may_create() const {
     const auto& view = snapshot_.view;
+    if (awaits_gang(snapshot_)) return false;
     if (job_.runtime == api::Runtime::Native) return true;
     for (const auto& job : view.cluster->spec.jobs) {
       if (view.pool(job.name) == nullptr) return false;
@@ -176,7 +242,9 @@ class Planner {
       return slot.pod != nullptr && slot.pod->awaits_peers && !slot.pod->leaving();
     };
     std::optional<Time> since;
-    for (const auto& slot : slots_) {
+    auto slots = slots_;
+    for (const auto* pod : extra_pods(snapshot_)) slots.push_back({pod->index, pod});
+    for (const auto& slot : slots) {
       if (waits(slot)) since = std::min(since.value_or(Time::max()), slot.pod->meta.created);
     }
     if (!since) return;
@@ -187,7 +255,7 @@ class Planner {
     if (!peers) return;
     const auto hash = short_hash(*peers);
     const auto shared = std::make_shared<const std::string>(*std::move(peers));
-    for (const auto& slot : slots_) {
+    for (const auto& slot : slots) {
       if (waits(slot) && slot.pod->peers_hash != hash) {
         plan_.actions.emplace_back(AnnotatePeers{slot.pod, shared});
       }
@@ -198,12 +266,11 @@ class Planner {
   void watch_the_clock() {
     const auto& since = snapshot_.pool().status.rollout.waiting_since;
     if (since) reached(deadline_from(snapshot_, *since));
-    for (const auto& [index, pod] : slots_) {
-      if (pod == nullptr) continue;
+    for (const auto* pod : pods_on_trial(snapshot_)) {
       if (pod->serving()) reached(available_at(snapshot_, *pod));
       if (!since) continue;
       reached(pod->serving() ? available_at(snapshot_, *pod, proving_time)
-                             : deadline_from(snapshot_, pod->meta.created));
+                             : deadline_from(snapshot_, pod->trial_start()));
     }
   }
 
@@ -211,6 +278,7 @@ class Planner {
   const api::Job& job_;
   Group group_;
   std::vector<Slot> slots_;
+  int left_to_roll_ = 0;
   Plan plan_;
 };
 

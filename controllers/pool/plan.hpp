@@ -38,7 +38,12 @@ struct AnnotatePeers {
   std::shared_ptr<const std::string> peers;  // One text serves all, as it grows with the job.
   bool operator==(const AnnotatePeers&) const = default;
 };
-using Action = std::variant<Create, Drain, Delete, Relabel, AnnotatePeers>;
+// Tells Kueue that no replacement will come to this pod's group, whose quota it then frees.
+struct CloseGang {
+  const Pod* pod;
+  bool operator==(const CloseGang&) const = default;
+};
+using Action = std::variant<Create, Drain, Delete, Relabel, AnnotatePeers, CloseGang>;
 
 struct Plan {
   std::vector<Action> actions;

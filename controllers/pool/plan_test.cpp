@@ -58,6 +58,8 @@ TEST_CASE("a pool of three moves toward its spec, and says what it waits for") {
     std::string actions;
     std::string progress;
   };
+  static const api::Rollout surging{.max_unavailable = {0, false}, .max_surge = {25, true}};
+  static const api::Rollout with_partition{.max_surge = {1, false}, .partition = 2};
   const auto row = GENERATE(values<Row>({
       {"converged", {}, {ready_pod(0), ready_pod(1), ready_pod(2)}, "", "every task is up to date"},
       {"fills gaps", {}, {ready_pod(1)}, "create 0 new, create 2 new", "demo-worker-2 to be made"},
@@ -112,6 +114,36 @@ TEST_CASE("a pool of three moves toward its spec, and says what it waits for") {
        {old_pod(1), ready_pod(2)},
        "create 0 old",
        "demo-worker-0 to be made"},
+      {"surges before it takes anything down",
+       surging,
+       {old_pod(0), old_pod(1), old_pod(2)},
+       "create 3 new",
+       "2 to be replaced"},
+      {"waits for its extra pod",
+       surging,
+       {old_pod(0), old_pod(1), old_pod(2), broken(ready_pod(3))},
+       "",
+       "an extra pod"},
+      {"rolls on the extra pod's account",
+       surging,
+       {old_pod(0), old_pod(1), old_pod(2), ready_pod(3)},
+       "drain 2",
+       "to be replaced"},
+      {"keeps the extra pod for the last replacement",
+       surging,
+       {ready_pod(1), ready_pod(2), ready_pod(3)},
+       "create 0 new",
+       "0 to be made"},
+      {"drains the extra pod at the end",
+       surging,
+       {ready_pod(0), ready_pod(1), ready_pod(2), ready_pod(3)},
+       "drain 3",
+       "3 to stop"},
+      {"has no extra pod for a partition",
+       with_partition,
+       {old_pod(0), old_pod(1), ready_pod(2), ready_pod(3)},
+       "drain 3",
+       "3 to stop"},
       {"OnDelete waits",
        {.on_delete = true},
        {old_pod(0), old_pod(1), old_pod(2)},
@@ -145,6 +177,47 @@ TEST_CASE("a revision is rolled back at its deadline, until the template changes
   CHECK(revision_for(snapshot, 0) == "old");
   snapshot.revision = "newer";
   CHECK(revision_for(advance(snapshot), 0) == "newer");
+}
+
+Pod queued(Pod pod) {
+  pod.ready = pod.running = false;
+  pod.pending = pod.queued = true;
+  pod.problem = "waiting in the queue team";
+  return pod;
+}
+
+TEST_CASE("a queued pod runs down no deadline, and gets all of it once it is admitted") {
+  auto snapshot = advance(rolling({.name = "worker", .replicas = 1}, {queued(ready_pod(0))}));
+  snapshot.now += Seconds(100'000);
+  snapshot = advance(snapshot);
+  CHECK(describe(snapshot).empty());
+  CHECK(report(snapshot).conditions.at(1).reason == "Queued");
+  CHECK_FALSE(report(snapshot).conditions.at(2).holds);
+  snapshot.view.jobs.at("worker").pods = share({broken(ready_pod(0))});
+  CHECK(plan(advance(snapshot)).wake == snapshot.now + Seconds(600));
+}
+
+TEST_CASE("an extra pod that fails rolls the revision back, with nothing taken down") {
+  const api::Job job{.name = "worker", .replicas = 1, .rollout = {.max_surge = {1, false}}};
+  auto snapshot = advance(rolling(job, {old_pod(0), broken(ready_pod(1))}));
+  snapshot.now += Seconds(600);
+  snapshot = advance(snapshot);
+  CHECK(describe(snapshot) == "delete 1 in 30");
+  CHECK(report(snapshot).conditions.at(2).reason == "RolledBack");
+}
+
+TEST_CASE("workers wait for their gang's quota, and give theirs back if it waits long") {
+  const api::Job job{.name = "worker", .replicas = 2};
+  Snapshot snapshot{noon, view_of({.jobs = {job, {.name = "ps"}}, .queue = "team"}), job, "new"};
+  snapshot.view.jobs.at("worker").pods = share({ready_pod(0)});
+  auto& ps = snapshot.view.jobs.at("ps").pods;
+  ps = share({with(queued(ready_pod(0)), [](Pod& pod) { pod.meta.created = noon; })});
+  CHECK(describe(snapshot).empty());
+  CHECK(plan(snapshot).wake == noon + Seconds(30));
+  snapshot.now += Seconds(30);
+  CHECK(describe(snapshot) == "drain 0");
+  ps = share({ready_pod(0)});
+  CHECK(describe(snapshot) == "create 1 new");
 }
 
 TEST_CASE("only time in which the operator could act counts toward the deadline") {

@@ -59,7 +59,7 @@ PoolReconciler::PoolReconciler(Context& context)
     enqueue_owner(pod);
     const bool orphan = pod.meta.owner_uid.empty();
     enqueue_jobs({pod.meta.key.ns, pod.cluster},
-                 [&](auto& job) { return orphan || is_custom(job); });
+                 [&](auto& job) { return orphan || is_custom(job) || !pod.gang.empty(); });
   });
   caches.pools.on_change([=, this](const api::Pool& pool) {
     controller.enqueue(pool.meta.key);
@@ -102,7 +102,9 @@ kube::Requeue PoolReconciler::reconcile(const kube::Key& key) {
   return state.gate.run([&] {
     adopt_orphans(context_, *view->pool(job->name));
     for (auto& [name, each] : view->jobs) {
-      if (name == job->name || job->runtime == api::Runtime::Custom) caches.add_pods(each);
+      const bool needs_all =
+          job->runtime == api::Runtime::Custom || !view->cluster->spec.queue.empty();
+      if (name == job->name || needs_all) caches.add_pods(each);
     }
     state.gate.charge(view->count_pods());
     return reconcile_pods({context_.clock(), std::move(*view), std::move(*job)}, state);

@@ -57,7 +57,9 @@ class Reporter {
       if (rolling() || (state_.waiting_since && !state_.current_revision.empty())) {
         return {condition::progressing, true, rollout_reason(), message};
       }
-      return {condition::progressing, true, reason::starting, message};
+      const bool queued =
+          awaits_gang(snapshot_) || first_pod(slots_, std::mem_fn(&Pod::queued)) != nullptr;
+      return {condition::progressing, true, queued ? reason::queued : reason::starting, message};
     }
     for (const auto& pod : snapshot_.pods()) {
       if (!pod->leaving() && (pod->index < desired_ || snapshot_.view.cluster->finished()))
@@ -114,6 +116,10 @@ class Reporter {
     }
     for (const auto& [index, pod] : slots_) {
       if (pod != nullptr) continue;
+      if (awaits_gang(snapshot_)) {
+        return "the queue " + snapshot_.view.cluster->spec.queue +
+               " to admit the tasks that this job cannot work without";
+      }
       if (snapshot_.awaits_policy) return "the NetworkPolicy " + snapshot_.pool().spec.cluster;
       return topology::pod_name(snapshot_.pool().spec.cluster, {snapshot_.job.name, index}) +
              " to be made";
@@ -123,6 +129,9 @@ class Reporter {
         })) {
       return fmt::format("{} to stay ready until {} (minReadySeconds)", pod->meta.key.name,
                          format_time(available_at(snapshot_, *pod)));
+    }
+    for (const auto* pod : rolling() ? extra_pods(snapshot_) : std::vector<const Pod*>()) {
+      if (!pod->serving()) return "an extra pod; " + describe_unready(*pod);
     }
     const auto* next = first_pod(
         slots_, [&](const Pod& pod) { return !in_service(pod) || is_outdated(snapshot_, pod); });

@@ -2,11 +2,46 @@
 
 #include <algorithm>
 
+#include "domain/view/gang.hpp"
+
 namespace tensor::controllers {
 
 int Snapshot::desired() const {
   return view.active() && view.cluster->spec.job(job.name) != nullptr ? view.sizes().at(job.name)
                                                                       : 0;
+}
+
+int Snapshot::surge() const {
+  if (!job.elastic || job.rollout.max_surge.value == 0) return 0;
+  const int size = desired();
+  return std::min(job.rollout.allowed_extra(size), topology::max_tasks - size);
+}
+
+std::vector<const Pod*> extra_pods(const Snapshot& snapshot) {
+  std::vector<const Pod*> extra;
+  const int surge = snapshot.surge();
+  if (surge == 0) return extra;
+  const int desired = snapshot.desired();
+  for (const auto& pod : snapshot.pods()) {
+    if (pod->index >= desired && pod->index < desired + surge && !pod->leaving()) {
+      extra.push_back(pod.get());
+    }
+  }
+  std::ranges::sort(extra, std::greater(), &Pod::index);
+  return extra;
+}
+
+std::vector<const Pod*> pods_on_trial(const Snapshot& snapshot) {
+  auto pods = extra_pods(snapshot);
+  for (const auto& [index, pod] : slots_of(snapshot)) pods.push_back(pod);
+  std::erase_if(pods,
+                [](const Pod* pod) { return pod == nullptr || pod->leaving() || pod->queued; });
+  return pods;
+}
+
+bool awaits_gang(const Snapshot& snapshot) {
+  return !snapshot.view.cluster->spec.queue.empty() && !is_in_gang(snapshot.job) &&
+         !is_gang_admitted(snapshot.view);
 }
 
 std::vector<Slot> slots_of(const Snapshot& snapshot) {

@@ -14,7 +14,7 @@ namespace tensor::controllers {
 
 struct Snapshot {
   Time now;
-  // Only a Custom job needs the other jobs' pods.
+  // Only a Custom or a queued job needs the other jobs' pods.
   ClusterView view;
   api::Job job;
   std::string revision;            // This is the hash of the job's template.
@@ -37,6 +37,8 @@ struct Snapshot {
   [[nodiscard]] const Pods& pods() const { return view.jobs.at(job.name).pods; }
   // Returns the wanted size, which is 0 for a job that is suspended, finished or removed.
   [[nodiscard]] int desired() const;
+  // Returns how many indices past those a rollout may use.
+  [[nodiscard]] int surge() const;
 };
 
 // A slot is an index that should have a running task, with its pod if there is one.
@@ -47,6 +49,16 @@ struct Slot {
 
 // Returns the slots, highest index first. An index that has succeeded has none.
 [[nodiscard]] std::vector<Slot> slots_of(const Snapshot& snapshot);
+
+// Returns the pods at the indices that a rollout may use, and which are not leaving, highest first.
+[[nodiscard]] std::vector<const Pod*> extra_pods(const Snapshot& snapshot);
+
+// Returns the slots' pods and the extra ones, but for those that are leaving or queued. These are
+// the ones that a progress deadline runs for.
+[[nodiscard]] std::vector<const Pod*> pods_on_trial(const Snapshot& snapshot);
+
+// Returns whether the job makes no pod for now, as its quota must go to the gang first.
+[[nodiscard]] bool awaits_gang(const Snapshot& snapshot);
 
 // Returns the revision that a new pod at this index gets.
 [[nodiscard]] const std::string& revision_for(const Snapshot& snapshot, int index);

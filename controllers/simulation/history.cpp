@@ -39,6 +39,10 @@ class History {
       job.elastic = roll(2) == 0;
       if (roll(2) == 0) spec.run = {.all_workers = true, .backoff_limit = roll(5)};
     }
+    if (job.elastic && roll(2) == 0) {
+      job.rollout.max_surge = {1 + roll(2), false};
+      job.rollout.max_unavailable.value = roll(2);
+    }
     if (job.elastic && !spec.run && roll(2) == 0) {
       job.replicas.reset();
       const auto rules = [&] {

@@ -18,6 +18,8 @@ enum class Bug {
   ForgetsToWake,
   KeepsEventsInMemory,
   ActsBeforeStoring,
+  OverdrawsTheSurge,
+  DropsExtrasEarly,
 };
 
 // After random edits, pod failures, stale caches, failed writes and restarts, the cluster must

@@ -37,6 +37,8 @@ TEST_CASE("the default histories catch each bug that is put in on purpose") {
       {Bug::ForgetsToWake, "it did not converge"},
       {Bug::KeepsEventsInMemory, "a policy was exceeded"},
       {Bug::ActsBeforeStoring, "a task that had succeeded ran again"},
+      {Bug::OverdrawsTheSurge, "more were added than maxSurge"},
+      {Bug::DropsExtrasEarly, "more were taken down than maxUnavailable"},
       {Bug::ActsBeforeStoring, "a failure went uncounted"},
   }));
   unsigned seed = 1;

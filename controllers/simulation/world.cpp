@@ -24,6 +24,8 @@ std::shared_ptr<const Pod> World::create(const Snapshot& snapshot, const Create&
   if (pods.find(name)) return nullptr;
   require(!orphans_.contains(name), "two live pods for one index");
   require(!cluster().finished(), "a finished run was started again");
+  require(action.index < snapshot.desired() + job.rollout.max_surge.value,
+          "more were added than maxSurge");
   const auto group = group_of(snapshot.view, job);
   require(!succeeded_.contains({name, group.key}), "a task that had succeeded ran again");
   for (const auto& [other, pod] : pods.objects) {
@@ -43,14 +45,19 @@ std::shared_ptr<const Pod> World::create(const Snapshot& snapshot, const Create&
 
 void World::check_takedown(const Snapshot& snapshot, const Pod& pod) {
   const int desired = snapshot.desired();
-  if (!pod.serving() || pod.index >= desired || !snapshot.job.elastic) return;
+  const int surge = snapshot.surge();
+  if (pod.serving()) have_served_.erase(pod.meta.key.name);
+  if (!pod.serving() || pod.index >= desired + surge || !snapshot.job.elastic) return;
   require(!snapshot.job.rollout.on_delete, "OnDelete took down a ready task");
   taken_down_.insert(pod.meta.key.name);
   int down = 0;
   for (int index = 0; index < desired; ++index) {
     down += taken_down_.contains(topology::hostname({snapshot.job.name, index})) ? 1 : 0;
   }
-  require(down <= snapshot.job.rollout.allowed_down(desired),
+  for (int index = desired; index < desired + surge; ++index) {
+    down -= have_served_.contains(topology::hostname({snapshot.job.name, index})) ? 1 : 0;
+  }
+  require(down <= snapshot.job.rollout.allowed_down(desired, surge),
           "more were taken down than maxUnavailable");
 }
 
@@ -116,7 +123,9 @@ void World::run_kubelet(bool surely) {
         pod.running = pod.ready = !pod.failing;
         pod.ready_since = now;
       });
-      if (!live->leaving() && !is_bad(live->revision)) taken_down_.erase(name);
+      if (live->leaving() || is_bad(live->revision)) continue;
+      taken_down_.erase(name);
+      have_served_.insert(name);
     }
   }
 }

@@ -74,7 +74,8 @@ class World {
   std::minstd_rand random_;
   // These processes' pods were force-deleted, and the kubelet has yet to stop them.
   std::set<std::string> orphans_;
-  std::set<std::string> taken_down_;  // A name stays here until its pod is ready again.
+  std::set<std::string> taken_down_;   // A name stays here until its pod is ready again.
+  std::set<std::string> have_served_;  // A name stays here until the operator takes its pod down.
   // The operator has seen these names succeed, in these groups.
   std::set<std::pair<std::string, std::string>> succeeded_;
   int failures_replaced_ = 0;

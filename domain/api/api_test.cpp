@@ -45,6 +45,14 @@ TEST_CASE("maxUnavailable rounds down, to at least 1") {
   CHECK(Rollout{.max_unavailable = {4, false}}.allowed_down(9) == 4);
 }
 
+TEST_CASE("maxSurge rounds up, and only with it may no task be down") {
+  CHECK(Rollout{.max_surge = {25, true}}.allowed_extra(1) == 1);
+  CHECK(Rollout{.max_surge = {25, true}}.allowed_extra(30) == 8);
+  CHECK(Rollout{.max_surge = {9, false}}.allowed_extra(2) == 2);
+  CHECK(Rollout{.on_delete = true, .max_surge = {1, false}}.allowed_extra(2) == 0);
+  CHECK(Rollout().allowed_down(3, 1) == 0);
+}
+
 TEST_CASE("a job's defaults depend on its name and runtime") {
   const auto spec = parse_cluster(parse_json(R"({"spec": {"jobs": [
       {"name": "ps"}, {"name": "fixed", "runtime": "Custom"},

@@ -38,15 +38,29 @@ void read_rules(const Json& json, ScalingRules& rules) {
   }
 }
 
+void read_amount(const Json& json, IntOrPercent& amount) {
+  if (const auto count = int_at(json, {})) {
+    amount = {*count, false};
+  } else if (const auto text = text_at(json, {}); text.ends_with('%')) {
+    amount = {static_cast<int>(parse_integer(text.substr(0, text.size() - 1)).value_or(0)), true};
+  }
+}
+
+Scheduling parse_scheduling(const Json& json) {
+  return {enum_at<PodGroupKind>(json, {"podGroup"}, {"Volcano", "SchedulerPlugins"}),
+          text_at(json, {"schedulerName"}),
+          text_at(json, {"queue"}),
+          text_at(json, {"priorityClassName"}),
+          int_at(json, {"minAvailable"}),
+          dump(members_at(json, {"minResources"})),
+          int_at(json, {"scheduleTimeoutSeconds"})};
+}
+
 Rollout parse_rollout(const Json& json, const std::string& job) {
   Rollout rollout;
   rollout.on_delete = text_at(json, {"type"}, job == "ps" ? "OnDelete" : "") == "OnDelete";
-  if (const auto count = int_at(json, {"maxUnavailable"})) {
-    rollout.max_unavailable = {*count, false};
-  } else if (const auto text = text_at(json, {"maxUnavailable"}); text.ends_with('%')) {
-    rollout.max_unavailable.value =
-        static_cast<int>(parse_integer(text.substr(0, text.size() - 1)).value_or(0));
-  }
+  read_amount(at(json, {"maxUnavailable"}), rollout.max_unavailable);
+  read_amount(at(json, {"maxSurge"}), rollout.max_surge);
   rollout.partition = int_at(json, {"partition"}).value_or(rollout.partition);
   rollout.min_ready = seconds_at(json, {"minReadySeconds"}).value_or(rollout.min_ready);
   rollout.progress_deadline =
@@ -113,6 +127,9 @@ ClusterSpec parse_spec(const Json& json) {
     spec.federation = {text_at(part, {"name"}), text_at(part, {"address"}),
                        text_at(part, {"serviceType"}), flag_at(part, {"overflow"})};
   }
+  if (const auto& part = at(json, {"scheduling"}); part.is_object()) {
+    spec.scheduling = parse_scheduling(part);
+  }
   return spec;
 }
 
@@ -148,9 +165,16 @@ Autoscaling parse_autoscaling(const Json& json) {
   return autoscaling;
 }
 
-int Rollout::allowed_down(int replicas) const {
+int Rollout::allowed_down(int replicas, int extra) const {
   const auto [value, percent] = max_unavailable;
-  return std::max(1, percent ? static_cast<int>(std::int64_t{replicas} * value / 100) : value);
+  return std::max(extra > 0 ? 0 : 1,
+                  percent ? static_cast<int>(std::int64_t{replicas} * value / 100) : value);
+}
+
+int Rollout::allowed_extra(int replicas) const {
+  const auto [value, percent] = max_surge;
+  if (on_delete) return 0;
+  return std::min(replicas, percent ? (replicas * value + 99) / 100 : value);
 }
 
 int Job::initial_size() const {
@@ -171,6 +195,8 @@ Cluster parse_cluster(const Json& object) {
                   parse_status(at(object, {"status"}))};
   cluster.spec.gateway.restarted_at =
       text_at(object, {"metadata", "annotations", restart_annotation});
+  cluster.spec.queue = text_at(object, {"metadata", "labels", queue_label});
+  cluster.spec.queue_priority = text_at(object, {"metadata", "labels", queue_priority_label});
   return cluster;
 }
 

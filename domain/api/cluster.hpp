@@ -20,6 +20,9 @@ inline constexpr const char* restart_annotation = "kubectl.kubernetes.io/restart
 // A job's entry in spec.restartedAt enters its template, and so its revision, as this annotation.
 inline constexpr const char* job_restart_annotation = "tensor-operator.dev/restarted-at";
 
+inline constexpr const char* queue_label = "kueue.x-k8s.io/queue-name";
+inline constexpr const char* queue_priority_label = "kueue.x-k8s.io/priority-class";
+
 enum class Runtime { Native, Custom };
 enum class RestartPolicy { OnFailure, Always, Never, ExitCode };
 enum class CleanPodPolicy { Running, All, None };
@@ -37,6 +40,7 @@ struct IntOrPercent {
 struct Rollout {
   bool on_delete = false;
   IntOrPercent max_unavailable{25, true};
+  IntOrPercent max_surge;
   int partition = 0;
   Seconds min_ready{0};
   Seconds progress_deadline{600};
@@ -44,8 +48,10 @@ struct Rollout {
   int history_limit = 10;
   bool operator==(const Rollout&) const = default;
 
-  // Resolves maxUnavailable for a pool of this size.
-  [[nodiscard]] int allowed_down(int replicas) const;
+  // These resolve maxUnavailable and maxSurge for a pool of this size. With no extra task, one must
+  // be allowed down, or nothing could be replaced.
+  [[nodiscard]] int allowed_down(int replicas, int extra = 0) const;
+  [[nodiscard]] int allowed_extra(int replicas) const;
 };
 
 struct Job {
@@ -102,6 +108,19 @@ struct Federation {
   bool operator==(const Federation&) const = default;
 };
 
+enum class PodGroupKind { Volcano, SchedulerPlugins };
+
+struct Scheduling {
+  PodGroupKind pod_group = PodGroupKind::Volcano;
+  std::string scheduler_name;
+  std::string queue;
+  std::string priority_class;
+  std::optional<int> min_available;
+  std::string min_resources = "{}";  // This is JSON.
+  std::optional<int> timeout_seconds;
+  bool operator==(const Scheduling&) const = default;
+};
+
 struct ClusterSpec {
   int port = 2222;
   bool suspend = false;
@@ -112,6 +131,10 @@ struct ClusterSpec {
   std::string allow_from = "[]";  // This is JSON.
   Tls tls;
   std::optional<Federation> federation;
+  std::optional<Scheduling> scheduling;
+  // These two come from Kueue's labels on the cluster.
+  std::string queue;
+  std::string queue_priority;
   bool operator==(const ClusterSpec&) const = default;
 
   [[nodiscard]] const Job* job(const std::string& name) const;

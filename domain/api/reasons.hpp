@@ -23,6 +23,7 @@ inline constexpr auto finished = "Finished";
 inline constexpr auto reconciling = "Reconciling";
 inline constexpr auto gateway_not_ready = "GatewayNotReady";
 inline constexpr auto starting = "Starting";
+inline constexpr auto queued = "Queued";
 inline constexpr auto scaling_down = "ScalingDown";
 inline constexpr auto rolling_update = "RollingUpdate";
 inline constexpr auto rolling_back = "RollingBack";
@@ -43,6 +44,7 @@ inline constexpr auto too_many_tasks = "TooManyTasks";
 inline constexpr auto unschedulable = "Unschedulable";
 inline constexpr auto pod_stuck = "PodStuck";
 inline constexpr auto invalid_secret = "InvalidSecret";
+inline constexpr auto scheduler_missing = "SchedulerMissing";
 // These belong to Federated.
 inline constexpr auto sites_connected = "SitesConnected";
 inline constexpr auto site_missing = "SiteMissing";

@@ -4,6 +4,7 @@
 
 #include "domain/resources/objects.hpp"
 #include "domain/resources/pod_template.hpp"
+#include "domain/resources/scheduling.hpp"
 #include "domain/topology/server_def.hpp"
 #include "domain/topology/site_endpoint.hpp"
 #include "domain/topology/tf_config.hpp"
@@ -171,6 +172,7 @@ Json task_pod(const ClusterView& view, const api::Job& job, const RevisionSpec& 
   auto& container = container_named(spec, topology::main_container);
   container.emplace("terminationMessagePolicy", "FallbackToLogsOnError");
   add_port(container, "tensorflow", job.port.value_or(cluster.spec.port));
+  add_scheduling(pod, view, job);
   if (cluster.spec.tls.enabled) mount_tls(spec, container, cluster.tls_secret());
   if (revision_spec.runtime == api::Runtime::Native) {
     make_native(spec, container, cluster, revision_spec, task, settings);

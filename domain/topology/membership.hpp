@@ -30,7 +30,7 @@ struct Member {
 
 // Says why some tasks are not ready, or how they ended. Tasks with one cause share a note.
 struct Note {
-  std::string state;  // This is Failing, Waiting, Failed or Succeeded.
+  std::string state;  // This is Failing, Queued, Waiting, Failed or Succeeded.
   std::string cause;
   std::vector<int> indices;
   bool operator==(const Note&) const = default;

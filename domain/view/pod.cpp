@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "domain/api/cluster.hpp"
 #include "lib/support/hash.hpp"
 #include "lib/support/json.hpp"
 #include "lib/support/text.hpp"
@@ -87,6 +88,8 @@ void read_status(const Json& object, Pod& pod) {
   pod.pending = phase == "Pending";
   pod.ready = text_at(ready, {"status"}) == "True";
   pod.ready_since = time_at(ready, {"lastTransitionTime"}).value_or(pod.meta.created);
+  pod.scheduled =
+      time_at(find_by(conditions, "type", "PodScheduled"), {"lastTransitionTime"}).value_or(Time());
   pod.running = pod.ready || at(task, {"state", "running"}).is_object();
   pod.restarts = int_at(task, {"restartCount"}).value_or(0);
   if (!pod.ready) read_problem(status, pod);
@@ -108,6 +111,29 @@ void read_status(const Json& object, Pod& pod) {
     pod.exit->disrupted = turned_away || text_at(find_by(conditions, "type", "DisruptionTarget"),
                                                  {"status"}) == "True";
   }
+}
+
+void read_queueing(const Json& object, Pod& pod) {
+  const auto& labels = at(object, {"metadata", "labels"});
+  const auto& annotations = at(object, {"metadata", "annotations"});
+  pod.queue = text_at(labels, {api::queue_label});
+  pod.gang = text_at(labels, {kueue_group_label});
+  pod.gang_closed = annotations.contains(kueue_retry_annotation);
+  for (const auto& finalizer : items_at(object, {"metadata", "finalizers"})) {
+    pod.held_by_kueue |= finalizer == kueue_finalizer;
+  }
+  if (!pod.node.empty() || pod.exit) return;
+  const auto& gates = items_at(object, {"spec", "schedulingGates"});
+  const auto group =
+      text_at(annotations, {volcano_group_annotation}, text_at(labels, {plugins_group_label}));
+  const auto queue = gates.empty() ? text_at(annotations, {volcano_queue_annotation}) : pod.queue;
+  if (gates.empty() && group.empty()) return;
+  const auto place = !queue.empty()  ? "in the queue " + queue
+                     : gates.empty() ? "for room for its pod group"
+                                     : "behind the scheduling gate " + text_at(gates[0], {"name"});
+  pod.problem = with_detail("waiting " + place, gates.empty() ? pod.problem : "");
+  pod.queued = true;
+  pod.unschedulable = false;
 }
 
 // A Native task is its own container. A Custom one, as for an HPA, is the whole pod: its pod-level
@@ -187,6 +213,7 @@ Pod parse_pod(const Json& object) {
                       text_at(labels, {topology::revision_label}) == pod.revision;
   pod.node = text_at(object, {"spec", "nodeName"});
   read_status(object, pod);
+  read_queueing(object, pod);
 
   pod.drain_deadline = time_at(annotations, {drain_annotation});
   pod.force_deleted = int_at(object, {"metadata", "deletionGracePeriodSeconds"}) == 0;

@@ -23,6 +23,15 @@ inline constexpr const char* peers_annotation = "tensor-operator.dev/peers";
 inline constexpr const char* metrics_annotation = "tensor-operator.dev/metrics";
 inline constexpr const char* await_peers_container = "await-peers";
 
+// Kueue and the gang schedulers know a pod's group by these.
+inline constexpr const char* kueue_group_label = "kueue.x-k8s.io/pod-group-name";
+inline constexpr const char* kueue_size_annotation = "kueue.x-k8s.io/pod-group-total-count";
+inline constexpr const char* kueue_retry_annotation = "kueue.x-k8s.io/retriable-in-group";
+inline constexpr const char* kueue_finalizer = "kueue.x-k8s.io/managed";
+inline constexpr const char* volcano_group_annotation = "scheduling.k8s.io/group-name";
+inline constexpr const char* volcano_queue_annotation = "scheduling.volcano.sh/queue-name";
+inline constexpr const char* plugins_group_label = "scheduling.x-k8s.io/pod-group";
+
 // A task has ended, and the kubelet will not start it again.
 struct Exit {
   int code = 0;
@@ -64,6 +73,13 @@ struct Pod {
   bool unschedulable = false;     // The scheduler has tried, and found no node.
   bool failing = false;           // The problem is an error, not a wait.
 
+  bool queued = false;  // It waits behind a scheduling gate, or for its gang scheduler.
+  Time scheduled;       // This is when it got its node.
+  std::string queue;    // This is Kueue's.
+  std::string gang;     // This names its pod group in Kueue.
+  bool gang_closed = false;
+  bool held_by_kueue = false;
+
   std::optional<Time> drain_deadline;
   bool force_deleted = false;
   bool awaits_peers = false;
@@ -73,6 +89,8 @@ struct Pod {
   std::optional<api::Milli> memory_request;
   MetricsEndpoint metrics;
 
+  // The time in a queue before this does not count against it.
+  [[nodiscard]] Time trial_start() const { return std::max(meta.created, scheduled); }
   [[nodiscard]] bool leaving() const { return meta.deletion || drain_deadline; }
   [[nodiscard]] bool serving() const { return ready && !exit && !leaving(); }
 };

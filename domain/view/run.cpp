@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "domain/view/gang.hpp"
 #include "lib/support/text.hpp"
 
 namespace tensor {
@@ -95,7 +96,7 @@ std::optional<api::Condition> verdict(const ClusterView& view, Time now) {
                           fmt::format("after {}, {}", counted(failures, "failure"), latest)};
   }
   const auto& started = cluster.status.start_time;
-  if (policy->active_deadline && started && !cluster.spec.suspend &&
+  if (policy->active_deadline && started && !cluster.spec.suspend && !gang_queued_since(view) &&
       now >= *started + *policy->active_deadline) {
     return api::Condition{
         condition::failed, true, reason::deadline_exceeded,

@@ -13,7 +13,7 @@ int capacity(const ClusterView& view, const api::Job& job, int size) {
   if (!view.active() || found == view.jobs.end()) return 0;
   const auto& [pool, pods] = found->second;
   std::int64_t tasks = job.autoscaling ? job.autoscaling->max_replicas : size;
-  if (std::ranges::any_of(pods, &Pod::unschedulable) ||
+  if (std::ranges::any_of(pods, &Pod::unschedulable) || std::ranges::any_of(pods, &Pod::queued) ||
       api::holds(pool->status.conditions, condition::degraded)) {
     tasks = std::ranges::count_if(pods, &Pod::serving);
   }
@@ -43,6 +43,7 @@ std::vector<topology::Note> notes_on(const Pods& pods) {
     topology::Note wanted{succeeded      ? "Succeeded"
                           : pod->exit    ? "Failed"
                           : pod->failing ? "Failing"
+                          : pod->queued  ? "Queued"
                                          : "Waiting",
                           succeeded ? "" : head(pod->problem, 400)};
     const auto find = [&] {

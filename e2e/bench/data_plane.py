@@ -314,34 +314,39 @@ def small_tasks(repeats: int) -> list[Row]:
 
 
 @contextlib.contextmanager
-def mirrored_pair() -> Iterator[Callable[[], float]]:
+def mirrored_pair() -> Iterator[Client]:
     """Two processes on loopback, which must both be told to train."""
     cluster = {"worker": ["localhost:23458", "localhost:23459"]}
     configs = [{"cluster": cluster, "task": {"type": "worker", "index": at}} for at in (0, 1)]
     with contextlib.ExitStack() as stack:
         threads = stack.enter_context(ThreadPoolExecutor())
         tasks = [stack.enter_context(client("mirrored", json.dumps(it))) for it in configs]
-        yield lambda: min(threads.map(lambda task: task("fit"), tasks))
+        yield lambda what: min(threads.map(lambda task: task(what), tasks))
 
 
 def keras_fit(repeats: int) -> list[Row]:
+    sides = (64, 32)
     with demo_cluster(workers=2) as demo, client("package", demo.namespace) as user:
         with mirrored_pair() as mirrored:
-            runs = {what: partial(user, what) for what in ("fit", "local")}
-            rates = alternate(repeats, {**runs, "mirrored": mirrored})
+            rates = {}
+            for side in sides:
+                runs = {what: partial(user, what) for what in (f"fit {side}", f"local {side}")}
+                runs[f"mirrored {side}"] = partial(mirrored, f"fit {side}")
+                rates |= alternate(repeats, runs)
         for workers in (1, 8):
             demo.resize(workers)
             rates[str(workers)] = [user("waiting") for _ in range(min(repeats, 2))]
     return [
         *(
             Row(
-                "`cluster.fit` of a convolutional model, on 2 workers",
+                f"`cluster.fit` of convolutions on {side}-pixel images, on 2 workers",
                 "steps/s",
-                rates["fit"],
+                rates[f"fit {side}"],
                 baseline,
-                rates[what],
+                rates[f"{what} {side}"],
                 at_least=bound,
             )
+            for side in sides
             for what, baseline, bound in [
                 ("local", "Keras' own", 0.8),
                 ("mirrored", "tf_keras under MultiWorkerMirroredStrategy", 1.0),

@@ -35,12 +35,14 @@ class Demo(Kube):
         tensor_operator.wait("demo", namespace=self.namespace, timeout=120)
         assert len(self.pods()) == workers
 
-    def roll(self):
+    def roll(self, timeout=120):
         """Returns once every worker has been replaced."""
         old = {uid for uid, _ in self.identities().values()}
         patch = [{"op": "add", "path": "/spec/jobs/1/template", "value": version(time.time())}]
         self.patch("tc", "demo", patch)
-        eventually(lambda: not old & {uid for uid, _ in self.identities().values()}, "new pods")
+        eventually(
+            lambda: not old & {uid for uid, _ in self.identities().values()}, "new pods", timeout
+        )
         self.settle(len(old))
 
     def delete_pod(self, task):

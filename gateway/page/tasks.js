@@ -2,7 +2,7 @@
 
 import { resize, setText, showText } from "./dom.js";
 
-const order = ["Ready", "Starting", "Waiting", "Failing", "Draining", "Succeeded", "Failed"];
+const order = ["Ready", "Starting", "Queued", "Waiting", "Failing", "Draining", "Succeeded", "Failed"];
 const mostLargeTiles = 64;
 const mostNamed = 8;
 const indicesPerSite = 4000;
@@ -58,7 +58,7 @@ export function listenToTiles(list) {
 }
 
 function showCauses(card, job, tasks) {
-  const troubled = tasks.filter((task) => ["Failing", "Failed", "Waiting"].includes(task.state));
+  const troubled = tasks.filter((task) => ["Failing", "Failed", "Queued", "Waiting"].includes(task.state));
   const groups = new Map();
   for (const task of troubled) {
     const why = [task.state.toLowerCase(), task.cause].filter(Boolean).join(": ");

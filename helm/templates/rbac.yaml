@@ -78,6 +78,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
+  # For spec.scheduling.
+  - apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io]
+    resources: [podgroups]
+    verbs: [get, create, update]
   - apiGroups: [metrics.k8s.io]
     resources: [pods]
     verbs: [list]

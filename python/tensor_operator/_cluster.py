@@ -17,7 +17,7 @@ from ._calls import Tracer, check_function
 from ._errors import ClusterError, ClusterTimeoutError
 from ._gateway import GatewayClient, Route
 from ._membership import PS, READY, STARTING
-from ._reconciler import MembershipReconciler
+from ._reconciler import MembershipReconciler, log
 from ._tensorflow import tf
 
 SHARDS = 4
@@ -327,10 +327,17 @@ class Cluster:
         )
         return ClusterTimeoutError(f"waited {seconds:g} s for {what} of {self._route}: {reason}")
 
+    def _tell_of_queues(self, told: set[str], awaited: Iterable[str]) -> None:
+        queued = self._gateway.view.membership.queued
+        for job in (queued.keys() & awaited) - told:
+            log.warning("job %r of %s is %s", job, self._route, queued[job])
+            told.add(job)
+
     def _report(self) -> None:
         """Tells the gateway of our load, and fails the items that no worker comes for."""
         scheduler = self._reconciler.scheduler
         starved_since: dict[str, float] = {}
+        told: set[str] = set()
         while not self._closed.wait(_REPORT_SECONDS):
             scheduler.free_overdue_suspects()
             self._gateway.report(scheduler.pending(), self._reconciler.released)
@@ -339,8 +346,12 @@ class Cluster:
             starved_since = {
                 job: starved_since.get(job, now) for job in scheduler.waiting_jobs() - served
             }
+            self._tell_of_queues(told, starved_since if self._has_every_ps() else [PS])
             for job, since in starved_since.items():
                 awaited = job if self._has_every_ps() else PS
+                if awaited in self._gateway.view.membership.queued and not self._gateway.problem:
+                    starved_since[job] = now  # Waiting for quota is not failing.
+                    continue
                 # During a change of CA, a ready task is out of reach until its kubelet catches up.
                 states = (STARTING, READY) if self._gateway.tls else (STARTING,)
                 tasks = self._gateway.view.membership.states.items()

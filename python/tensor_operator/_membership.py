@@ -36,6 +36,7 @@ class Membership:
     replicas: Mapping[str, int]
     states: Mapping[Task, str]
     causes: Mapping[str, str] = field(default_factory=dict)  # By job, why a task is not ready.
+    queued: Mapping[str, str] = field(default_factory=dict)  # By job, where a task waits its turn.
 
     @staticmethod
     def parse(document: Mapping[str, Any]) -> "Membership":
@@ -47,7 +48,9 @@ class Membership:
                 states[task] = row["state"]
         notes = [(name, note) for name, job in jobs.items() for note in job.get("notes", [])]
         causes = {name: note["cause"] for name, note in reversed(notes) if note["cause"]}
-        return Membership({name: job["replicas"] for name, job in jobs.items()}, states, causes)
+        queued = {name: note["cause"] for name, note in notes if note["state"] == "Queued"}
+        replicas = {name: job["replicas"] for name, job in jobs.items()}
+        return Membership(replicas, states, causes | queued, queued)
 
     def tasks(self, state: str) -> set[Task]:
         return {task for task, its_state in self.states.items() if its_state == state}

@@ -24,6 +24,8 @@ from tensorflow.python.data.experimental.ops.testing import sleep
 Measurements = dict[str, Callable[[], object]]
 WORKER = "/job:worker/task:0"
 TASKS = 500
+ROWS = 256
+SIDES = (32, 64)  # These are the images' sizes, in pixels.
 SMALL_OPS = 300
 LARGE_BYTES = 64_000_000
 
@@ -53,16 +55,16 @@ def busier_task() -> Any:
 pure_task = tf.function(lambda x: x * x, autograph=False)
 
 
-def compiled(*layers: Any, library: Any = keras) -> Any:
+def compiled(*layers: Any, side: int = 32, library: Any = keras) -> Any:
     end = [library.layers.GlobalAveragePooling2D(), library.layers.Dense(1)]
-    model = library.Sequential([library.Input([32, 32, 3]), *layers, *end])
+    model = library.Sequential([library.Input([side, side, 3]), *layers, *end])
     model.compile("adam", "mse")
     return model
 
 
-def heavy_model(library: Any = keras) -> Any:
+def heavy_model(side: int, library: Any = keras) -> Any:
     layers = [library.layers.Conv2D(48, 3, activation="relu") for _ in range(3)]
-    return compiled(*layers, library=library)
+    return compiled(*layers, side=side, library=library)
 
 
 def waiting_model() -> Any:
@@ -77,16 +79,21 @@ def waiting_model() -> Any:
 
 
 def steps_a_second(
-    fit: Callable[..., Any], model: Any, rows: int, steps: int = 5, library: Any = keras
+    fit: Callable[..., Any], model: Any, rows: int, side: int = 32, library: Any = keras
 ) -> float:
     """The first two steps, which trace and warm up, are left out."""
+    steps = 5
     times: list[float] = []
     clock = library.callbacks.LambdaCallback(
         on_train_batch_end=lambda batch, logs: times.append(time.perf_counter())
     )
-    x = np.ones([rows * (steps + 2), 32, 32, 3], "float32")
+    x = np.ones([rows * (steps + 2), side, side, 3], "float32")
     fit(model, x, x[:, 0, 0, :1], batch_size=rows, verbose=0, callbacks=[clock])
     return steps / (times[-1] - times[1])
+
+
+def heavy(fit: Callable[..., Any], side: int) -> float:
+    return steps_a_second(fit, heavy_model(side), ROWS, side)
 
 
 def package(namespace: str) -> Measurements:
@@ -104,8 +111,8 @@ def package(namespace: str) -> Measurements:
         "twenty": per_second(
             50, lambda: [cluster.submit(each, [1] * 20).result() for _ in range(50)]
         ),
-        "fit": lambda: steps_a_second(partial(cluster.fit, shards=2), heavy_model(), 256),
-        "local": lambda: steps_a_second(keras.Model.fit, heavy_model(), 256),
+        **{f"fit {side}": partial(heavy, partial(cluster.fit, shards=2), side) for side in SIDES},
+        **{f"local {side}": partial(heavy, keras.Model.fit, side) for side in SIDES},
         "waiting": lambda: steps_a_second(partial(cluster.fit, shards=8), waiting_model(), 8),
     }
 
@@ -147,12 +154,12 @@ def mirrored(tf_config: str) -> Measurements:
     strategy = tf.distribute.MultiWorkerMirroredStrategy()
     import tf_keras
 
-    def measure() -> float:
+    def measure(side: int) -> float:
         with strategy.scope():
-            model = heavy_model(tf_keras)
-        return steps_a_second(tf_keras.Model.fit, model, 256, library=tf_keras)
+            model = heavy_model(side, tf_keras)
+        return steps_a_second(tf_keras.Model.fit, model, ROWS, side, tf_keras)
 
-    return {"fit": measure}
+    return {f"fit {side}": partial(measure, side) for side in SIDES}
 
 
 def stock(spec: str) -> Measurements:

@@ -1,0 +1,27 @@
+// Works out a cluster's gang: the tasks that cannot work apart, and so must be given quota or nodes
+// all together. These are pure functions, and those that look at pods need every job's.
+#pragma once
+
+#include "domain/view/view.hpp"
+
+namespace tensor {
+
+// A wait this long is for quota, and not the moment that Kueue takes to admit a replacement.
+inline constexpr Seconds long_wait{30};
+
+[[nodiscard]] bool is_in_gang(const api::Job& job);
+// Returns each gang job's number of tasks that have yet to succeed.
+[[nodiscard]] topology::JobSizes gang_sizes(const ClusterView& view);
+
+// Returns the Kueue pod group for a new pod of the gang, whose name ends in its size. It is empty
+// while pods from before the cluster was queued run, as no group could then be complete.
+[[nodiscard]] std::string kueue_group(const ClusterView& view);
+// Kueue can neither resize a group nor move it, so after either the whole gang is replaced.
+[[nodiscard]] bool is_of_old_gang(const ClusterView& view, const Pod& pod);
+
+// Returns whether every pod of the gang exists, and none is queued.
+[[nodiscard]] bool is_gang_admitted(const ClusterView& view);
+// Returns since when the gang has been queued, if no part of it runs.
+[[nodiscard]] std::optional<Time> gang_queued_since(const ClusterView& view);
+
+}  // namespace tensor

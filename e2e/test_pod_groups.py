@@ -1,0 +1,69 @@
+"""spec.scheduling, with no gang scheduler and with the real ones."""
+
+import json
+
+import pytest
+from harness import busybox, cluster, eventually, run
+from harness.schedulers import scheduler_plugins, volcano
+
+KINDS = {"Volcano": "scheduling.volcano.sh", "SchedulerPlugins": "scheduling.x-k8s.io"}
+SLOT = "example.com/slot"
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_missing_kind_degrades_its_own_cluster_alone(kube, kind):
+    kube.apply(cluster({"name": "ps"}, scheduling={"podGroup": kind}))
+    kube.apply(cluster({"replicas": 0}, name="other"))
+    assert KINDS[kind] in kube.wait("Degraded", reason="SchedulerMissing")["message"]
+    kube.wait(of="tc/other")
+    assert "podGroup is immutable" in kube.apply(cluster({"name": "ps"}), check=False).stderr
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("kind", "scheduler", "own"),
+    [
+        ("Volcano", volcano, {"queue": "research"}),
+        ("SchedulerPlugins", scheduler_plugins, {"scheduleTimeoutSeconds": 5}),
+    ],
+)
+def test_a_gang_starts_all_together_or_not_at_all(kube, tmp_path, kind, scheduler, own):
+    def gang(name, size):
+        job = busybox(resources={"limits": {SLOT: 1}})
+        scheduling = {"podGroup": kind, "minResources": {"cpu": "1m"}, **own}
+        jobs = {"name": "ps", **job}, {"replicas": size, **job}
+        return cluster(*jobs, name=name, scheduling=scheduling)
+
+    def group(name):
+        found = kube.kubectl("get", f"podgroups.{KINDS[kind]}", name, "-o", "json", check=False)
+        return json.loads(found.stdout or "{}")
+
+    def placed(pods):
+        return {name.split("-")[0] for name, pod in pods.items() if "nodeName" in pod["spec"]}
+
+    slots = json.dumps({"status": {"capacity": {SLOT: "4"}, "allocatable": {SLOT: "4"}}})
+    run("kubectl", "patch", "node/node", "--subresource=status", "--type=merge", "-p", slots)
+    with scheduler(tmp_path):
+        kube.apply(gang("first", 2))
+        kube.wait(of="tc/first")
+        # The server would have dropped a field that its schema lacks.
+        wanted = {"minMember": 3, "minResources": {"cpu": "1m"}, **own}
+        wanted |= {"minTaskMember": {"ps": 1, "worker": 2}} if kind == "Volcano" else {}
+        assert group("first")["spec"].items() >= wanted.items()
+        with kube.record("pod") as states:
+            kube.apply(gang("second", 2))
+            eventually(
+                lambda: (
+                    "Unschedulable"
+                    in kube.wait("Progressing", reason="Queued", of="tc/second")["message"]
+                )
+            )
+            kube.wait("Degraded", "False", of="tc/second")
+        assert {frozenset(placed(pods)) for _, pods in states} == {frozenset(["first"])}
+        kube.delete("tc", "first")
+        kube.wait(of="tc/second", timeout=400)
+        kube.apply(gang("second", 3))
+        eventually(lambda: group("second")["spec"]["minMember"] == 4, "a new minimum")
+        kube.settle(3, "second-worker")
+        kube.delete("tc", "second")
+        eventually(lambda: not group("first") and not group("second") and not kube.list("pod"))
