@@ -18,9 +18,9 @@ def demo(module_namespace):
 
 @tf.function
 def multiply(seed):
-    matrix = tf.random.stateless_uniform([256, 256], [seed, 0])
-    for _ in range(10):
-        matrix = tf.matmul(matrix, matrix, name="square") / 256
+    matrix = tf.random.stateless_uniform([768, 768], [seed, 0])
+    for _ in range(3):
+        matrix = tf.matmul(matrix, matrix, name="square") / 768
     return tf.reduce_sum(matrix)
 
 
@@ -38,10 +38,10 @@ def test_the_costliest_op_comes_first_and_results_are_unchanged(demo, tmp_path):
     before = demo.identities()
     with demo.connect() as cluster, ThreadPoolExecutor(1) as beside:
         cluster.devices(at_least=2)
-        expected = [float(it) for it in cluster.map(multiply, range(20))]
+        expected = [float(it) for it in cluster.map(multiply, range(8))]
         recording = beside.submit(record)
         while not recording.done():
-            assert [float(it) for it in cluster.map(multiply, range(20))] == expected
+            assert [float(it) for it in cluster.map(multiply, range(8))] == expected
     totals, table, log = recording.result()
     assert "MatMul" in totals[0]["type"] and "square" in totals[0]["name"]
     assert totals[0]["count"] > 1

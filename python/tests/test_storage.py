@@ -219,7 +219,7 @@ def records(s3, tmp_path_factory):
                 writer.write(row.tobytes())
         s3.put(f"records/{number}", path.read_bytes())
         urls.append(f"s3://data/records/{number}")
-    return np.array(urls, object)
+    return tf.constant(urls).numpy()
 
 
 def load(urls):
@@ -239,7 +239,7 @@ def test_fit_on_loaded_rows_gives_what_keras_gives_on_the_rows(operator, s3, rec
     with connected(operator, s3.variables, "ps", "worker") as cluster:
         found = cluster.fit(remote, records, batch_size=2, load=load, **options).history
         fetched = operator.workers["worker", 0].metric(FETCHED)
-        scores = cluster.evaluate(remote, records, batch_size=2, load=load, verbose=0)
+        scores = cluster.evaluate(remote, records.astype(str), batch_size=2, load=load, verbose=0)
         predicted = cluster.predict(remote, records, batch_size=2, load=load, verbose=0)
         assert operator.workers["worker", 0].metric(FETCHED) == fetched == len(X) * (32 + 16)
         with pytest.raises(ValueError, match="load must return dense tensors"):

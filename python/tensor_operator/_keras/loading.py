@@ -60,3 +60,13 @@ class Loader:
             return tf.cast(values if spec.dtype.is_floating else values.round(), spec.dtype)
 
         return tf.nest.map_structure(lambda it: it and make(it), self.spec)
+
+
+def with_text_as_str(rows: Any) -> Any:
+    """Keras takes text only as an array of str objects, but TensorFlow's arrays hold bytes."""
+
+    def converted(array: Any) -> Any:
+        is_text = isinstance(array, np.ndarray) and array.dtype.kind in "OSU"
+        return np.frompyfunc(tf.compat.as_text, 1, 1)(array) if is_text else array
+
+    return tf.nest.map_structure(converted, rows)

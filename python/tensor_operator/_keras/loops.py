@@ -8,6 +8,7 @@ from typing import Any
 from .._tensorflow import apart_from_shared_executor
 from . import private
 from .forward import refusal
+from .loading import with_text_as_str
 from .pool import Pool
 from .predictor import Predictor
 from .runner import Runner
@@ -15,17 +16,19 @@ from .runner import Runner
 
 def fit(model: Any, pool: Pool, shards: int, load: Any, /, *args: Any, **kwargs: Any) -> Any:
     _check(model, "train_step")
-    given = inspect.signature(model.fit).bind(*args, **kwargs).arguments
+    call = _bound(model.fit, load, args, kwargs)
+    given = call.arguments
     if given.get("validation_data") is not None or given.get("validation_split"):
         _check(model, "test_step")
     with _on_cluster(model, pool, shards, load):
-        return model.fit(*args, **kwargs)
+        return model.fit(*call.args, **call.kwargs)
 
 
 def evaluate(model: Any, pool: Pool, shards: int, load: Any, /, *args: Any, **kwargs: Any) -> Any:
     _check(model, "test_step")
+    call = _bound(model.evaluate, load, args, kwargs)
     with _on_cluster(model, pool, shards, load):
-        return model.evaluate(*args, **kwargs)
+        return model.evaluate(*call.args, **call.kwargs)
 
 
 def predict(
@@ -42,7 +45,7 @@ def predict(
 ) -> Any:
     """Keras' own loop waits for each batch before it draws the next, so this one replaces it."""
     _check(model)
-    batches, count = private.batches(model, x, batch_size, steps)
+    batches, count = private.batches(model, with_text_as_str(x) if load else x, batch_size, steps)
     kind = private.keras().callbacks.CallbackList
     if not isinstance(callbacks, kind):
         callbacks = kind(
@@ -66,6 +69,14 @@ def predict(
     if not outputs:
         raise ValueError("there is nothing to predict: `x` has no rows")
     return private.joined(outputs)
+
+
+def _bound(method: Any, load: Any, args: Any, kwargs: Any) -> inspect.BoundArguments:
+    call = inspect.signature(method).bind(*args, **kwargs)
+    for name in ("x", "validation_data"):
+        if load and name in call.arguments:
+            call.arguments[name] = with_text_as_str(call.arguments[name])
+    return call
 
 
 def _check(model: Any, *methods: str) -> None:
