@@ -209,7 +209,8 @@ void Executor::perform(const Inputs& inputs, const AnnotatePeers& action) {
 }
 
 void Executor::perform(const Inputs& inputs, const CloseGang& action) {
-  patch_metadata(inputs.context, *action.pod, "annotations", {{kueue_retry_annotation, "false"}});
+  patch_metadata(inputs.context, *action.pod, "annotations",
+                 {{kueue_retry_annotation, "false"}, {kueue_serving_annotation, "false"}});
 }
 
 }  // namespace tensor::controllers

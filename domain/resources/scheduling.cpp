@@ -22,6 +22,9 @@ void join_queue(Json& metadata, const ClusterView& view, const api::Job& job) {
   if (const auto group = is_in_gang(job) ? kueue_group(view) : ""; !group.empty()) {
     metadata["labels"][kueue_group_label] = group;
     metadata["annotations"][kueue_size_annotation] = group.substr(group.rfind('-') + 1);
+    // Otherwise Kueue takes back, for good, the quota of a pod that exits with 0, as a drained task
+    // does, and never admits its replacement.
+    metadata["annotations"][kueue_serving_annotation] = "true";
   }
 }
 

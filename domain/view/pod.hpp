@@ -27,6 +27,7 @@ inline constexpr const char* await_peers_container = "await-peers";
 inline constexpr const char* kueue_group_label = "kueue.x-k8s.io/pod-group-name";
 inline constexpr const char* kueue_size_annotation = "kueue.x-k8s.io/pod-group-total-count";
 inline constexpr const char* kueue_retry_annotation = "kueue.x-k8s.io/retriable-in-group";
+inline constexpr const char* kueue_serving_annotation = "kueue.x-k8s.io/pod-group-serving";
 inline constexpr const char* kueue_finalizer = "kueue.x-k8s.io/managed";
 inline constexpr const char* volcano_group_annotation = "scheduling.k8s.io/group-name";
 inline constexpr const char* volcano_queue_annotation = "scheduling.volcano.sh/queue-name";
