@@ -64,7 +64,10 @@ def holds_quota(pod):
 
 
 def admitted(kube, job):
-    return sorted(at for at, pod in kube.pods(job).items() if holds_quota(pod))
+    staying = {
+        at: it for at, it in kube.pods(job).items() if "deletionTimestamp" not in it["metadata"]
+    }
+    return sorted(at for at, pod in staying.items() if holds_quota(pod))
 
 
 def test_two_runs_of_three_quarters_go_one_after_the_other(kube, volume):

@@ -61,7 +61,7 @@ def test_a_gang_starts_all_together_or_not_at_all(kube, tmp_path, kind, schedule
             kube.wait("Degraded", "False", of="tc/second")
         assert {frozenset(placed(pods)) for _, pods in states} == {frozenset(["first"])}
         kube.delete("tc", "first")
-        kube.wait(of="tc/second", timeout=400)
+        kube.wait(of="tc/second")
         kube.apply(gang("second", 3))
         eventually(lambda: group("second")["spec"]["minMember"] == 4, "a new minimum")
         kube.settle(3, "second-worker")

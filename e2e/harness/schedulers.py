@@ -149,5 +149,7 @@ def scheduler_plugins(folder):
     (folder / "config").write_text(json.dumps(config))
     crd = home / "source/config/crd/bases/scheduling.x-k8s.io_podgroups.yaml"
     command = [home / "scheduler", "--config", folder / "config", "--secure-port=0"]
+    # The plugin leaves some pods that it turned away to the scheduler's timer, of five minutes.
+    command += ["--pod-max-in-unschedulable-pods-duration=5s"]
     with installed([crd]), running(folder, *command):
         yield
