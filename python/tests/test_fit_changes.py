@@ -9,6 +9,7 @@ import keras
 import numpy as np
 import pytest
 import tensor_operator
+import tensorflow as tf
 from keras import layers
 from loopback import wait_until
 from models import LABELS, X, bytes_of, classifier, noisy
@@ -84,6 +85,20 @@ def test_any_schedule_of_events_gives_the_weights_of_one_worker(operator, seed):
         found = cluster.fit(model, **options, callbacks=[Disturb(actions, beside, chance)]).history
         woken.result()
     assert (found, bytes_of(model)) == (expected, bytes_of(alone))
+
+
+def test_no_membership_change_can_overlap_the_making_of_an_iterator(operator, monkeypatch):
+    """TensorFlow fails that op if a task is removed while it runs."""
+    start(operator, 1)
+    make, held = tf.data.Dataset.__iter__, []
+    with connect(operator) as cluster:
+        lock, model = cluster._reconciler.change_lock, classifier()
+        monkeypatch.setattr(
+            tf.data.Dataset, "__iter__", lambda it: held.append(lock._is_owned()) or make(it)
+        )
+        cluster.fit(model, **FIT, epochs=2, validation_split=0.2)
+        cluster.predict(model, X, verbose=0)
+    assert len(held) > 4 and all(held)
 
 
 def test_a_frozen_workers_shard_runs_on_an_idle_one(operator):

@@ -45,7 +45,10 @@ def predict(
 ) -> Any:
     """Keras' own loop waits for each batch before it draws the next, so this one replaces it."""
     _check(model)
-    batches, count = private.batches(model, with_text_as_str(x) if load else x, batch_size, steps)
+    with private.iterators_under(pool.steady):
+        batches, count = private.batches(
+            model, with_text_as_str(x) if load else x, batch_size, steps
+        )
     kind = private.keras().callbacks.CallbackList
     if not isinstance(callbacks, kind):
         callbacks = kind(
@@ -57,6 +60,7 @@ def predict(
     with (
         pool.demand(shards),
         apart_from_shared_executor(),
+        private.iterators_under(pool.steady),
         closing(Predictor(model, pool, load).outputs(batches)) as results,
     ):
         for at, result in enumerate(results):
@@ -104,7 +108,11 @@ def _on_cluster(model: Any, pool: Pool, shards: int, load: Any) -> Iterator[None
     if not private.overrides(model, "test_step"):
         model.test_function = Runner(model, pool, shards, load, training=False)
     try:
-        with pool.demand(shards), apart_from_shared_executor():
+        with (
+            pool.demand(shards),
+            apart_from_shared_executor(),
+            private.iterators_under(pool.steady),
+        ):
             yield
     finally:
         model.train_function, model.test_function = before
