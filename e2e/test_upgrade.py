@@ -25,7 +25,8 @@ from cli import tensor
 
 pytestmark = [pytest.mark.bare, pytest.mark.full]
 LOCAL_CLUSTER = ROOT / "e2e/local-cluster"
-STORED = [kind for kind in KINDS if kind not in ("pod", "event", "lease")]
+# Only TLS makes a Secret, and no release had it.
+STORED = [kind for kind in KINDS if kind not in ("pod", "event", "lease", "secret")]
 SIZES = {"demo-ps": 1, "demo-worker": 2, "scaled-worker": 2, "custom-worker": 2, "custom-fixed": 2}
 # It fails once, which the run must go on counting, and then works until it is told to finish.
 RUN = """
@@ -125,6 +126,10 @@ def objects_of(kube):
 
 def lost(before, after, path=""):
     """The paths of the values in `before` that `after` lacks or has changed."""
+    if path.endswith("/membership.json") and isinstance(after, str):
+        # The operator may add a field to it, which raises its generation.
+        before, after = json.loads(before), json.loads(after)
+        before["generation"] = max(before["generation"], after["generation"])
     if isinstance(before, dict) and isinstance(after, dict):
         return [it for key in before for it in lost(before[key], after.get(key), f"{path}/{key}")]
     if isinstance(before, list) and isinstance(after, list) and len(before) == len(after):

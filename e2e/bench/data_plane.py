@@ -328,7 +328,7 @@ def keras_fit(repeats: int) -> list[Row]:
     sides = (64, 32)
     with demo_cluster(workers=2) as demo, client("package", demo.namespace) as user:
         with mirrored_pair() as mirrored:
-            rates = {}
+            rates: dict[str, list[float]] = {}
             for side in sides:
                 runs = {what: partial(user, what) for what in (f"fit {side}", f"local {side}")}
                 runs[f"mirrored {side}"] = partial(mirrored, f"fit {side}")
