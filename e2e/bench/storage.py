@@ -38,11 +38,15 @@ def status_mib(worker: Any, field: str) -> float:
 def storage(repeats: int) -> list[Row]:
     import tensorflow as tf
 
-    def count(url: Any) -> Any:
-        records = tf.data.TFRecordDataset(url, buffer_size=MIB)
-        return records.reduce(0, lambda total, _: total + 1)
+    def counter(dataset: Any) -> Any:
+        return tf.function(lambda url: dataset(url).reduce(0, lambda total, _: total + 1))
 
-    count_records, growth = tf.function(count), []
+    # Unlike the download, the second also verifies a checksum of every byte.
+    readers = {
+        "bytes": counter(partial(tf.data.FixedLengthRecordDataset, record_bytes=MIB // 8)),
+        "TFRecords": counter(partial(tf.data.TFRecordDataset, buffer_size=MIB)),
+    }
+    growth = []
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(dir="/var/tmp"))
         s3 = stack.enter_context(closing(S3Server(folder)))
@@ -53,18 +57,18 @@ def storage(repeats: int) -> list[Row]:
         idle = status_mib(worker, "VmRSS")
         cluster = stack.enter_context(tensor_operator.connect("demo", gateway=operator.address))
 
-        def epoch(name: str) -> float:
+        def epoch(name: str, kind: str = "TFRecords") -> float:
             """Returns the MiB that it fetched."""
             fetched = partial(worker.metric, "tensor_worker_block_cache_fetched_bytes_total")
             before = fetched()
-            if cluster.submit(count_records, f"s3://data/{name}").result() != records[name]:
+            if cluster.submit(readers[kind], f"s3://data/{name}").result() != records[name]:
                 raise RuntimeError(f"records of {name} are missing")
             return float(fetched() - before) / MIB
 
-        def ours() -> float:
+        def ours(kind: str) -> float:
             # The object is four times the cache, so nothing of the last read is left for this one.
             began = time.monotonic()
-            if epoch("large") < SIZE / MIB:
+            if epoch("large", kind) < SIZE / MIB:
                 raise RuntimeError("a first read came from the cache")
             growth.append(status_mib(worker, "VmHWM") - idle)
             return SIZE / 1e6 / (time.monotonic() - began)
@@ -75,17 +79,21 @@ def storage(repeats: int) -> list[Row]:
             return SIZE / 1e6 / (time.monotonic() - began)
 
         epoch("small")
-        alternate(1, {"ours": ours, "curl": curl})
-        rates = alternate(repeats, {"ours": ours, "curl": curl})
+        runs = {kind: partial(ours, kind) for kind in readers} | {"curl": partial(curl)}
+        alternate(1, runs)
+        rates = alternate(repeats, runs)
         first, second = epoch("fitting"), epoch("fitting")
     return [
-        Row(
-            "A first read of 1 GiB of TFRecords from S3",
-            "MB/s",
-            rates["ours"],
-            "curl, by ranges",
-            rates["curl"],
-            at_least=0.8,
+        *(
+            Row(
+                f"A first read of 1 GiB from S3, as {kind}",
+                "MB/s",
+                rates[kind],
+                "curl, by ranges",
+                rates["curl"],
+                at_least=bound,
+            )
+            for kind, bound in [("bytes", 0.8), ("TFRecords", None)]
         ),
         Row(
             "What a second epoch of 200 MiB fetches",

@@ -14,9 +14,17 @@ constexpr int max_prefetches = 4;
 // A tiny block still takes a page, its key and one of the process's limited mappings.
 constexpr std::size_t least_cost = std::size_t{16} * 1024;
 
+// A full cache drops a block for each that it adds, and the kernel would zero every new one.
+std::mutex spare_mutex;
+std::span<char> spare;
+
 }  // namespace
 
 Block::Block(std::size_t size) {
+  if (const std::lock_guard lock(spare_mutex); spare.size() == size) {
+    bytes = std::exchange(spare, {});
+    return;
+  }
   void* start = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (start == MAP_FAILED) throw std::bad_alloc();
   madvise(start, size, MADV_HUGEPAGE);
@@ -24,7 +32,13 @@ Block::Block(std::size_t size) {
   bytes = {static_cast<char*>(start), size};
 }
 
-Block::~Block() { munmap(bytes.data(), bytes.size()); }
+Block::~Block() {
+  {
+    const std::lock_guard lock(spare_mutex);
+    std::swap(spare, bytes);
+  }
+  if (!bytes.empty()) munmap(bytes.data(), bytes.size());
+}
 
 std::shared_ptr<const Block> BlockCache::get(const Key& key, std::size_t size, const Fetch& fetch) {
   std::unique_lock lock(mutex_);
