@@ -7,10 +7,8 @@ import sys
 
 import pytest
 from harness import ROOT, Kube, busybox, chart, cluster, condition, eventually, run
-from harness.kube import KINDS, LABEL, call
+from harness.kube import CHILDREN, LABEL, call
 from harness.manifests import resource_metric, scaler, template
-
-CHILDREN = [kind for kind in KINDS if kind not in ("tc", "event", "lease")]
 
 
 def variables(pod):

@@ -2,15 +2,13 @@
 
 import pytest
 from harness import busybox, cluster, eventually
-from harness.kube import KINDS, LABEL, call
+from harness.kube import CHILDREN, LABEL, call
 
 from cli import tensor
 
-OWNED = [kind for kind in KINDS if kind not in ("tc", "event", "lease")]
-
 
 def ours(kube):
-    found = [each for kind in OWNED for each in kube.list(kind, f"{LABEL}/cluster=demo")]
+    found = [each for kind in CHILDREN for each in kube.list(kind, f"{LABEL}/cluster=demo")]
     return {each["metadata"]["uid"]: each["metadata"] for each in found}
 
 

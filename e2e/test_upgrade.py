@@ -16,7 +16,7 @@ from conftest import new_namespace
 from elastic.steering import Program, gateway_metrics, port_forward
 from harness import ROOT, Kube, busybox, chart, cluster, eventually, releases, run, scaler
 from harness.clients import metric
-from harness.kube import KINDS, LABEL, call, is_serving
+from harness.kube import CHILDREN, LABEL, call, is_serving
 from harness.manifests import resource_metric, version
 from test_cli_offline import full_manifest, mutations
 from test_validation import ACCEPTED
@@ -25,8 +25,7 @@ from cli import tensor
 
 pytestmark = [pytest.mark.bare, pytest.mark.full]
 LOCAL_CLUSTER = ROOT / "e2e/local-cluster"
-# Only TLS makes a Secret, and no release had it.
-STORED = [kind for kind in KINDS if kind not in ("pod", "event", "lease", "secret")]
+STORED = ["tc", *(kind for kind in CHILDREN if kind != "pod")]
 SIZES = {"demo-ps": 1, "demo-worker": 2, "scaled-worker": 2, "custom-worker": 2, "custom-fixed": 2}
 # It fails once, which the run must go on counting, and then works until it is told to finish.
 RUN = """

@@ -21,9 +21,10 @@ struct Pair {
   Socket remote;
 };
 
-void carry(const std::shared_ptr<Pair>& pair, Socket& from, Socket& to, std::string unsent = "") {
+void carry(const std::shared_ptr<Pair>& pair, Socket& from, Socket& to,
+           const std::string& unsent = "") {
   (unsent.empty() ? from : to)
-      .when(unsent.empty() ? Until::Readable : Until::Writable, [=, &from, &to]() mutable {
+      .when(unsent.empty() ? Until::Readable : Until::Writable, [=, &from, &to] {
         static std::array<char, std::size_t{256} * 1024> buffer;
         std::error_code error;
         std::string_view bytes = unsent;

@@ -50,7 +50,7 @@ def started(command: list[str], **options: Any) -> Iterator["subprocess.Popen[st
 
 @contextlib.contextmanager
 def client(kind: str, argument: str, proxy: str = "") -> Iterator[Client]:
-    outside = {name: os.environ[name] for name in ("PATH", "KUBECONFIG")}
+    outside = {name: os.environ[name] for name in ("HOME", "PATH", "KUBECONFIG")}
     variables = {
         **(outside if kind == "laptop" else {"KUBERNETES_SERVICE_HOST": "10.96.0.1"}),
         "NO_GCE_CHECK": "true",

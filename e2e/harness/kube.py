@@ -38,6 +38,8 @@ KINDS = {
     "role": "/apis/rbac.authorization.k8s.io/v1/roles",
     "rolebinding": "/apis/rbac.authorization.k8s.io/v1/rolebindings",
 }
+# These are what the operator makes for a cluster that has a gateway and no TLS.
+CHILDREN = [kind for kind in KINDS if kind not in ("tc", "event", "lease", "secret")]
 
 
 def run(*command, check=True, timeout=300, **options):
