@@ -14,6 +14,7 @@ import pytest
 import yaml
 from elastic.steering import Demo, Program, gateway_get, port_forward
 from harness import ROOT, chart, cluster, eventually, run
+from harness.kube import PROGRAMS
 
 COUNTING = """
 with strategy.scope():
@@ -115,10 +116,12 @@ def test_stock_tensorflow_computes_by_the_steps_in_the_helm_notes(demo, tmp_path
 
 def test_stock_tensorflow_computes_by_the_steps_in_the_manual(demo, tmp_path):
     forward, steps = code_under("## Stock TensorFlow", "sh").split("\n", 1)
-    assert forward == "kubectl port-forward service/demo-gateway 8080 &"
+    assert forward == "kubectl tensor forward demo &"
     program = "import json, tensorflow as tf\n" + code_under("## Stock TensorFlow", "python")
-    with port_forward(demo) as port:
-        script = steps.replace("8080", str(port)) + f"python - <<'END'\n{program}END"
+    command = [PROGRAMS / "kubectl-tensor", "-n", demo.namespace, "forward", "demo", "--port=0"]
+    with Program(*command) as forwarding:
+        port = forwarding.expect(r"grpc_proxy=\S+:(\d+)")[1]
+        script = steps.replace("8080", port) + f"python - <<'END'\n{program}END"
         environment = os.environ | kubeconfig_for(demo.namespace, tmp_path)
         with Program("bash", "-ec", script, cwd=tmp_path, env=environment) as user:
             assert "tf.Tensor(45," in user.finish()

@@ -308,7 +308,8 @@ _WORDINGS = {
     Failure.FORGOTTEN: re.compile(r"Unable to find a context_id"),
     Failure.TENSOR_MISSING: re.compile(r"Unable to find the relevant tensor remote_handle"),
     Failure.FUNCTION_MISSING: re.compile(
-        r"(Op type not registered '__inference_|'__inference_\S+' is neither a type)"
+        r"(Op type not registered|Failed to find function) '__inference_"
+        r"|'__inference_\S+' is neither a type"
     ),
 }
 
