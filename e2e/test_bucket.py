@@ -25,6 +25,7 @@ def s3(tmp_path_factory):
         yield server
 
 
+@pytest.mark.full
 def test_the_example_trains_from_a_bucket_and_its_checkpoint_outlives_ps(kube, s3):
     def example(name, *options):
         where = ["bucket", "s3://data/digits", f"--namespace={kube.namespace}"]
@@ -47,6 +48,7 @@ def test_the_example_trains_from_a_bucket_and_its_checkpoint_outlives_ps(kube, s
     assert all(metric(kube, pod, hits) > 0 for pod in kube.pods().values())
 
 
+@pytest.mark.full
 def test_a_worker_verifies_https_with_the_bundle_in_its_image(kube, s3, tmp_path):
     """No public CA will sign for the test, so one job has the test's CA in the bundle's place."""
     port = free_port()

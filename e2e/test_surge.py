@@ -14,7 +14,7 @@ from tensorflow.python.data.experimental.ops.testing import sleep
 SURGE = {"maxSurge": "25%", "maxUnavailable": 0}
 
 
-@pytest.mark.parametrize("size", [1, 4, pytest.param(30, marks=pytest.mark.full)])
+@pytest.mark.parametrize("size", [1, *(pytest.param(it, marks=pytest.mark.full) for it in (4, 30))])
 def test_a_surge_under_map_never_dips_and_runs_each_item_once(namespace, size):
     demo = Demo(namespace, size, jobs=[{"name": "ps"}, {"name": "worker", "rollout": SURGE}])
     with (
@@ -56,6 +56,7 @@ def test_a_quota_that_refuses_the_extra_pod_takes_nothing_down(kube):
     kube.wait("Degraded", "False")
 
 
+@pytest.mark.full
 def test_a_gated_pod_rolls_nothing_back_and_the_pool_asks_for_no_more(kube):
     busy = {"autoscaling": scaler(resource_metric("memory", averageValue="50Mi"), most=40)}
     rollout = {"progressDeadlineSeconds": 1, **SURGE}

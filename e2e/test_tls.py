@@ -63,6 +63,7 @@ def test_a_capture_between_pods_shows_a_tensor_only_without_tls(namespace, tls):
     assert (marked == 0) == tls
 
 
+@pytest.mark.full
 def test_a_pool_wakes_for_a_client_in_the_pods_network_that_has_the_files(kube, tmp_path):
     pending = {"metric": {"name": "pending_tasks"}, "target": {"type": "Value", "value": 1}}
     scaled = {"autoscaling": scaler({"type": "External", "external": pending}, least=0, most=1)}
@@ -83,6 +84,7 @@ def test_a_pool_wakes_for_a_client_in_the_pods_network_that_has_the_files(kube, 
     eventually(lambda: not kube.list("secret"), "removal of the Secrets")
 
 
+@pytest.mark.full
 def test_a_users_secret_is_checked_and_followed_by_forward_and_by_pods(kube, tmp_path):
     kube.apply(cluster({}, gateway=True, tls=TLS | {"secretName": "mine"}))
     assert "mine does not exist" in kube.wait("Degraded", reason="InvalidSecret")["message"]

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "lib/support/text.hpp"
+
 namespace tensor::gateway {
 namespace {
 

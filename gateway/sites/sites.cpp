@@ -49,7 +49,8 @@ class Sites::Caller {
     const auto url = http::parse_url("https://" + address);
     if (!url) throw InputError("its address is not HOST:PORT");
     asio::io_context io;
-    const auto found = asio::ip::tcp::resolver(io).resolve(url->host, "", {});
+    const auto found = asio::ip::tcp::resolver(io).resolve(
+        url->host, "0", asio::ip::resolver_base::numeric_service);
     url_ = *url;
     url_.host = std::next(found.begin(), static_cast<std::ptrdiff_t>(attempts_++ % found.size()))
                     ->endpoint()

@@ -82,11 +82,11 @@ def test_clients_leave_nothing_behind_on_the_tasks(operator, still_alive, count)
         print("threads and KiB of ps and worker:", first, "then", last)
 
 
-@pytest.mark.parametrize("count", [2000, pytest.param(20_000, marks=pytest.mark.full)])
-def test_with_a_buffer_ten_times_the_items_take_no_more_memory(operator, still_alive, count):
+@pytest.mark.full
+def test_with_a_buffer_ten_times_the_items_take_no_more_memory(operator, still_alive):
     operator.add("worker", 0)
     still_alive(600)
-    command = [sys.executable, "-c", BUFFERED, operator.address, str(count)]
+    command = [sys.executable, "-c", BUFFERED, operator.address, "20000"]
     few, many = map(int, subprocess.check_output(command, cwd=PACKAGE).split())
     print("peak KiB:", few, "then", many)
     assert many < 1.01 * few

@@ -44,6 +44,7 @@ def connect(site):
     return tensor_operator.connect("demo", gateway=site.address, tls=site.tls)
 
 
+@pytest.mark.full
 def test_fit_uses_both_sites_and_outlives_a_silent_cut(sites):
     east, west = sites
 

@@ -228,7 +228,7 @@ def load(urls):
     return rows[:, :6], rows[:, 6], rows[:, 7]
 
 
-@pytest.mark.parametrize("steps", [1, 3])
+@pytest.mark.parametrize("steps", [1, pytest.param(3, marks=pytest.mark.full)])
 def test_fit_on_loaded_rows_gives_what_keras_gives_on_the_rows(operator, s3, records, steps):
     compiled = {
         "loss": keras.losses.SparseCategoricalCrossentropy(reduction="mean_with_sample_weight")
@@ -253,6 +253,7 @@ def test_fit_on_loaded_rows_gives_what_keras_gives_on_the_rows(operator, s3, rec
         np.testing.assert_allclose(ours, theirs, atol=1e-5)
 
 
+@pytest.mark.full
 def test_a_server_that_restarts_during_an_epoch_loses_nothing(operator, s3, records):
     def restart(batch, logs):
         if batch == 0 and not restarts:

@@ -80,6 +80,7 @@ def test_a_task_with_another_cas_certificate_gets_no_work(secured, tmp_path):
         assert cluster.devices(at_least=1) == ["/job:worker/replica:0/task:0"]
 
 
+@pytest.mark.full
 def test_a_renewal_and_a_change_of_ca_during_fit_lose_nothing(
     secured, authority, tmp_path, monkeypatch
 ):
