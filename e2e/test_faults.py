@@ -199,8 +199,8 @@ def test_an_outage_does_not_count_toward_a_deadline(kube, start, volume, outage)
         operator.start()
         operator.wait_until_working()
     eventually(lambda: operator.metric("tensor_operator_leader") == 1, "leader")
-    kube.patch("tp", "demo-worker", {"metadata": {"labels": {"look": "again"}}})
-    operator.await_reconciles(1, "pool")
+    touch = {"metadata": {"labels": {"look": "again"}}}
+    operator.await_reconciles(1, "pool", lambda: kube.patch("tp", "demo-worker", touch))
     (volume / "second").touch()
     kube.settle(1)
     assert condition(kube.get("tc", "demo"), "Degraded")["status"] == "False"

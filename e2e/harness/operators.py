@@ -64,9 +64,11 @@ class Operator:
 
         eventually(is_working, "working operator")
 
-    def await_reconciles(self, count, controller="autoscaler"):
+    def await_reconciles(self, count, controller="autoscaler", cause=lambda: None):
+        """Counts from before `cause`, as what it causes may be over by the time that it returns."""
         reconciles = f'tensor_operator_reconcile_seconds_count{{controller="{controller}"'
         goal = self.metric(reconciles) + count
+        cause()
         eventually(lambda: self.metric(reconciles) >= goal, f"{count} reconciles")
 
     def finish(self):
