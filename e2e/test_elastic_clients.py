@@ -1,6 +1,5 @@
 """Each way to connect that the manual gives, as a program of its own."""
 
-import importlib.util
 import json
 import os
 import re
@@ -8,13 +7,13 @@ import shlex
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import yaml
 from elastic.steering import Demo, Program, gateway_get, port_forward
 from harness import ROOT, chart, cluster, eventually, run
 from harness.kube import PROGRAMS
+from plugins import compile_plugin
 
 COUNTING = """
 with strategy.scope():
@@ -181,11 +180,8 @@ def test_the_notebook_calls_in_the_manual_run_in_order(kube, tmp_path):
 
 
 def test_workers_load_plugins_from_a_volume(kube, volume):
-    package = Path(importlib.util.find_spec("tensorflow").origin).parent
-    flags = ["-shared", "-fPIC", f"-I{package}/include", f"-L{package}"]
     for source in (ROOT / "e2e" / "elastic" / "plugins").iterdir():
-        output = ["-o", volume / f"{source.stem}.so", "-l:libtensorflow_framework.so.2"]
-        run(ROOT / "hack" / "with-tools", "build", "g++", *flags, source, *output)
+        compile_plugin(source, volume)
     (volume / "README").write_text("Not a plugin.")
 
     template = yaml.safe_load(code_under("## Plugins", "yaml", "worker.md"))["template"]

@@ -3,15 +3,16 @@
 #include <algorithm>
 
 #include <dlfcn.h>
+#include <tensorflow/c/c_api_experimental.h>
 
 #include "worker/status.hpp"
 
 namespace tensor::worker {
 namespace {
 
-bool is_filesystem(const std::filesystem::path& loaded) {
+bool exports(const std::filesystem::path& loaded, const char* symbol) {
   void* library = dlopen(loaded.c_str(), RTLD_NOW | RTLD_NOLOAD);
-  return library != nullptr && dlsym(library, "TF_InitPlugin") != nullptr;
+  return library != nullptr && dlsym(library, symbol) != nullptr;
 }
 
 }  // namespace
@@ -30,8 +31,14 @@ std::vector<std::filesystem::path> load_plugins(const std::filesystem::path& fol
   for (const auto& file : files) {
     const auto failure = "TENSOR_PLUGIN_DIR: cannot load " + file.string();
     checked(failure, [&](TF_Status* status) { TF_LoadLibrary(file.c_str(), status); });
-    if (!is_filesystem(file)) continue;
-    checked(failure, [&](TF_Status* status) { TF_RegisterFilesystemPlugin(file.c_str(), status); });
+    if (exports(file, "TF_InitPlugin")) {
+      checked(failure,
+              [&](TF_Status* status) { TF_RegisterFilesystemPlugin(file.c_str(), status); });
+    }
+    if (exports(file, "SE_InitPlugin")) {
+      checked(failure,
+              [&](TF_Status* status) { TF_LoadPluggableDeviceLibrary(file.c_str(), status); });
+    }
   }
   return files;
 }

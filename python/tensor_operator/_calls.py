@@ -204,7 +204,7 @@ class _Packed:
         with own_executor():
             with tf.device(CLIENT_DEVICE):
                 packed = tf.constant(arguments, tf.string)
-            with tf.device(task.name):
+            with tf.device(task.placement):
                 result = function(packed)
             with tf.device(CLIENT_DEVICE):
                 fetched = tf.identity(result).numpy().reshape(count, len(self._types))
@@ -330,7 +330,7 @@ class Tracer:
             if next(attempts):
                 with tf.device(CLIENT_DEVICE):
                     given, named = tf.nest.map_structure(_afresh, (args, kwargs))
-            with tf.device(task.name):
+            with tf.device(task.placement):
                 result = function(*given, **named)
             # A result that stayed on the worker would be lost with it.
             with tf.device(CLIENT_DEVICE):

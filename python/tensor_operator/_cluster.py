@@ -49,7 +49,8 @@ def connect(
         context: The kubeconfig context to use.
         gateway: `HOST:PORT` of the gateway, if you have your own way to it.
         timeout: Seconds to wait for the gateway and `ps`, and later for items to get a worker.
-        slots: How many items a worker runs at once. With 2, it works while a result travels.
+        slots: How many items a worker, or each of its GPUs, runs at once. With 2, it works while
+            a result travels.
         tls: A folder with ca.crt, tls.crt and tls.key. By default, a cluster that asks for TLS
             gets those in `TENSOR_TLS_DIR`, or else those of its Secret.
 
@@ -206,14 +207,17 @@ class Cluster:
     def devices(self, job: str | None = None, *, at_least: int = 0) -> list[str]:
         """Names, for `tf.device`, of the job's tasks that are ready now, in order of index.
 
+        A task that has GPUs is listed as those.
+
         Args:
             at_least: Waits for this many, up to the connection's timeout.
         """
         job = self._choose_job(job)
 
         def ready() -> list[str]:
-            tasks = self._reconciler.joined & self._gateway.view.membership.tasks(READY)
-            return [task.name for task in sorted(tasks) if task.job == job]
+            tasks = self._gateway.view.membership.tasks(READY)
+            devices = self._reconciler.devices
+            return [it.placement for it in devices if it in tasks and it.job == job]
 
         deadline = time.monotonic() + self._timeout
         while len(names := ready()) < at_least:

@@ -19,6 +19,12 @@ class Task:
     incarnation: str
     endpoint: str  # IP and port
     address: str  # DNS name and port
+    gpu: int | None = field(default=None, compare=False)  # A slot's copy names the slot's GPU.
+
+    @property
+    def placement(self) -> str:
+        """Where a function runs. Ops that have no kernel for a GPU still go to the task's CPU."""
+        return self.name if self.gpu is None else f"{self.name}/device:GPU:{self.gpu}"
 
     @property
     def device(self) -> str:

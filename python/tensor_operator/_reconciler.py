@@ -37,6 +37,7 @@ class MembershipReconciler:
         self._enqueued = threading.Event()
         self._stopped = threading.Event()
         self._joined: frozenset[Task] = frozenset()
+        self._devices: dict[Task, list[Task]] = {}
         self._released: frozenset[Task] = frozenset()
         self._to_rejoin: set[Task] = set()
         self._announced_address = ""
@@ -50,6 +51,12 @@ class MembershipReconciler:
     @property
     def joined(self) -> frozenset[Task]:
         return self._joined
+
+    @property
+    def devices(self) -> list[Task]:
+        """The joined tasks in order, each once for every GPU that it has."""
+        joined = self._joined
+        return [it for task, each in sorted(self._devices.items()) if task in joined for it in each]
 
     @property
     def released(self) -> frozenset[Task]:
@@ -151,7 +158,7 @@ class MembershipReconciler:
 
         self._released = frozenset(self._gateway.view.membership.tasks(DRAINING) - self._joined)
         usable = self._usable(self._gateway.view) if healthy else set()
-        self.scheduler.open(usable)
+        self.scheduler.open({task: self._devices[task] for task in usable})
         if usable:
             self.scheduler.retry(parked)
         if rejoining:
@@ -211,6 +218,7 @@ class MembershipReconciler:
         log.info("the cluster is now %s", [task.name for task in sorted(tasks)])
         if tasks - self._joined:
             self._announced_address = client_address
+        self._devices = _tensorflow.devices_of(tasks)
         self._joined, self._half_changed = tasks, False
         return True
 

@@ -4,7 +4,7 @@ import threading
 import time
 import weakref
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from concurrent.futures import Future, InvalidStateError
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -130,19 +130,23 @@ class Scheduler:
         with self._lock:
             return set(self._open)
 
-    def open(self, tasks: Set[Task]) -> None:
-        """Gives items to these tasks and no others, and ends a pause."""
+    def capacity(self, job: str) -> int:
+        with self._lock:
+            return sum(task.job == job for task, _ in self._threads)
+
+    def open(self, devices: Mapping[Task, Sequence[Task]]) -> None:
+        """Gives items to these tasks and no others, and ends a pause. Slots are for each device."""
         with self._lock:
             self._paused = False
-            self._open = set() if self._closed else set(tasks)
-            for key in {
-                (task, slot) for task in self._open for slot in range(self._slots)
-            } - self._threads.keys():
-                name = f"{key[0].job}-{key[0].index}"
-                self._threads[key] = threading.Thread(
-                    target=self._serve, args=key, name=name, daemon=True
-                )
-                self._threads[key].start()
+            self._open = set() if self._closed else set(devices)
+            for task in self._open:
+                for slot, device in enumerate([*devices[task]] * self._slots):
+                    if (task, slot) not in self._threads:
+                        name = f"{task.job}-{task.index}"
+                        self._threads[task, slot] = thread = threading.Thread(
+                            target=self._serve, args=(device, slot), name=name, daemon=True
+                        )
+                        thread.start()
             self._wake_all()
 
     def restrict(self, tasks: Set[Task]) -> None:

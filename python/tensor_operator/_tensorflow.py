@@ -7,8 +7,10 @@ import re
 import socket
 import threading
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +27,7 @@ except ModuleNotFoundError as error:
         "tensor_operator needs TensorFlow: pip install tensorflow", name="tensorflow"
     ) from None
 from tensorflow.python import pywrap_tfe
-from tensorflow.python.eager import context, executor
+from tensorflow.python.eager import context, core, executor
 from tensorflow.python.framework import op_def_registry
 from tensorflow.python.framework.auto_control_deps_utils import (
     get_read_only_resource_input_indices_graph,
@@ -47,8 +49,16 @@ _KEEPALIVE = (
     "grpc.keepalive_time_ms=5000,grpc.keepalive_timeout_ms=20000,"
     "grpc.http2.ping_timeout_ms=20000,grpc.http2.max_pings_without_data=0"
 )
+_REGISTERING_CALLS = (
+    "TFE_Py_FastPathExecute",
+    "TFE_Py_Execute",
+    "TFE_ContextAddFunction",
+    "TFE_ContextAddFunctionDef",
+)
+_TASK_BEING_REMOVED = re.compile(r"Client for target \S+ not found")
 
 _server_port: int | None = None
+_changing = threading.RLock()
 _thread = threading.local()
 # TensorFlow can crash if its list of remote functions grows while another thread reads it. The
 # list moves at each doubling, and so most often when several new tasks are first asked together.
@@ -131,6 +141,8 @@ def start_server() -> int:
             _server_port = spare.getsockname()[1]
         _serve_on_the_same_devices(_server_def(f"localhost:{_server_port}", []))
         _loopback.confine(_server_port)
+        for name in _REGISTERING_CALLS:
+            setattr(pywrap_tfe, name, _outlasting_changes(getattr(pywrap_tfe, name)))
     return _server_port
 
 
@@ -169,7 +181,35 @@ def _serve_on_the_same_devices(server_def: Any) -> None:
 
 def set_tasks(client_address: str, tasks: Iterable[Task]) -> None:
     """Changes the cluster, keeping variables and functions. Overlapping calls crash TensorFlow."""
-    context.update_server_def(_server_def(client_address, tasks))
+    with _changing:
+        context.update_server_def(_server_def(client_address, tasks))
+
+
+def _outlasting_changes(call: Callable[..., Any]) -> Callable[..., Any]:
+    """TensorFlow sends each new function to every task, even the one that wraps an op's first use.
+
+    That fails, before anything has run, while a change is removing one of them.
+    """
+
+    def outlasting(*args: Any) -> Any:
+        try:
+            return call(*args)
+        except (core._NotOkStatusException, tf.errors.InvalidArgumentError) as error:
+            if not _TASK_BEING_REMOVED.search(error.message):
+                raise
+        with _changing:
+            pass  # The op itself may be long, and must not hold up the next change.
+        return call(*args)
+
+    return outlasting
+
+
+def devices_of(tasks: Iterable[Task]) -> dict[Task, list[Task]]:
+    """For each joined task, a copy of it for each of its GPUs, or else itself alone."""
+    gpus = Counter(
+        name.partition("/device:")[0] for name in context.context().devices() if ":GPU:" in name
+    )
+    return {it: [replace(it, gpu=gpu) for gpu in range(gpus[it.name])] or [it] for it in tasks}
 
 
 @contextmanager

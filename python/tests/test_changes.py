@@ -216,3 +216,21 @@ def test_plain_ops_wait_out_a_cut(operator, cluster):
         assert not wait([added], timeout=1).done
         operator.reopen_forward()
         assert added.result() == 5
+
+
+def test_the_programs_own_traces_and_ops_outlast_the_removal_of_a_task(operator, cluster):
+    def churn():
+        for _ in range(10):
+            operator.add("worker", 2)
+            cluster.devices(at_least=3)
+            operator.drain("worker", 2)
+
+    with ThreadPoolExecutor(1) as beside:
+        churning, count = beside.submit(churn), 0
+        while not churning.done():
+            count += 1
+            # An op is registered anew for each value of an attribute.
+            assert tf.strings.to_hash_bucket_fast("", count) < count
+            if count % 20 == 0:
+                assert tf.function(lambda x: x + 1, autograph=False)(tf.constant(1)) == 2
+        churning.result()

@@ -45,10 +45,7 @@ def predict(
 ) -> Any:
     """Keras' own loop waits for each batch before it draws the next, so this one replaces it."""
     _check(model)
-    with private.iterators_under(pool.steady):
-        batches, count = private.batches(
-            model, with_text_as_str(x) if load else x, batch_size, steps
-        )
+    batches, count = private.batches(model, with_text_as_str(x) if load else x, batch_size, steps)
     kind = private.keras().callbacks.CallbackList
     if not isinstance(callbacks, kind):
         callbacks = kind(
@@ -60,7 +57,6 @@ def predict(
     with (
         pool.demand(shards),
         apart_from_shared_executor(),
-        private.iterators_under(pool.steady),
         closing(Predictor(model, pool, load).outputs(batches)) as results,
     ):
         for at, result in enumerate(results):
@@ -108,11 +104,7 @@ def _on_cluster(model: Any, pool: Pool, shards: int, load: Any) -> Iterator[None
     if not private.overrides(model, "test_step"):
         model.test_function = Runner(model, pool, shards, load, training=False)
     try:
-        with (
-            pool.demand(shards),
-            apart_from_shared_executor(),
-            private.iterators_under(pool.steady),
-        ):
+        with pool.demand(shards), apart_from_shared_executor():
             yield
     finally:
         model.train_function, model.test_function = before

@@ -57,7 +57,7 @@ class Pool:
         return self._job != PS and self._has_ps()
 
     def size(self) -> int:
-        return sum(task.job == self._job for task in self._scheduler.open_tasks())
+        return self._scheduler.capacity(self._job)
 
     def demand(self, count: int) -> AbstractContextManager[Any]:
         return self._scheduler.demand(self._job, count)
@@ -92,7 +92,7 @@ class Pool:
                 if task not in weights.copies:
                     weights.copies[task] = copy_to(task.device, weights.tensor)
                 self._last_used[task] = weights
-                with tf.device(task.name):
+                with tf.device(task.placement):
                     result = function(weights.copies[task], own)
                 # A result that stayed on the worker would be lost with it.
                 result = copy_to(

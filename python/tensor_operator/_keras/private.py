@@ -1,19 +1,16 @@
 """Every use of Keras' private API is in this module, which imports Keras only when called."""
 
-import functools
 import importlib
 import sys
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from contextvars import ContextVar
+from contextlib import contextmanager
 from typing import Any
 
 from .._tensorflow import tf
 
 _BACKEND = "keras.src.backend.tensorflow"
-_iterator_lock = ContextVar[AbstractContextManager[Any] | None]("iterator_lock", default=None)
 
 
 def keras(module: str = "") -> Any:
@@ -50,34 +47,6 @@ def notice_of_plain_fit() -> Iterator[None]:
         yield
     finally:
         del kind.make_train_function
-
-
-@contextmanager
-def iterators_under(lock: AbstractContextManager[Any]) -> Iterator[None]:
-    """Has this thread hold `lock` while Keras makes a dataset or starts an epoch.
-
-    TensorFlow then registers functions with every task, and fails if one is removed meanwhile.
-    """
-    _guard_epoch_iterators()
-    token = _iterator_lock.set(lock)
-    try:
-        yield
-    finally:
-        _iterator_lock.reset(token)
-
-
-@functools.cache
-def _guard_epoch_iterators() -> None:
-    def guarded(method: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(method)
-        def call(*args: Any, **kwargs: Any) -> Any:
-            with _iterator_lock.get() or nullcontext():
-                return method(*args, **kwargs)
-
-        return call
-
-    kind = importlib.import_module(f"{_BACKEND}.trainer").TFEpochIterator
-    kind.__init__, kind.__next__ = guarded(kind.__init__), guarded(kind.__next__)
 
 
 def overrides(model: Any, method: str) -> bool:
