@@ -222,6 +222,8 @@ class CommandLine {
     add_output(check, {"yaml", "json"}, "Else yaml");
     check.add_option("--image", settings.image, "The chart's value image");
     check.add_option("--worker-image", settings.worker_image, "The chart's value workerImage");
+    check.add_option("--gpu-worker-image", settings.gpu_worker_image,
+                     "The chart's value gpuWorkerImage");
     check.add_option("--cluster-domain", settings.cluster_domain,
                      "The chart's value clusterDomain");
 

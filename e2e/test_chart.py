@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 from harness import ROOT, busybox, chart, cluster, eventually, run
-from harness.manifests import version
+from harness.manifests import template, version
 
 pytestmark = pytest.mark.bare
 CRD = "crd/tensorclusters.tensor-operator.dev"
@@ -90,6 +90,25 @@ def test_new_images_restart_nothing_and_an_uninstall_spares_clusters(kube, tmp_p
     before = pods()
     chart.uninstall()
     assert kube.get("tc", "demo") and pods() == before
+
+
+def test_a_job_that_asks_for_a_gpu_gets_the_gpu_image_and_running_pools_keep_theirs(kube):
+    def images():
+        return {job: kube.pods(job)[0]["spec"]["containers"][0]["image"] for job in jobs}
+
+    gpu = {"template": template(resources={"limits": {"nvidia.com/gpu": 1}})}
+    jobs = {"early": gpu}
+    chart.install()
+    kube.apply(cluster({"name": "early", **gpu}))
+    before = eventually(images)
+    chart.install("--set", "gpuWorkerImage=localhost/gpu:1")
+    jobs |= {"late": gpu, "plain": {}}
+    kube.apply(cluster(*({"name": name, **job} for name, job in jobs.items())))
+    status = eventually(lambda: kube.get("tp", "demo-early")["status"]["newerWorkerImage"])
+    assert status == "localhost/gpu:1"
+    assert eventually(images) == before | {"late": status, "plain": "localhost/tensor-worker:dev"}
+    assert "newerWorkerImage" not in eventually(lambda: kube.get("tp", "demo-late")["status"])
+    assert not [it for it in kube.events("GpuUnused") if "job late" in it["message"]]
 
 
 def test_a_second_release_stands_back_until_the_first_has_gone(kube):

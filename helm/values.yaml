@@ -2,7 +2,9 @@
 image: localhost/tensor-operator:dev
 # The default image of Native tasks. A running pool keeps its own until its template changes.
 workerImage: localhost/tensor-worker:dev
-# A Secret for pulling both. It must exist here and in each namespace that has a cluster.
+# The same for tasks that ask for nvidia.com/gpu. See docs/gpus.md.
+gpuWorkerImage: ""
+# A Secret for pulling these. It must exist here and in each namespace that has a cluster.
 imagePullSecret: ""
 
 # Appended to addresses after .svc. Empty works under any domain.

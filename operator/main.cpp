@@ -16,6 +16,8 @@ void add_options(CLI::App& app, tensor::OperatorOptions& options) {
       ->delimiter(',');
   app.add_option("--image", settings.image, "This program's image, which holds the gateway too");
   app.add_option("--worker-image", settings.worker_image, "The default image of Native tasks");
+  app.add_option("--gpu-worker-image", settings.gpu_worker_image,
+                 "The default image of Native tasks that ask for an NVIDIA GPU");
   app.add_option("--image-pull-secret", settings.image_pull_secret,
                  "A Secret, in each cluster's namespace, for pulling those two images");
   app.add_option("--cluster-domain", settings.cluster_domain, "Appended to addresses after .svc");

@@ -22,7 +22,7 @@ ClusterView fresh_view(api::Cluster cluster) {
 }
 
 RevisionSpec first_revision_spec(const api::Job& job, const Settings& settings) {
-  return pinned_revision_spec(job, {}, {}, settings.worker_image);
+  return pinned_revision_spec(job, {}, {}, settings);
 }
 
 // The API server would store these, and the operator would then report InvalidTemplate.
@@ -41,10 +41,11 @@ void check_templates(const Manifest& manifest, const ClusterView& view, const Se
     const auto pointer = fmt::format("/spec/jobs/{}/template", position++);
     const auto revision_spec = first_revision_spec(job, settings);
     try_to(pointer, [&] { return task_pod(view, job, revision_spec, 0, settings); });
-    if (wastes_gpu(revision_spec)) {
-      tell("warning", manifest.describe({pointer,
-                                         "asks for a GPU, but the default worker image is "
-                                         "CPU-only"}));
+    if (wastes_gpu(revision_spec, settings)) {
+      tell("warning",
+           manifest.describe({pointer,
+                              "asks for a GPU, but the default worker image is "
+                              "CPU-only; for NVIDIA's, set the chart's gpuWorkerImage"}));
     }
   }
   manifest.refuse(faults);

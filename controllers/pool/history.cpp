@@ -24,8 +24,9 @@ void store(Context& context, const api::Pool& pool, const RevisionSpec& revision
 void warn_of_gpu(Context& context, const Snapshot& snapshot) {
   const kube::Event event{true, "GpuUnused",
                           "the job " + snapshot.job.name +
-                              " asks for a GPU, but the default worker image is CPU-only; name an "
-                              "image in its template, or use runtime Custom"};
+                              " asks for a GPU, but the default worker image is CPU-only; set the "
+                              "chart's gpuWorkerImage for NVIDIA's, or name an "
+                              "image in its template"};
   context.events.record(api::pools, snapshot.pool().meta, event);
   context.events.record(api::clusters, snapshot.view.cluster->meta, event);
 }
@@ -37,15 +38,17 @@ void RevisionHistory::prepare(Context& context, Snapshot& snapshot) {
   const auto stored = context.caches.revisions.owned_by(pool.meta);
   if (job_hash_ != snapshot.job.hash) {
     job_hash_ = snapshot.job.hash;
-    update_ =
-        pinned_revision_spec(snapshot.job, pool.status, stored, context.settings.worker_image);
+    update_ = pinned_revision_spec(snapshot.job, pool.status, stored, context.settings);
+    default_image_ = default_image(snapshot.job, context.settings);
     revision_ = update_.hash();
   }
   snapshot.revision = revision_;
+  snapshot.worker_image = update_.worker_image;
+  if (default_image_ != update_.worker_image) snapshot.newer_worker_image = default_image_;
   const auto* newest = newest_revision(stored);
   if (newest == nullptr || newest->hash != revision_) {
     store(context, pool, update_, newest == nullptr ? 1 : newest->number + 1);
-    if (pool.status.rollout.update_revision != revision_ && wastes_gpu(update_)) {
+    if (pool.status.rollout.update_revision != revision_ && wastes_gpu(update_, context.settings)) {
       warn_of_gpu(context, snapshot);
     }
   }

@@ -125,14 +125,10 @@ kube::Requeue PoolReconciler::reconcile_pods(Snapshot snapshot, State& state) {
     snapshot.worker_image = stored->status.worker_image;
   } else {
     state.history.prepare(context_, snapshot);
-    snapshot.worker_image = state.history.spec_of(snapshot.revision).worker_image;
     const auto budget = desired_budget(*stored, snapshot.job, snapshot.desired());
     snapshot.budget_problem = context_.caches.budgets.ensure(stored->meta, budget, state.verified);
     if (snapshot.budget_problem) requeue = kube::sooner(requeue, Seconds(5));
     if (!snapshot.template_error.empty()) requeue = kube::sooner(requeue, Seconds(1));
-  }
-  if (!snapshot.worker_image.empty() && snapshot.worker_image != context_.settings.worker_image) {
-    snapshot.newer_worker_image = context_.settings.worker_image;
   }
 
   std::optional<Time> resume;

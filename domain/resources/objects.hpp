@@ -38,7 +38,4 @@ inline constexpr const char* operator_annotation = "tensor-operator.dev/operator
 // assign ids themselves, as OpenShift does. Returns false if the pod has no such id.
 bool drop_default_user(Json& pod, const RevisionSpec& revision_spec);
 
-// Returns whether a job asks for a GPU that the default, CPU-only worker cannot use.
-[[nodiscard]] bool wastes_gpu(const RevisionSpec& revision_spec);
-
 }  // namespace tensor

@@ -16,8 +16,8 @@ using Catch::Matchers::ContainsSubstring;
 
 Json pod_from(const std::string& pod_template, api::Job job = {.name = "worker"}) {
   job.pod_template = pod_template;
-  return task_pod(view_of({.jobs = {job}}), job, pinned_revision_spec(job, {}, {}, "default"), 0,
-                  {});
+  return task_pod(view_of({.jobs = {job}}), job,
+                  pinned_revision_spec(job, {}, {}, {.worker_image = "default"}), 0, {});
 }
 
 std::string with_container(const std::string& fields, const std::string& pod_fields = "") {
@@ -30,19 +30,46 @@ TEST_CASE("a revision's hash is fixed") {
   const auto job = api::parse_cluster(parse_json(R"({"spec": {"jobs": [{"name": "worker",
       "template": {"spec": {"priority": 1, "hostPID": false}, "metadata": {"labels": {"a": "<é>"}}}}]}})"))
                        .spec.jobs.at(0);
-  CHECK(pinned_revision_spec(job, {}, {}, "worker:1").hash() == "17b908d56a");
+  CHECK(pinned_revision_spec(job, {}, {}, {.worker_image = "worker:1"}).hash() == "17b908d56a");
   CHECK(RevisionSpec{.worker_image = "localhost/tensor-worker:dev"}.hash() == "c8bd099835");
 }
 
 TEST_CASE("the worker image moves only with the template") {
   api::Job job{.name = "worker"};
-  const auto first = pinned_revision_spec(job, {}, {}, "worker:1");
+  const auto first = pinned_revision_spec(job, {}, {}, {.worker_image = "worker:1"});
   const api::PoolStatus status{.worker_image = "worker:1", .rollout = {"", first.hash()}};
   const Revisions stored{std::make_shared<Revision>(kube::Meta(), first.hash(), 1, first)};
-  CHECK(pinned_revision_spec(job, status, {}, "worker:2") == first);
-  CHECK(pinned_revision_spec(job, {}, stored, "worker:2") == first);
+  CHECK(pinned_revision_spec(job, status, {}, {.worker_image = "worker:2"}) == first);
+  CHECK(pinned_revision_spec(job, {}, stored, {.worker_image = "worker:2"}) == first);
   job.pod_template = R"({"metadata":{}})";
-  CHECK(pinned_revision_spec(job, status, stored, "worker:2").worker_image == "worker:2");
+  CHECK(pinned_revision_spec(job, status, stored, {.worker_image = "worker:2"}).worker_image ==
+        "worker:2");
+}
+
+TEST_CASE("a job gets the GPU image only if it asks for an NVIDIA GPU, and the chart names one") {
+  struct Case {
+    std::string container, gpu_image, chosen;
+    bool is_wasted;
+  };
+  for (const auto& [container, gpu_image, chosen, is_wasted] : std::vector<Case>{
+           {R"("resources": {"limits": {"nvidia.com/gpu": 1}})", "gpu", "gpu", false},
+           {R"("resources": {"requests": {"nvidia.com/mig-1g.5gb": "2"}})", "gpu", "gpu", false},
+           {R"("resources": {"limits": {"nvidia.com/gpu": 1}})", "", "cpu", true},
+           {R"("resources": {"limits": {"nvidia.com/gpu": "0"}})", "gpu", "cpu", false},
+           {R"("resources": {"limits": {"amd.com/gpu": 1}})", "gpu", "cpu", true},
+           {R"("resources": {"limits": {"cpu": 1}})", "gpu", "cpu", false},
+           {R"("image": "own", "resources": {"limits": {"nvidia.com/gpu": 1}})", "gpu", "",
+            false}}) {
+    CAPTURE(container, gpu_image);
+    const Settings settings{.worker_image = "cpu", .gpu_worker_image = gpu_image};
+    const api::Job job{.pod_template = R"({"spec": {"containers": [{"name": "tensorflow", )" +
+                                       container + "}]}}"};
+    const auto revision_spec = pinned_revision_spec(job, {}, {}, settings);
+    CHECK(revision_spec.worker_image == chosen);
+    CHECK(wastes_gpu(revision_spec, settings) == is_wasted);
+    const api::PoolStatus running{.worker_image = chosen, .rollout = {"", revision_spec.hash()}};
+    CHECK(pinned_revision_spec(job, running, {}, {.gpu_worker_image = "new"}) == revision_spec);
+  }
 }
 
 TEST_CASE("the user's choices beat our defaults, but not our variables") {

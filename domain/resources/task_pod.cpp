@@ -192,17 +192,4 @@ bool drop_default_user(Json& pod, const RevisionSpec& revision_spec) {
   return true;
 }
 
-bool wastes_gpu(const RevisionSpec& revision_spec) {
-  if (revision_spec.worker_image.empty()) return false;
-  const auto pod = parse_json(revision_spec.pod_template);
-  for (const char* kind : {"limits", "requests"}) {
-    for (const auto& [resource, amount] : members_at(task_container(pod), {"resources", kind})) {
-      const bool is_gpu =
-          resource.find("gpu") != resource.npos || resource.starts_with("nvidia.com/");
-      if (is_gpu && api::read_quantity(amount) > 0) return true;
-    }
-  }
-  return false;
-}
-
 }  // namespace tensor

@@ -12,6 +12,7 @@ namespace tensor {
 struct Settings {
   std::string image = "localhost/tensor-operator:dev";  // This image holds the gateway too.
   std::string worker_image = "localhost/tensor-worker:dev";
+  std::string gpu_worker_image;  // If this is empty, a job that asks for a GPU gets worker_image.
   std::string image_pull_secret;
   std::string cluster_domain;
   std::string operator_namespace;  // This is empty outside a pod.

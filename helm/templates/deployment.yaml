@@ -31,6 +31,9 @@ spec:
           args:
             - {{ print "--image=" .Values.image | quote }}
             - {{ print "--worker-image=" .Values.workerImage | quote }}
+            {{- with .Values.gpuWorkerImage }}
+            - {{ print "--gpu-worker-image=" . | quote }}
+            {{- end }}
             - --api-qps={{ .Values.apiQPS }}
             - --log-level={{ .Values.logLevel }}
             {{- with .Values.imagePullSecret }}
