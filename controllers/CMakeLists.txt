@@ -2,7 +2,7 @@
 tensor_library(planners pool/snapshot.cpp pool/advance.cpp pool/plan.cpp pool/report.cpp
   pool/step.cpp
   cluster/membership_pacer.cpp cluster/report.cpp autoscaler/readings.cpp autoscaler/step.cpp
-  federation/records.cpp LINKS view hpa re2::re2)
+  autoscaler/read_schedule.cpp federation/records.cpp LINKS view hpa re2::re2)
 tensor_library(controllers common/context.cpp common/children.cpp common/scraper.cpp
   pool/drain_watch.cpp pool/history.cpp pool/executor.cpp pool/reconciler.cpp pool/finalizers.cpp
   cluster/pod_group.cpp cluster/certificates.cpp federation/registry.cpp federation/site.cpp

@@ -1,5 +1,6 @@
 #include "gateway/gateway.hpp"
 
+#include <algorithm>
 #include <stdexcept>
 
 #include <asio/post.hpp>
@@ -18,6 +19,7 @@ namespace {
 
 constexpr std::uint64_t default_wait_seconds = 30;
 constexpr std::uint64_t max_wait_seconds = 300;
+constexpr std::uint64_t max_hold_milliseconds = 60'000;
 constexpr std::size_t max_client_id_length = 64;
 constexpr std::size_t max_site_reports = 256;
 constexpr Duration between_shares{250};
@@ -183,8 +185,20 @@ class Gateway::State {
       return connection->respond(
           {503, "the gateway has just started, and awaits clients' reports\n"});
     }
-    connection->respond(
-        json_response(load_json(load(), routes_->membership().uid, routes_->sites())));
+    const auto answer = [this] {
+      return json_response(load_json(load(), routes_->membership().uid, routes_->sites()));
+    };
+    const auto hold = std::min(parameter(request, "hold").value_or(0), max_hold_milliseconds);
+    if (hold == 0 || has_work()) return connection->respond(answer());
+    awaiting_work_.add(connection, std::chrono::milliseconds(hold), answer);
+  }
+
+  [[nodiscard]] bool has_work() const {
+    return std::ranges::any_of(load().pending, [](const auto& job) { return job.second > 0; });
+  }
+
+  void tell_of_work() {
+    if (!awaiting_work_.empty() && has_work()) awaiting_work_.answer_all();
   }
 
   // A restart cuts every tunnel, and a new gateway serves nobody until the API server answers. So
@@ -233,7 +247,9 @@ class Gateway::State {
       return {};
     }
     expect_method(request, "PUT");
-    return clients_.report(id, report_in(request));
+    auto response = clients_.report(id, report_in(request));
+    tell_of_work();
+    return response;
   }
 
   Response serve_site(const Request& request) {
@@ -243,6 +259,7 @@ class Gateway::State {
       auto answer = answer_for(site, request.body, *routes_, sites_.reaches(site));
       if (site_reports_.size() >= max_site_reports) site_reports_.clear();
       site_reports_[site] = report_in(request);
+      tell_of_work();
       return json_response(std::move(answer));
     } catch (const InputError& error) {
       return {409, error.what() + std::string("\n")};
@@ -279,6 +296,7 @@ class Gateway::State {
   Observer observer_;
   asio::steady_timer next_record_{io};
   LongPoll watchers_;
+  LongPoll awaiting_work_;
   std::shared_ptr<const RoutingTable> routes_;
   Monotonic::time_point warm_at_;
   std::map<std::string, Report> site_reports_;

@@ -279,6 +279,25 @@ TEST_CASE("the operator sees no load before clients can have come back") {
   CHECK_THAT(Rig({.warm_up = 1h}).load(), StartsWith("HTTP/1.1 503"));
 }
 
+TEST_CASE("a held read of the load ends when work comes, or when its time is up") {
+  const Rig rig;
+  const auto ask = [&](const std::string& milliseconds) {
+    auto wire = Wire::to(rig.gateway.metrics_port());
+    wire.send("GET /v1/load?hold=" + milliseconds + " HTTP/1.0\r\n\r\n");
+    return wire;
+  };
+  const auto report = [&](const std::string& count) {
+    const auto body = R"({"released":[],"pending":{"worker":)" + count + "}}";
+    CHECK_THAT(rig.request("PUT /v1/clients/a", "", body).answer(), StartsWith("HTTP/1.1 200"));
+  };
+  const auto held = ask("60000");
+  CHECK_THAT(ask("50").answer(), ContainsSubstring(R"({"worker":0})"));
+  report("0");
+  report("3");
+  CHECK_THAT(held.answer(), ContainsSubstring(R"({"worker":3})"));
+  CHECK_THAT(ask("60000").answer(), ContainsSubstring(R"({"worker":3})"));
+}
+
 TEST_CASE("a draining task is released once each client has let go of it, or left") {
   Rig rig;
   rig.publish(TaskState::Draining);

@@ -1,7 +1,10 @@
+#include <algorithm>
+
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
+#include <catch2/generators/catch_generators_range.hpp>
 
-#include "controllers/autoscaler/readings.hpp"
+#include "controllers/autoscaler/read_schedule.hpp"
 #include "controllers/autoscaler/step.hpp"
 #include "domain/topology/series.hpp"
 #include "domain/view/fixtures_test.hpp"
@@ -41,6 +44,67 @@ TEST_CASE("CPU is a rate, and a task that cannot be read holds the size") {
   CHECK(propose_for(readings).failure == "cannot read demo-worker-2: timed out");
   for (const int index : {0, 1}) add_cpu(readings, index, 1.5);
   CHECK(propose_for(readings).replicas == 6);
+}
+
+// Plays the Sampler's rounds on tasks whose use of CPU the test sets.
+struct LargePool {
+  explicit LargePool(int size) : cores(size, 0.5), used(size) {
+    for (int index = 0; index < size; ++index)
+      pods.push_back(std::make_shared<Pod>(ready_pod(index)));
+  }
+
+  std::size_t round() {
+    now += Seconds(1);
+    std::ranges::transform(used, cores, used.begin(), std::plus());
+    const auto read = [&](const Pods& due) {
+      for (const auto& pod : due) {
+        readings.tasks[pod->meta.uid].add({now, {{topology::cpu_series, used[pod->index]}}});
+      }
+      return due.size();
+    };
+    const auto first = read(ReadSchedule::sentinels(pods));
+    return first + read(schedule.others(job_on_cpu(), pods, readings, now));
+  }
+
+  [[nodiscard]] hpa::Proposal after(int rounds) {
+    for (int left = rounds; left > 0; --left) round();
+    return propose(job_on_cpu(), static_cast<int>(pods.size()), pods, readings, now).at(0);
+  }
+
+  std::vector<double> cores;
+  std::vector<double> used;
+  Pods pods;
+  Readings readings;
+  ReadSchedule schedule;
+  Time now = noon;
+};
+
+TEST_CASE("a steady pool is read whole only if it is small, and no reading goes stale") {
+  const auto [size, fewest, most] = GENERATE(
+      table<int, std::size_t, std::size_t>({{128, 128, 128}, {129, 30, 45}, {1000, 140, 160}}));
+  LargePool pool(size);
+  CHECK(pool.after(5).replicas == size);
+  for (int round = 0; round < 20; ++round) {
+    const auto reads = pool.round();
+    CHECK((fewest <= reads && reads <= most));
+    const auto proposal = pool.after(0);
+    CHECK((proposal.reading == 500 && proposal.failure.empty()));
+  }
+}
+
+TEST_CASE("a large pool shows a common step in three rounds, and one in a few tasks in time") {
+  LargePool pool(1000);
+  REQUIRE(pool.after(GENERATE(range(20, 28))).reading == 500);
+  SECTION("every task") {
+    const double cores = GENERATE(0.0, 0.625, 2.0);
+    std::ranges::fill(pool.cores, cores);
+    CHECK(pool.after(3).reading == api::to_milli(cores));
+  }
+  SECTION("twenty tasks, none of which is a sentinel") {
+    std::fill_n(pool.cores.begin() + 1, 20, 25.5);
+    CHECK(pool.after(ReadSchedule::rounds_per_turn).reading > 550);
+    CHECK(pool.after(2 * ReadSchedule::rounds_per_turn).reading == 1000);
+  }
 }
 
 TEST_CASE("an idle process does not keep a pool from zero, but an unreachable gateway does") {

@@ -14,7 +14,6 @@ using api::MetricSource;
 using hpa::PodPhase;
 using hpa::Proposal;
 
-constexpr std::size_t samples_kept = 3;  // A rate then spans about two seconds.
 constexpr Seconds stale_after{10};
 constexpr Seconds cpu_startup{300};
 
@@ -140,7 +139,7 @@ Duration idle_time(const Pods& pods, const Readings& readings) {
 void Series::add(Sample sample) {
   error.clear();
   samples.push_back(std::move(sample));
-  if (samples.size() > samples_kept) samples.pop_front();
+  if (std::ssize(samples) > samples_kept) samples.pop_front();
 }
 
 void Series::fail(const std::string& why) {

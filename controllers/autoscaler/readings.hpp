@@ -18,6 +18,8 @@ struct Sample {
 
 // Keeps the last few scrapes of one task or gateway.
 struct Series {
+  static constexpr int samples_kept = 3;  // A rate then spans about two seconds.
+
   std::deque<Sample> samples;
   std::string error;  // This is empty if the latest scrape worked.
   int restarts = 0;

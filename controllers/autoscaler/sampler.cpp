@@ -33,6 +33,7 @@ class Sampler::Round {
  public:
   Context& context;
   std::shared_ptr<Shared> shared;
+  api::Job job;
   Pods pods;
   std::vector<std::string> names;
   std::optional<GatewayTarget> gateway;
@@ -41,13 +42,16 @@ class Sampler::Round {
   void run() const {
     // The gateway goes first: it is what wakes a pool.
     if (gateway) read_gateway();
-    parallel_for(pods.size(), reads_at_once, [&](std::size_t i) { read_task(*pods[i]); });
+    read_tasks(ReadSchedule::sentinels(pods));
+    read_tasks(other_tasks());
     if (usage_of) read_usage();
-    std::set<std::string> present;
-    for (const auto& pod : pods) present.insert(pod->meta.uid);
     const std::lock_guard lock(shared->mutex);
-    std::erase_if(shared->readings.tasks,
-                  [&](const auto& entry) { return !present.contains(entry.first); });
+    // Each of the pods has an entry by now, so any more are of pods that have gone.
+    if (auto& tasks = shared->readings.tasks; tasks.size() > pods.size()) {
+      std::set<std::string> present;
+      for (const auto& pod : pods) present.insert(pod->meta.uid);
+      std::erase_if(tasks, [&](const auto& entry) { return !present.contains(entry.first); });
+    }
     shared->sampling = false;
   }
 
@@ -70,6 +74,15 @@ class Sampler::Round {
            [&]() -> std::map<std::string, double> {
              return {{"pending_tasks", context.scraper.read_gateway(*gateway).pending_tasks}};
            });
+  }
+
+  [[nodiscard]] Pods other_tasks() const {
+    const std::lock_guard lock(shared->mutex);
+    return shared->schedule.others(job, pods, shared->readings, context.clock());
+  }
+
+  void read_tasks(const Pods& due) const {
+    parallel_for(due.size(), reads_at_once, [&](std::size_t i) { read_task(*due[i]); });
   }
 
   void read_task(const Pod& pod) const {
@@ -108,12 +121,14 @@ Time Sampler::sample(Context& context, const ClusterView& view, const api::Job& 
   next_round_ = now + interval;
 
   const auto& [pool, pods] = view.jobs.at(job.name);
-  Round round{.context = context, .shared = shared_, .names = series_to_read(job)};
+  Round round{.context = context, .shared = shared_, .job = job, .names = series_to_read(job)};
   for (const auto& pod : pods) {
     if (pod->serving() && !round.names.empty()) round.pods.push_back(pod);
   }
   if (uses(job, api::MetricSource::External)) {
     round.gateway = context.gateway_of(*view.cluster, job.name);
+    // A pool at zero has nothing else to read, so the gateway may answer the moment work comes.
+    if (round.gateway && pool->spec.replicas == 0) round.gateway->hold = interval * 19 / 20;
   }
   if (job.runtime == api::Runtime::Custom && uses(job, api::MetricSource::Resource) &&
       now >= next_usage_ && !pool->status.selector.empty()) {

@@ -2,7 +2,7 @@
 // the autoscaler's reconcile never waits for a pod. Only that reconcile may call it.
 #pragma once
 
-#include "controllers/autoscaler/readings.hpp"
+#include "controllers/autoscaler/read_schedule.hpp"
 #include "controllers/common/context.hpp"
 
 namespace tensor::controllers {
@@ -24,6 +24,7 @@ class Sampler {
     std::mutex mutex;
     bool sampling = false;
     Readings readings;
+    ReadSchedule schedule;
   };
   class Round;
 

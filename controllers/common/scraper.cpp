@@ -1,5 +1,6 @@
 #include "controllers/common/scraper.hpp"
 
+#include <absl/cleanup/cleanup.h>
 #include <fmt/format.h>
 
 #include "lib/support/json.hpp"
@@ -12,6 +13,8 @@ namespace {
 
 constexpr Seconds read_timeout{2};
 constexpr std::size_t max_reply_bytes = 4U << 20U;
+// Each held read takes a thread. Past this many, sleeping pools are asked once a second.
+constexpr int max_held = 64;
 
 }  // namespace
 
@@ -43,8 +46,11 @@ std::map<std::string, double> Scraper::read_task(const Pod& pod,
 
 GatewayLoad Scraper::read_gateway(const GatewayTarget& target) {
   const auto& [ns, cluster] = target.cluster.key;
+  const bool may_hold = ++held_ <= max_held && target.hold > Duration(0);
+  const absl::Cleanup release = [&] { --held_; };
+  const auto path = may_hold ? fmt::format("/v1/load?hold={}", target.hold.count()) : "/v1/load";
   const auto json = parse_json(fetch(kube::services, {ns, topology::gateway_name(cluster)},
-                                     target.service_ip, {.path = "/v1/load"}));
+                                     target.service_ip, {.path = path}));
   if (text_at(json, {"uid"}) != target.cluster.uid) {
     throw std::runtime_error("the reply is not from this cluster's gateway");
   }

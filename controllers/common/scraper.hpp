@@ -2,6 +2,7 @@
 // the reconcile threads. It is thread-safe, and a failed read throws std::exception.
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <functional>
 #include <map>
@@ -26,6 +27,7 @@ struct GatewayTarget {
   kube::Meta cluster;
   std::string service_ip;  // A DNS name would not do, as resolvers cache its absence.
   std::string job;
+  Duration hold{0};  // While no work is pending, the gateway may put its answer off this long.
 };
 
 class Scraper {
@@ -56,6 +58,7 @@ class Scraper {
   std::condition_variable finished_;
   int running_ = 0;
   bool stopped_ = false;
+  std::atomic<int> held_ = 0;
 };
 
 inline constexpr std::size_t reads_at_once = 8;  // This limit is for each pool.

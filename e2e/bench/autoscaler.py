@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from control_plane import brought_up, sets_path, stateful_set
-from harness import ROOT, busybox, cluster, eventually, run, scaler
+from harness import ROOT, busybox, cluster, eventually, releases, run, scaler
 from harness.kube import call
 from harness.manifests import pods_metric
 from results import Row, alternate
@@ -137,23 +137,42 @@ def step_response(repeats: int) -> list[Row]:
 
 
 def large_pool(repeats: int) -> list[Row]:
-    cores, rates = [], []
+    """The first release makes the pool and goes first, as a downgrade is not promised."""
+    first = min(releases.RELEASES)
+    cores: dict[str, list[float]] = {first: [], "ours": []}
+    rates: dict[str, list[float]] = {first: [], "ours": []}
     with tempfile.TemporaryDirectory() as folder, namespace() as kube:
         gauge = Gauge(Path(folder) / "gauge")
         objects = [(kube.path("tc"), cluster(gauge.job(1000, 2000)))]
-        with operator("--probe=direct") as program, brought_up(kube, objects, on_loopback=True):
-            wait_for_quiet()
-            for _ in range(repeats):
-                cpu, reads, start = program.cpu_seconds(), gauge.reads, time.monotonic()
-                time.sleep(3)
-                cores.append((program.cpu_seconds() - cpu) / (time.monotonic() - start))
-                rates.append((gauge.reads - reads) / (time.monotonic() - start))
-            peak = program.peak_mib()
+        for side, source in [(first, releases.build(first)), ("ours", ROOT)]:
+            with operator("--probe=direct", source=source) as program:
+                if side == first:
+                    with brought_up(kube, objects, on_loopback=True):
+                        pass
+                warm = gauge.reads + 6000
+                eventually(lambda warm=warm: gauge.reads > warm, "reads")
+                wait_for_quiet()
+                for _ in range(repeats):
+                    cpu, reads, start = program.cpu_seconds(), gauge.reads, time.monotonic()
+                    time.sleep(8)  # This is how long it takes to read each task of a steady pool.
+                    cores[side].append((program.cpu_seconds() - cpu) / (time.monotonic() - start))
+                    rates[side].append((gauge.reads - reads) / (time.monotonic() - start))
+                if side != first:
+                    peak, delays = program.peak_mib(), [large_step(kube, gauge)]
+    what, baseline = "Autoscaling 1,000 tasks", f"release {first}"
     return [
-        Row("Autoscaling 1,000 tasks: CPU", "cores", cores),
-        Row("Autoscaling 1,000 tasks: reads", "a second", rates),
-        Row("Autoscaling 1,000 tasks: peak memory", "MiB", [peak]),
+        Row(f"{what}: CPU", "cores", cores["ours"], baseline, cores[first], 1 / 5),
+        Row(f"{what}: reads", "a second", rates["ours"], baseline, rates[first]),
+        Row(f"{what}: peak memory", "MiB", [peak]),
+        Row(f"{what}: a step, until the size is raised", "s", delays),
     ]
+
+
+def large_step(kube: Any, gauge: Gauge) -> float:
+    start = time.monotonic()
+    gauge.set(12)
+    eventually(lambda: kube.get("tp", "demo-worker")["spec"]["replicas"] == 1200, "new size")
+    return time.monotonic() - start
 
 
 MEASURES: dict[str, Callable[[int], list[Row]]] = {

@@ -26,7 +26,7 @@ from rig import (
 )
 
 METRICS_PORT = 16449
-POSTS = "8 threads of POSTs"
+POSTS = "8 threads of POSTs, under a Service"
 LIFTED = "StatefulSets, rate limit lifted"
 Objects = list[tuple[str, Json]]
 
@@ -78,7 +78,7 @@ def plain_pods(pod: Json, kube: Any, name: str, size: int) -> Objects:
 
 
 def pods_with_service(pod: Json, kube: Any, name: str, size: int) -> Objects:
-    """Shows what Kubernetes' endpoint controllers add, once a Service selects the pods."""
+    """Tasks need DNS names, so a fair floor includes the work of the endpoint controllers."""
     pods = plain_pods(pod, kube, name, size)
     for _, each in pods:
         each["metadata"]["labels"] = {"app": name}
@@ -104,10 +104,7 @@ def creation(repeats: int) -> list[Row]:
     for size in (300, 3000):
         runs = {
             "ours": partial(time_to_exist, operator, ours, size),
-            POSTS: partial(time_to_exist, alone, partial(plain_pods, pod), size),
-            "the POSTs, under a Service": partial(
-                time_to_exist, alone, partial(pods_with_service, pod), size
-            ),
+            POSTS: partial(time_to_exist, alone, partial(pods_with_service, pod), size),
             LIFTED: partial(time_to_exist, lifted, partial(stateful_set, pod), size),
         }
         if size == 300:  # At its 20 requests a second, 3,000 would take minutes each time.
@@ -118,7 +115,7 @@ def creation(repeats: int) -> list[Row]:
         samples = alternate(repeats, runs)
         measure, mine = f"Apply until {size:,} pods exist", samples.pop("ours")
         rows += [
-            Row(measure, "s", mine, name, theirs, 1.25 if name == POSTS else None)
+            Row(measure, "s", mine, name, theirs, 1.1 if name == POSTS else None)
             for name, theirs in samples.items()
         ]
     return rows
@@ -200,8 +197,8 @@ def compare_costs(repeats: int, clusters: int, size: int, tenth: tuple[int, int]
         return Row(f"{what}: {measure}", unit, mine, name, theirs, bound)
 
     return [
-        row("until Ready", "s", "seconds", "theirs", 1.5 if clusters > 1 else None),
-        row("peak memory", "MiB", "peak_mib", "theirs", None if clusters > 1 else 1 / 3),
+        row("until Ready", "s", "seconds", "theirs", 1.2 if clusters > 1 else None),
+        row("peak memory", "MiB", "peak_mib", "theirs", None if clusters > 1 else 0.25),
         row("CPU time", "s", "cpu_seconds", "theirs", 0.5),
         row("CPU time", "s", "cpu_seconds", "tenth", 11),
         row("bytes written", "KiB", "kib_written", "tenth", 11),
@@ -219,23 +216,25 @@ def foreign_pods(repeats: int) -> list[Row]:
     return [Row(measure, "MiB", beside, "without them", alone, 1.05)]
 
 
+def replace(kube: Any, name: str, *, mark_ready: bool) -> float:
+    """Milliseconds from deleting a pod until its successor exists, as the median of three."""
+    samples = []
+    with new_pods(kube, mark_ready) as appeared:
+        for index in range(3):
+            wait_for_quiet()
+            start = time.monotonic()
+            call("DELETE", kube.path("pod", f"{name}-worker-{index}"))
+            samples.append(1000 * (appeared.get(timeout=60) - start))
+    return statistics.median(samples)
+
+
 def reaction(repeats: int) -> list[Row]:
     with namespace() as kube, operator():
         with brought_up(kube, ours(kube, "large", 3000) + ours(kube, "small", 30)):
             wait_for_quiet()
 
-        def replace(name: str) -> float:
-            """From deleting a pod until its successor exists, as the median of three."""
-            samples = []
-            with new_pods(kube, mark_ready=True) as appeared:
-                for index in range(3):
-                    wait_for_quiet()
-                    start = time.monotonic()
-                    call("DELETE", kube.path("pod", f"{name}-worker-{index}"))
-                    samples.append(1000 * (appeared.get(timeout=60) - start))
-            return statistics.median(samples)
-
-        samples = alternate(repeats, {name: partial(replace, name) for name in ("large", "small")})
+        runs = {name: partial(replace, kube, name, mark_ready=True) for name in ("large", "small")}
+        samples = alternate(repeats, runs)
     measure = "One pod's deletion in 3,000, until its successor exists"
     return [Row(measure, "ms", samples["large"], "in 30", samples["small"], 3)]
 

@@ -5,8 +5,10 @@ Clients run in the pods' network, and are warmed up by one measurement that is n
 
 import base64
 import contextlib
+import itertools
 import json
 import os
+import queue
 import re
 import signal
 import subprocess
@@ -21,10 +23,10 @@ from typing import Any
 
 from elastic.steering import Demo, process_of
 from elastic.steering import Program as Output
-from harness import ROOT, eventually, run
+from harness import ROOT, eventually, run, scaler
 from harness.kube import call, is_ready
 from results import Row, alternate
-from rig import Program
+from rig import Program, post_all, wait_for_quiet, watching
 
 IN_PODS_NETWORK = [str(ROOT / "e2e/local-cluster"), "client"]
 # Where two sides differ by less than samples do, each gets this many times the repeats.
@@ -145,6 +147,50 @@ def replacement(repeats: int) -> list[Row]:
     measure = "A killed worker, until its replacement does work"
     baseline = "a StatefulSet by DNS name"
     return [Row(measure, "s", seconds["ours"], baseline, seconds["stock"], at_most=0.1)]
+
+
+def wake(repeats: int) -> list[Row]:
+    target = {"type": "AverageValue", "averageValue": 1}
+    pending = {
+        "type": "External",
+        "external": {"metric": {"name": "pending_tasks"}, "target": target},
+    }
+    with demo_cluster(workers=1) as demo, client("package", demo.namespace) as user:
+        user("first")
+        spec = demo.pods()[0]["spec"]
+        del spec["nodeName"]
+        autoscaling = {"op": "add", "path": "/spec/jobs/1/autoscaling", "value": scaler(pending, 0)}
+        demo.patch("tc", "demo", [autoscaling])
+        # The calls are spread evenly over the second between two reads of the gateway.
+        phases = itertools.cycle(n / 10 for n in (0, 5, 2, 7, 4, 9, 1, 6, 3, 8))
+
+        def settle() -> None:
+            eventually(lambda: not demo.pods() and not demo.get("pod", "bare"), "end of the pods")
+            wait_for_quiet()
+            time.sleep(next(phases))
+
+        def ours() -> float:
+            settle()
+            return user("first")
+
+        def bare() -> float:
+            settle()
+            ready: queue.Queue[float] = queue.Queue()
+
+            def on_event(event: Any) -> None:
+                if event["object"]["metadata"]["name"] == "bare" and is_ready(event["object"]):
+                    ready.put(time.monotonic())
+
+            with watching(demo.path("pod"), on_event, whole=True):
+                start = time.monotonic()
+                post_all([(demo.path("pod"), {"metadata": {"name": "bare"}, "spec": spec})], 1)
+                seconds = ready.get(timeout=60) - start
+            call("DELETE", demo.path("pod", "bare"))
+            return seconds
+
+        seconds = alternate(CLOSE_RACE * repeats, {"ours": ours, "bare": bare})
+    measure = "A pool at zero, until `map`'s first result"
+    return [Row(measure, "s", seconds["ours"], "a bare pod, until Ready", seconds["bare"], 1.3)]
 
 
 def worker_start(repeats: int) -> list[Row]:
@@ -365,6 +411,7 @@ def keras_fit(repeats: int) -> list[Row]:
 
 MEASURES: dict[str, Callable[[int], list[Row]]] = {
     "replacement": replacement,
+    "wake": wake,
     "worker-start": worker_start,
     "relay": relay,
     "tls": encryption,

@@ -17,6 +17,7 @@ from harness import ROOT, chart, run
 from plot import plot
 from results import Row, table
 from rig import stateful_set_controller
+from scale import scale
 from storage import storage
 
 
@@ -48,6 +49,7 @@ def main() -> None:
         "storage": storage,
         **autoscaler.MEASURES,
         **control_plane.MEASURES,
+        "scale": scale,
         "churn": lambda _: churn(options.churn_minutes),
         "images": image_sizes,
     }

@@ -24,14 +24,14 @@ serial = itertools.count()
 
 
 class Program:
-    """A process whose cost is read from /proc."""
+    """A process, and what it has cost."""
 
     def __init__(self, pid: int) -> None:
-        self.folder = Path(f"/proc/{pid}")
+        self.pid, self.folder = pid, Path(f"/proc/{pid}")
 
     def cpu_seconds(self) -> float:
-        fields = (self.folder / "stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+        # This is the id that Linux gives a process's CPU clock, which is finer than /proc's ticks.
+        return time.clock_gettime(~self.pid << 3 | 2)
 
     def status(self, field: str) -> int:
         return int((self.folder / "status").read_text().split(f"\n{field}:")[1].split()[0])
@@ -53,8 +53,8 @@ def running(command: list[str], ready: str) -> Iterator[Program]:
             process.kill()
 
 
-def operator(*flags: str) -> contextlib.AbstractContextManager[Program]:
-    program = str(ROOT / "build/bin/tensor-operator")
+def operator(*flags: str, source: Path = ROOT) -> contextlib.AbstractContextManager[Program]:
+    program = str(source / "build/bin/tensor-operator")
     return running([program, "--leader-elect=false", *flags], "the controllers run")
 
 

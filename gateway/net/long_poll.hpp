@@ -30,6 +30,8 @@ class LongPoll {
     });
   }
 
+  [[nodiscard]] bool empty() const { return waiting_.empty(); }
+
   // This must also be called before the LongPoll is destroyed, if the event loop goes on.
   void answer_all() {
     for (const auto& [connection, answer] : std::exchange(waiting_, {}))

@@ -103,6 +103,7 @@ def package(namespace: str) -> Measurements:
     return {
         "tasks": per_second(TASKS, lambda: [y.numpy() for y in cluster.map(task, range(TASKS))]),
         "busier": per_second(TASKS, lambda: [y.numpy() for y in cluster.map(busier, range(TASKS))]),
+        "first": lambda: 1 / per_second(1, lambda: next(cluster.map(pure_task, [1])))(),
         "work": lambda: int(cluster.submit(task, 1).result()),
         "pure": per_second(
             TASKS, lambda: [y.numpy() for y in cluster.map(pure_task, range(TASKS))]
