@@ -1,5 +1,9 @@
 cmake_minimum_required(VERSION 3.28)
-project(tensor-operator VERSION 0.1.0 LANGUAGES CXX)
+# The chart states the release's version.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS helm/Chart.yaml)
+file(STRINGS helm/Chart.yaml version REGEX "^version: ")
+string(REPLACE "version: " "" version "${version}")
+project(tensor-operator VERSION ${version} LANGUAGES CXX)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)

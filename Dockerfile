@@ -1,23 +1,38 @@
 # docker build --target operator -t tensor-operator .
 # docker build --target worker -t tensor-worker .
+# docker build --target gpu-worker --build-arg TENSORFLOW_BUILD=cuda -t tensor-gpu-worker .
 #
-# `make images` replaces the builder stage with the local build.
-FROM condaforge/miniforge3 AS builder
+# `make images` replaces the builder stage with the local build. Every stage is x86-64, on an Arm
+# machine too, as libtensorflow is.
+ARG BASE=debian:12-slim
+
+FROM --platform=linux/amd64 $BASE AS builder
+ARG TENSORFLOW_BUILD=
 WORKDIR /source
 COPY environment.yml .
-COPY hack/with-tools hack/
+COPY hack/with-tools hack/install-packages hack/progress hack/create_environment.py hack/
 RUN hack/with-tools build true
 COPY . .
 RUN hack/with-tools build hack/build build tensor-operator tensor-gateway tensor-worker && \
     hack/with-tools build hack/stage-image /stage/operator build/bin/tensor-operator build/bin/tensor-gateway && \
     hack/with-tools build hack/stage-image /stage/worker build/bin/tensor-worker build/bin/libtensor-s3.so
 
-FROM scratch AS worker
+# TensorFlow opens CUDA's libraries and compiler as it runs, so this image keeps the whole builder.
+FROM builder AS gpu-worker
+RUN ln -s "$(hack/with-tools build printenv BUILD_PREFIX)" /opt/tools && \
+    cp /stage/worker/usr/share/doc/THIRD-PARTY-NOTICES.txt /usr/share/doc/
+ENV PATH=/opt/tools/bin:/usr/bin LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
+    XLA_FLAGS=--xla_gpu_cuda_data_dir=/opt/tools CUDA_CACHE_PATH=/tmp/cuda \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility
+USER 65532:65532
+ENTRYPOINT ["/source/build/bin/tensor-worker"]
+
+FROM --platform=linux/amd64 scratch AS worker
 COPY --from=builder /stage/worker/ /
 USER 65532:65532
 ENTRYPOINT ["/usr/local/bin/tensor-worker"]
 
-FROM scratch AS operator
+FROM --platform=linux/amd64 scratch AS operator
 COPY --from=builder /stage/operator/ /
 USER 65532:65532
 ENTRYPOINT ["/usr/local/bin/tensor-operator"]

@@ -4,7 +4,7 @@ TOOLS := hack/with-tools
 IMAGES := build/images/tensor-operator.tar build/images/tensor-worker.tar
 TARGETS := tensor-operator tensor-gateway tensor-worker kubectl-tensor
 
-.PHONY: build images up down demo bench lint test test-full host clean
+.PHONY: build images dist up down demo bench lint test test-full test-tools host clean
 .NOTPARALLEL:
 
 build:
@@ -18,8 +18,11 @@ images: host build
 
 build/images/tensor-operator.tar: build/bin/tensor-operator build/bin/tensor-gateway
 build/images/tensor-worker.tar: build/bin/tensor-worker build/bin/libtensor-s3.so
-$(IMAGES): build/images/tensor-%.tar: Dockerfile hack/stage-image
-	@$(TOOLS) build hack/build-image $* $(filter build/bin/%,$^)
+$(IMAGES): build/images/tensor-%.tar: Dockerfile hack/stage-image hack/stage-libraries hack/inventory.py
+	@$(TOOLS) build hack/build-image $* localhost/tensor-$*:dev $@ $(filter build/bin/%,$^)
+
+dist: build
+	@$(TOOLS) build,dist hack/dist
 
 up: images
 	@$(TOOLS) kubernetes e2e/up
@@ -37,8 +40,11 @@ lint: build
 	@$(TOOLS) build,kubernetes,python,lint hack/lint
 
 lint test test-full: TARGETS := all
-test test-full: PACKAGES := chromium lua5.1
-test test-full: host build images
+test-tools test test-full: PACKAGES := chromium git lua5.1 qemu-user
+test-tools: host
+	@$(TOOLS) lint,build,kubernetes,python,storage,dist true
+
+test test-full: test-tools images
 	@$(TOOLS) lint,build,kubernetes,python hack/test $(if $(filter test-full,$@),--full)
 
 clean:

@@ -7,6 +7,7 @@ dependencies:
   - cmake>=3.28
   - ninja
   - ccache
+  - python=3.12
   - libtensorflow=2.19.1=cpu*
   - libprotobuf
   - libgrpc

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 from harness import ROOT, cluster, run
+from harness.manual import blocks
 
 ELSEWHERE = {"cli.md", "tfjob.md", "connecting.md", "worker.md", "monitoring.md"}
 ELSEWHERE |= {"federation.md", "storage.md"}
@@ -15,10 +16,6 @@ IMAGES = {
     "OPERATOR_IMAGE": "registry.example/operator:1",
     "WORKER_IMAGE": "registry.example/worker:1",
 }
-
-
-def blocks(page):
-    return re.findall(r"^```(yaml|sh|python)\n(.*?)^```", page.read_text(), re.M | re.S)
 
 
 def check_command(line, environment, unpushed):
@@ -116,11 +113,7 @@ def test_a_missing_prerequisite_is_named_with_its_remedy(tmp_path):
     as_nobody = run("setpriv", "--reuid=65534", "bash", "-c", script, check=False)
     assert as_nobody.returncode == 1 and "needs root" in as_nobody.stderr
 
-    (tmp_path / "uname").write_text("#!/bin/sh\necho $SYSTEM\n")
+    (tmp_path / "uname").write_text("#!/bin/sh\necho Darwin arm64\n")
     (tmp_path / "uname").chmod(0o755)
-    for system, remedy in [
-        ("Darwin arm64", "virtual machine"),
-        ("Linux x86_64", "install micromamba"),
-    ]:
-        bare = {"PATH": str(tmp_path), "SYSTEM": system}
-        assert remedy in run("/bin/bash", "-c", script, env=bare, check=False).stderr
+    on_a_mac = run("/bin/bash", "-c", script, env={"PATH": str(tmp_path)}, check=False)
+    assert "virtual machine" in on_a_mac.stderr

@@ -5,8 +5,10 @@
 #include <system_error>
 
 #include <fmt/format.h>
-#include <sys/prctl.h>
 #include <unistd.h>
+#ifdef __linux__
+#include <sys/prctl.h>
+#endif
 
 #include "cli/output.hpp"
 #include "lib/support/text.hpp"
@@ -31,7 +33,9 @@ PortForward::PortForward(const Options& options, const Pod& gateway, int local_p
        .stop = {{reproc::stop::kill, reproc::infinite}}});
   if (error) throw std::system_error(error, "cannot run kubectl");
   if (!in_child) return;
+#ifdef __linux__
   prctl(PR_SET_PDEATHSIG, SIGKILL);
+#endif
   execvp(command[0].c_str(), const_cast<char* const*>(reproc::arguments(command).data()));
   tell("error", "cannot run kubectl: " + std::generic_category().message(errno));
   _exit(127);

@@ -3,8 +3,11 @@
 import os
 from pathlib import Path
 
+import yaml
+
 from .kube import ROOT, run
 
+VERSION = yaml.safe_load((ROOT / "helm/Chart.yaml").read_text())["version"]
 # Add each new release here, and the upgrade test covers it.
 RELEASES = {"0.1.0": "307b2baa85e5abf25e65a058815a34e46b3792c8"}
 

@@ -6,3 +6,4 @@ dependencies:
   - clang=22
   - ruff
   - shellcheck
+  - actionlint

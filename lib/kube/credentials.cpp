@@ -8,6 +8,10 @@
 #include "lib/support/json.hpp"
 #include "lib/support/text.hpp"
 
+#ifdef __APPLE__
+extern char** environ;
+#endif
+
 namespace tensor::kube {
 namespace {
 

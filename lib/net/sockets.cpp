@@ -25,7 +25,11 @@ void tune(tcp::socket& socket) {
   set(IPPROTO_TCP, TCP_NODELAY, 1);
   // A peer that vanished gives its place back after a minute.
   set(SOL_SOCKET, SO_KEEPALIVE, 1);
+#ifdef __APPLE__
+  set(IPPROTO_TCP, TCP_KEEPALIVE, 30);
+#else
   set(IPPROTO_TCP, TCP_KEEPIDLE, 30);
+#endif
   set(IPPROTO_TCP, TCP_KEEPINTVL, 10);
   set(IPPROTO_TCP, TCP_KEEPCNT, 3);
   socket.non_blocking(true);

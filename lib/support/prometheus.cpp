@@ -23,8 +23,9 @@ std::optional<double> read_value(std::string_view rest) {
   }
   const auto number = rest.substr(0, rest.find_first_of(" \t"));
   double value = 0;
-  const auto [end, error] = std::from_chars(number.begin(), number.end(), value);
-  if (error != std::errc() || end != number.end() || !std::isfinite(value) || value < 0) {
+  const auto [end, error] = std::from_chars(number.data(), number.data() + number.size(), value);
+  if (error != std::errc() || end != number.data() + number.size() || !std::isfinite(value) ||
+      value < 0) {
     return std::nullopt;
   }
   return value;

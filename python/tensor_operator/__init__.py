@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 
 from ._errors import ClusterError, ClusterTimeoutError, VariablesLostError, WorkerLostError
 
+__version__ = "0.2.0"
+
 if TYPE_CHECKING:
     from ._cluster import Cluster, connect
     from ._manage import create, delete, scale, wait

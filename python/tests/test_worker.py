@@ -81,3 +81,17 @@ def test_a_bad_setting_ends_the_worker_with_its_name(tmp_path, variables, messag
     )
     assert ended.returncode == 1
     assert message in ended.stderr
+
+
+@pytest.mark.parametrize(
+    ("cpu", "status", "message"),
+    [
+        ("qemu64", 127, "CPU ISA level is lower than required"),  # The loader sees this by itself.
+        ("IvyBridge", 1, "this CPU lacks instructions that TensorFlow needs"),
+        ("Haswell", 0, WORKERS_VERSION),
+    ],
+)
+def test_a_cpu_that_is_too_old_gets_a_message(cpu, status, message):
+    command = ["qemu-x86_64", "-cpu", cpu, BIN / "tensor-worker", "--version"]
+    ended = subprocess.run(command, env=NO_CLOUD, capture_output=True, text=True)
+    assert ended.returncode == status and message in ended.stdout + ended.stderr
