@@ -79,6 +79,9 @@ def test_every_file_is_there_with_its_checksum(dist):
     checked = run("sha256sum", "--check", "SHA256SUMS", cwd=dist).stdout
     assert set(checked.splitlines()) == {f"{name}: OK" for name in files}
 
+    named = re.findall(r"build/dist/([^\s;]+)", (ROOT / "README.md").read_text())
+    assert len(named) > 2 and all(list(dist.glob(pattern)) for pattern in named)
+
     krew = yaml.safe_load((dist / "tensor.yaml").read_text())["spec"]
     (linux,) = krew["platforms"]
     assert (krew["version"], linux["uri"]) == (f"v{VERSION}", f"https://files.example/v/{CLI}")
