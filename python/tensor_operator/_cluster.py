@@ -283,7 +283,12 @@ class Cluster:
         return PS if self._gateway.view.membership.replicas.get(PS) else None
 
     def _pool(self, job: str | None) -> "_keras.Pool":
-        return _keras.Pool(self._reconciler, self._choose_job(job), lambda: self._keeper() == PS)
+        return _keras.Pool(
+            self._reconciler,
+            self._choose_job(job),
+            lambda: self._keeper() == PS,
+            in_pod=self._route.direct,
+        )
 
     def _leave(self) -> None:
         self._reconciler.scheduler.close()

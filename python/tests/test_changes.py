@@ -233,4 +233,5 @@ def test_the_programs_own_traces_and_ops_outlast_the_removal_of_a_task(operator,
             assert tf.strings.to_hash_bucket_fast("", count) < count
             if count % 20 == 0:
                 assert tf.function(lambda x: x + 1, autograph=False)(tf.constant(1)) == 2
+                assert next(iter(tf.data.Dataset.range(3).map(lambda x: x + 1))) == 1
         churning.result()

@@ -9,10 +9,10 @@ import keras
 import numpy as np
 import pytest
 import tensor_operator
-import tensorflow as tf
 from keras import layers
 from loopback import wait_until
-from models import LABELS, X, bytes_of, classifier, noisy
+from models import LABELS, X, bytes_of, classifier, noisy, state_of
+from tensor_operator._gateway import Route
 
 FIT = {"x": X, "y": LABELS, "batch_size": 8, "verbose": 0}
 
@@ -87,18 +87,34 @@ def test_any_schedule_of_events_gives_the_weights_of_one_worker(operator, seed):
     assert (found, bytes_of(model)) == (expected, bytes_of(alone))
 
 
-def test_no_membership_change_can_overlap_the_making_of_an_iterator(operator, monkeypatch):
-    """TensorFlow fails that op if a task is removed while it runs."""
-    start(operator, 1)
-    make, held = tf.data.Dataset.__iter__, []
-    with connect(operator) as cluster:
-        lock, model = cluster._reconciler.change_lock, classifier()
-        monkeypatch.setattr(
-            tf.data.Dataset, "__iter__", lambda it: held.append(lock._is_owned()) or make(it)
-        )
-        cluster.fit(model, **FIT, epochs=2, validation_split=0.2)
-        cluster.predict(model, X, verbose=0)
-    assert len(held) > 4 and all(held)
+def test_large_batches_and_a_pods_shortcut_past_ps_change_no_bit(operator):
+    start(operator, 2)
+    ps, found = operator.workers["ps", 0], {}
+    options = {
+        "x": X.repeat(1200, 0),
+        "y": LABELS.repeat(1200),
+        "batch_size": 25_000,
+        "shuffle": False,
+        "verbose": 0,
+    }
+    for in_pod in (False, True):
+        route = Route("demo", gateway=operator.address, direct=in_pod)
+        with tensor_operator.Cluster(route, timeout=60) as cluster:
+            model, asked = classifier(), []
+            count = keras.callbacks.LambdaCallback(
+                on_epoch_end=lambda *_, to=asked: to.append(
+                    ps.metric("tensor_worker_requests_total")
+                )
+            )
+            cluster.devices(at_least=2)
+            cluster.fit(model, **options, epochs=3, shards=2, callbacks=[count])
+        found[in_pod] = bytes_of(model), asked[2] - asked[1]
+    assert found[True][0] == found[False][0]
+    assert found[True][1] < found[False][1] / 2
+    local = classifier()
+    local.fit(**options, epochs=3)
+    for ours, theirs in zip(state_of(model), state_of(local), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5)
 
 
 def test_a_frozen_workers_shard_runs_on_an_idle_one(operator):

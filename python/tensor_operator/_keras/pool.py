@@ -22,6 +22,8 @@ _SLOW_FACTOR = 2
 _SLOW_SECONDS = 0.3
 _FIRST_SECONDS = 10
 _LOOK_SECONDS = 0.05
+# With no port-forward in the way, weights this light are not worth the round trips to `ps`.
+_LIGHT_BYTES = 512 * 1024
 
 log = logging.getLogger("tensor_operator")
 
@@ -42,9 +44,15 @@ class Weights:
 
 class Pool:
     def __init__(
-        self, reconciler: MembershipReconciler, job: str, has_ps: Callable[[], bool]
+        self,
+        reconciler: MembershipReconciler,
+        job: str,
+        has_ps: Callable[[], bool],
+        *,
+        in_pod: bool,
     ) -> None:
         self._reconciler, self._job, self._has_ps = reconciler, job, has_ps
+        self._in_pod = in_pod
         self._scheduler = reconciler.scheduler
         self._durations = deque[float](maxlen=32)
         # Freeing a tensor on a frozen worker would block one of TensorFlow's few threads here, so
@@ -78,22 +86,24 @@ class Pool:
             future.cancel()
 
     def share(self, packed: Any) -> Weights:
-        if not self.has_hub():
+        is_cheap = self._in_pod and tf.strings.length(packed).numpy().sum() <= _LIGHT_BYTES
+        if is_cheap or not self.has_hub():
             return Weights(packed, None)
         return self.on_hub(None, lambda task: Weights(tf.identity(packed), task))
 
-    def start(self, function: Any, weights: Weights, packed: Any, *, to_hub: bool = False) -> Item:
+    def start(self, function: Any, weights: Weights, *inputs: Any, to_hub: bool = False) -> Item:
         @own_executor()
         def call(task: Task) -> Any:
             self._check(weights.hub)
             began = time.monotonic()
-            own = copy_to(CLIENT_DEVICE, packed)  # The worker's copy goes when this does.
+            # The worker's copies go when these do.
+            own = [copy_to(CLIENT_DEVICE, it) for it in inputs]
             try:
                 if task not in weights.copies:
                     weights.copies[task] = copy_to(task.device, weights.tensor)
                 self._last_used[task] = weights
                 with tf.device(task.placement):
-                    result = function(weights.copies[task], own)
+                    result = function(weights.copies[task], *own)
                 # A result that stayed on the worker would be lost with it.
                 result = copy_to(
                     weights.hub.device if weights.hub and to_hub else CLIENT_DEVICE, result

@@ -107,7 +107,7 @@ class Runner:
             self._shared = packed, pool.share(packed)
         weights = self._shared[1]
         results = pool.finish(
-            [pool.start(step.shard, weights, it, to_hub=self._training) for it in inputs]
+            [pool.start(step.shard, weights, *it, to_hub=self._training) for it in inputs]
         )
         add = step.adder(len(results))
         if weights.hub and self._training:
@@ -130,7 +130,7 @@ class Runner:
         hub, (state, weights) = pool.on_hub(hub, upload)
         for each in inputs:
             shared = Weights(weights, hub)
-            results = pool.finish([pool.start(step.shard, shared, it, to_hub=True) for it in each])
+            results = pool.finish([pool.start(step.shard, shared, *it, to_hub=True) for it in each])
             state, weights = pool.on_hub(
                 hub, partial(_advance, resident, step.adder(len(each)), state, results)
             )

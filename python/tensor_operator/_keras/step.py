@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import cache, reduce
 from typing import Any
 
-from .._packing import leaves, pack, packed_spec, spec_of, unpack
+from .._packing import Parcel, leaves, pack, packed_spec, spec_of, unpack
 from .._tensorflow import call_on_copies, for_workers, tf, written_variables
 from . import private
 from .batches import bounds, rows_of, take
@@ -92,8 +92,11 @@ class Step:
         self._values = [tf.TensorSpec(it.shape, it.dtype) for it in self.sent]
         self.measure = loader and loader.on_worker(self._measure)
         given = loader.references if loader else spec
-        self._input = (given, tf.TensorSpec([None], tf.float64), tf.TensorSpec([3], tf.float64))
-        self.shard = for_workers(self._shard, packed_spec(self._values), packed_spec(self._input))
+        self._input = Parcel(
+            (given, tf.TensorSpec([None], tf.float64), tf.TensorSpec([3], tf.float64)),
+            () if loader else self.cut(batch)[0],
+        )
+        self.shard = for_workers(self._shard, packed_spec(self._values), *self._input.specs)
         self.weights = tf.function(
             lambda: pack(_read(self.sent)), autograph=False
         ).get_concrete_function()
@@ -125,7 +128,9 @@ class Step:
             ]
         scales = self._rules.scales(sizes, divisors)
         return [
-            pack((part, scales[at], tf.constant([at, sizes[at], sum(sizes)], tf.float64)))
+            self._input.pack(
+                (part, scales[at], tf.constant([at, sizes[at], sum(sizes)], tf.float64))
+            )
             for at, part in enumerate(parts)
         ]
 
@@ -189,8 +194,8 @@ class Step:
 
         return of
 
-    def _shard(self, weights: Any, packed: Any) -> Any:
-        batch, scales, place = unpack(packed, self._input)
+    def _shard(self, weights: Any, *parcel: Any) -> Any:
+        batch, scales, place = self._input.unpack(*parcel)
         batch = self._loader.load(batch) if self._loader else batch
         position, rows, all_rows = tf.unstack(place)
         values = [
