@@ -19,6 +19,8 @@ NETWORK = {
     for name, value in os.environ.items()
     if name.lower().endswith("_proxy") or name in ("SSL_CERT_FILE", "PIP_CERT", "PIP_INDEX_URL")
 }
+# This machine's compiler cache saves time, and holds results only for its own LANG.
+INHERITED = NETWORK | {"CCACHE_DIR": "/ccache", "LANG": os.environ.get("LANG", "C")}
 # No process under chroot may make a user namespace, which the local cluster needs.
 PIVOT = """set -e
 mount --bind . . && cd "$PWD"
@@ -77,8 +79,7 @@ def copy_checkout(to):
 def test_make_is_all_that_the_readme_needs(debian):
     copy_checkout(debian / "source")
     (debian / "ccache").mkdir()
-    # This machine's compiler cache only saves time.
-    variables = NETWORK | {"PATH": "/usr/sbin:/usr/bin", "HOME": "/root", "CCACHE_DIR": "/ccache"}
+    variables = INHERITED | {"PATH": "/usr/sbin:/usr/bin", "HOME": "/root"}
 
     def inside(command):
         enter = ("unshare", "--mount", "sh", "-c", PIVOT, os.environ["CCACHE_DIR"])
@@ -102,8 +103,7 @@ def test_the_builder_stages_images_train_with_stock_tensorflow(debian, scratch, 
 
     base = buildah("from", "scratch")
     buildah("add", base, debian, "/")
-    variables = NETWORK | {"CCACHE_DIR": "/ccache"}
-    buildah("config", *(f"--env={name}={value}" for name, value in variables.items()), base)
+    buildah("config", *(f"--env={name}={value}" for name, value in INHERITED.items()), base)
     buildah("commit", "--rm", base, "localhost/debian:local")
     copy_checkout(scratch / "source")
 

@@ -13,7 +13,7 @@ async def create(file: Path, prefix: Path) -> None:
     print("choosing versions", flush=True)
     records = await rattler.solve(
         [channel for channel in wanted["channels"] if channel != "nodefaults"],
-        wanted["dependencies"],
+        [rattler.MatchSpec(it, strict=False) for it in wanted["dependencies"]],
         virtual_packages=rattler.VirtualPackage.detect(rattler.VirtualPackageOverrides.from_env()),
     )
     megabytes = sum(record.size or 0 for record in records) // 10**6

@@ -225,7 +225,7 @@ class Kube:
     def describe(self):
         """For the report of a failed test."""
         wide = self.kubectl("get", "tc,tp,pods,events", "-o", "wide", check=False).stdout
-        with contextlib.suppress(OSError, KeyError):
+        with contextlib.suppress(OSError, KeyError, TypeError):  # The CRDs may be missing.
             wide += yaml.safe_dump(
                 [each.get("status") for each in self.list("tc") + self.list("tp")]
             )
