@@ -1,6 +1,7 @@
 """Creates a conda environment with no conda tool: create_environment.py FILE PREFIX."""
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -23,3 +24,5 @@ async def create(file: Path, prefix: Path) -> None:
 
 if __name__ == "__main__":
     asyncio.run(create(*map(Path, sys.argv[1:3])))
+    print("done", flush=True)
+    os._exit(0)  # rattler's threads outlive the install, and can crash Python as it shuts down.

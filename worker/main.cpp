@@ -14,6 +14,7 @@
 #include "domain/topology/names.hpp"
 #include "lib/http/server.hpp"
 #include "lib/support/logging.hpp"
+#include "lib/support/process.hpp"
 #include "worker/metrics.hpp"
 #include "worker/server.hpp"
 
@@ -23,6 +24,7 @@ namespace {
 using Clock = Activity::Clock;
 constexpr auto quiet_before_exit = std::chrono::seconds(1);
 constexpr auto between_trims = std::chrono::seconds(2);
+constexpr double quiet_cpu_seconds = 0.1;
 
 sem_t stop_requested;
 
@@ -78,8 +80,9 @@ std::optional<std::string> variable(const std::string& name) {
                         {"tensorflow", tensorflow_version()}});
 
   // The allocator would otherwise keep what departed clients freed, which the pod is charged for.
-  while (!stop_is_requested_within(between_trims)) {
-    if (activity.read(Clock::now()).idle > quiet_before_exit) MallocExtension_ReleaseFreeMemory();
+  // This goes by CPU time, as a request that only waits would keep the worker from ever being idle.
+  for (double used = 0; !stop_is_requested_within(between_trims); used = cpu_seconds()) {
+    if (cpu_seconds() - used < quiet_cpu_seconds) MallocExtension_ReleaseFreeMemory();
   }
   draining = true;
   log::info("draining");

@@ -80,6 +80,7 @@ def test_clients_leave_nothing_behind_on_the_tasks(operator, still_alive, count)
         wait_until(is_back, 60)
     finally:
         print("threads and KiB of ps and worker:", first, "then", last)
+        print("their requests:", [it.metric("tensor_worker_inflight_requests") for it in tasks])
 
 
 @pytest.mark.full
