@@ -1,4 +1,5 @@
 #include <CLI/CLI.hpp>
+#include <malloc.h>
 
 #include "lib/support/json.hpp"
 #include "lib/support/logging.hpp"
@@ -66,6 +67,10 @@ void add_options(CLI::App& app, tensor::OperatorOptions& options) {
 }  // namespace
 
 int main(int argc, char** argv) {
+  // Threads take turns at bursts of work, and an arena for each would keep every one's peak.
+  mallopt(M_ARENA_MAX, 1);
+  mallopt(M_MMAP_THRESHOLD, 64 * 1024);
+
   CLI::App app("Runs TensorFlow clusters on Kubernetes.", "tensor-operator");
   app.option_defaults()->always_capture_default();
   app.set_version_flag("--version", TENSOR_VERSION);

@@ -12,11 +12,8 @@ namespace {
 constexpr std::size_t actions_per_reconcile = 250;
 // A pod that lived this long before it crashed starts a new count.
 constexpr Seconds long_life{600};
-
-// Each parallel write takes a connection, whose handshake and 250 KiB only a long plan repays.
-std::size_t writes_at_once(std::size_t planned) {
-  return planned > 2 * actions_per_reconcile ? 24 : 8;
-}
+// Each parallel write takes a connection, with its handshake and 250 KiB.
+constexpr std::size_t writes_at_once = 10;
 
 void patch_metadata(Context& context, const Pod& pod, const char* part, Json entries) {
   const Json patch{{"metadata", {{"uid", pod.meta.uid}, {part, std::move(entries)}}}};
@@ -97,8 +94,7 @@ std::optional<Time> Executor::run(Context& context, const Snapshot& snapshot,
   // One action goes first, so that a quota's error is met once and not by every thread.
   if (!due.empty()) {
     perform_one(0);
-    parallel_for(due.size() - 1, writes_at_once(actions.size()),
-                 [&](std::size_t i) { perform_one(i + 1); });
+    parallel_for(due.size() - 1, writes_at_once, [&](std::size_t i) { perform_one(i + 1); });
   }
 
   const bool all_done = create_errors_.empty() && pod_errors_.empty();
