@@ -144,21 +144,31 @@ def watching(path: str, on_event: Callable[[Json], None], whole: bool = False) -
     """Of metadata alone unless `whole`, to leave the CPU to what is measured."""
     version = call("GET", path + "?limit=1")[1]["metadata"]["resourceVersion"]
     partial = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
-    connection = connect()
+    connection, ended = connect(), threading.Event()
     headers = {} if whole else {"Accept": partial}
-    connection.request("GET", f"{path}?watch=true&resourceVersion={version}", headers=headers)
-    reply = connection.getresponse()
 
-    def follow() -> None:
+    def open_watch() -> Any:
+        connection.request("GET", f"{path}?watch=true&resourceVersion={version}", headers=headers)
+        return connection.getresponse()
+
+    def follow(reply: Any) -> None:
+        nonlocal version
         with contextlib.suppress(Exception):
-            for line in reply:
-                on_event(json.loads(line))
+            while True:
+                for line in reply:
+                    event = json.loads(line)
+                    version = event["object"]["metadata"]["resourceVersion"]
+                    on_event(event)
+                if ended.is_set():
+                    return
+                reply = open_watch()  # The server ends a watch that has fallen behind.
 
-    thread = threading.Thread(target=follow, daemon=True)
+    thread = threading.Thread(target=follow, args=[open_watch()], daemon=True)
     thread.start()
     try:
         yield
     finally:
+        ended.set()
         connection.sock.shutdown(2)
         thread.join()
         connection.close()
