@@ -58,7 +58,8 @@ def test_a_capture_between_pods_shows_a_tensor_only_without_tls(namespace, tls):
         with Program.python("-c", MOVE_MARKER, namespace) as client:
             client.finish()
         tap.process.stdin.close()
-        marked, total = map(int, tap.expect(r"(\d+) (\d+)").groups())
+        marked, total, missed = map(int, tap.expect(r"(\d+) (\d+) (\d+)").groups())
+    assert missed == 0
     assert total > 4 * 4096 * len(MARKER)
     assert (marked == 0) == tls
 
