@@ -79,6 +79,22 @@ Json decode(std::string_view text) {
   return parse(text, [](element top) { return build(top, Place::Top); });
 }
 
+Json decode_list(std::string_view text, const std::function<void(const Json&)>& take) {
+  const auto rest = parse(text, [&](element list) {
+    Json without_items;
+    if (element meta; list["metadata"].get(meta) == simdjson::SUCCESS) {
+      without_items["metadata"] = build(meta, Place::Metadata);
+    }
+    if (simdjson::dom::array items; list["items"].get(items) == simdjson::SUCCESS) {
+      for (const auto item : items) take(build(item, Place::Resource));
+    }
+    return without_items;
+  });
+  // A list that is beyond simdjson comes whole.
+  for (const auto& item : items_at(rest, {"items"})) take(item);
+  return at(rest, {"metadata"});
+}
+
 Json decode_event(std::string_view text, const IsKnown& is_known) {
   return parse(text, [&](element event) -> Json {
     const auto type = text_of(event["type"]);

@@ -12,6 +12,10 @@ namespace tensor::kube {
 // Parses an object, a list or a watch event, without managedFields. Bad JSON gives null.
 [[nodiscard]] Json decode(std::string_view text);
 
+// Parses a list, and returns its metadata. Only one item is in memory at a time, so each goes to
+// `take`, which must not parse anything itself.
+[[nodiscard]] Json decode_list(std::string_view text, const std::function<void(const Json&)>& take);
+
 // Says whether an object at this version is in the cache already.
 using IsKnown = std::function<bool(const Key&, std::uint64_t version)>;
 

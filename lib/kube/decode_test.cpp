@@ -53,6 +53,21 @@ TEST_CASE("managedFields go from an object's metadata, and stay in a template's"
   CHECK(dump(decode_event(R"({"object":)" + sent + "}", {})) == R"({"object":)" + kept + "}");
 }
 
+TEST_CASE("a list gives each item once and in order, even if one is beyond simdjson") {
+  const auto read = [](const std::string& text) {
+    std::string items;
+    const auto meta = decode_list(text, [&](const Json& item) { items += dump(item); });
+    return items + dump(meta);
+  };
+  const std::string meta = R"("metadata":{"continue":"x"})";
+  CHECK(read(R"({"items":[{"metadata":{"managedFields":[],"name":"a"}},{}],)" + meta + "}") ==
+        R"({"metadata":{"name":"a"}}{}{"continue":"x"})");
+  const auto deep = std::string(1500, '[') + std::string(1500, ']');
+  CHECK(read("{" + meta + R"(,"items":[1,)" + deep + "]}") == "1" + deep + R"({"continue":"x"})");
+  CHECK(read("{" + meta + R"(,"items":null})") == R"({"continue":"x"})");
+  for (const char* text : {"", "[1]", R"({"items":[{}])"}) CHECK(read(text) == "null");
+}
+
 TEST_CASE("an event about a known version becomes a bookmark, unless it is a deletion") {
   const auto read = [](const char* type, const char* version) {
     Json event{{"type", type}};

@@ -16,8 +16,10 @@ namespace {
 constexpr Duration first_backoff{800};
 constexpr Duration longest_backoff = Seconds(10);
 constexpr Seconds deadline_slack{5};
-// A page is parsed whole, so its size sets the peak of memory.
-constexpr int page_size = 100;
+
+// A page's text sets the peak of memory, but for each page the server walks all that is left of
+// the list. So pages start small, and grow along with the cache.
+std::size_t page_size(std::size_t listed) { return std::clamp<std::size_t>(listed / 4, 100, 1000); }
 
 // Spreads reconnections out over time.
 Duration up_to_half_more(Duration base) {
@@ -89,14 +91,18 @@ void Watcher::list(const std::stop_token& stop) {
   handler_.begin_list();
   std::string version;
   std::string next_page;
+  std::size_t listed = 0;
+  const auto take = [&](const Json& item) {
+    handler_.list_item(item);
+    ++listed;
+  };
   do {
-    auto query = fmt::format("limit={}", page_size);
+    auto query = fmt::format("limit={}", page_size(listed));
     if (!next_page.empty()) query += "&continue=" + percent_encode(next_page);
-    const auto page = decode(client_.send({.target = target(query)}, stop));
-    version = text_at(page, {"metadata", "resourceVersion"});
+    const auto meta = decode_list(client_.send({.target = target(query)}, stop), take);
+    version = text_at(meta, {"resourceVersion"});
     if (version.empty()) throw ApiError(0, "", "the API server's list is not whole");
-    for (const auto& item : items_at(page, {"items"})) handler_.list_item(item);
-    next_page = text_at(page, {"metadata", "continue"});
+    next_page = text_at(meta, {"continue"});
     last_heard_ = Monotonic::now();
   } while (!next_page.empty());
   handler_.end_list(parse_integer(version).value_or(0));
