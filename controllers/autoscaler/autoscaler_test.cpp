@@ -39,7 +39,7 @@ TEST_CASE("CPU is a rate, and a task that cannot be read holds the size") {
   CHECK(propose_for(readings).replicas == 3);
   add_cpu(readings, 2, 0.001);
   CHECK(propose_for(readings).replicas == 1);
-  CHECK_FALSE(propose_for(readings, noon + Seconds(11)).replicas);
+  CHECK_FALSE(propose_for(readings, noon + Seconds(21)).replicas);
   readings.tasks[pods[2]->meta.uid].fail("timed out");
   CHECK(propose_for(readings).failure == "cannot read demo-worker-2: timed out");
   for (const int index : {0, 1}) add_cpu(readings, index, 1.5);
@@ -81,10 +81,10 @@ struct LargePool {
 
 TEST_CASE("a steady pool is read whole only if it is small, and no reading goes stale") {
   const auto [size, fewest, most] = GENERATE(
-      table<int, std::size_t, std::size_t>({{128, 128, 128}, {129, 30, 45}, {1000, 140, 160}}));
+      table<int, std::size_t, std::size_t>({{128, 128, 128}, {129, 26, 45}, {1000, 90, 105}}));
   LargePool pool(size);
   CHECK(pool.after(5).replicas == size);
-  for (int round = 0; round < 20; ++round) {
+  for (int round = 0; round < 40; ++round) {
     const auto reads = pool.round();
     CHECK((fewest <= reads && reads <= most));
     const auto proposal = pool.after(0);
@@ -94,7 +94,7 @@ TEST_CASE("a steady pool is read whole only if it is small, and no reading goes 
 
 TEST_CASE("a large pool shows a common step in three rounds, and one in a few tasks in time") {
   LargePool pool(1000);
-  REQUIRE(pool.after(GENERATE(range(20, 28))).reading == 500);
+  REQUIRE(pool.after(GENERATE(range(20, 20 + ReadSchedule::rounds_per_turn))).reading == 500);
   SECTION("every task") {
     const double cores = GENERATE(0.0, 0.625, 2.0);
     std::ranges::fill(pool.cores, cores);

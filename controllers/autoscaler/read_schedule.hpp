@@ -10,7 +10,7 @@ namespace tensor::controllers {
 class ReadSchedule {
  public:
   static constexpr std::size_t largest_small_pool = 128;  // Up to here, every task is a sentinel.
-  static constexpr int rounds_per_turn = 8;
+  static constexpr int rounds_per_turn = 15;              // This is how often an HPA reads a pod.
 
   // Returns the tasks to read first, from those that serve.
   [[nodiscard]] static Pods sentinels(const Pods& pods);

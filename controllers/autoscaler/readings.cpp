@@ -14,7 +14,7 @@ using api::MetricSource;
 using hpa::PodPhase;
 using hpa::Proposal;
 
-constexpr Seconds stale_after{10};
+constexpr Seconds stale_after{20};  // This outlasts the turns that ReadSchedule gives tasks.
 constexpr Seconds cpu_startup{300};
 
 struct NativeMetric {
@@ -37,7 +37,7 @@ NativeMetric series_of(const api::Job& job, const api::Metric& metric) {
 
 std::string failure_of(const Series& series, Time now) {
   if (!series.error.empty() || series.samples.empty()) return series.error;
-  return now - series.samples.back().time > stale_after ? "no answer for 10 s" : "";
+  return now - series.samples.back().time > stale_after ? "no answer for 20 s" : "";
 }
 
 std::optional<api::Milli> value_of(const Series& series, const NativeMetric& metric) {
@@ -129,7 +129,8 @@ Duration idle_time(const Pods& pods, const Readings& readings) {
     const auto found = readings.tasks.find(pod->meta.uid);
     if (found == readings.tasks.end()) return {};
     const auto milliseconds = value_of(found->second, {"", topology::idle_series, false});
-    shortest = std::min(shortest, Duration(milliseconds.value_or(0)));
+    if (!milliseconds) return {};
+    shortest = std::min(shortest, Duration(*milliseconds));
   }
   return shortest;
 }

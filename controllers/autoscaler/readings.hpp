@@ -4,6 +4,7 @@
 
 #include <deque>
 #include <map>
+#include <unordered_map>
 
 #include "domain/api/cluster.hpp"
 #include "domain/hpa/proposal.hpp"
@@ -36,7 +37,7 @@ struct Usage {
 };
 
 struct Readings {
-  std::map<std::string, Series> tasks;  // The key is the pod's UID.
+  std::unordered_map<std::string, Series> tasks;  // The key is the pod's UID.
   Series gateway;
   std::map<std::string, Usage> usage;  // The key is the pod's name.
   std::string usage_error;

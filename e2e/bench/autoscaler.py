@@ -149,12 +149,12 @@ def large_pool(repeats: int) -> list[Row]:
                 if side == first:
                     with brought_up(kube, objects, on_loopback=True):
                         pass
-                warm = gauge.reads + 6000
+                warm = gauge.reads + 4500
                 eventually(lambda warm=warm: gauge.reads > warm, "reads")
                 wait_for_quiet()
                 for _ in range(repeats):
                     cpu, reads, start = program.cpu_seconds(), gauge.reads, time.monotonic()
-                    time.sleep(8)  # This is how long it takes to read each task of a steady pool.
+                    time.sleep(15)  # This is how long it takes to read each task of a steady pool.
                     cores[side].append((program.cpu_seconds() - cpu) / (time.monotonic() - start))
                     rates[side].append((gauge.reads - reads) / (time.monotonic() - start))
                 if side != first:
