@@ -223,7 +223,7 @@ class Gateway::State {
       return connection->respond({400, "a client's id has 1 to 64 characters\n"});
     }
     const auto& id = path[2];
-    if (path.size() == 3) return connection->respond(change_lease(id, request));
+    if (path.size() == 3) return connection->respond(change_lease(*connection, id, request));
     if (path.size() == 4 && path[3] == "callers") {
       expect_method(request, "GET");
       return clients_.await_callers(connection, id, parameter(request, "after").value_or(0),
@@ -241,13 +241,13 @@ class Gateway::State {
     relay_.resume(connection, id, *tunnel, parameter(request, "received").value_or(0));
   }
 
-  Response change_lease(const std::string& id, const Request& request) {
+  Response change_lease(HttpConnection& connection, const std::string& id, const Request& request) {
     if (request.method == "DELETE") {
       clients_.remove(id, parameter(request, "context"));
       return {};
     }
     expect_method(request, "PUT");
-    auto response = clients_.report(id, report_in(request));
+    auto response = clients_.report(connection, id, report_in(request));
     tell_of_work();
     return response;
   }

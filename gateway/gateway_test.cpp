@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <future>
 #include <random>
+#include <set>
 #include <thread>
 #include <utility>
 
@@ -13,6 +14,8 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <poll.h>
 #include <unistd.h>
+
+#include "gateway/relay/close_context.hpp"
 
 namespace tensor::gateway {
 namespace {
@@ -309,6 +312,28 @@ TEST_CASE("a draining task is released once each client has let go of it, or lef
   CHECK_THAT(rig.load(), ContainsSubstring(R"({"worker":4},"released":{})"));
   CHECK_THAT(rig.request("DELETE /v1/clients/b").answer(), StartsWith("HTTP/1.1 200"));
   CHECK_THAT(rig.load(), ContainsSubstring(R"({"worker":2},"released":{"worker":[[0,"a-0"]]})"));
+}
+
+TEST_CASE("tasks are told to free what a dead client held, but not what a silent one holds") {
+  const Rig rig({.request_timeout = 1s});
+  const auto report = [&](const std::string& context) {
+    const auto body = R"({"pending":{},"released":[],"context":)" + context + "}";
+    return rig.request("PUT /v1/clients/client" + context, "", body);
+  };
+  auto silent = report("1");
+  CHECK_THAT(silent.answer(), StartsWith("HTTP/1.1 200"));
+  CHECK(silent.read(1).empty());
+  silent.close();
+  // One dies between two reports, and one before its answer. Neither is waiting for callers.
+  CHECK_THAT(report("2").answer(), StartsWith("HTTP/1.1 200"));
+  report("3").close();
+  std::set<std::string> calls;
+  for (int dead = 0; dead < 2; ++dead) {
+    calls.insert(rig.task.accept().read(close_context_call(0).size()));
+  }
+  CHECK(calls == std::set{close_context_call(2), close_context_call(3)});
+  CHECK_THAT(rig.request("GET /v1/clients/client1/callers?timeout=0").answer(),
+             StartsWith("HTTP/1.1 200"));
 }
 
 TEST_CASE("a resumable tunnel repeats what a cut swallowed") {

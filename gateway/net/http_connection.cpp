@@ -40,8 +40,9 @@ void HttpConnection::send(const std::shared_ptr<const std::string>& bytes, std::
     if (sent < bytes->size() && (!error || error == asio::error::would_block)) {
       return send(bytes, sent);
     }
+    if (error) return drop();
     stop_waiting();
-    if (!error && keep_alive_) return await_request();
+    if (keep_alive_) return await_request();
     close_gently(std::move(socket_));
   });
 }
@@ -126,6 +127,7 @@ void HttpConnection::drop() {
   stop_waiting();
   socket_.tcp.close();
   if (callback) callback();
+  if (const auto lost = std::exchange(on_lost_, nullptr)) lost();
 }
 
 }  // namespace tensor::gateway

@@ -51,6 +51,9 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   void on_hangup(std::function<void()> callback);
   void after(std::chrono::milliseconds delay, std::function<void()> callback);
   void stop_waiting();
+  // Unlike `on_hangup`, this lasts from one request to the next. It is not called for a connection
+  // that we close for being idle.
+  void on_lost(std::function<void()> callback) { on_lost_ = std::move(callback); }
 
   [[nodiscard]] std::string peer_ip() const;
   [[nodiscard]] bool speaks_http() const { return speaks_http_; }
@@ -70,6 +73,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   std::list<HttpConnection*>::iterator place_;
   std::string input_;
   std::function<void()> on_hangup_;
+  std::function<void()> on_lost_;
   bool keep_alive_ = false;
   bool speaks_http_ = true;
   // Raising this disowns handlers, as one that is already queued cannot be cancelled.

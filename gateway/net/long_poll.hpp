@@ -17,14 +17,10 @@ class LongPoll {
   LongPoll(const LongPoll&) = delete;
   LongPoll& operator=(const LongPoll&) = delete;
 
-  void add(
-      const HttpConnectionPtr& connection, std::chrono::milliseconds timeout, Answer answer,
-      std::function<void()> on_hangup = [] {}) {
+  void add(const HttpConnectionPtr& connection, std::chrono::milliseconds timeout, Answer answer) {
     waiting_.emplace(connection, std::move(answer));
-    connection->on_hangup([this, weak = std::weak_ptr(connection), then = std::move(on_hangup)] {
-      waiting_.erase(weak.lock());
-      then();
-    });
+    connection->on_hangup(
+        [this, weak = std::weak_ptr(connection)] { waiting_.erase(weak.lock()); });
     connection->after(timeout, [this, connection] {
       connection->respond(waiting_.extract(connection).mapped()());
     });

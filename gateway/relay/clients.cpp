@@ -18,7 +18,7 @@ constexpr std::size_t max_callers = std::size_t{2} * topology::max_tasks;
 Clients::Clients(asio::io_context& io, Relay& relay, Security& security, std::string pod_ip)
     : io_(io), relay_(relay), security_(security), pod_ip_(std::move(pod_ip)) {}
 
-Response Clients::report(const std::string& id, Report report) {
+Response Clients::report(HttpConnection& connection, const std::string& id, Report report) {
   if (!clients_.contains(id) && clients_.size() >= max_clients) {
     return {503, "the gateway already has " + std::to_string(max_clients) + " clients\n"};
   }
@@ -33,6 +33,12 @@ Response Clients::report(const std::string& id, Report report) {
       clients_.erase(id);
       return {503, "cannot lease a port at " + pod_ip_ + ": " + error.code().message() + "\n"};
     }
+  }
+  // A client keeps this connection open for life, and its end cannot overtake a report on it.
+  if (const auto context = report.context) {
+    connection.on_lost([this, id, context] {
+      if (clients_.contains(id)) end_lease_after(id, report_lifetime, context);
+    });
   }
   client.report = std::move(report);
   end_lease_after(id, lease_lifetime, std::nullopt);
@@ -50,11 +56,7 @@ void Clients::await_callers(const HttpConnectionPtr& connection, const std::stri
     return json_response(R"({"tunnels":[)" + join(ids, ",") + "]}");
   };
   if (!relay_.offered(id, after).empty()) return connection->respond(answer());
-  found->second.callers.add(connection, timeout, answer, [this, id] {
-    if (const auto context = clients_.at(id).report.context) {
-      end_lease_after(id, report_lifetime, context);
-    }
-  });
+  found->second.callers.add(connection, timeout, answer);
 }
 
 void Clients::remove(const std::string& id, std::optional<std::uint64_t> context) {

@@ -18,7 +18,7 @@ class Clients {
   Clients(asio::io_context& io, Relay& relay, Security& security, std::string pod_ip);
 
   // Makes or renews the lease, and answers with its address.
-  Response report(const std::string& id, Report report);
+  Response report(HttpConnection& connection, const std::string& id, Report report);
   // Answers with the tunnels past `after` that tasks have opened, once there are any.
   void await_callers(const HttpConnectionPtr& connection, const std::string& id,
                      Relay::TunnelId after, std::chrono::milliseconds timeout);
