@@ -23,12 +23,14 @@ RUN ln -s "$(hack/with-tools build printenv BUILD_PREFIX)" /opt/tools && \
     cp /stage/worker/usr/share/doc/THIRD-PARTY-NOTICES.txt /usr/share/doc/
 ENV PATH=/opt/tools/bin:/usr/bin LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
     XLA_FLAGS=--xla_gpu_cuda_data_dir=/opt/tools CUDA_CACHE_PATH=/tmp/cuda \
-    NVIDIA_DRIVER_CAPABILITIES=compute,utility
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility TF_ENABLE_ONEDNN_OPTS=1
 USER 65532:65532
 ENTRYPOINT ["/source/build/bin/tensor-worker"]
 
 FROM --platform=linux/amd64 scratch AS worker
 COPY --from=builder /stage/worker/ /
+# TensorFlow reads this as it is loaded, before the worker could set it. See docs/worker.md.
+ENV TF_ENABLE_ONEDNN_OPTS=1
 USER 65532:65532
 ENTRYPOINT ["/usr/local/bin/tensor-worker"]
 

@@ -43,7 +43,7 @@ void start_server(const Settings& settings, Activity& activity) {
   // Each client's context makes pools of its own, which obey these alone.
   setenv("TF_NUM_INTEROP_THREADS", std::to_string(settings.inter_op_threads).c_str(), 1);
   setenv("TF_NUM_INTRAOP_THREADS", std::to_string(settings.intra_op_threads).c_str(), 1);
-  // On CPUs where oneDNN is on, its own allocator would keep the most that was ever in use.
+  // oneDNN's own allocator would keep the most that was ever in use.
   setenv("TF_ONEDNN_USE_SYSTEM_ALLOCATOR", "1", 0);
   // A pod's https_proxy is for downloads, but gRPC would reach the other tasks through it too.
   setenv("grpc_proxy", "", 0);

@@ -25,6 +25,7 @@ from elastic.steering import Demo, process_of
 from elastic.steering import Program as Output
 from harness import ROOT, eventually, run, scaler
 from harness.kube import call, is_ready
+from loopback import IMAGE_VARIABLES
 from results import Row, alternate
 from rig import Program, post_all, wait_for_quiet, watching
 
@@ -51,7 +52,7 @@ def started(command: list[str], **options: Any) -> Iterator["subprocess.Popen[st
 
 
 @contextlib.contextmanager
-def client(kind: str, argument: str, proxy: str = "") -> Iterator[Client]:
+def client(kind: str, argument: str, proxy: str = "", **others: str) -> Iterator[Client]:
     outside = {name: os.environ[name] for name in ("HOME", "PATH", "KUBECONFIG")}
     variables = {
         **(outside if kind == "laptop" else {"KUBERNETES_SERVICE_HOST": "10.96.0.1"}),
@@ -61,6 +62,7 @@ def client(kind: str, argument: str, proxy: str = "") -> Iterator[Client]:
         "TF_CPP_MIN_LOG_LEVEL": "3",
         "TF_ENABLE_EAGER_CLIENT_STREAMING_ENQUEUE": "false",
         **({"grpc_proxy": proxy} if proxy else {}),
+        **others,
     }
     environment = ["env", "-i", *(f"{name}={value}" for name, value in variables.items())]
     program = [sys.executable, str(ROOT / "e2e/bench/programs/client.py"), kind, argument]
@@ -199,6 +201,7 @@ def worker_start(repeats: int) -> list[Row]:
         "AWS_EC2_METADATA_DISABLED": "true",
         "TENSOR_SERVER_DEF": server_def("worker-0.demo.ml.svc:23456"),
         "TENSOR_JOBS": "ps,worker",
+        **IMAGE_VARIABLES,
     }
 
     def start(command: list[str]) -> tuple[float, float]:
@@ -360,25 +363,28 @@ def small_tasks(repeats: int) -> list[Row]:
 
 
 @contextlib.contextmanager
-def mirrored_pair() -> Iterator[Client]:
+def mirrored_pair(port: int, **variables: str) -> Iterator[Client]:
     """Two processes on loopback, which must both be told to train."""
-    cluster = {"worker": ["localhost:23458", "localhost:23459"]}
+    cluster = {"worker": [f"localhost:{port}", f"localhost:{port + 1}"]}
     configs = [{"cluster": cluster, "task": {"type": "worker", "index": at}} for at in (0, 1)]
     with contextlib.ExitStack() as stack:
         threads = stack.enter_context(ThreadPoolExecutor())
-        tasks = [stack.enter_context(client("mirrored", json.dumps(it))) for it in configs]
+        tasks = [
+            stack.enter_context(client("mirrored", json.dumps(it), **variables)) for it in configs
+        ]
         yield lambda what: min(threads.map(lambda task: task(what), tasks))
 
 
 def keras_fit(repeats: int) -> list[Row]:
-    sides = (64, 32)
+    rounds = {64: repeats, 32: CLOSE_RACE * repeats}  # The larger images take five times as long.
     with demo_cluster(workers=2) as demo, client("package", demo.namespace) as user:
-        with mirrored_pair() as mirrored:
+        with mirrored_pair(23458) as shipped, mirrored_pair(23460, **IMAGE_VARIABLES) as alike:
             rates: dict[str, list[float]] = {}
-            for side in sides:
-                runs = {what: partial(user, what) for what in (f"fit {side}", f"local {side}")}
-                runs[f"mirrored {side}"] = partial(mirrored, f"fit {side}")
-                rates |= alternate(repeats, runs)
+            for side, count in rounds.items():
+                runs = {what: partial(user, what) for what in (f"local {side}", f"fit {side}")}
+                runs[f"shipped {side}"] = partial(shipped, f"fit {side}")
+                runs[f"alike {side}"] = partial(alike, f"fit {side}")
+                rates |= alternate(count, runs)
         for workers in (1, 8):
             demo.resize(workers)
             rates[str(workers)] = [user("waiting") for _ in range(min(repeats, 2))]
@@ -392,10 +398,11 @@ def keras_fit(repeats: int) -> list[Row]:
                 rates[f"{what} {side}"],
                 at_least=bound,
             )
-            for side in sides
+            for side in rounds
             for what, baseline, bound in [
                 ("local", "Keras' own", 0.8),
-                ("mirrored", "tf_keras under MultiWorkerMirroredStrategy", 1.0),
+                ("shipped", "tf_keras under MultiWorkerMirroredStrategy", 1.0),
+                ("alike", "that, with oneDNN on as in our image", None),
             ]
         ),
         Row(

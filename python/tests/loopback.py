@@ -19,6 +19,9 @@ WORKERS_VERSION = re.findall(
     r"libtensorflow=([\d.]+)", (BIN.parents[1] / "environment.yml").read_text()
 )[0]
 NO_CLOUD = {"NO_GCE_CHECK": "true", "AWS_EC2_METADATA_DISABLED": "true"}
+IMAGE_VARIABLES = dict(
+    re.findall(r"^ENV (TF_\w+)=(\S+)$", (BIN.parents[1] / "Dockerfile").read_text(), re.M)
+)
 DIES_WITH_US = ["setpriv", "--pdeathsig", "KILL"]
 _http = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -90,7 +93,9 @@ class Worker:
         self.process = subprocess.Popen(
             [*DIES_WITH_US, BIN / "tensor-worker", "--metrics-port", str(self.metrics_port)],
             # With the real home, it would find its owner's AWS credentials.
-            env={**NO_CLOUD, "HOME": "/nonexistent", "TENSOR_SERVER_DEF": server_def, **variables},
+            env={**NO_CLOUD, "HOME": "/nonexistent", "TENSOR_SERVER_DEF": server_def}
+            | IMAGE_VARIABLES
+            | variables,
         )
         wait_until(
             lambda: self.process.poll() is not None or listening("127.0.0.1", self.metrics_port)
