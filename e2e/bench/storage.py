@@ -17,17 +17,18 @@ from s3 import S3Server
 MIB = 2**20
 SIZE = 1024 * MIB
 RANGE = 8 * MIB
+RECORD = MIB // 8
 CACHE_MIB = 256
 
 
 def upload_records(tf: Any, s3: Any, folder: str, name: str, size: int) -> int:
     path = Path(folder, name)
     with tf.io.TFRecordWriter(str(path)) as writer:
-        for _ in range(size // MIB * 8):
-            writer.write(os.urandom(MIB // 8 - 16))  # With its frame, a record has 128 KiB.
+        for _ in range(size // RECORD):
+            writer.write(os.urandom(RECORD - 16))  # The rest is the record's frame.
     s3.curl(name, "-T", path)
     path.unlink()
-    return size // MIB * 8
+    return size // RECORD
 
 
 def status_mib(worker: Any, field: str) -> float:
@@ -38,14 +39,21 @@ def status_mib(worker: Any, field: str) -> float:
 def storage(repeats: int) -> list[Row]:
     import tensorflow as tf
 
-    def counter(dataset: Any) -> Any:
-        return tf.function(lambda url: dataset(url).reduce(0, lambda total, _: total + 1))
+    # With autotuning, an epoch's end can wait for the tuner's next round, which is up to a second.
+    options = tf.data.Options()
+    options.autotune.enabled = False
 
-    # Unlike the download, the second also verifies a checksum of every byte.
-    readers = {
-        "bytes": counter(partial(tf.data.FixedLengthRecordDataset, record_bytes=MIB // 8)),
-        "TFRecords": counter(partial(tf.data.TFRecordDataset, buffer_size=MIB)),
-    }
+    def count_pieces(url: Any) -> Any:
+        """Like the download, this does nothing with what it has read."""
+        pieces = tf.data.FixedLengthRecordDataset(url, RECORD).enumerate(1)
+        return pieces.skip(SIZE // RECORD - 1).with_options(options).get_single_element()[0]
+
+    def count_records(url: Any) -> Any:
+        """This also verifies a checksum of every byte, and calls a function for each record."""
+        dataset = tf.data.TFRecordDataset(url, buffer_size=MIB).with_options(options)
+        return dataset.reduce(0, lambda total, _: total + 1)
+
+    readers = {"bytes": tf.function(count_pieces), "TFRecords": tf.function(count_records)}
     growth = []
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(dir="/var/tmp"))
