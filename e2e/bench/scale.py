@@ -1,11 +1,11 @@
 """One operator at 20,000 tasks, beside itself at 2,000."""
 
 import time
-from collections import defaultdict
+from functools import partial
 
 from control_plane import ours, replace
 from harness.kube import call
-from results import Row
+from results import Row, alternate
 from rig import namespace, new_pods, operator, post_all, wait_for_quiet
 
 CLUSTERS = 5
@@ -19,36 +19,33 @@ UNITS = {
 }
 
 
-def figures_at(tasks: int, repeats: int) -> dict[str, list[float]]:
-    figures: dict[str, list[float]] = defaultdict(list)
-    takeover, its_cpu, reaction, making, memory = (figures[name] for name in UNITS)
+def figures_at(tasks: int) -> list[float]:
+    """In the order of `UNITS`."""
     with namespace() as kube:
         with operator() as program, new_pods(kube) as appeared:
             post_all([it for n in range(CLUSTERS) for it in ours(kube, f"c{n}", tasks // CLUSTERS)])
             for _ in range(tasks):
                 appeared.get(timeout=300)
             wait_for_quiet()
-            making.append(program.cpu_seconds())
-            memory.append(program.peak_mib())
-        for _ in range(repeats):
-            call("DELETE", kube.path("pod", "c0-worker-0"))
-            wait_for_quiet()
-            with new_pods(kube) as appeared:
-                start = time.monotonic()
-                with operator() as program:
-                    takeover.append(appeared.get(timeout=300) - start)
-                    wait_for_quiet()
-                    its_cpu.append(program.cpu_seconds())
-                    reaction.append(replace(kube, "c1", mark_ready=False))
-                    memory[0] = max(memory[0], program.peak_mib())
-    return figures
+            making, memory = program.cpu_seconds(), program.peak_mib()
+        call("DELETE", kube.path("pod", "c0-worker-0"))
+        wait_for_quiet()
+        with new_pods(kube) as appeared:
+            start = time.monotonic()
+            with operator() as program:
+                takeover = appeared.get(timeout=300) - start
+                wait_for_quiet()
+                its_cpu = program.cpu_seconds()
+                reaction = replace(kube, "c1", mark_ready=False)
+                return [takeover, its_cpu, reaction, making, max(memory, program.peak_mib())]
 
 
 def scale(repeats: int) -> list[Row]:
-    tenth, whole = figures_at(2_000, repeats), figures_at(20_000, repeats)
-    rows = [
-        Row(f"20,000 tasks: {name}", unit, whole[name], "at 2,000", tenth[name], 11)
-        for name, unit in UNITS.items()
-    ]
+    runs = {"tenth": partial(figures_at, 2_000), "whole": partial(figures_at, 20_000)}
+    samples = alternate(repeats, runs)
+    rows = []
+    for at, (name, unit) in enumerate(UNITS.items()):
+        tenth, whole = ([sample[at] for sample in samples[run]] for run in runs)
+        rows.append(Row(f"20,000 tasks: {name}", unit, whole, "at 2,000", tenth, 11))
     limit = "the chart's limit"
     return [*rows, Row(rows[-1].measure, "MiB", rows[-1].ours, limit, [MEMORY_LIMIT_MIB], 1)]
