@@ -52,6 +52,40 @@ TEST_CASE("removals and replacements are written at once, and a trickle once it 
   CHECK((noon < due && due < noon + Seconds(1)));
 }
 
+TEST_CASE("pods that are still being made wait for the rest, unless there is news of one") {
+  const auto made = [](int pods) {
+    auto membership = members(1000, 0);
+    for (int index = 0; index < pods; ++index) membership.jobs["worker"].tasks.push_back({index});
+    return membership;
+  };
+  const auto wait = [&](const topology::Membership& next) {
+    return MembershipPacer().due(made(100), next, noon) - noon;
+  };
+  CHECK(wait(made(500)) == Duration(4500));
+  CHECK(wait(made(1000)) == Duration(350));
+  auto addressed = made(500);
+  addressed.jobs["worker"].tasks[0].ip = "ip";
+  CHECK(wait(addressed) == Duration(225));
+  auto unschedulable = made(500);
+  unschedulable.jobs["worker"].notes.push_back({"Waiting", "no node fits", {0}});
+  CHECK(wait(unschedulable) == Duration(225));
+}
+
+TEST_CASE("only a task's pod that nothing has happened to yet leaves its cluster alone") {
+  CHECK(reconcile_delay({}) > Duration());
+  for (const auto& news : std::vector<Pod>{{.meta = {.deletion = noon}},
+                                           {.is_gateway = true},
+                                           {.node = "node"},
+                                           {.ip = "ip"},
+                                           {.exit = Exit{}},
+                                           {.problem = "no node fits"},
+                                           {.queued = true},
+                                           {.gang = "gang"},
+                                           {.drain_deadline = noon}}) {
+    CHECK(reconcile_delay(news) == Duration());
+  }
+}
+
 TEST_CASE("a busy operator puts off only saying that a cluster is still starting") {
   const auto status = [](const char* progress, bool ready = false, bool degraded = false) {
     return api::ClusterStatus{.observed_generation = 1,

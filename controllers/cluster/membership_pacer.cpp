@@ -15,12 +15,14 @@ struct Census {
   int tasks = 0;
   int addressed = 0;
   int ready = 0;
+  std::size_t noted = 0;
 };
 
 Census census(const Membership& membership) {
   Census count;
   for (const auto& [name, job] : membership.jobs) {
     count.wanted += job.replicas;
+    for (const auto& note : job.notes) count.noted += note.indices.size();
     for (const auto& task : job.tasks) {
       ++count.tasks;
       count.addressed += task.ip.empty() ? 0 : 1;
@@ -64,13 +66,25 @@ Time MembershipPacer::due(const Membership& published, const Membership& next, T
   if (std::exchange(last_progress_, progress) != progress) last_change_ = now;
   if (!first_change_) first_change_ = now;
   const Duration settling(100 + after.tasks / 4);
-  return std::min(last_change_ + settling, *first_change_ + 20 * settling);
+  const auto latest = *first_change_ + 20 * settling;
+  // A pause in the making of pods is no reason to write, as more are sure to follow.
+  const bool only_being_made = before.tasks < after.tasks && after.tasks < after.wanted &&
+                               after.addressed == before.addressed && !grew &&
+                               after.noted == before.noted;
+  return only_being_made ? latest : std::min(last_change_ + settling, latest);
 }
 
 void MembershipPacer::published(const Membership& membership) {
   const auto count = census(membership);
   most_ready_ = std::min(std::max(most_ready_, count.ready), count.wanted);
   first_change_.reset();
+}
+
+Duration reconcile_delay(const Pod& pod) {
+  const bool untouched = pod.node.empty() && pod.ip.empty() && pod.problem.empty() && !pod.exit &&
+                         !pod.leaving() && !pod.queued && pod.gang.empty();
+  // Its pool's status usually changes much sooner, which wakes the cluster too.
+  return untouched && !pod.is_gateway ? Seconds(5) : Duration();
 }
 
 }  // namespace tensor::controllers

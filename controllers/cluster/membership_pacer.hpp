@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "domain/topology/membership.hpp"
+#include "domain/view/pod.hpp"
 #include "lib/support/clock.hpp"
 
 namespace tensor::controllers {
@@ -22,5 +23,9 @@ class MembershipPacer {
   Time last_change_;
   std::optional<Time> first_change_;
 };
+
+// Returns how long a cluster's reconcile may wait after a change to this pod. Each reconcile reads
+// every pod, and a task's pod that was only just made gives clients nothing to use.
+[[nodiscard]] Duration reconcile_delay(const Pod& pod);
 
 }  // namespace tensor::controllers

@@ -273,7 +273,9 @@ ClusterReconciler::ClusterReconciler(Context& context)
   };
   caches.clusters.on_change([=](const api::Cluster& it) { enqueue(it.meta, it.meta.key.name); });
   caches.pools.on_change([=](const api::Pool& it) { enqueue(it.meta, it.spec.cluster); });
-  caches.pods.on_change([=](const Pod& it) { enqueue(it.meta, it.cluster); });
+  caches.pods.on_change([this](const Pod& it) {
+    if (!it.cluster.empty()) controller.enqueue({it.meta.key.ns, it.cluster}, reconcile_delay(it));
+  });
   for (auto* children : caches.cluster_children()) {
     children->informer.on_change([=](const Child& it) {
       enqueue(it.meta, it.meta.owner_name.empty() ? it.cluster : it.meta.owner_name);

@@ -90,16 +90,17 @@ def namespace() -> Iterator[Any]:
 
 
 def wait_for_quiet() -> None:
-    """Until the other controllers have digested what happened, or a minute has passed."""
+    """Until the other controllers have digested what happened, which can take minutes."""
 
     def idle_seconds() -> float:
         return int(Path("/proc/stat").read_text().split()[4]) / os.sysconf("SC_CLK_TCK")
 
-    for _ in range(120):
+    for _ in range(1200):
         before = idle_seconds()
         time.sleep(0.5)
         if idle_seconds() - before > 0.5 * 0.7 * (os.cpu_count() or 1):
             return
+    raise TimeoutError("the machine has been busy for ten minutes; the benchmark needs it idle")
 
 
 class Writers:

@@ -1,7 +1,9 @@
 """One operator at 20,000 tasks, beside itself at 2,000."""
 
+import statistics
 import time
 from functools import partial
+from typing import Any
 
 from control_plane import ours, replace
 from harness.kube import call
@@ -19,6 +21,18 @@ UNITS = {
 }
 
 
+def take_over(kube: Any, index: int) -> tuple[float, float, float]:
+    """A new operator's time until it has replaced a missing pod, its CPU time and its memory."""
+    call("DELETE", kube.path("pod", f"c0-worker-{index}"))
+    wait_for_quiet()
+    with new_pods(kube) as appeared:
+        start = time.monotonic()
+        with operator() as program:
+            seconds = appeared.get(timeout=300) - start
+            wait_for_quiet()
+            return seconds, program.cpu_seconds(), program.peak_mib()
+
+
 def figures_at(tasks: int) -> list[float]:
     """In the order of `UNITS`."""
     with namespace() as kube:
@@ -28,16 +42,11 @@ def figures_at(tasks: int) -> list[float]:
                 appeared.get(timeout=300)
             wait_for_quiet()
             making, memory = program.cpu_seconds(), program.peak_mib()
-        call("DELETE", kube.path("pod", "c0-worker-0"))
-        wait_for_quiet()
-        with new_pods(kube) as appeared:
-            start = time.monotonic()
-            with operator() as program:
-                takeover = appeared.get(timeout=300) - start
-                wait_for_quiet()
-                its_cpu = program.cpu_seconds()
-                reaction = replace(kube, "c1", mark_ready=False)
-                return [takeover, its_cpu, reaction, making, max(memory, program.peak_mib())]
+        takeovers = zip(*(take_over(kube, index) for index in range(3)), strict=True)
+        seconds, cpu, peak = map(statistics.median, takeovers)
+        with operator():
+            reaction = replace(kube, "c1", mark_ready=False)
+    return [seconds, cpu, reaction, making, max(memory, peak)]
 
 
 def scale(repeats: int) -> list[Row]:

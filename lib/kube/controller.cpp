@@ -5,10 +5,10 @@
 
 namespace tensor::kube {
 
-void Controller::enqueue(const Key& key) {
+void Controller::enqueue(const Key& key, Duration delay) {
   const std::lock_guard lock(mutex_);
   const auto due = queue_.next_due();
-  queue_.add(key, Monotonic::now());
+  queue_.add(key, Monotonic::now() + delay);
   if (queue_.next_due() != due) changed_.notify_one();
 }
 

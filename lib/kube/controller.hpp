@@ -25,7 +25,8 @@ class Controller {
   Controller(std::string name, Reconcile reconcile)
       : name_(std::move(name)), reconcile_(std::move(reconcile)) {}
 
-  void enqueue(const Key& key);
+  // The earliest time asked for holds, so a `delay` never puts another change off.
+  void enqueue(const Key& key, Duration delay = {});
   void start(int threads, Observer observer);
   // Waits for the reconciles in progress.
   void stop() { threads_.clear(); }
