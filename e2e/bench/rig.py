@@ -67,6 +67,15 @@ def stateful_set_controller(throttled: bool) -> contextlib.AbstractContextManage
 
 
 @contextlib.contextmanager
+def built_in_controllers_stopped() -> Iterator[None]:
+    run(LOCAL_CLUSTER, "stop", "kube-controller-manager")
+    try:
+        yield
+    finally:
+        run(LOCAL_CLUSTER, "start", "kube-controller-manager")
+
+
+@contextlib.contextmanager
 def namespace() -> Iterator[Any]:
     """Emptied straight in etcd afterwards, since deleting takes far longer than any measure.
 
@@ -80,13 +89,16 @@ def namespace() -> Iterator[Any]:
     try:
         yield kube
     finally:
-        run(LOCAL_CLUSTER, "stop", "kube-controller-manager")
-        etcdctl = [LOCAL_CLUSTER, "client", shutil.which("etcdctl")]
-        keys = run(*etcdctl, "get", "/registry/", "--prefix", "--keys-only").stdout.split()
-        folders = {key.rpartition("/")[0] + "/" for key in keys if f"/{name}/" in key}
-        script = "\n" + "".join(f"del {folder} --prefix\n" for folder in folders) + "\n\n"
-        run(*etcdctl, "txn", input=script)
-        run(LOCAL_CLUSTER, "start", "kube-controller-manager")
+        with built_in_controllers_stopped():
+            etcdctl = [LOCAL_CLUSTER, "client", shutil.which("etcdctl")]
+            keys = run(*etcdctl, "get", "/registry/", "--prefix", "--keys-only").stdout.split()
+            folders = {key.rpartition("/")[0] + "/" for key in keys if f"/{name}/" in key}
+            script = "\n" + "".join(f"del {folder} --prefix\n" for folder in folders) + "\n\n"
+            run(*etcdctl, "txn", input=script)
+            # Controllers first list from the API server's cache, which lags by seconds. The garbage
+            # collector would spend many minutes on the pods that it found there.
+            cached = kube.path("pod") + "?resourceVersion=0"
+            eventually(lambda: not call("GET", cached)[1]["items"], "empty cache of pods")
 
 
 def wait_for_quiet() -> None:
