@@ -268,14 +268,13 @@ ClusterReconciler::ClusterReconciler(Context& context)
     : controller("cluster", [this](const kube::Key& key) { return reconcile(key); }),
       context_(context) {
   auto& caches = context.caches;
-  const auto enqueue = [this](const kube::Meta& meta, const std::string& cluster) {
-    if (!cluster.empty()) controller.enqueue({meta.key.ns, cluster});
+  const auto enqueue = [this](const kube::Meta& meta, const std::string& cluster,
+                              Duration delay = {}) {
+    if (!cluster.empty()) controller.enqueue({meta.key.ns, cluster}, delay);
   };
   caches.clusters.on_change([=](const api::Cluster& it) { enqueue(it.meta, it.meta.key.name); });
   caches.pools.on_change([=](const api::Pool& it) { enqueue(it.meta, it.spec.cluster); });
-  caches.pods.on_change([this](const Pod& it) {
-    if (!it.cluster.empty()) controller.enqueue({it.meta.key.ns, it.cluster}, reconcile_delay(it));
-  });
+  caches.pods.on_change([=](const Pod& it) { enqueue(it.meta, it.cluster, reconcile_delay(it)); });
   for (auto* children : caches.cluster_children()) {
     children->informer.on_change([=](const Child& it) {
       enqueue(it.meta, it.meta.owner_name.empty() ? it.cluster : it.meta.owner_name);
