@@ -1,8 +1,8 @@
 """One operator at 20,000 tasks, beside itself at 2,000."""
 
-import statistics
 import time
 from functools import partial
+from statistics import median
 from typing import Any
 
 from control_plane import ours, replace
@@ -61,11 +61,10 @@ def figures_at(tasks: int) -> list[float]:
         alone, _, _ = make_pods(kube, tasks)
     with namespace() as kube:
         beside, watching, memory = make_pods(kube, tasks)
-        takeovers = zip(*(take_over(kube, index) for index in range(3)), strict=True)
-        seconds, cpu, peak = map(statistics.median, takeovers)
+        seconds, cpu, peaks = zip(*(take_over(kube, index) for index in range(3)), strict=True)
         with operator():
             reaction = replace(kube, "c1", mark_ready=False)
-    return [seconds, cpu, reaction, alone, beside, watching, max(memory, peak)]
+    return [median(seconds), median(cpu), reaction, alone, beside, watching, max(memory, *peaks)]
 
 
 def scale(repeats: int) -> list[Row]:
