@@ -15,7 +15,7 @@ namespace rpc = grpc::experimental;
 
 // gRPC takes a plain function as a plugin's factory, which can capture nothing.
 Activity* counted_activity = nullptr;
-grpc::Service* added_service = nullptr;
+std::vector<grpc::Service*> added_services;
 
 // Counts messages rather than calls, so that an open but quiet stream is not work.
 class Counter final : public rpc::Interceptor {
@@ -62,7 +62,7 @@ class Plugin final : public grpc::ServerBuilderPlugin {
     std::vector<std::unique_ptr<rpc::ServerInterceptorFactoryInterface>> factories;
     factories.push_back(std::make_unique<CounterFactory>());
     builder->experimental().SetInterceptorCreators(std::move(factories));
-    builder->RegisterService(added_service);
+    for (auto* service : added_services) builder->RegisterService(service);
   }
 
   // By default the server hangs up on a client that pings during a long op.
@@ -78,8 +78,8 @@ class Plugin final : public grpc::ServerBuilderPlugin {
 
 }  // namespace
 
-void install_grpc_hooks(Activity& activity, grpc::Service& service) {
-  added_service = &service;
+void install_grpc_hooks(Activity& activity, std::vector<grpc::Service*> services) {
+  added_services = std::move(services);
   counted_activity = &activity;
   grpc::EnableDefaultHealthCheckService(true);
   grpc::ServerBuilder::InternalAddPluginFactory(

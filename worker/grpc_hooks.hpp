@@ -3,6 +3,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "worker/activity.hpp"
 
@@ -13,8 +14,8 @@ class Service;
 namespace tensor::worker {
 
 // Makes the gRPC server that TensorFlow builds afterwards count its requests, answer gRPC health
-// checks, allow keepalive pings and offer `service`. Both must live as long as the process.
-void install_grpc_hooks(Activity& activity, grpc::Service& service);
+// checks, allow keepalive pings and offer `services`. All must live as long as the process.
+void install_grpc_hooks(Activity& activity, std::vector<grpc::Service*> services);
 
 // Calls a unary method of this process's own server. Throws std::runtime_error.
 void call_self(int port, const std::string& method, const std::string& request);

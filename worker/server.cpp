@@ -7,6 +7,7 @@
 #include "worker/grpc_hooks.hpp"
 #include "worker/ops_service.hpp"
 #include "worker/plugins.hpp"
+#include "worker/session_holds.hpp"
 #include "worker/status.hpp"
 #include "worker/storage/filesystem.hpp"
 #include "worker/tls.hpp"
@@ -58,7 +59,8 @@ void start_server(const Settings& settings, Activity& activity) {
   register_s3(settings.block_cache_bytes);
   publish_version();
   if (settings.tls) use_tls(*settings.tls);
-  install_grpc_hooks(activity, make_ops_service(settings.port));
+  install_grpc_hooks(activity,
+                     {&make_ops_service(settings.port), &make_session_holds(settings.port)});
 
   const auto failure = "cannot serve TensorFlow on port " + std::to_string(settings.port);
   TF_Server* server = nullptr;

@@ -11,7 +11,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from tensorflow.python.types.core import ConcreteFunction, PolymorphicFunction
 
+from ._graph.draws import next_key, with_key
 from ._journal import Journal, run_noting
 from ._membership import Task
 from ._packing import leaves, pack, packed_spec, rebuild, spec_of, unpack
@@ -46,6 +48,12 @@ def _convert(value: Any, dtype: Any = None) -> Any:
     if isinstance(value, int | float | complex):
         return tf.raw_ops.Squeeze(input=tf.convert_to_tensor([value], dtype))
     return tf.convert_to_tensor(value, dtype)
+
+
+def _key(function: object) -> Any:
+    """What an item's random ops draw from, which follows from its place among the calls."""
+    with tf.device(CLIENT_DEVICE):
+        return tf.constant(np.array([0, next_key(function)], np.int64))
 
 
 def _as_tensor(value: Any) -> Any:
@@ -251,6 +259,9 @@ class Tracer:
         self._shortcuts: weakref.WeakKeyDictionary[Any, dict[Any, _Packed]] = (
             weakref.WeakKeyDictionary()
         )
+        self._keyed: weakref.WeakKeyDictionary[ConcreteFunction, PolymorphicFunction | None] = (
+            weakref.WeakKeyDictionary()
+        )
         self._wants_bool_tensors: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def bind(self, job: str, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Item:
@@ -260,10 +271,19 @@ class Tracer:
             with tf.device(CLIENT_DEVICE):
                 values = [_convert(it) for it in args]
                 # The types of Python's numbers depend on their size.
-                if (concrete := known.function()) and [it.dtype for it in values] == known.types:
-                    return known.item(job, concrete, values)
+                fits = [it.dtype for it in values] == known.types[-len(values) :]
+                if fits and (concrete := known.function()):
+                    is_keyed = len(known.types) > len(values)
+                    return known.item(
+                        job, concrete, [_key(function), *values] if is_keyed else values
+                    )
         with self._lock:
             concrete, args, kwargs = self._trace(function, args, kwargs)
+            if concrete not in self._keyed:
+                self._keyed[concrete] = with_key(concrete)
+            if keyed := self._keyed[concrete]:
+                args = [_key(function), *args]
+                concrete = keyed.get_concrete_function(*args, **kwargs)
             flat = tf.nest.flatten((args, kwargs), expand_composites=True)
             tensors = [it for it in flat if not isinstance(it, bool | None)]
             outputs = leaves(concrete.structured_outputs)

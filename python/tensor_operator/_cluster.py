@@ -5,12 +5,13 @@ import itertools
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
+from functools import partial
 from numbers import Integral
 from types import TracebackType
-from typing import Any
+from typing import Any, Literal
 
 from . import _checkpoint, _keras, _map, _tensorflow
 from ._calls import Tracer, check_function
@@ -19,8 +20,8 @@ from ._gateway import GatewayClient, Route
 from ._membership import PS, READY, STARTING
 from ._reconciler import MembershipReconciler, log
 from ._tensorflow import tf
+from ._transport.workers import Workers
 
-SHARDS = 4
 _REPORT_SECONDS = 0.05
 # A pod that exists may be waiting for a new node or for its image.
 _PATIENCE_WITH_STARTING_PODS = 10
@@ -73,6 +74,7 @@ class Cluster:
         self._slots = slots
         self._closed = threading.Event()
         self._variables = itertools.count()
+        self._workers: dict[str, Workers] = {}
         self._undo = ExitStack()
         self._undo.callback(_one_connection.release)
         try:
@@ -141,56 +143,58 @@ class Cluster:
         model: Any,
         /,
         *args: Any,
-        shards: int = SHARDS,
+        shards: int | None = None,
+        statistics: Literal["batch", "shard"] = "batch",
         job: str | None = None,
         load: Any = None,
         **kwargs: Any,
     ) -> Any:
-        """Trains a compiled Keras model on the workers. Otherwise it is `Model.fit`.
+        """Calls a compiled Keras model's own `fit`, and has the workers take its steps.
 
         Args:
-            shards: Into how many pieces each batch is cut. The weights depend on this number, and
-                not on the number of workers.
+            shards: The most pieces that a batch is cut into. It changes the result by rounding
+                alone, and the number of workers does not change it at all.
+            statistics: With "shard", BatchNormalization uses each shard's own rows, and not the
+                whole batch's. That spares a slow network, and is not what Keras computes.
             load: Runs on the workers, as a graph, and turns each shard's rows into examples, as in
                 `Dataset.map`. The rows can then be URLs, and the data never reaches this process.
 
         Raises:
-            ValueError: Before the first step, if the result could not be that of `Model.fit`.
+            ValueError: Before the first step, if that step cannot run without Python.
         """
-        _check_count(shards=shards)
-        return _keras.fit(model, self._pool(job), shards, load, *args, **kwargs)
+        if statistics not in ("batch", "shard"):
+            raise ValueError(f'statistics must be "batch" or "shard", not {statistics!r}')
+        return self._call(model, "fit", job, _keras.Options(shards, load, statistics), args, kwargs)
 
     def evaluate(
         self,
         model: Any,
         /,
         *args: Any,
-        shards: int = SHARDS,
+        shards: int | None = None,
         job: str | None = None,
         load: Any = None,
         **kwargs: Any,
     ) -> Any:
-        """`Model.evaluate` on the workers, with each batch cut as in `fit`."""
-        _check_count(shards=shards)
-        return _keras.evaluate(model, self._pool(job), shards, load, *args, **kwargs)
+        """Calls the model's own `evaluate`, with each batch cut as in `fit`."""
+        return self._call(model, "evaluate", job, _keras.Options(shards, load), args, kwargs)
 
     def predict(
         self,
         model: Any,
         /,
         *args: Any,
-        shards: int = SHARDS,
+        shards: int | None = None,
         job: str | None = None,
         load: Any = None,
         **kwargs: Any,
     ) -> Any:
-        """`Model.predict` on the workers, each of which gets the weights once.
+        """Calls the model's own `predict`, and has the workers take whole batches in turn.
 
         Args:
             shards: How many workers it asks for. Batches are not cut, and go to any that are there.
         """
-        _check_count(shards=shards)
-        return _keras.predict(model, self._pool(job), shards, load, *args, **kwargs)
+        return self._call(model, "predict", job, _keras.Options(shards, load), args, kwargs)
 
     def save(self, prefix: str, variables: Any) -> None:
         """Has `ps`, or else a worker, write a TensorFlow checkpoint, as to `s3://BUCKET/NAME`.
@@ -282,13 +286,22 @@ class Cluster:
     def _keeper(self) -> str | None:
         return PS if self._gateway.view.membership.replicas.get(PS) else None
 
-    def _pool(self, job: str | None) -> "_keras.Pool":
-        return _keras.Pool(
-            self._reconciler,
-            self._choose_job(job),
-            lambda: self._keeper() == PS,
-            in_pod=self._route.direct,
-        )
+    def _call(
+        self,
+        model: Any,
+        method: str,
+        job: str | None,
+        options: _keras.Options,
+        args: Sequence[object],
+        kwargs: Mapping[str, object],
+    ) -> object:
+        if options.shards is not None:
+            _check_count(shards=options.shards)
+        job = self._choose_job(job)
+        timed_out = partial(self._timed_out, f"a task of job {job!r} to answer", job, self._timeout)
+        workers = Workers(job, self._gateway, self._reconciler, self._timeout, timed_out)
+        workers = self._workers.setdefault(job, workers)
+        return _keras.call_on_cluster(model, method, workers, options, args, kwargs)
 
     def _leave(self) -> None:
         self._reconciler.scheduler.close()

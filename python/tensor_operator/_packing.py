@@ -4,8 +4,6 @@ from typing import Any
 
 from ._tensorflow import tf
 
-_LARGE_BYTES = 256 * 1024
-
 
 def spec_of(structure: Any) -> Any:
     return tf.nest.map_structure(
@@ -36,38 +34,6 @@ def unpack(packed: Any, spec: Any) -> Any:
         for tensor, it in zip(tensors, wanted, strict=True):
             tensor.set_shape(it.shape)
     return rebuild(spec, tensors)
-
-
-class Parcel:
-    """Packs structures of one spec, but leaves out the tensors that are large in `sample`.
-
-    Packing copies a tensor several times, which for a large one costs more than a round trip.
-    """
-
-    def __init__(self, spec: Any, sample: Any = ()) -> None:
-        self._spec, self._wanted = spec, leaves(spec)
-        self._apart = [at for at, it in enumerate(leaves(sample)) if _is_large(it)]
-        self._small = self._without_large(self._wanted)
-        self.specs = [packed_spec(self._small), *(self._wanted[at] for at in self._apart)]
-
-    def pack(self, structure: Any) -> list[Any]:
-        tensors = leaves(structure)
-        return [pack(self._without_large(tensors)), *(tensors[at] for at in self._apart)]
-
-    def unpack(self, packed: Any, *large: Any) -> Any:
-        tensors = unpack(packed, self._small)
-        for at, tensor in zip(self._apart, large, strict=True):
-            tensors.insert(at, tensor)
-        return rebuild(self._spec, tensors)
-
-    def _without_large(self, items: list[Any]) -> list[Any]:
-        return [it for at, it in enumerate(items) if at not in self._apart]
-
-
-def _is_large(tensor: Any) -> bool:
-    return bool(
-        tensor.dtype.is_numeric and tensor.shape.num_elements() * tensor.dtype.size >= _LARGE_BYTES
-    )
 
 
 def rebuild(spec: Any, tensors: list[Any]) -> Any:

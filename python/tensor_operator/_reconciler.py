@@ -75,6 +75,18 @@ class MembershipReconciler:
         if self._joined or self._half_changed:
             self._change_to(frozenset(), self._gateway.view.client_address)
 
+    def lacking_op(self, error: BaseException, task: Task) -> Exception | None:
+        """A clearer error, if this one says that the task's TensorFlow lacks an op."""
+        if not (op := _tensorflow.missing_op(error)):
+            return None
+        theirs = self._versions.get(task.job, "of an unknown version")
+        return _tensorflow.error_for(
+            tf.errors.NOT_FOUND,
+            f"{task.name} has TensorFlow {theirs} and lacks the op {op}, which this program uses"
+            f" with TensorFlow {tf.__version__}; give both one version, or give the worker a plugin"
+            " for it",
+        )
+
     def _enqueue(self) -> None:
         self._enqueued.set()
 
@@ -87,15 +99,8 @@ class MembershipReconciler:
         error = item.failures[-1]
         kinds = [classify(failure) for failure in item.failures]
         verdict: BaseException
-        if op := _tensorflow.missing_op(error):
-            theirs = self._versions.get(task.job, "of an unknown version")
-            return tf.errors.NotFoundError(  # type: ignore[no-any-return]
-                None,
-                None,
-                f"{task.name} has TensorFlow {theirs} and lacks the op"
-                f" {op}, which this program uses with TensorFlow {tf.__version__}; give both one"
-                " version, or give the worker a plugin for it",
-            )
+        if lacking := self.lacking_op(error, task):
+            return lacking
         if kinds[-1] is Failure.OWN:
             return error
         deaths = len(set(item.victims) - self._gateway.view.membership.states.keys()) + 1

@@ -14,6 +14,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from . import _loopback
 from ._errors import ClusterError
 from ._membership import Task
@@ -26,12 +28,15 @@ except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
         "tensor_operator needs TensorFlow: pip install tensorflow", name="tensorflow"
     ) from None
+from tensorflow.core.framework.attr_value_pb2 import AttrValue
+from tensorflow.core.framework.function_pb2 import FunctionDef
+from tensorflow.core.framework.op_def_pb2 import OpDef
+from tensorflow.core.function.polymorphism.function_type import FunctionType
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import context, core, executor
-from tensorflow.python.framework import op_def_registry
-from tensorflow.python.framework.auto_control_deps_utils import (
-    get_read_only_resource_input_indices_graph,
-)
+from tensorflow.python.eager.polymorphic_function import atomic_function
+from tensorflow.python.framework import errors_impl, op_def_registry
+from tensorflow.python.types.core import ConcreteFunction
 
 # The other modules import it from here, so that its absence has one message.
 tf: Any = tensorflow
@@ -304,34 +309,81 @@ def for_any_rows(spec: Any) -> Any:
     return spec._unbatch()._batch(None)
 
 
-def written_variables(concrete: Any) -> list[Any]:
-    read_only = set(get_read_only_resource_input_indices_graph(concrete.graph))
-    first = len(concrete.inputs) - len(concrete.captured_inputs)
-    written = {
-        id(it) for at, it in enumerate(concrete.captured_inputs, first) if at not in read_only
-    }
-    return [variable for variable in concrete.variables if id(variable.handle) in written]
+def op_definition(op: str) -> OpDef:
+    if (definition := op_def_registry.get(op)) is None:
+        raise ValueError(f"this program's TensorFlow does not know the op {op}")
+    return definition
 
 
-def call_on_copies(
-    concrete: Any, arguments: Any, values: Sequence[tuple[Any, Any]], wanted: Sequence[Any]
-) -> tuple[Any, list[Any]]:
-    """Calls a function with scratch variables in place of its own, which makes it pure.
+def definitions_with_shapes(concrete: ConcreteFunction) -> dict[str, FunctionDef]:
+    """Copies of a function and of all that it calls, by name, with each output's traced shape."""
+    pairs = [(concrete.function_def, concrete.graph)]
+    for it in concrete.graph._functions.values():
+        pairs.append((it.cached_definition, getattr(it, "_cached_graph", None)))
+    library = {}
+    for original, graph in pairs:
+        library[original.signature.name] = definition = FunctionDef()
+        definition.CopyFrom(original)
+        operations = {it.name: it for it in graph.get_operations()} if graph else {}
+        for node in definition.node_def:
+            if node.name in operations:
+                shapes = [it.shape.as_proto() for it in operations[node.name].outputs]
+                node.attr["_output_shapes"].CopyFrom(AttrValue(list={"shape": shapes}))
+    return library
 
-    `values` pairs each variable with its copy's first value. Returns the function's result, and
-    the last values of the copies of `wanted`.
+
+def call_definition(
+    name: str,
+    added: Iterable[FunctionDef],
+    like: ConcreteFunction,
+    more_inputs: Sequence[tensorflow.Tensor],
+) -> list[tensorflow.Tensor]:
+    """In a trace, calls an edited copy of `like`, which has no arguments but what it captured.
+
+    `added` has the copy, and any other functions that are new, each after those that it calls.
     """
-    copies = {}
-    for variable, value in values:
-        copies[id(variable.handle)] = handle = tf.raw_ops.VarHandleOp(
-            dtype=variable.dtype, shape=variable.shape, shared_name=context.anonymous_name()
-        )
-        tf.raw_ops.AssignVariableOp(resource=handle, value=value)
-    captured = [copies.get(id(it), it) for it in concrete.captured_inputs]
-    flat = [it for it in tf.nest.flatten(arguments, expand_composites=True) if it is not None]
-    result = concrete._call_flat(flat, captured)
-    read = tf.raw_ops.ReadVariableOp
-    return result, [read(resource=copies[id(it.handle)], dtype=it.dtype) for it in wanted]
+    graph = tf.compat.v1.get_default_graph()
+    like.add_to_graph(graph)
+    for definition in added:
+        graph._add_function(atomic_function.from_function_def(definition, FunctionType([])))
+    for variable in like.variables:
+        graph.watch_variable(variable)
+    outputs = tf.raw_ops.StatefulPartitionedCall(
+        args=[*like.captured_inputs, *more_inputs], Tout=[it.dtype for it in like.outputs], f=name
+    )
+    for at, it in enumerate(like.outputs):
+        outputs[at].set_shape(it.shape)
+    return list(outputs) if like.outputs else []
+
+
+def variable_spec(handle: tensorflow.Tensor) -> tensorflow.TensorSpec | None:
+    """What a resource holds, if it is a variable."""
+    data = getattr(handle, "_handle_data", None)
+    if data is None or len(data.shape_and_type) != 1:
+        return None
+    return tf.TensorSpec(data.shape_and_type[0].shape, data.shape_and_type[0].dtype)
+
+
+def view_of(tensor: tensorflow.Tensor) -> np.ndarray:
+    """A local tensor's values without a copy. While the view lives, no variable overwrites them."""
+    return np.asarray(tensor._numpy(), tensor.dtype.as_numpy_dtype)
+
+
+def error_for(code: int, message: str) -> Exception:
+    """The exception that TensorFlow raises for a status."""
+    return errors_impl.exception_type_from_error_code(code)(None, None, message)  # type: ignore[no-any-return]
+
+
+def era_of_seed() -> object:
+    """An object that stays the same until the program sets TensorFlow's seed."""
+    return getattr(context.context(), "_rng", None)
+
+
+def stages_of(dataset: tensorflow.data.Dataset) -> Iterator[ConcreteFunction]:
+    """The functions that a dataset calls, such as those given to `map`."""
+    yield from (it.function for it in dataset._functions())
+    for source in dataset._inputs():
+        yield from stages_of(source)
 
 
 class Failure(enum.Enum):

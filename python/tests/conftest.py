@@ -8,6 +8,7 @@ import tensor_operator
 from loopback import NO_CLOUD, Loopback
 
 os.environ |= NO_CLOUD
+TASKS = [("ps", 0), ("worker", 0), ("worker", 1)]
 
 
 @pytest.fixture(autouse=True)
@@ -31,10 +32,22 @@ def operator():
         yield loopback
 
 
+@pytest.fixture(scope="module")
+def steady_cluster():
+    """As `cluster`, but for all of a module's tests, which must then leave its tasks alone."""
+    with closing(Loopback()) as loopback:
+        for job, index in TASKS:
+            loopback.add(job, index)
+        with tensor_operator.connect("demo", gateway=loopback.address, timeout=30) as connection:
+            connection.devices(at_least=2)
+            connection.operator = loopback
+            yield connection
+
+
 @pytest.fixture
 def cluster(operator):
     """A connection to one ps and two workers."""
-    for job, index in [("ps", 0), ("worker", 0), ("worker", 1)]:
+    for job, index in TASKS:
         operator.add(job, index)
     connection = tensor_operator.connect("demo", gateway=operator.address, timeout=30)
     yield connection

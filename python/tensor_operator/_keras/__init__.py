@@ -1,7 +1,6 @@
-"""Runs Keras' `fit`, `evaluate` and `predict` on a pool. The client's model stays the truth."""
+"""Runs Keras' `fit`, `evaluate` and `predict` on workers, from inside Keras' own loops."""
 
-from .loops import evaluate, fit, predict
-from .pool import Pool
+from .loops import Options, call_on_cluster
 from .private import is_making_a_variable, notice_of_plain_fit
 
-__all__ = ["Pool", "evaluate", "fit", "is_making_a_variable", "notice_of_plain_fit", "predict"]
+__all__ = ["Options", "call_on_cluster", "is_making_a_variable", "notice_of_plain_fit"]

@@ -1,16 +1,62 @@
-"""Cuts Keras' batches by rows. These are pure functions."""
+"""Keras' batches as values: their specs, and their rows shared out. These are pure functions."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import TypeAlias
 
-from .._packing import spec_of
-from .._tensorflow import for_any_rows, tf
+import numpy as np
+import tensorflow as tf
+
+from .._packing import leaves, spec_of
+from .._tensorflow import view_of
+
+# These are nested in lists, tuples and dicts, as Keras takes them.
+Nest: TypeAlias = "tf.Tensor | Sequence[Nest] | Mapping[str, Nest] | None"
+Spec: TypeAlias = "tf.TypeSpec | Sequence[Spec] | Mapping[str, Spec] | None"
 
 
-def as_tensors(batch: Any) -> Any:
+@dataclass(frozen=True)
+class Batch:
+    """The dense tensors that make up a batch. Those in `with_rows` have a row for each example."""
+
+    arrays: Sequence[np.ndarray]
+    with_rows: tuple[int, ...]
+
+    @staticmethod
+    def of(batch: Nest) -> "Batch":
+        arrays = [view_of(it) for it in leaves(batch)]
+        if not all(it is None or isinstance(it, tf.Tensor) for it in tf.nest.flatten(batch)):
+            return Batch(arrays, ())  # The parts of a sparse or ragged tensor have no rows.
+        first = next((it.shape[0] for it in arrays if it.ndim), None)
+        return Batch(arrays, tuple(at for at, it in enumerate(arrays) if it.shape[:1] == (first,)))
+
+    @property
+    def rows(self) -> int:
+        return len(self.arrays[self.with_rows[0]]) if self.with_rows else 1
+
+    @property
+    def size(self) -> int:
+        return sum(it.nbytes for it in self.arrays)
+
+    def pieces(self, count: int) -> list[list[np.ndarray]]:
+        """For each tensor, its shards' rows, or else the tensor alone."""
+        ends = np.cumsum(shares(self.rows, count))[:-1]
+        return [
+            np.split(it, ends) if at in self.with_rows else [it]
+            for at, it in enumerate(self.arrays)
+        ]
+
+
+def shares(rows: int, count: int) -> list[int]:
+    """The rows of each of so many shards."""
+    return [end - start for start, end in pairwise(rows * at // count for at in range(count + 1))]
+
+
+def as_tensors(batch: Nest) -> Nest:
     """Keras' data adapters write None as an Optional, and `train_on_batch` passes arrays."""
 
-    def convert(value: Any) -> Any:
+    def convert(value: Nest) -> Nest:
         if value is None or isinstance(value, tf.experimental.Optional):
             return None
         return value if tf.is_tensor(value) else tf.convert_to_tensor(value)
@@ -18,55 +64,19 @@ def as_tensors(batch: Any) -> Any:
     return tf.nest.map_structure(convert, batch)
 
 
-def _each(function: Any, batch: Any) -> Any:
-    return tf.nest.map_structure(lambda it: None if it is None else function(it), batch)
+def spec_for(batch: Nest, declared: Spec = None) -> Spec:
+    """The spec that Keras would trace this batch with: its dataset's, or else its own."""
+    if declared is None:
+        return spec_of(batch)
+    return tf.nest.map_structure(lambda it, spec: None if it is None else spec, batch, declared)
 
 
-def rows_of(batch: Any) -> int:
-    return int(next(it for it in tf.nest.flatten(batch) if it is not None).shape[0])
-
-
-def bounds(rows: int, shards: int) -> list[tuple[int, int]]:
-    """Each shard's first row and end. A batch with fewer rows has fewer shards."""
-    count = min(rows, shards) or 1
-    return list(pairwise(rows * at // count for at in range(count + 1)))
-
-
-def take(batch: Any, start: int, stop: int) -> Any:
-    rows = rows_of(batch)
-    if (start, stop) == (0, rows):
-        return batch
-
-    def cut(tensor: Any) -> Any:
-        if tensor.shape[:1] != [rows]:
-            raise ValueError(
-                f"a batch of {rows} rows has a tensor of shape {tensor.shape}, so it cannot be cut"
-                " by rows; pass shards=1"
-            )
-        if isinstance(tensor, tf.SparseTensor):
-            rest = tensor.shape[1:]
-            return tf.sparse.slice(tensor, [start, *[0] * len(rest)], [stop - start, *rest])
-        return tensor[start:stop]
-
-    return _each(cut, batch)
-
-
-def doubled(batch: Any) -> Any:
-    def double(it: Any) -> Any:
-        return (
-            tf.sparse.concat(0, [it, it])
-            if isinstance(it, tf.SparseTensor)
-            else tf.concat([it, it], 0)
-        )
-
-    return _each(double, batch)
-
-
-def spec_for(batch: Any, earlier: Any = None) -> Any:
-    """A spec that fits any number of this batch's rows, and whatever `earlier` fits."""
-    spec = _each(lambda it: for_any_rows(spec_of(it)) if it.shape.rank else spec_of(it), batch)
-    if earlier is None:
+def widened(earlier: Spec, spec: Spec) -> Spec:
+    """A spec that fits whatever either does, or else the second."""
+    try:
+        tf.nest.assert_same_structure(earlier, spec)
+    except (TypeError, ValueError):
         return spec
     return tf.nest.map_structure(
-        lambda a, b: a and a.most_specific_common_supertype([b]), earlier, spec
+        lambda a, b: (a and b and a.most_specific_common_supertype([b])) or b, earlier, spec
     )

@@ -1,72 +1,153 @@
-"""Lets a batch be references, such as URLs, which each worker turns into examples by itself."""
+"""Lets a batch be references, such as URLs, which each worker turns into examples by itself.
 
-from collections.abc import Callable
-from typing import Any
+A step then has two requests. The first loads each shard into variables on its worker, and returns
+their shapes. The second is the model's step, on those variables.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
+import tensorflow as tf
 
-from .._packing import leaves, pack, packed_spec, unpack
-from .._tensorflow import for_workers, tf
-from .batches import as_tensors
-from .forward import check_graph
+from .._graph.nodes import Tensor
+from .._packing import leaves, rebuild
+from .._transport.holdings import Contents
+from .._transport.master import Call
+from .._transport.placement import Placement, Subgraph
+from .batches import Batch, Nest, Spec, as_tensors, shares, widened
+from .step import Cut, Graph, Trace
 
-_STAND_IN_ROWS = 16
+Load = Callable[..., Nest]
+Shapes = list[tuple[int, ...]]  # This has one shape for each tensor that `load` returns.
 
 
-def loaded(load: Callable[..., Any], references: Any) -> Any:
+def loaded(load: Load, references: Nest) -> Nest:
     """Calls `load` as `Dataset.map` would."""
-    return as_tensors(load(*references) if isinstance(references, tuple) else load(references))
+    converted = tf.function(load)
+    batch = as_tensors(
+        converted(*references) if isinstance(references, tuple) else converted(references)
+    )
+    for it in tf.nest.flatten(batch):
+        if it is not None and not (isinstance(it, tf.Tensor) and it.shape.rank):
+            raise ValueError(
+                f"load must return dense tensors of a known rank, a row for each example, not"
+                f" {it}; tf.ensure_shape can say what the shape is"
+            )
+    if not leaves(batch):
+        raise ValueError("load must return x, (x, y) or (x, y, sample_weight), not None")
+    return batch
 
 
-class Loader:
-    """One trace of the user's `load`, for references of one spec."""
-
-    def __init__(self, load: Callable[..., Any], references: Any) -> None:
-        self.references = references
-        self.load = tf.function(lambda it: loaded(load, it)).get_concrete_function(references)
-        check_graph(self.load)
-        outputs = self.load.structured_outputs
-        for it in tf.nest.flatten(outputs):
-            if it is not None and not (isinstance(it, tf.Tensor) and it.shape.rank):
-                raise ValueError(
-                    f"load must return dense tensors of a known rank, a row for each example, not"
-                    f" {it}; tf.ensure_shape can say what the shape is"
-                )
-        if not leaves(outputs):
-            raise ValueError("load must return x, (x, y) or (x, y, sample_weight), not None")
-        self.spec = tf.nest.map_structure(
-            lambda it: None if it is None else tf.TensorSpec([None, *it.shape[1:]], it.dtype),
-            outputs,
-        )
-        self.shapes = self.on_worker(lambda batch: pack([tf.shape(it) for it in leaves(batch)]))
-
-    def on_worker(self, function: Callable[[Any], Any]) -> Any:
-        """Returns a graph of the form that `Pool.start` takes, which calls this on loaded rows."""
-        return for_workers(
-            lambda _, packed: function(self.load(unpack(packed, self.references))),
-            packed_spec([]),
-            packed_spec(self.references),
-        )
-
-    def stand_in(self, shapes: Any) -> Any:
-        """Made-up rows of those shapes, for trying the model on the client. Labels are 0 or 1."""
-        random, rest = np.random.default_rng(0), iter(tf.unstack(shapes))
-
-        def make(spec: Any) -> Any:
-            shape = [_STAND_IN_ROWS, *tf.io.parse_tensor(next(rest), tf.int32).numpy()[1:]]
-            values = random.uniform(0.05, 0.95, shape)
-            if spec.dtype == tf.string:
-                return tf.as_string(values.round().astype(int))
-            return tf.cast(values if spec.dtype.is_floating else values.round(), spec.dtype)
-
-        return tf.nest.map_structure(lambda it: it and make(it), self.spec)
-
-
-def with_text_as_str(rows: Any) -> Any:
+def with_text_as_str(rows: Nest) -> Nest:
     """Keras takes text only as an array of str objects, but TensorFlow's arrays hold bytes."""
 
-    def converted(array: Any) -> Any:
+    def converted(array: Nest) -> Nest:
         is_text = isinstance(array, np.ndarray) and array.dtype.kind in "OSU"
         return np.frompyfunc(tf.compat.as_text, 1, 1)(array) if is_text else array
 
     return tf.nest.map_structure(converted, rows)
+
+
+class UntracedError(Exception):
+    """`load` has returned a batch that the model has yet to be traced for."""
+
+    def __init__(self, spec: Spec) -> None:
+        self.spec = spec
+
+
+class _Loading:
+    """The graph that loads so many shards, each into variables on its own device."""
+
+    def __init__(self, loader: Trace, placement: Placement, count: int) -> None:
+        self.subgraph, build, program = Subgraph(), placement.builder, loader.program
+        self._references: list[list[Tensor]] = []
+        self._graphs: list[Graph] = []
+        self.stored: list[list[Tensor]] = [[] for _ in program.results]
+        for device in Cut(program, count=count).devices(placement):
+            given = [placement.placeholder(it.dtypes[0], device) for it in program.inputs]
+            cut = Cut(program, lane=placement.devices.index(device))
+            graph = Graph(cut, placement, [[it] for it in given], self.subgraph)
+            self._references.append(given)
+            self._graphs.append(graph)
+            kinds = leaves(loader.result_spec)
+            for stored, tensor, kind in zip(self.stored, graph.results, kinds, strict=True):
+                held = {"dtype": kind.dtype, "shape": tf.TensorShape(None)}
+                variable = build.add("VarHandleOp", [], device, shared_name=str(tensor), **held)
+                write = build.add("AssignVariableOp", [variable, tensor], device, dtype=kind.dtype)
+                self.subgraph.targets.append(write.node)
+                self.subgraph.fetches.append(build.add("Shape", [tensor], device, T=kind.dtype))
+                stored.append(build.add("ReadVariableOp", [variable], device, dtype=kind.dtype))
+
+    def run(self, placement: Placement, parts: Sequence[Contents], key: int) -> list[Shapes]:
+        feeds: dict[Tensor, np.ndarray] = {}
+        for shard, (graph, part) in enumerate(zip(self._graphs, parts, strict=True)):
+            feeds |= zip(self._references[shard], part, strict=True)
+            feeds |= graph.feeds([], key, stream=shard + 1)
+        shapes = [
+            tuple(map(int, it)) for it in placement.wait(placement.start(self.subgraph, feeds))
+        ]
+        count = len(self.stored)
+        return [shapes[at : at + count] for at in range(0, len(shapes), count)]
+
+
+@dataclass(frozen=True)
+class LoadedStep:
+    """A step on a batch of references. `cut_for` says how to run a batch of so many shards."""
+
+    loader: Trace
+    trace: Trace | None
+    cut_for: Callable[[Trace, tuple[int, ...], int], Cut]
+    references: Batch
+    most_shards: int
+    key: int
+
+    @property
+    def size(self) -> int:
+        return self.references.size
+
+    def start(self, placement: Placement) -> Call[Contents]:
+        loading, shapes = self._load(placement)
+        spec = rebuild_specs(self.loader.result_spec, shapes[0])
+        if self.trace is None or widened(self.trace.spec, spec) != self.trace.spec:
+            raise UntracedError(widened(self.trace and self.trace.spec, spec))
+        counts, with_rows = [it[0][0] for it in shapes], tuple(range(len(loading.stored)))
+        cut = self.cut_for(self.trace, with_rows, len(counts) if counts[1:] else counts[0])
+        counts = counts if counts[1:] else shares(counts[0], cut.count)
+        return cut.start(placement, loading.stored, {}, counts, self.key)
+
+    def _load(self, placement: Placement) -> tuple[_Loading, list[Shapes]]:
+        """Loads shards that each have rows, and that could be joined into one batch."""
+        # Only the first device may change variables, as a SeedGenerator in `load` does.
+        count = 1 if self.loader.program.writes else min(self.most_shards, self.references.rows)
+        parts = self._parts(count)
+        while True:
+            loading = placement.once(
+                (self.loader, len(parts)),
+                lambda: _Loading(self.loader, placement, len(parts)),  # noqa: B023
+            )
+            shapes = loading.run(placement, parts, self.key)
+            for each in shapes:
+                if len({it[0] for it in each}) > 1:
+                    raise ValueError(
+                        "load must return a row for each example in every tensor, but returned"
+                        f" tensors of the shapes {', '.join(map(str, each))}"
+                    )
+            filled = [part for part, it in zip(parts, shapes, strict=True) if it[0][0]]
+            if not filled:
+                raise ValueError("load returned no rows for a whole batch")
+            if len(filled) < len(parts):
+                parts = filled
+            elif len({tuple(it[1:] for it in each) for each in shapes}) > 1:
+                parts = self._parts(1)  # It pads, say, and only the whole batch shows how far.
+            else:
+                return loading, shapes
+
+    def _parts(self, count: int) -> list[Contents]:
+        pieces = self.references.pieces(count)
+        return [[it[at] if it[1:] else it[0] for it in pieces] for at in range(count)]
+
+
+def rebuild_specs(structure: Spec, shapes: Shapes) -> Spec:
+    kinds = zip(leaves(structure), shapes, strict=True)
+    return rebuild(structure, [tf.TensorSpec([None, *shape[1:]], it.dtype) for it, shape in kinds])

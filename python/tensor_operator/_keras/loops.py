@@ -1,96 +1,60 @@
-"""`fit`, `evaluate` and `predict`, with Keras' own arguments and results."""
+"""Calls a model's own `fit`, `evaluate` or `predict`, with the step inside it sent to the workers."""
+
+from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from typing import TYPE_CHECKING
 
 from .._tensorflow import apart_from_shared_executor
+from .._transport.workers import Workers
 from . import private
-from .forward import refusal
 from .loading import with_text_as_str
-from .pool import Pool
 from .predictor import Predictor
 from .runner import Runner
+from .step import refusal
+from .visit import Options, Visit
+
+if TYPE_CHECKING:
+    from keras import Model
+
+__all__ = ["Options", "call_on_cluster"]
+_PHASES = {"fit": ("train", "test"), "evaluate": ("test",), "predict": ("predict",)}
 
 
-def fit(model: Any, pool: Pool, shards: int, load: Any, /, *args: Any, **kwargs: Any) -> Any:
-    _check(model, "train_step")
-    call = _bound(model.fit, load, args, kwargs)
-    given = call.arguments
-    if given.get("validation_data") is not None or given.get("validation_split"):
-        _check(model, "test_step")
-    with _on_cluster(model, pool, shards, load):
-        return model.fit(*call.args, **call.kwargs)
-
-
-def evaluate(model: Any, pool: Pool, shards: int, load: Any, /, *args: Any, **kwargs: Any) -> Any:
-    _check(model, "test_step")
-    call = _bound(model.evaluate, load, args, kwargs)
-    with _on_cluster(model, pool, shards, load):
-        return model.evaluate(*call.args, **call.kwargs)
-
-
-def predict(
-    model: Any,
-    pool: Pool,
-    shards: int,
-    load: Any,
-    /,
-    x: Any,
-    batch_size: int | None = None,
-    verbose: Any = "auto",
-    steps: int | None = None,
-    callbacks: Any = None,
-) -> Any:
-    """Keras' own loop waits for each batch before it draws the next, so this one replaces it."""
+def call_on_cluster(
+    model: Model,
+    method: str,
+    workers: Workers,
+    options: Options,
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+) -> object:
     _check(model)
-    batches, count = private.batches(model, with_text_as_str(x) if load else x, batch_size, steps)
-    kind = private.keras().callbacks.CallbackList
-    if not isinstance(callbacks, kind):
-        callbacks = kind(
-            callbacks, add_progbar=verbose != 0, verbose=verbose, epochs=1, steps=count, model=model
-        )
-    outputs: list[Any] = []
-    model.stop_predicting = False
-    callbacks.on_predict_begin()
-    with (
-        pool.demand(shards),
-        apart_from_shared_executor(),
-        closing(Predictor(model, pool, load).outputs(batches)) as results,
-    ):
-        for at, result in enumerate(results):
-            callbacks.on_predict_batch_begin(at)
-            outputs.append(result)
-            callbacks.on_predict_batch_end(at, {"outputs": result})
-            if model.stop_predicting:
-                break
-    callbacks.on_predict_end()
-    if not outputs:
-        raise ValueError("there is nothing to predict: `x` has no rows")
-    return private.joined(outputs)
-
-
-def _bound(method: Any, load: Any, args: Any, kwargs: Any) -> inspect.BoundArguments:
-    call = inspect.signature(method).bind(*args, **kwargs)
+    call = inspect.signature(getattr(model, method)).bind(*args, **kwargs)
     for name in ("x", "validation_data"):
-        if load and name in call.arguments:
+        if options.load and name in call.arguments:
             call.arguments[name] = with_text_as_str(call.arguments[name])
-    return call
+    is_verbose = {**kwargs, **call.arguments}.get("verbose") != 0
+    with ExitStack() as stack:
+        demand = stack.enter_context(workers.demand(options.most_shards))
+        stack.enter_context(apart_from_shared_executor())
+        visit = Visit(model, options, workers, demand, is_verbose=is_verbose)
+        stack.enter_context(closing(visit.state))
+        for phase in _PHASES[method]:
+            stack.enter_context(_standing_in(visit, phase))
+        stack.enter_context(_fetching_after_last_batch(visit))
+        return getattr(model, method)(*call.args, **call.kwargs)
 
 
-def _check(model: Any, *methods: str) -> None:
+def _check(model: Model) -> None:
     keras = private.keras()
+    private.check_version(keras.__version__)
     if not isinstance(model, keras.Model) or keras.backend.backend() != "tensorflow":
         raise TypeError(
             f"the model must be a Keras 3 model on the TensorFlow backend, not {model!r}"
         )
-    for method in methods:
-        if private.overrides(model, method):
-            raise refusal(
-                f"it has a custom {method}, whose shards cannot be added up;"
-                " override compute_loss instead"
-            )
     if model.run_eagerly:
         raise refusal("it is compiled with run_eagerly, and workers run no Python")
     if private.has_strategy(model):
@@ -98,13 +62,40 @@ def _check(model: Any, *methods: str) -> None:
 
 
 @contextmanager
-def _on_cluster(model: Any, pool: Pool, shards: int, load: Any) -> Iterator[None]:
-    before = model.train_function, model.test_function
-    model.train_function = Runner(model, pool, shards, load, training=True)
-    if not private.overrides(model, "test_step"):
-        model.test_function = Runner(model, pool, shards, load, training=False)
+def _standing_in(visit: Visit, phase: str) -> Iterator[None]:
+    """Whenever the model makes its function for this phase, as after `compile`, it gets ours."""
+    model, name = visit.model, f"{phase}_function"
+    before, compilation = getattr(model, name), private.compilation_of(model)
+    make_local = getattr(type(model), f"make_{name}")
+
+    def make(force: bool = False) -> Callable[..., object]:
+        if force or not isinstance(getattr(model, name), Runner | Predictor):
+            _check(model)
+            setattr(model, name, None)
+            make_local(model)
+            local = getattr(model, name)
+            ours = Predictor(visit, local) if phase == "predict" else Runner(visit, phase, local)
+            setattr(model, name, ours)
+        function: Runner | Predictor = getattr(model, name)
+        if isinstance(function, Predictor):
+            function.join(private.Loop.calling(model))
+        return function
+
+    setattr(model, name, None)
     try:
-        with pool.demand(shards), apart_from_shared_executor():
+        with private.replacing(model, f"make_{name}", make):
             yield
     finally:
-        model.train_function, model.test_function = before
+        setattr(model, name, before if private.compilation_of(model) is compilation else None)
+
+
+@contextmanager
+def _fetching_after_last_batch(visit: Visit) -> Iterator[None]:
+    inherited = getattr(visit.model, private.AFTER_LAST_BATCH, None)
+
+    def fetching(logs: object) -> object:
+        visit.state.fetch()
+        return inherited(logs)  # type: ignore[misc]
+
+    with private.replacing(visit.model, private.AFTER_LAST_BATCH, fetching):
+        yield

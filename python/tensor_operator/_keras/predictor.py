@@ -1,101 +1,112 @@
-"""Predicts whole batches, on as many workers at once as there are."""
+"""Stands in for a model's `predict_function`, and has each worker predict whole batches."""
 
-from collections import deque
-from collections.abc import Generator, Iterator
+from __future__ import annotations
+
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING
 
-from .._packing import pack, packed_spec, spec_of, unpack
-from .._scheduler import Item
-from .._tensorflow import CLIENT_DEVICE, call_on_copies, for_workers, tf, written_variables
+import tensorflow as tf
+
+from .._tensorflow import CLIENT_DEVICE
+from .._transport.holdings import Contents
+from .._transport.master import Call
+from .._transport.placement import Placement
 from . import private
-from .batches import as_tensors, spec_for
-from .forward import check_graph, refusal
-from .loading import Loader
-from .pool import Pool, Weights, abandon
-from .step import shifted
+from .batches import Batch, Nest, as_tensors, spec_for, widened
+from .loading import loaded
+from .step import Cut, FedStep, Trace
+
+if TYPE_CHECKING:
+    from .visit import Visit
+
+# A session has a copy of the model's graph for each of its workers.
+_MOST_WORKERS = 32
 
 
-class _Graph:
-    def __init__(self, model: Any, spec: Any, load: Any) -> None:
-        self.spec = spec
-        examples = Loader(load, spec).load if load else lambda batch: batch
-        self._pass = tf.function(
-            lambda batch: model.predict_step(examples(batch)), autograph=False
-        ).get_concrete_function(spec)
-        check_graph(self._pass)
-        self.variables = list(self._pass.variables)
-        self.seeds = written_variables(self._pass)
-        if kept := [it.name for it in self.seeds if not private.is_seed(it)]:
-            raise refusal(f"it changes the variable {kept[0]}, so each batch depends on the last")
-        self._values = [tf.TensorSpec(it.shape, it.dtype) for it in self.variables]
-        self._input = (spec, tf.TensorSpec([], tf.int64))
-        self.run = for_workers(self._run, packed_spec(self._values), packed_spec(self._input))
+@dataclass(eq=False)
+class _Pending:
+    """A batch that has been drawn, and the call that is predicting it."""
 
-    def _run(self, weights: Any, packed: Any) -> Any:
-        batch, position = unpack(packed, self._input)
-        pairs = zip(self.variables, unpack(weights, self._values), strict=True)
-        values = [(variable, shifted(variable, value, position)) for variable, value in pairs]
-        result = call_on_copies(self._pass, batch, values, self.seeds)
-        self.result = spec_of(result)
-        return pack(result)
-
-
-@dataclass
-class _Batch:
-    graph: _Graph
-    packed: Any
-    item: Item | None = None
+    drawn: Nest
+    trace: Trace
+    batch: Batch
+    key: int
+    placement: Placement | None = None
+    lane: int = 0
+    call: Call[Contents] | None = None
 
 
 class Predictor:
-    def __init__(self, model: Any, pool: Pool, load: Any) -> None:
-        self._model, self._pool, self._load = model, pool, load
-        self._graph: _Graph | None = None
-        self._weights: dict[_Graph, Weights] = {}
-        self._window = deque[_Batch]()
+    """`local` is the function that Keras made, which takes a list of batches."""
 
-    def outputs(self, batches: Iterator[Any]) -> Generator[Any, None, None]:
-        numbered = enumerate(batches)
-        seeds = None
-        try:
-            while True:
-                room = max(0, 2 * self._pool.size() + 2 - len(self._window))
-                self._window += [self._prepare(*it) for it in islice(numbered, room)]
-                if not self._window:
-                    break
-                packed = self._pool.despite_loss_of_hub(self._first_result, self._forget)
-                graph = self._window.popleft().graph
-                result, advanced = unpack(packed, graph.result)
-                seeds = seeds or list(zip(graph.seeds, advanced, strict=True))
-                yield result
-        finally:
-            self._forget()
-        for variable, value in seeds or []:  # Or the next call would draw the same numbers.
-            variable.assign(value)
+    def __init__(self, visit: Visit, local: Callable[[Sequence[Nest]], Nest]) -> None:
+        self._visit, self._local = visit, local
+        self._trace: Trace | None = None
+        self._ahead = deque[_Pending]()
+        self._width = 1
 
-    def _prepare(self, position: int, batch: Any) -> _Batch:
-        with self._pool.steady, tf.device(CLIENT_DEVICE):
-            batch = as_tensors(batch)
-            spec = spec_for(batch, self._graph and self._graph.spec)
-            if self._graph is None or spec != self._graph.spec:
-                self._graph = _Graph(self._model, spec, self._load)
-            return _Batch(self._graph, pack((batch, tf.constant(position, tf.int64))))
+    def __call__(self, batches: Sequence[Nest]) -> Nest:
+        return private.joined([self._predict(it) for it in batches])
 
-    def _first_result(self) -> Any:
-        for batch in self._window:
-            if batch.graph not in self._weights:
-                with tf.device(CLIENT_DEVICE):
-                    packed = pack([it.read_value() for it in batch.graph.variables])
-                self._weights[batch.graph] = self._pool.share(packed)
-            batch.item = batch.item or self._pool.start(
-                batch.graph.run, self._weights[batch.graph], batch.packed
+    def join(self, loop: private.Loop | None) -> None:
+        """Keras' loop waits for each batch before it draws the next, so we draw ahead of it."""
+        if loop and not loop.has_callbacks("predict"):
+            loop.draw_through(self._drawing_ahead)
+
+    def _drawing_ahead(self, source: Iterable[Nest], steps: int | None) -> Iterator[Nest]:
+        each = self._visit.model.steps_per_execution
+        batches, waiting = islice(source, steps and steps + -steps % each), deque[Nest]()
+        self._ahead.clear()
+        self._visit.state.notice_changes()
+        while True:
+            for drawn in islice(batches, max(0, 2 * self._width + 2 - len(waiting))):
+                self._ahead.append(self._prepare(drawn))
+                waiting.append(drawn)
+            if not waiting:
+                return
+            yield waiting.popleft()
+
+    def _prepare(self, drawn: Nest) -> _Pending:
+        load = self._visit.options.load
+        with tf.device(CLIENT_DEVICE):
+            batch = as_tensors(drawn)
+        spec = widened(self._trace and self._trace.spec, spec_for(batch))
+        if self._trace is None or spec != self._trace.spec:
+            self._trace = self._visit.trace(
+                lambda it: self._local([loaded(load, it) if load else it]), spec
             )
-        return self._pool.finish([it.item for it in islice(self._window, 1) if it.item])[0]
+        return _Pending(drawn, self._trace, Batch.of(batch), self._visit.next_key())
 
-    def _forget(self) -> None:
-        abandon([batch.item for batch in self._window if batch.item])
-        self._weights.clear()
-        for batch in self._window:
-            batch.item = None
+    def _predict(self, drawn: Nest) -> Nest:
+        state = self._visit.state
+        is_ahead = bool(self._ahead) and self._ahead[0].drawn is drawn
+        pending = self._ahead[0] if is_ahead else self._prepare(drawn)
+        if is_ahead and not any(it.trace.program.writes for it in self._ahead):
+            state.fetch()
+            state.most_workers = _MOST_WORKERS
+            state.follow_workers()
+            contents = state.attempt(self._first_result)
+        else:  # Each batch may depend on the one before, as in a stateful RNN.
+            contents = state.run(FedStep(Cut(pending.trace.program), pending.batch, pending.key))
+            state.fetch()
+        if is_ahead:
+            self._ahead.popleft()
+        return pending.trace.result(contents)
+
+    def _first_result(self, placement: Placement) -> Contents:
+        self._width = len(placement.devices)
+        calls = [(it.lane, it.call) for it in self._ahead if it.placement is placement]
+        busy = Counter(lane for lane, call in calls if call and not call.is_done_within(0))
+        for it in self._ahead:
+            if it.placement is not placement:
+                it.lane = min(range(self._width), key=busy.__getitem__)
+                busy[it.lane] += 1
+                it.call = FedStep(Cut(it.trace.program, lane=it.lane), it.batch, it.key).start(
+                    placement
+                )
+                it.placement = placement
+        assert self._ahead[0].call is not None
+        return placement.wait(self._ahead[0].call)

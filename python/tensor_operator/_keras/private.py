@@ -1,20 +1,52 @@
 """Every use of Keras' private API is in this module, which imports Keras only when called."""
 
+from __future__ import annotations
+
 import importlib
+import re
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import dataclass
+from types import FrameType, ModuleType
+from typing import TYPE_CHECKING
 
-from .._tensorflow import tf
+import tensorflow as tf
 
+from .._tensorflow import operations, stages_of, variable_spec
+from .batches import Nest
+
+if TYPE_CHECKING:
+    from keras import Layer, Model
+    from keras.callbacks import Callback
+
+OLDEST, NEWEST = (3, 11), (3, 16)
+_SUPPORTED = "{}.{} to {}.{}".format(*OLDEST, *NEWEST)
 _BACKEND = "keras.src.backend.tensorflow"
+# Keras' loops call this method after their last batch, before anything else reads the model.
+AFTER_LAST_BATCH = "_get_metrics_result_or_logs"
 
 
-def keras(module: str = "") -> Any:
+def keras(module: str = "") -> ModuleType:
     return importlib.import_module(f"keras{module}")
+
+
+def check_version(version: str) -> None:
+    found = tuple(map(int, re.findall(r"\d+", version)[:2]))
+    if found < OLDEST:
+        raise RuntimeError(
+            f"tensor_operator needs Keras {_SUPPORTED}, and this program has Keras {version};"
+            " pip install --upgrade keras"
+        )
+    if found > NEWEST:
+        warnings.warn(
+            f"tensor_operator uses private calls of Keras {_SUPPORTED},"
+            f" and is untested with {version}",
+            RuntimeWarning,
+            stacklevel=2,
+        )
 
 
 def is_making_a_variable() -> bool:
@@ -34,9 +66,9 @@ def notice_of_plain_fit() -> Iterator[None]:
     kind, warned = keras().Model, False
     inherited = kind.make_train_function
 
-    def warning(model: Any, *args: Any, **kwargs: Any) -> Any:
+    def warning(model: Model, *args: object, **kwargs: object) -> object:
         nonlocal warned
-        if not warned and not getattr(model.train_function, "on_cluster", False):
+        if not warned and "make_train_function" not in vars(model):
             warned = True
             message = "model.fit runs in this process, and uses no worker; call cluster.fit instead"
             warnings.warn(message, RuntimeWarning, stacklevel=4)
@@ -49,124 +81,96 @@ def notice_of_plain_fit() -> Iterator[None]:
         del kind.make_train_function
 
 
-def overrides(model: Any, method: str) -> bool:
-    return getattr(getattr(model, method), "__func__", None) is not getattr(keras().Model, method)
+@contextmanager
+def replacing(owner: Layer, name: str, method: Callable[..., object]) -> Iterator[None]:
+    """Gives one model or layer another method for a while, past Keras' tracking of attributes."""
+    before = vars(owner).get(name)
+    vars(owner)[name] = method
+    try:
+        yield
+    finally:
+        del vars(owner)[name]
+        if before is not None:
+            vars(owner)[name] = before
 
 
-def has_strategy(model: Any) -> bool:
+def has_strategy(model: Model) -> bool:
     return model._distribute_strategy is not None
 
 
-def layers_of(model: Any) -> list[Any]:
+def compilation_of(model: Model) -> object:
+    """An object that stays the same until the model is compiled again."""
+    return getattr(model, "_compile_config", None)
+
+
+def layers_of(model: Model) -> list[Layer]:
     return list(model._flatten_layers())
 
 
-def call(model: Any, x: Any, training: bool) -> Any:
-    return model(x, training=training) if model._call_has_training_arg else model(x)
+def joined(outputs: Sequence[Nest]) -> Nest:
+    """Joins the predictions for the batches of one execution, as Keras does."""
+    if len(outputs) == 1:
+        return outputs[0]
+    concat = importlib.import_module(f"{_BACKEND}.trainer").concat
+    return tf.nest.map_structure(lambda *parts: concat(list(parts)), *outputs)
 
 
-def mask_of(tensor: Any) -> Any:
-    return keras(".src.backend.common.masking").get_keras_mask(tensor)
+@dataclass(frozen=True)
+class Loop:
+    """A call of Keras' own `fit`, `evaluate` or `predict` that is under way."""
 
+    frame: FrameType
 
-def with_mask_of(source: Any, tensor: Any) -> Any:
-    keras(".src.backend.common.masking").set_keras_mask(tensor, mask_of(source))
-    return tensor
+    @staticmethod
+    def calling(model: Model) -> Loop | None:
+        """The loop that has asked the model for a step or for its function, if one has."""
+        for frame, _ in traceback.walk_stack(None):
+            if frame.f_globals.get("__name__") == f"{_BACKEND}.trainer":
+                names = frame.f_locals
+                is_loop = {"callbacks", "epoch_iterator"} <= names.keys()
+                return Loop(frame) if is_loop and names.get("self") is model else None
+        return None
 
+    def tells_of_last_batch(self) -> bool:
+        return AFTER_LAST_BATCH in self.frame.f_code.co_names
 
-def divisor_of(loss: Any, y_pred: Any, weight: Any) -> Any:
-    """What a loss divides its sum by, or None if that is just in proportion to the rows."""
-    mask = mask_of(y_pred)
-    if loss.reduction == "mean_with_sample_weight":
-        counted = keras(".src.losses.loss").apply_mask(weight, mask, "float32", loss.reduction)
-    else:
-        counted = mask if loss.reduction in ("mean", "sum_over_batch_size") else None
-    return None if counted is None else tf.reduce_sum(tf.cast(counted, tf.float64))
-
-
-def compute_loss(
-    model: Any, data: Any, y_pred: Any, training: bool, term: Callable[..., Any]
-) -> Any:
-    """The model's loss, with each of its terms passed through `term`, as forward.Term has it."""
-    x, y, weights = data
-    if overrides(model, "compute_loss"):
-        return term("compute_loss", model._compute_loss(x, y, y_pred, weights, training))
-    compiled, entries = model._compile_loss, []
-    if compiled is not None:
-        if not compiled.built:
-            compiled(y, y_pred, weights)
-        entries = compiled._flat_losses
-
-    def through_term(loss: Any) -> Callable[..., Any]:
-        return lambda y, y_pred, weight: term(
-            f"the loss {loss.name}",
-            loss(y, y_pred, weight),
-            divisor_of(loss, y_pred, weight),
-            loss.reduction in ("sum", "none", None),
+    def may_use_model_between_batches(self, phase: str) -> bool:
+        """Whether a callback, or the data's source, runs code of the user's in mid-epoch."""
+        names = self.frame.f_locals
+        adapter = names["epoch_iterator"].data_adapter
+        dataset = getattr(adapter, "_dataset", None)
+        is_plain = type(adapter).__name__ == "ArrayDataAdapter" or (
+            isinstance(dataset, tf.data.Dataset) and not _may_use_model(dataset)
         )
+        return not (is_plain and all(_is_idle(it, phase) for it in names["callbacks"].callbacks))
 
-    extra = list(model.losses)
-    try:
-        if compiled is not None:
-            compiled._flat_losses = [it._replace(loss=through_term(it.loss)) for it in entries]
-        model._losses_override[:] = [
-            term("a layer's add_loss or regulariser", model._aggregate_additional_loss(it))
-            for it in extra
-        ]
-        return model._compute_loss(x, y, y_pred, weights, training)
-    finally:
-        model._losses_override.clear()
-        if compiled is not None:
-            compiled._flat_losses = entries
+    def has_callbacks(self, phase: str) -> bool:
+        return not all(_is_idle(it, phase) for it in self.frame.f_locals["callbacks"].callbacks)
+
+    def draw_through(self, stage: Callable[[Iterable[Nest], int | None], Iterator[Nest]]) -> None:
+        """Passes the loop's batches through `stage`, which is told how many the loop will take."""
+        epochs = self.frame.f_locals["epoch_iterator"]
+        source = epochs._get_iterator()
+        epochs._get_iterator = lambda: stage(source, epochs.steps_per_epoch)
 
 
-def loss_trackers(model: Any) -> tuple[Any, list[Any]]:
-    """The mean of the whole loss, and those of each output's loss, which are the last terms."""
-    own = model._compile_loss is None or overrides(model, "compute_loss")
-    return model._loss_tracker, [] if own else list(model._compile_loss.metrics)
-
-
-def simple_metrics(model: Any) -> list[tuple[Any, list[Any]]]:
-    """Each metric that has variables of its own, with those."""
-    found, waiting = {}, list(model.metrics)
-    while waiting:
-        metric = waiting.pop(0)
-        waiting += [*metric._metrics, *filter(None, getattr(metric, "_flat_metrics", []))]
-        if metric._variables:
-            found[id(metric)] = (metric, [it.value for it in metric._variables])
-    return list(found.values())
-
-
-def is_seed(variable: Any) -> bool:
-    return "seed_generator_state" in variable.name
-
-
-def batches(
-    model: Any, x: Any, batch_size: int | None, steps: int | None
-) -> tuple[Iterator[Any], int | None]:
-    """The batches that `Model.predict` would take, and their number if it is known."""
-    epoch = importlib.import_module(f"{_BACKEND}.trainer").TFEpochIterator(
-        x=x,
-        batch_size=batch_size,
-        steps_per_epoch=steps,
-        shuffle=False,
-        distribute_strategy=model.distribute_strategy,
+def _may_use_model(dataset: tf.data.Dataset) -> bool:
+    return any(
+        any("PyFunc" in op for op in operations(stage))
+        or any(it.dtype == tf.resource and variable_spec(it) for it in stage.captured_inputs)
+        for stage in stages_of(dataset)
     )
 
-    def each() -> Iterator[Any]:
-        with epoch.catch_stop_iteration():
-            for _, _, iterator in epoch:
-                yield iterator.get_next()
 
-    return each(), epoch.num_batches
-
-
-def joined(outputs: list[Any]) -> Any:
-    """Joins the batches' outputs as `Model.predict` does."""
-    trainer = importlib.import_module(f"{_BACKEND}.trainer")
-    return tf.nest.map_structure(
-        lambda *parts: trainer.convert_to_np_if_not_ragged(
-            trainer.potentially_ragged_concat(parts)
-        ),
-        *outputs,
+def _is_idle(callback: Callback, phase: str) -> bool:
+    """Whether a callback's hooks for batches are Keras' own, and leave the model alone."""
+    kinds = keras().callbacks
+    harmless = [kinds.Callback, kinds.ProgbarLogger, kinds.TerminateOnNaN]
+    if "epoch" in (getattr(callback, "save_freq", None), getattr(callback, "update_freq", None)):
+        harmless += [kinds.ModelCheckpoint, kinds.BackupAndRestore, kinds.TensorBoard]
+    names = [f"on_{phase}_batch_{end}" for end in ("begin", "end")]
+    names += ["on_batch_begin", "on_batch_end"] * (phase == "train")
+    return all(
+        getattr(getattr(callback, name), "__func__", None) in [getattr(it, name) for it in harmless]
+        for name in names
     )

@@ -1,144 +1,137 @@
 """Stands in for a model's `train_function` or `test_function`, inside Keras' own loop."""
 
-from functools import partial
-from itertools import islice
-from typing import Any
+from __future__ import annotations
 
-from .._membership import Task
-from .._packing import pack
-from .._tensorflow import CLIENT_DEVICE, tf
-from .batches import as_tensors, spec_for, take
-from .loading import Loader
-from .pool import Pool, Weights, copy_to
-from .step import Resident, Step
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from dataclasses import replace
+from itertools import islice
+from typing import TYPE_CHECKING
+
+import tensorflow as tf
+
+from .._graph.program import Program
+from .._tensorflow import CLIENT_DEVICE, for_any_rows
+from . import private
+from .batches import Batch, Nest, Spec, as_tensors, spec_for, widened
+from .loading import LoadedStep, UntracedError, loaded
+from .report import shortfall
+from .statistics import statistics_by_shard
+from .step import Cut, FedStep, Trace, refusal
+
+if TYPE_CHECKING:
+    from .visit import Visit
 
 
 class Runner:
-    on_cluster = True
+    """`local` is the function that Keras made, whose step this traces and runs on the workers."""
 
-    def __init__(self, model: Any, pool: Pool, shards: int, load: Any, *, training: bool) -> None:
-        self._load = load
-        self._loader: Loader | None = None
-        self._model, self._pool, self._shards, self._training = model, pool, shards, training
-        self._step: Step | None = None
-        self._resident: Resident | None = None
-        self._forget()
+    def __init__(self, visit: Visit, phase: str, local: Callable[[Iterator[Nest]], Nest]) -> None:
+        self._visit, self._phase, self._local = visit, phase, local
+        self._trace: Trace | None = None
+        self._loader: Trace | None = None
+        self._after_the_end: Program | None = None
+        self._is_watched: tuple[object, bool] = (None, True)
 
-    def __call__(self, iterator: Any) -> Any:
-        batches = [as_tensors(it) for it in islice(iterator, self._model.steps_per_execution)]
-        if not batches:
-            raise StopIteration
-        if self._load:
-            step, inputs = self._measure_on_workers(batches)
-        with self._pool.steady, tf.device(CLIENT_DEVICE):
-            if not self._load:
-                step = self._step_for(batches, getattr(iterator, "element_spec", None))
-                inputs = [step.inputs(step.cut(batch)) for batch in batches]
-            for each in inputs:
-                step.adder(len(each))
-        retrying = self._pool.despite_loss_of_hub
-        if self._training and self._model.steps_per_execution > 1 and self._pool.has_hub():
-            return retrying(lambda: self._apply_on_hub(step, inputs), self._forget)
-        for each in inputs:
-            total = retrying(lambda: self._total(step, each), self._forget)  # noqa: B023
-            with self._pool.steady:
-                logs = step.apply(total)
+    def __call__(self, iterator: Iterator[Nest]) -> Nest:
+        try:
+            logs = self._execute(iterator)
+        except StopIteration:
+            self._visit.state.fetch()
+            raise
+        if self._is_watched_in(iterator):
+            self._visit.state.fetch()
         return logs
 
-    def _forget(self) -> None:
-        # These are what the client last sent or fetched, and where that now lies.
-        self._shared: tuple[Any, Weights] | None = None
-        self._held: tuple[Any, Any, Task] | None = None
-
-    def _step_for(self, batches: list[Any], declared: Any) -> Step:
-        spec = self._step and self._step.spec
-        for batch in batches:
-            spec = spec_for(batch, spec)
-        if self._step is None or spec != self._step.spec:
-            first = tf.nest.flatten(declared)[0]
-            fixed_rows = getattr(first, "shape", [0])[0] is not None
-            return self._make_step(batches[0], spec, fixed_rows=fixed_rows)
-        return self._step
-
-    def _make_step(self, batch: Any, spec: Any, *, fixed_rows: bool) -> Step:
-        self._step = Step(
-            self._model,
-            batch,
-            spec,
-            training=self._training,
-            shards=self._shards,
-            fixed_rows=fixed_rows,
-            loader=self._loader,
-        )
-        self._resident = None
-        self._forget()
-        return self._step
-
-    def _measure_on_workers(self, batches: list[Any]) -> tuple[Step, list[list[Any]]]:
-        """A shard's share of the loss depends on what the others load, so that is asked first."""
-        spec = self._loader and self._loader.references
-        for batch in batches:
-            spec = spec_for(batch, spec)
-        if self._step is None or self._loader is None or spec != self._loader.references:
-            with self._pool.steady, tf.device(CLIENT_DEVICE):
-                self._loader = loader = Loader(self._load, spec)
-            (shapes,) = self._ask_workers(loader.shapes, [take(batches[0], 0, 1)])
-            with self._pool.steady, tf.device(CLIENT_DEVICE):
-                self._make_step(loader.stand_in(shapes), loader.spec, fixed_rows=False)
-        assert self._step is not None
-        step, inputs = self._step, []
-        for parts in map(step.cut, batches):
-            measures = self._ask_workers(step.measure, parts)
+    def _execute(self, iterator: Iterator[Nest]) -> Nest:
+        declared, results = getattr(iterator, "element_spec", None), None
+        for drawn in islice(iterator, self._visit.model.steps_per_execution):
             with tf.device(CLIENT_DEVICE):
-                inputs.append(step.inputs(parts, [it.numpy() for it in measures]))
-        return step, inputs
+                batch = as_tensors(drawn)
+            step = self._loaded_step if self._visit.options.load else self._fed_step
+            results = step(Batch.of(batch), spec_for(batch, declared))
+        if results is None:
+            self._run_off_the_end(declared)
+            raise StopIteration
+        assert self._trace is not None
+        return self._trace.result(results)
 
-    def _ask_workers(self, function: Any, parts: list[Any]) -> list[Any]:
-        with tf.device(CLIENT_DEVICE):
-            nothing, packed = Weights(pack([]), None), [pack(it) for it in parts]
-        return self._pool.finish([self._pool.start(function, nothing, it) for it in packed])
+    def _is_watched_in(self, iterator: Iterator[Nest]) -> bool:
+        """Whether anything could look at the model before the last batch of this epoch."""
+        if self._is_watched[0] is not iterator:
+            loop = private.Loop.calling(self._visit.model)
+            is_unseen = loop and loop.tells_of_last_batch()
+            is_unseen = is_unseen and loop and not loop.may_use_model_between_batches(self._phase)
+            self._is_watched = iterator, not is_unseen
+        return self._is_watched[1]
 
-    def _total(self, step: Step, inputs: list[Any]) -> Any:
-        pool = self._pool
-        with pool.steady:
-            packed = step.weights()
-            unchanged = self._shared is not None and tf.reduce_all(packed == self._shared[0])
-        if self._shared is None or not unchanged:
-            self._shared = packed, pool.share(packed)
-        weights = self._shared[1]
-        results = pool.finish(
-            [pool.start(step.shard, weights, *it, to_hub=self._training) for it in inputs]
+    def _fed_step(self, batch: Batch, spec: Spec) -> list[tf.Tensor]:
+        trace = self._traced_for(spec)
+        cut = self._cut(trace, batch.with_rows, batch.rows)
+        self._visit.ask_for(cut.count)
+        return self._visit.state.run(FedStep(cut, batch, self._visit.next_key()))
+
+    def _loaded_step(self, references: Batch, spec: Spec) -> list[tf.Tensor]:
+        visit, load = self._visit, self._visit.options.load
+        assert load is not None
+        spec = tf.nest.map_structure(lambda it: it and for_any_rows(it), spec)
+        spec = widened(self._loader and self._loader.spec, spec)
+        if self._loader is None or spec != self._loader.spec:
+            self._loader = visit.trace(lambda it: loaded(load, it), spec)
+        visit.ask_for(visit.most_shards)
+        step = LoadedStep(
+            self._loader, self._trace, self._cut, references, visit.most_shards, visit.next_key()
         )
-        add = step.adder(len(results))
-        if weights.hub and self._training:
-            return pool.on_hub(weights.hub, lambda _: copy_to(CLIENT_DEVICE, add(*results)))
-        with pool.steady, tf.device(CLIENT_DEVICE):
-            return add(*results)
+        while True:
+            try:
+                return visit.state.run(step)
+            except UntracedError as untraced:
+                step = replace(step, trace=self._traced_for(untraced.spec))
 
-    def _apply_on_hub(self, step: Step, inputs: list[list[Any]]) -> Any:
-        pool = self._pool
-        with pool.steady, tf.device(CLIENT_DEVICE):
-            resident = self._resident = self._resident or Resident(step)
-            now = resident.read()
-            fetched, old, hub = self._held or (None, None, None)
-            news = now if fetched is None else tf.where(now == fetched, "", now)
+    def _run_off_the_end(self, declared: Spec) -> None:
+        """Does what Keras' own step does when it finds the data used up.
 
-        def upload(task: Task) -> tuple[Task, Any]:
-            sent = tf.identity(news)
-            return task, resident.merge(sent if old is None else old, sent)
+        It draws its batch inside the graph, so all that needs no batch has happened by then: the
+        optimizer has counted a step and decayed the weights, and seeds have advanced.
+        """
+        model = self._visit.model
+        if (
+            self._trace
+            and declared is not None
+            and model.steps_per_execution == 1
+            and not model.jit_compile
+        ):
+            self._after_the_end = self._after_the_end or self._trace.program.without_inputs()
+            if self._after_the_end.effects:
+                self._visit.state.run(FedStep(Cut(self._after_the_end), Batch([], ()), 0))
 
-        hub, (state, weights) = pool.on_hub(hub, upload)
-        for each in inputs:
-            shared = Weights(weights, hub)
-            results = pool.finish([pool.start(step.shard, shared, *it, to_hub=True) for it in each])
-            state, weights = pool.on_hub(
-                hub, partial(_advance, resident, step.adder(len(each)), state, results)
-            )
-        fetched = pool.on_hub(hub, lambda _: copy_to(CLIENT_DEVICE, state))
-        self._held = fetched, state, hub
-        with pool.steady:
-            return resident.write(fetched)
+    def _traced_for(self, spec: Spec) -> Trace:
+        if self._trace and spec != self._trace.spec:
+            spec = widened(self._trace.spec, spec)
+        if self._trace is None or spec != self._trace.spec:
+            visit = self._visit
+            by_shard = visit.options.statistics == "shard"
+            with statistics_by_shard(visit.model) if by_shard else nullcontext():
+                self._trace, self._after_the_end = visit.trace(self._step, spec), None
+        return self._trace
 
+    def _step(self, batch: Nest) -> Nest:
+        try:
+            return self._local(iter([batch]))
+        except StopIteration:
+            raise refusal(f"its {self._phase}_function takes several batches for a step") from None
 
-def _advance(resident: Resident, add: Any, state: Any, results: list[Any], _: Task) -> Any:
-    return resident.advance(state, add(*results))
+    def _cut(self, trace: Trace, with_rows: tuple[int, ...], rows: int) -> Cut:
+        visit = self._visit
+        count = min(rows, visit.most_shards)
+        if visit.most_shards == 1 or (with_rows and count <= 1):
+            return Cut(trace.program)
+        plan = trace.plan(with_rows) if with_rows else None
+        if visit.is_news((trace, with_rows)):
+            layers = {it.name for it in private.layers_of(visit.model)}
+            visit.tell(self._phase, count, shortfall(plan, count, layers))
+        return (
+            Cut(trace.program, plan, count)
+            if plan and plan.is_worth_cutting
+            else Cut(trace.program)
+        )

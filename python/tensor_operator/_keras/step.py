@@ -1,294 +1,143 @@
-"""The graphs of a step: a pure shard, the sum of the shards, and applying that sum.
+"""One trace of a model's step, and its graph on a session's workers."""
 
-A shard changes nothing, so it may run anywhere, and twice. The shards are added in their own order
-and applied once. So the result cannot depend on which worker computed what.
-"""
-
-import warnings
 from collections.abc import Callable, Sequence
-from functools import cache, reduce
-from typing import Any
+from dataclasses import dataclass
+from functools import cache
 
-from .._packing import Parcel, leaves, pack, packed_spec, spec_of, unpack
-from .._tensorflow import call_on_copies, for_workers, tf, written_variables
-from . import private
-from .batches import bounds, rows_of, take
-from .forward import check_graph, forward, refusal
-from .loading import Loader
-from .probe import Probe
+import numpy as np
+import tensorflow as tf
 
-# Each shard's seeds lie this far from the last one's, or all would drop out the same units.
-_SEED_STRIDE = 1_000_003
+from .._graph.cutting import Wiring, write
+from .._graph.nodes import Tensor, reachable_functions
+from .._graph.planning import Plan, plan_for
+from .._graph.program import Program
+from .._graph.shards import Shards
+from .._graph.tracing import program_of
+from .._packing import leaves, rebuild, spec_of
+from .._tensorflow import CLIENT_DEVICE
+from .._transport.holdings import Contents
+from .._transport.master import Call
+from .._transport.placement import Placement, Subgraph
+from .batches import Batch, Nest, Spec, shares
 
-
-def shifted(variable: Any, value: Any, position: Any) -> Any:
-    if not private.is_seed(variable):
-        return value
-    return value + tf.cast(tf.stack([position * _SEED_STRIDE, 0]), value.dtype)
-
-
-def _without(variables: Sequence[Any], others: Sequence[Any]) -> list[Any]:
-    ids = set(map(id, others))
-    return [variable for variable in variables if id(variable) not in ids]
+Inputs = Sequence[Sequence[Tensor]]
 
 
-def _read(variables: Sequence[Any]) -> list[Any]:
-    return [variable.read_value() for variable in variables]
+def refusal(reason: str) -> ValueError:
+    return ValueError(f"this model cannot run on a cluster: {reason}")
 
 
-def _total(value: Any) -> Any:
-    """A loss's sum and, if it was left unreduced, the number of its values."""
-    return tf.cast(
-        tf.stack(
-            [tf.reduce_sum(value), tf.cast(tf.size(value) * bool(value.shape.rank), value.dtype)]
-        ),
-        tf.float64,
-    )
+class Trace:
+    """A function of one batch, traced for a spec."""
+
+    def __init__(self, function: Callable[[Nest], Nest], spec: Spec) -> None:
+        self.spec = spec
+        traced = tf.function(lambda *flat: function(rebuild(spec, list(flat))), autograph=False)
+        with tf.device(CLIENT_DEVICE):  # Or a variable that it makes would go to `ps`.
+            concrete = traced.get_concrete_function(*leaves(spec))
+        self.result_spec: Spec = spec_of(concrete.structured_outputs)
+        self.program = program = program_of(concrete)
+        functions = reachable_functions(program.library, program.library).values()
+        ops = {
+            it.op for nodes in [program.nodes, *(it.node_def for it in functions)] for it in nodes
+        }
+        if any("PyFunc" in it for it in ops):
+            raise refusal(
+                "it calls Python, through tf.py_function or tf.numpy_function, and workers run none"
+            )
+        self.plan: Callable[[tuple[int, ...]], Plan] = cache(lambda it: plan_for(program, it))
+
+    def result(self, contents: Contents) -> Nest:
+        with tf.device(CLIENT_DEVICE):
+            kinds = [it.dtype for it in leaves(self.result_spec)]
+            tensors = [tf.constant(*it) for it in zip(contents, kinds, strict=True)]
+            return rebuild(self.result_spec, tensors)
 
 
-def _add(*parts: Any) -> Any:
-    if parts[0] is None:
-        return None
-    if isinstance(parts[0], tf.IndexedSlices):
-        # They stay apart, as optimizers treat an embedding's repeated ids in ways of their own.
-        values, indices = (
-            tf.concat(it, 0) for it in zip(*((it.values, it.indices) for it in parts), strict=True)
-        )
-        return tf.IndexedSlices(values, indices, parts[0].dense_shape)
-    return reduce(tf.add, parts)
+@dataclass(frozen=True)
+class Cut:
+    """How a program runs: in so many shards by a plan, or with none on one device."""
+
+    program: Program
+    plan: Plan | None = None
+    count: int = 1
+    lane: int = 0  # This is the device that runs it, if it is not cut.
+
+    def devices(self, placement: Placement) -> list[str]:
+        """Each shard's device. Neighbours share one, so that it can add up their results."""
+        every = placement.devices[self.lane :][: self.count]
+        return [every[at * len(every) // self.count] for at in range(self.count)]
+
+    def start(
+        self,
+        placement: Placement,
+        inputs: Inputs,
+        feeds: dict[Tensor, np.ndarray],
+        counts: Sequence[int],
+        key: int,
+    ) -> Call[Contents]:
+        """Runs it on these tensors of the session's graph, given each shard's number of rows."""
+        identity = (self.program, id(self.plan), self.count, self.lane, *map(tuple, inputs))
+        graph = placement.once(identity, lambda: Graph(self, placement, inputs))
+        return placement.start(graph.subgraph, feeds | graph.feeds(counts, key))
 
 
-class Step:
-    """Making one traces the model, builds what it still lacks, and refuses what cannot be right."""
+class Graph:
+    """A cut's nodes in a session's graph. Without a subgraph to add to, it makes one."""
 
     def __init__(
-        self,
-        model: Any,
-        batch: Any,
-        spec: Any,
-        *,
-        training: bool,
-        shards: int,
-        fixed_rows: bool,
-        loader: Loader | None = None,
+        self, cut: Cut, placement: Placement, inputs: Inputs, subgraph: Subgraph | None = None
     ) -> None:
-        self.spec, self._loader = spec, loader
-        self.model, self._training, self._shards, self._fixed_rows = (
-            model,
-            training,
-            shards,
-            fixed_rows,
-        )
-        self._pass = tf.function(self._stateful_pass, autograph=False).get_concrete_function(
-            spec, tf.TensorSpec([None], tf.float64)
-        )
-        check_graph(self._pass)
-        self._sort_variables()
-        self._rules = Probe(model, batch, self._metrics, self._state).rules(
-            training, shards, self._averaged
-        )
-        self._divisors = self._trace_divisors()
+        self.subgraph = subgraph or Subgraph()
+        devices, program = cut.devices(placement), cut.program
+        self._counts: dict[str, Tensor] = {}
+        self._key = program.key and placement.placeholder(tf.int64, devices[0])
 
-        self._values = [tf.TensorSpec(it.shape, it.dtype) for it in self.sent]
-        self.measure = loader and loader.on_worker(self._measure)
-        given = loader.references if loader else spec
-        self._input = Parcel(
-            (given, tf.TensorSpec([None], tf.float64), tf.TensorSpec([3], tf.float64)),
-            () if loader else self.cut(batch)[0],
-        )
-        self.shard = for_workers(self._shard, packed_spec(self._values), *self._input.specs)
-        self.weights = tf.function(
-            lambda: pack(_read(self.sent)), autograph=False
-        ).get_concrete_function()
-        self.apply = tf.function(self._apply, autograph=False).get_concrete_function(
-            packed_spec(self.result)
-        )
-        self.adder: Callable[[int], Any] = cache(
-            lambda count: for_workers(self._sum, *[packed_spec(self.result)] * count)
-        )
+        def counts(device: str) -> Tensor:
+            if device not in self._counts:
+                self._counts[device] = placement.placeholder(tf.int32, device)
+            return self._counts[device]
 
-    def cut(self, batch: Any) -> list[Any]:
-        return [take(batch, *cut) for cut in bounds(rows_of(batch), self._shards)]
+        wiring = Wiring(inputs, self._key, placement.captures_for(self.subgraph))
+        shards = Shards(placement.builder, devices, counts)
+        written = write(placement.builder, program, cut.plan, shards, wiring)
+        self.results = written.results
+        self.subgraph.targets += written.effects
+        if subgraph is None:
+            self.subgraph.fetches = written.results
 
-    def inputs(self, parts: list[Any], measures: list[Any] | None = None) -> list[Any]:
-        """Returns each shard's input. If the parts are references, workers have measured them."""
-        if measures is None:
-            sizes, divisors = [rows_of(it) for it in parts], [self._divisors(it) for it in parts]
-        else:
-            if not any(float(it[0]) for it in measures):
-                raise ValueError("load returned no rows for a whole batch")
-            kept = [at for at, it in enumerate(measures) if float(it[0])]
-            parts, sizes = [parts[at] for at in kept], [int(measures[at][0]) for at in kept]
-            divisors = [
+    def feeds(self, counts: Sequence[int], key: int, stream: int = 0) -> dict[Tensor, np.ndarray]:
+        feeds = dict.fromkeys(self._counts.values(), np.array(counts, np.int32))
+        return feeds | ({self._key: np.array([stream, key], np.int64)} if self._key else {})
+
+
+@dataclass(frozen=True)
+class FedStep:
+    """A step on a batch that the client sends. `key` is what `tf.random` draws from."""
+
+    cut: Cut
+    batch: Batch
+    key: int
+
+    @property
+    def size(self) -> int:
+        return self.batch.size
+
+    def start(self, placement: Placement) -> Call[Contents]:
+        cut, pieces = self.cut, self.batch.pieces(self.cut.count)
+        inputs = placement.once(
+            (cut.program, cut.count, cut.lane, self.batch.with_rows),
+            lambda: [
                 [
-                    it if has else None
-                    for it, has in zip(measures[at][1:], self._has_divisor, strict=True)
+                    placement.placeholder(node.dtypes[0], it)
+                    for it in cut.devices(placement)[: len(each)]
                 ]
-                for at in kept
-            ]
-        scales = self._rules.scales(sizes, divisors)
-        return [
-            self._input.pack(
-                (part, scales[at], tf.constant([at, sizes[at], sum(sizes)], tf.float64))
-            )
-            for at, part in enumerate(parts)
-        ]
-
-    def _measure(self, batch: Any) -> Any:
-        """The rows, and then each term's divisor. Labels come last, and are cheaper to load."""
-        rows = tf.shape(leaves(batch)[-1])[0]
-        numbers = [rows, *(rows if it is None else it for it in self._divisors(batch))]
-        return tf.stack([tf.cast(it, tf.float64) for it in numbers])
-
-    def _stateful_pass(self, batch: Any, scales: Any) -> Any:
-        model = self.model
-        with tf.GradientTape(watch_accessed_variables=self._training) as tape:
-            loss, terms, _ = forward(model, batch, self._training, scales)
-            weights = model.trainable_weights if self._training else []
-            if weights and not model.optimizer.built:
-                with tf.init_scope():
-                    model.optimizer.build(weights)
-            scaled = model.optimizer.scale_loss(loss) if weights else loss
-        self._has_divisor = [term.divisor is not None for term in terms]
-        tracked = terms[len(terms) - len(private.loss_trackers(model)[1]) :]
-        losses = [_total(it) for it in [loss, *(term.value for term in tracked)]]
-        return losses, tape.gradient(scaled, weights) if weights else []
-
-    def _sort_variables(self) -> None:
-        model, keras = self.model, private.keras()
-        whole, by_output = private.loss_trackers(model)
-        metrics = private.simple_metrics(model)
-        self._zeroed = [variable for _, variables in metrics for variable in variables]
-        self._metrics = [
-            it for it in metrics if all(it[0] is not each for each in [whole, *by_output])
-        ]
-        self.sent = _without(self._pass.variables, self._zeroed)
-        self._state = _without(written_variables(self._pass), self._zeroed)
-        layers = private.layers_of(model)
-        self._averaged = {
-            id(variable.value)
-            for layer in layers
-            if isinstance(layer, keras.layers.BatchNormalization)
-            for variable in layer.non_trainable_weights
+                for node, each in zip(cut.program.inputs, pieces, strict=True)
+            ],
+        )
+        feeds = {
+            tensor: array
+            for tensors, arrays in zip(inputs, pieces, strict=True)
+            for tensor, array in zip(tensors, arrays, strict=True)
         }
-        if self._shards > 1 and (
-            kept := [it.name for it in layers if getattr(it, "stateful", False)]
-        ):
-            raise refusal(f"the layer {kept[0]} keeps a state for each row; pass shards=1")
-
-    def _trace_divisors(self) -> Callable[[Any], list[Any]]:
-        """Masks and sample weights give shards unequal shares, which the client works out first."""
-        if self._shards == 1 or not any(self._has_divisor):
-            return lambda _: [None] * len(self._has_divisor)
-
-        def divisors(packed: Any) -> list[Any]:
-            terms = forward(self.model, unpack(packed, self.spec), self._training)[1]
-            return [term.divisor for term in terms if term.divisor is not None]
-
-        whole = tf.compat.v1.wrap_function(divisors, [packed_spec(self.spec)])
-        pruned = whole.prune(whole.inputs[0], whole.outputs)  # The masks alone are left.
-
-        def of(part: Any) -> list[Any]:
-            found = iter(pruned(pack(part)))
-            return [next(found) if has else None for has in self._has_divisor]
-
-        return of
-
-    def _shard(self, weights: Any, *parcel: Any) -> Any:
-        batch, scales, place = self._input.unpack(*parcel)
-        batch = self._loader.load(batch) if self._loader else batch
-        position, rows, all_rows = tf.unstack(place)
-        values = [
-            (variable, shifted(variable, value, tf.cast(position, tf.int64)))
-            for variable, value in zip(self.sent, unpack(weights, self._values), strict=True)
-        ]
-        values += [(it, tf.zeros(it.shape, it.dtype)) for it in self._zeroed]
-        counted = [
-            (it, id(metric) in self._rules.mean_metrics)
-            for metric, each in self._metrics
-            for it in each
-        ]
-        counted += [(it, id(it) in self._averaged) for it in self._state]
-        (losses, gradients), ends = call_on_copies(
-            self._pass, (batch, scales), values, [it for it, _ in counted]
-        )
-        ends = [
-            end * tf.cast(rows / all_rows, end.dtype) if is_mean else end
-            for end, (_, is_mean) in zip(ends, counted, strict=True)
-        ]
-        split = len(ends) - len(self._state)
-        result = {
-            "rows": rows,
-            "losses": losses,
-            "gradients": gradients,
-            "metrics": ends[:split],
-            "state": ends[split:],
-        }
-        self.result = spec_of(result)
-        return pack(result)
-
-    def _sum(self, *packed: Any) -> Any:
-        parts = [unpack(it, self.result) for it in packed]
-        states = zip(*(part.pop("state") for part in parts), strict=True)
-        state = [
-            _add(*values) if id(variable) in self._averaged else values[0]
-            for variable, values in zip(self._state, states, strict=True)
-        ]
-        return pack(tf.nest.map_structure(_add, *parts) | {"state": state})
-
-    def _apply(self, packed: Any) -> Any:
-        model, result = self.model, unpack(packed, self.result)
-        for variable, value in zip(self._state, result["state"], strict=True):
-            variable.assign(value)
-        for variable, value in zip(
-            [it for _, each in self._metrics for it in each], result["metrics"], strict=True
-        ):
-            variable.assign_add(value)
-        whole, by_output = private.loss_trackers(model)
-        for tracker, (total, count) in zip(
-            [whole, *by_output], map(tf.unstack, result["losses"]), strict=True
-        ):
-            # Keras weighs an output's reduced loss by the rows only where their number is fixed.
-            by_rows = (count > 0) | (tracker is whole or self._fixed_rows)
-            mean, weight = total / tf.maximum(count, 1), tf.where(by_rows, result["rows"], 1)
-            tracker.update_state(tf.cast(mean, tracker.dtype), tf.cast(weight, tracker.dtype))
-        if result["gradients"]:
-            model.optimizer.apply_gradients(
-                zip(result["gradients"], model.trainable_weights, strict=True)
-            )
-        elif self._training:
-            warnings.warn("The model does not have any trainable weights.", stacklevel=1)
-        return model.get_metrics_result()
-
-
-class Resident:
-    """The graphs with which `ps` applies steps itself, to a packed copy of every variable."""
-
-    def __init__(self, step: Step) -> None:
-        self._step = step
-        self._variables = [*step.sent, *_without(step.apply.variables, step.sent)]
-        self._specs = [tf.TensorSpec(it.shape, it.dtype) for it in self._variables]
-        state = packed_spec(self._specs)
-        self.read = tf.function(
-            lambda: pack(_read(self._variables)), autograph=False
-        ).get_concrete_function()
-        self.write = tf.function(self._write, autograph=False).get_concrete_function(state)
-        # What has not changed on the client since it was fetched goes up as an empty string.
-        self.merge = for_workers(
-            lambda old, new: self._with_weights(tf.where(new == "", old, new)), state, state
-        )
-        self.advance = for_workers(self._advance, state, packed_spec(step.result))
-
-    def _with_weights(self, state: Any) -> tuple[Any, Any]:
-        return state, state[: len(self._step.sent)]
-
-    def _advance(self, state: Any, total: Any) -> tuple[Any, Any]:
-        values = list(zip(self._variables, unpack(state, self._specs), strict=True))
-        return self._with_weights(
-            pack(call_on_copies(self._step.apply, total, values, self._variables)[1])
-        )
-
-    def _write(self, state: Any) -> Any:
-        for variable, value in zip(self._variables, unpack(state, self._specs), strict=True):
-            variable.assign(value)
-        return self._step.model.get_metrics_result()
+        return cut.start(placement, inputs, feeds, shares(self.batch.rows, cut.count), self.key)

@@ -1,0 +1,5 @@
+"""Turns a traced function into a graph over several workers, which computes what it would alone.
+
+`tracing` makes a `Program`, `planning` follows the batch axis through it with the rules in `table`,
+and `cutting` writes the graph. Nothing here knows Keras, or talks to a worker.
+"""

@@ -1,0 +1,74 @@
+"""Collects the nodes of a graph that grows, and hands out the part that has not been sent yet."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import ArrayLike
+from tensorflow.core.framework.attr_value_pb2 import AttrValue
+from tensorflow.core.framework.graph_pb2 import GraphDef
+
+from .nodes import (
+    AttrLike,
+    Library,
+    Node,
+    Tensor,
+    attribute,
+    called_functions,
+    needed,
+    reachable_functions,
+)
+
+
+class Builder:
+    def __init__(self) -> None:
+        self.library: Library = {}
+        self._count = 0
+        self._unsent: list[Node] = []
+        self._sent_functions: set[str] = set()
+        self._shared: dict[tuple[object, ...], Tensor] = {}
+
+    def add(
+        self,
+        op: str,
+        inputs: Sequence[Tensor],
+        device: str,
+        /,
+        *,
+        name: str = "",
+        after: Sequence[str] = (),
+        **attr: AttrLike,
+    ) -> Tensor:
+        """Adds a node, and returns its first output. A number is added to its name."""
+        self._count += 1
+        values = {key: attribute(it) for key, it in attr.items()}
+        node = Node(f"{name or op}_{self._count}", op, list(inputs), values, list(after))
+        node.device = device
+        self._unsent.append(node)
+        return Tensor(node.name)
+
+    def shared(self, op: str, inputs: Sequence[Tensor], device: str, /, **attr: AttrLike) -> Tensor:
+        """As `add`, but a node that is there already is used again."""
+        values = [(key, attribute(it).SerializeToString()) for key, it in sorted(attr.items())]
+        key = (op, device, *inputs, *values)
+        if key not in self._shared:
+            self._shared[key] = self.add(op, inputs, device, name="", after=(), **attr)
+        return self._shared[key]
+
+    def constant(self, value: ArrayLike, dtype: tf.DType, device: str) -> Tensor:
+        tensor = tf.make_tensor_proto(np.asarray(value, dtype.as_numpy_dtype))
+        return self.shared("Const", [], device, value=AttrValue(tensor=tensor), dtype=dtype)
+
+    def take(self, roots: Iterable[str]) -> GraphDef:
+        """The nodes and functions that these nodes need, and that no earlier call returned."""
+        nodes = needed(self._unsent, roots)
+        taken = {it.name for it in nodes}
+        self._unsent = [it for it in self._unsent if it.name not in taken]
+        graph = GraphDef(node=[it.to_proto() for it in nodes])
+        graph.versions.producer = tf.version.GRAPH_DEF_VERSION
+        called = (it for node in nodes for it in called_functions(node.attr))
+        for name, function in reachable_functions(called, self.library).items():
+            if name not in self._sent_functions:
+                self._sent_functions.add(name)
+                graph.library.function.append(function)
+        return graph

@@ -1,0 +1,154 @@
+"""Writes the small graphs that take a tensor apart by shards, and put it together again."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from .builder import Builder
+from .nodes import Tensor
+from .table import Combine
+
+
+class Shards:
+    """The shards of one batch, of which the first is on the device that has the variables.
+
+    `counts` gives, on a device, a vector with each shard's number of rows. None may be 0.
+    """
+
+    def __init__(
+        self, builder: Builder, devices: Sequence[str], counts: Callable[[str], Tensor]
+    ) -> None:
+        self.devices, self.home = devices, devices[0]
+        self._builder, self._counts = builder, counts
+
+    def rows(self, device: str, dtype: tf.DType, start: int = 0, end: int | None = None) -> Tensor:
+        """The number of rows in some of the shards, or by default in all."""
+        build, chosen = self._builder, np.zeros(len(self.devices))
+        chosen[start:end] = 1
+        counts = self.calculate("Mul", self._counts(device), chosen, device, tf.int32)
+        total = build.shared(
+            "Sum", [counts, build.constant(0, tf.int32, device)], device, T=tf.int32
+        )
+        return self.cast(total, tf.int32, dtype, device)
+
+    def cast(self, tensor: Tensor, old: tf.DType, new: tf.DType, device: str) -> Tensor:
+        if old == new:
+            return tensor
+        return self._builder.shared("Cast", [tensor], device, SrcT=old, DstT=new)
+
+    def calculate(
+        self, op: str, a: Tensor, b: Tensor | np.ndarray | int, device: str, dtype: tf.DType
+    ) -> Tensor:
+        b = b if isinstance(b, Tensor) else self._builder.constant(b, dtype, device)
+        return self._builder.shared(op, [a, b], device, T=dtype)
+
+    def resized(
+        self,
+        shape: Tensor,
+        mask: np.ndarray,
+        shard: int,
+        dtype: tf.DType,
+        *,
+        to_whole: bool = False,
+    ) -> Tensor:
+        """Turns a whole tensor's shape into a piece's, or back. `mask` is 1 at the axis cut."""
+        device = self.devices[shard]
+        counts = [self.rows(device, dtype), self.rows(device, dtype, shard, shard + 1)]
+        for op, rows in zip(["FloorDiv", "Mul"], counts[:: -1 if to_whole else 1], strict=True):
+            masked = self.calculate("Mul", rows, mask, device, dtype)
+            factors = self.calculate("AddV2", masked, 1 - mask, device, dtype)
+            shape = self.calculate(op, shape, factors, device, dtype)
+        return shape
+
+    def block(
+        self, whole: Tensor, dtype: tf.DType, rank: int, axis: int, shard: int, device: str
+    ) -> Tensor:
+        """A shard's block of a tensor on `device`. Along an axis of size 1, each shard gets that."""
+        build, mask = self._builder, np.eye(rank, dtype=int)[axis]
+
+        def calculate(op: str, a: Tensor, b: Tensor | np.ndarray | int) -> Tensor:
+            return self.calculate(op, a, b, device, tf.int32)
+
+        shape = build.shared("Shape", [whole], device, T=dtype)
+        each = calculate("Mul", calculate("FloorDiv", shape, self.rows(device, tf.int32)), mask)
+        begin = calculate("Mul", each, self.rows(device, tf.int32, 0, shard))
+        size = calculate("Mul", each, self.rows(device, tf.int32, shard, shard + 1))
+        size = calculate("Maximum", size, calculate("Minimum", shape, 1))
+        # The last block goes to the end, so that a tensor of the wrong length fails as it should.
+        mask = mask * (shard < len(self.devices) - 1)
+        size = calculate("AddV2", calculate("Mul", size, mask), mask - 1)
+        return build.shared("Slice", [whole, begin, size], device, T=dtype, Index=tf.int32)
+
+    def joined(self, pieces: Sequence[Tensor], dtype: tf.DType, axis: int) -> Tensor:
+        if len(pieces) == 1:
+            return pieces[0]
+        inputs = [*pieces, self._builder.constant(axis, tf.int32, self.home)]
+        return self._builder.shared("ConcatV2", inputs, self.home, T=dtype, N=len(pieces))
+
+    def combined(self, pieces: Sequence[Tensor], dtype: tf.DType, how: Combine) -> Tensor:
+        """Combines neighbours, then those results, and so on, whichever workers have them.
+
+        That fixes the rounding, and still lets a worker combine most of its own shards at home.
+        """
+        parts = list(zip(pieces, self.devices, strict=True))
+        if how is Combine.MEAN:
+            how = Combine.SUM
+            parts = [(self._weighed(it, dtype, at), on) for at, (it, on) in enumerate(parts)]
+        types = {} if dtype == tf.bool else {"T": dtype}
+        while len(parts) > 1:
+            parts = [
+                (self._builder.shared(how.value, [a, b], device, **types), device)
+                for (a, device), (b, _) in zip(parts[::2], parts[1::2], strict=False)
+            ] + parts[len(parts) // 2 * 2 :]
+        return parts[0][0]
+
+    def drawn(self, op: str, inputs: Sequence[Tensor], dtype: tf.DType, shard: int) -> Tensor:
+        """A shard's rows of a random tensor, which are the very numbers that the whole one has.
+
+        Philox makes its numbers in groups, each from the next value of a counter. So a shard can
+        skip to the group that has its first number. `inputs` are the op's, with a piece's shape.
+        """
+        build, device, group = self._builder, self.devices[shard], 2 if dtype == tf.float64 else 4
+        shape, key, counter, algorithm = inputs
+
+        def calculate(op: str, a: Tensor, b: Tensor | np.ndarray | int) -> Tensor:
+            return self.calculate(op, a, b, device, tf.int64)
+
+        axis = build.constant(0, tf.int32, device)
+        count = build.shared("Prod", [shape, axis], device, T=tf.int64, keep_dims=True)
+        for_a_row = calculate("FloorDiv", count, self.rows(device, tf.int64, shard, shard + 1))
+        first = calculate("Mul", for_a_row, self.rows(device, tf.int64, 0, shard))
+        counter = self._advanced(counter, calculate("FloorDiv", first, group), device)
+        spare = calculate("FloorMod", first, group)
+        inputs = [calculate("AddV2", count, spare), key, counter, algorithm]
+        flat = build.add(op, inputs, device, dtype=dtype, Tshape=tf.int64)
+        flat = build.add("Slice", [flat, spare, count], device, T=dtype, Index=tf.int64)
+        return build.add("Reshape", [flat, shape], device, T=dtype, Tshape=tf.int64)
+
+    def _advanced(self, counter: Tensor, steps: Tensor, device: str) -> Tensor:
+        """Adds to a counter of 128 bits, which is a vector of its low and its high half."""
+        build, ends = (
+            self._builder,
+            [self._builder.constant([it], tf.int32, device) for it in (0, 1)],
+        )
+        low, high = (
+            build.shared("Slice", [counter, it, ends[1]], device, T=tf.uint64, Index=tf.int32)
+            for it in ends
+        )
+        steps = self.cast(steps, tf.int64, tf.uint64, device)
+        low = self.calculate("AddV2", low, steps, device, tf.uint64)
+        carry = self.cast(
+            self.calculate("Less", low, steps, device, tf.uint64), tf.bool, tf.uint64, device
+        )
+        halves = [low, self.calculate("AddV2", high, carry, device, tf.uint64)]
+        axis = build.constant(0, tf.int32, device)
+        return build.shared("ConcatV2", [*halves, axis], device, T=tf.uint64, N=2)
+
+    def _weighed(self, mean: Tensor, dtype: tf.DType, shard: int) -> Tensor:
+        device = self.devices[shard]
+        own, every = self.rows(device, tf.float64, shard, shard + 1), self.rows(device, tf.float64)
+        share = self.calculate("RealDiv", own, every, device, tf.float64)
+        return self.calculate(
+            "Mul", mean, self.cast(share, tf.float64, dtype, device), device, dtype
+        )

@@ -1,0 +1,363 @@
+"""The ways in which each op can be cut, so that its results on the pieces make up its result.
+
+Each way is a fact about one op, whatever the values. An op that is not listed has none, and gets
+the whole batch. `python/tests/test_table.py` checks every op here against TensorFlow's kernel.
+"""
+
+import enum
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import tensorflow as tf
+
+from .facts import Axes, Dimensions, Facts, UnknownError
+from .nodes import Tensor
+from .shapes import SHAPE_INPUTS, reshaped, subscripts
+from .sizes import product
+from .tracing import MEAN_OF_SHARD
+
+
+class Combine(enum.Enum):
+    """How the pieces' results make up the whole, for an op that reduces the axis that is cut."""
+
+    SUM = "AddV2"
+    MEAN = "a sum, in which each piece counts by its share of the rows"
+    PRODUCT = "Mul"
+    MAXIMUM = "Maximum"
+    MINIMUM = "Minimum"
+    ALL = "LogicalAnd"
+    ANY = "LogicalOr"
+
+
+@dataclass(frozen=True)
+class Way:
+    """One way to cut an op. Every piece gets the whole of an input that it does not name."""
+
+    inputs: Mapping[int, int]  # These inputs, by their place, are cut along these axes.
+    output: int | Combine  # Every output is joined along this axis, or combined.
+    # These inputs are shapes, in which a piece needs its own share of this element.
+    sizes: Mapping[int, int] = field(default_factory=dict)
+    parts: Container[int] = ()  # These inputs are sums, of which a piece gets its own summand.
+
+    def divides_evenly(self, facts: Facts, dimensions: Mapping[Tensor, Dimensions | None]) -> bool:
+        """Whether each size that it shares out is known to divide among the rows."""
+        sizes = [facts.sizes(at).flat[entry] for at, entry in self.sizes.items()]
+        if isinstance(self.output, int):
+            shapes = [dimensions[it] or () for it in facts.node.outputs]
+            sizes += [it[self.output] if it[self.output :] else None for it in shapes]
+        return all(map(facts.holds_rows, sizes))
+
+
+Rule = Callable[[Facts], Iterable[Way]]
+
+
+def ways_of(facts: Facts) -> list[Way]:
+    try:
+        return list(RULES[facts.node.op](facts)) if facts.node.op in RULES else []
+    except UnknownError:
+        return []
+
+
+def _aligned(facts: Facts, inputs: Iterable[int], from_end: int) -> dict[int, int]:
+    """Each input's axis at that distance from its end, unless it is broadcast there."""
+    axes = {at: facts.rank(at) - from_end for at in inputs}
+    return {at: axis for at, axis in axes.items() if axis >= 0 and facts.shape(at)[axis] != 1}
+
+
+def _broadcasting(facts: Facts, inputs: Sequence[int] = (), inner: int = 0) -> Iterator[Way]:
+    """An op on each element, or on each block of the last `inner` axes."""
+    inputs = inputs or range(len(facts.node.inputs))
+    rank = max(map(facts.rank, inputs))
+    return (Way(_aligned(facts, inputs, rank - axis), axis) for axis in range(rank - inner))
+
+
+def _along(facts: Facts, inputs: Sequence[int], but: Iterable[int]) -> Iterator[Way]:
+    """An op that keeps the axes of these inputs in their places, and works across those in `but`."""
+    rank = facts.rank(inputs[0])
+    mixed = {it % rank for it in but}
+    return (Way(dict.fromkeys(inputs, axis), axis) for axis in range(rank) if axis not in mixed)
+
+
+def _leading(inner: int, *inputs: int) -> Rule:
+    return lambda facts: _along(facts, inputs, range(-inner, 0))
+
+
+def _by_example(*inputs: int, output: int | Combine = 0) -> Rule:
+    """An op, such as a convolution, whose first axis counts examples."""
+
+    def rule(facts: Facts) -> Iterator[Way]:
+        at = SHAPE_INPUTS.get(facts.node.op)
+        windows = [facts.node.attr[it] for it in ("ksize", "strides") if it in facts.node.attr]
+        if all(it.list.i[0] == 1 for it in windows):
+            yield Way(dict.fromkeys(inputs, 0), output, {} if at is None else {at: 0})
+
+    return rule
+
+
+def _select(facts: Facts) -> Iterator[Way]:
+    """Its condition is a scalar, one value for each index of the first axis, or one for each."""
+    for axis in range(facts.rank(1)):
+        yield Way({1: axis, 2: axis} | ({0: axis} if axis < facts.rank(0) else {}), axis)
+
+
+def _channel(facts: Facts) -> int:
+    return 1 if facts.text("data_format") == "NCHW" else facts.rank(0) - 1
+
+
+def _bias_gradient(facts: Facts) -> Iterator[Way]:
+    return (Way(way.inputs, Combine.SUM) for way in _along(facts, [0], [_channel(facts)]))
+
+
+def _reduction(combine: Combine | None) -> Rule:
+    def rule(facts: Facts) -> Iterator[Way]:
+        rank, keeps, axes = facts.rank(0), facts.flag("keep_dims"), facts.values[1]
+        if not (isinstance(axes, Axes) and keeps):
+            summed = frozenset(it % max(rank, 1) for it in facts.integers(1))
+            axes = Axes(summed, frozenset(range(rank)) - summed)
+        for axis in sorted(axes.kept):
+            yield Way({0: axis}, axis if keeps else axis - sum(it < axis for it in axes.summed))
+        # A mean of integers is rounded.
+        if combine and not (combine is Combine.MEAN and facts.node.dtypes[0].is_integer):
+            yield from (Way({0: axis}, combine) for axis in sorted(axes.summed))
+
+    return rule
+
+
+def _contraction(facts: Facts, inputs: Sequence[Sequence[str]], output: Sequence[str]) -> list[Way]:
+    """A sum of products, given a label for each axis as `einsum` has them."""
+    ways = []
+    for label in dict.fromkeys(it for labels in inputs for it in labels):
+        if any(labels.count(label) > 1 for labels in [*inputs, output]):
+            continue  # It is a diagonal.
+        axes = {at: labels.index(label) for at, labels in enumerate(inputs) if label in labels}
+        if label.startswith("..."):
+            axes = {at: axis for at, axis in axes.items() if facts.shape(at)[axis] != 1}
+        ways.append(Way(axes, output.index(label) if label in output else Combine.SUM))
+    return ways
+
+
+def _ellipsis(count: int) -> list[str]:
+    return [f"...{it}" for it in reversed(range(count))]
+
+
+def _matrix_product(facts: Facts) -> list[Way]:
+    a, b = (_ellipsis(facts.rank(at) - 2) for at in (0, 1))
+    first = "ki" if facts.flag("transpose_a") or facts.flag("adj_x") else "ik"
+    second = "jk" if facts.flag("transpose_b") or facts.flag("adj_y") else "kj"
+    return _contraction(facts, [[*a, *first], [*b, *second]], [*max(a, b, key=len), *"ij"])
+
+
+def _einsum(facts: Facts) -> list[Way]:
+    def labels(term: str, hidden: int) -> list[str]:
+        before, dots, after = term.partition("...")
+        return [*before, *(_ellipsis(hidden) if dots else []), *after]
+
+    terms, result = facts.text("equation").split("->")
+    hidden = [facts.rank(at) - len(it.replace("...", "")) for at, it in enumerate(terms.split(","))]
+    inputs = list(map(labels, terms.split(","), hidden))
+    return _contraction(facts, inputs, labels(result, max(hidden)))
+
+
+def _reshape(facts: Facts) -> Iterator[Way]:
+    """A block of rows stays a block if as many elements lie on the axes before it as did."""
+    old, new = facts.shape(0), reshaped(facts)
+    for axis in (at for at, it in enumerate(old) if facts.holds_rows(it)):
+        for to in (at for at, it in enumerate(new) if facts.holds_rows(it)):
+            if product(old[:axis]) == product(new[:to]):
+                yield Way({0: axis}, to, {} if facts.sizes(1).flat[to] == -1 else {1: to})
+
+
+def _transpose(facts: Facts) -> Iterator[Way]:
+    return (Way({0: axis % facts.rank(0)}, to) for to, axis in enumerate(facts.integers(1)))
+
+
+def _with_new_axis(facts: Facts, inputs: Iterable[int], new: int) -> Iterator[Way]:
+    new %= facts.rank(0) + 1
+    return (Way(dict.fromkeys(inputs, it), it + (it >= new)) for it in range(facts.rank(0)))
+
+
+def _without_axes(facts: Facts, axes: Sequence[int]) -> Iterator[Way]:
+    # A Squeeze that names no axis would also drop that of a piece with one row.
+    gone = {it % facts.rank(0) for it in axes}
+    for axis in range(facts.rank(0) if gone else 0):
+        if axis not in gone:
+            yield Way({0: axis}, axis - sum(it < axis for it in gone))
+
+
+def _pad(facts: Facts) -> Iterator[Way]:
+    return _along(facts, [0], [at for at, it in enumerate(facts.sizes(1)) if list(it) != [0, 0]])
+
+
+def _slice(facts: Facts) -> Iterator[Way]:
+    for axis, (start, size) in enumerate(zip(facts.sizes(1), facts.sizes(2), strict=True)):
+        if start == 0 and size in (-1, facts.shape(0)[axis]):
+            yield Way({0: axis}, axis, {} if size == -1 else {2: axis})
+
+
+def _strided_slice(facts: Facts) -> Iterator[Way]:
+    is_gradient = facts.node.op == "StridedSliceGrad"
+    whole = list(facts.sizes(0).flat) if is_gradient else facts.shape(0)
+    axis = to = 0
+    for place, it in subscripts(facts, len(whole)):
+        if isinstance(it, slice) and it.start in (None, 0) and it.step == 1:
+            end = {} if it.stop is None else {2: place}
+            if it.stop in (None, whole[axis]):
+                yield (
+                    Way({4: to}, axis, {0: axis} | end) if is_gradient else Way({0: axis}, to, end)
+                )
+        axis += it is not None
+        to += it is None or isinstance(it, slice)
+
+
+def _broadcast_to(facts: Facts) -> Iterator[Way]:
+    rank = facts.sizes(1).size
+    return (Way(_aligned(facts, [0], rank - axis), axis, {1: axis}) for axis in range(rank))
+
+
+def _tile(facts: Facts) -> Iterator[Way]:
+    for axis, copies in enumerate(facts.sizes(1)):
+        if copies == 1:
+            yield Way({0: axis}, axis)
+        elif facts.shape(0)[axis] == 1:
+            yield Way({}, axis, {1: axis})
+
+
+def _gather(facts: Facts) -> Iterator[Way]:
+    """The result has the source's axes, with those of the indices in place of the one indexed."""
+    shared = facts.number("batch_dims") % (facts.rank(1) + 1)
+    if facts.number("batch_dims") < 0:
+        raise UnknownError
+    if facts.node.op == "ResourceGather":
+        yield from (Way({1: it}, it) for it in range(0 if shared else facts.rank(1)))
+        return
+    indexed, added = facts.axis(2, facts.rank(0)), facts.rank(1) - shared
+    yield from (Way({0: it, 1: it}, it) for it in range(shared))
+    yield from (Way({0: it}, it) for it in range(shared, indexed))
+    yield from (Way({1: shared + it}, indexed + it) for it in range(added))
+    yield from (Way({0: it}, it + added - 1) for it in range(indexed + 1, facts.rank(0)))
+
+
+def _segment_sum(facts: Facts) -> Iterator[Way]:
+    named = facts.rank(1)
+    yield from (Way({0: it, 1: it}, Combine.SUM) for it in range(named))
+    yield from (Way({0: it}, it - named + 1) for it in range(named, facts.rank(0)))
+
+
+def _bitcast(facts: Facts) -> Iterator[Way]:
+    """To make a wider type, it uses up the last axis."""
+    is_wider = facts.node.dtypes[0].size > tf.as_dtype(facts.node.attr["T"].type).size
+    return _along(facts, [0], [-1] * is_wider)
+
+
+def _random(facts: Facts) -> Iterator[Way]:
+    """Each piece skips the numbers of those before it, which `cutting` sees to."""
+    is_philox = facts.integers(3)[0] in (1, 3)  # The second number is the default.
+    if is_philox and facts.sizes(0).size:
+        yield Way({}, 0, {0: 0})
+
+
+def _per_example(facts: Facts) -> Iterator[Way]:
+    """An op on a matrix of examples, whose other input may be one example for them all."""
+    if facts.rank(0) >= 2 and facts.rank(1) == 2:
+        yield Way({at: 0 for at in (0, 1) if facts.shape(at)[0] != 1}, 0)
+
+
+def _call(facts: Facts) -> Iterator[Way]:
+    if MEAN_OF_SHARD in facts.node.attr["f"].func.name:
+        yield Way({0: 0}, 0)
+
+
+ELEMENTWISE = """
+    Abs Acos Acosh Add AddN AddV2 Angle ApproximateEqual AsString Asin Asinh Atan Atan2 Atanh
+    BesselI0e BesselI1e BitwiseAnd BitwiseOr BitwiseXor Bucketize Cast Ceil CheckNumerics
+    ClipByValue Complex ComplexAbs Conj Cos Cosh Digamma Div DivNoNan Elu EluGrad EnsureShape Equal
+    Erf Erfc Erfinv Exp Expm1 Floor FloorDiv FloorMod Greater GreaterEqual Identity Imag Invert
+    IsFinite IsInf IsNan LeakyRelu LeakyReluGrad LeftShift Less LessEqual Lgamma Log Log1p
+    LogicalAnd LogicalNot LogicalOr Maximum Minimum Mul MulNoNan Ndtri Neg NotEqual OnesLike Pow
+    PreventGradient Real RealDiv Reciprocal ReciprocalGrad Relu Relu6 Relu6Grad ReluGrad RightShift
+    Rint Round Rsqrt RsqrtGrad SelectV2 Selu SeluGrad Sigmoid SigmoidGrad Sign Sin Sinh Snapshot
+    Softplus SoftplusGrad Softsign SoftsignGrad Sqrt SqrtGrad Square SquaredDifference
+    StaticRegexReplace StopGradient StringLower StringToHashBucketFast StringToHashBucketStrong
+    StringToNumber Sub Tan Tanh TanhGrad Xdivy Xlog1py Xlogy ZerosLike
+""".split()  # noqa: SIM905
+# These ops are linear in so many first inputs, so they can be applied before the shards are added.
+LINEAR = {"AddN": 2, "AddV2": 2, "Reshape": 1, "Transpose": 1, "Identity": 1}
+RANDOM = ("StatelessRandomUniformV2", "StatelessRandomNormalV2")
+CONVOLUTIONS: dict[str, Rule] = {
+    **dict.fromkeys(["Conv2D", "Conv3D", "DepthwiseConv2dNative"], _by_example(0)),
+    **dict.fromkeys(
+        ["Conv2DBackpropInput", "Conv3DBackpropInputV2", "DepthwiseConv2dNativeBackpropInput"],
+        _by_example(2),
+    ),
+    **dict.fromkeys(
+        ["Conv2DBackpropFilter", "Conv3DBackpropFilterV2", "DepthwiseConv2dNativeBackpropFilter"],
+        _by_example(0, 2, output=Combine.SUM),
+    ),
+}
+PRODUCTS: dict[str, Rule] = {
+    **dict.fromkeys(["MatMul", "BatchMatMulV2", "BatchMatMulV3"], _matrix_product),
+    "Einsum": _einsum,
+}
+RULES: dict[str, Rule] = {
+    **dict.fromkeys(ELEMENTWISE, _broadcasting),
+    **CONVOLUTIONS,
+    **PRODUCTS,
+    **dict.fromkeys(RANDOM, _random),
+    "Select": _select,
+    "Bitcast": _bitcast,
+    "BiasAdd": lambda it: _along(it, [0], [_channel(it)]),
+    "BiasAddGrad": _bias_gradient,
+    # Reductions.
+    "Sum": _reduction(Combine.SUM),
+    "Mean": _reduction(Combine.MEAN),
+    "Prod": _reduction(Combine.PRODUCT),
+    "Max": _reduction(Combine.MAXIMUM),
+    "Min": _reduction(Combine.MINIMUM),
+    "All": _reduction(Combine.ALL),
+    "Any": _reduction(Combine.ANY),
+    **dict.fromkeys(["ArgMax", "ArgMin", "EuclideanNorm"], _reduction(None)),
+    "L2Loss": lambda it: (Way({0: axis}, Combine.SUM) for axis in range(it.rank(0))),
+    "UnsortedSegmentSum": _segment_sum,
+    # Ops across some axes, which they keep.
+    **dict.fromkeys(["Softmax", "LogSoftmax", "TopKV2", "RGBToHSV", "HSVToRGB"], _leading(1, 0)),
+    **dict.fromkeys(["FFT", "IFFT", "RFFT", "IRFFT"], _leading(1, 0)),
+    **dict.fromkeys(["FFT2D", "IFFT2D", "MatrixBandPart", "MatrixInverse"], _leading(2, 0)),
+    "AdjustContrastv2": _leading(3, 0),
+    **dict.fromkeys(
+        ["Cumsum", "Cumprod", "CumulativeLogsumexp", "ReverseV2"],
+        lambda it: _along(it, [0], it.integers(1)),
+    ),
+    "Roll": lambda it: _along(it, [0], it.integers(2)),
+    # Ops on examples.
+    **dict.fromkeys(["MaxPool", "MaxPool3D", "AvgPool", "AvgPool3D", "LRN"], _by_example(0)),
+    **dict.fromkeys(["MaxPoolGrad", "MaxPool3DGrad", "LRNGrad"], _by_example(0, 1, 2)),
+    **dict.fromkeys(["AvgPoolGrad", "AvgPool3DGrad"], _by_example(1)),
+    **dict.fromkeys(["ResizeBilinear", "ResizeBicubic", "ResizeNearestNeighbor"], _by_example(0)),
+    **dict.fromkeys(["ResizeBilinearGrad", "ResizeBicubicGrad"], _by_example(0, 1)),
+    **dict.fromkeys(["ResizeNearestNeighborGrad", "ExtractImagePatches"], _by_example(0)),
+    **dict.fromkeys(["DepthToSpace", "SpaceToDepth"], _by_example(0)),
+    **dict.fromkeys(["SparseSoftmaxCrossEntropyWithLogits", "InTopKV2"], _by_example(0, 1)),
+    **dict.fromkeys(["SoftmaxCrossEntropyWithLogits", "ImageProjectiveTransformV3"], _per_example),
+    # Ops that only move elements.
+    "Reshape": _reshape,
+    "Transpose": _transpose,
+    "ExpandDims": lambda it: _with_new_axis(it, [0], it.integers(1)[0]),
+    "Pack": lambda it: _with_new_axis(it, range(it.number("N")), it.number("axis")),
+    "OneHot": lambda it: _with_new_axis(it, [0], it.number("axis")),
+    "Squeeze": lambda it: _without_axes(it, it.node.attr["squeeze_dims"].list.i),
+    "Unpack": lambda it: _without_axes(it, [it.number("axis")]),
+    "ConcatV2": lambda it: _along(it, range(it.number("N")), it.integers(-1)),
+    "Split": lambda it: _along(it, [1], it.integers(0)),
+    "SplitV": lambda it: _along(it, [0], it.integers(2)),
+    **dict.fromkeys(["Pad", "PadV2", "MirrorPad", "MirrorPadGrad"], _pad),
+    "Slice": _slice,
+    **dict.fromkeys(["StridedSlice", "StridedSliceGrad"], _strided_slice),
+    **dict.fromkeys(["GatherV2", "ResourceGather"], _gather),
+    "GatherNd": lambda it: _along(it, [1], [-1]),
+    "LookupTableFindV2": lambda it: () if it.rank(2) else _along(it, [1], []),
+    # Ops that make rows.
+    "Fill": lambda it: (Way({}, axis, {0: axis}) for axis in range(it.sizes(0).size)),
+    "BroadcastTo": _broadcast_to,
+    "Tile": _tile,
+    "PartitionedCall": _call,
+}

@@ -1,0 +1,198 @@
+"""Makes a `Program` of a concrete function."""
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+from tensorflow.core.framework.function_pb2 import FunctionDef
+from tensorflow.core.framework.node_def_pb2 import NodeDef
+from tensorflow.python.types.core import ConcreteFunction
+
+from .._tensorflow import definitions_with_shapes, op_definition
+from . import draws
+from .captures import READERS, Users
+from .nodes import (
+    CALLS,
+    Library,
+    Node,
+    StaticShape,
+    Tensor,
+    attribute,
+    called_functions,
+    default_attributes,
+    needed,
+    output_ports,
+    reachable_functions,
+)
+from .program import Program
+
+# A function of this name gives each row the mean of all rows. It is never inlined, so that cutting
+# can hand it one shard's rows at a time, which is the one place where a cut changes a result.
+MEAN_OF_SHARD = "mean_of_shard"
+
+
+def program_of(concrete: ConcreteFunction) -> Program:
+    library = definitions_with_shapes(concrete)
+    for function in library.values():
+        _fix_order_of_sums(function)
+        for node in function.node_def:
+            node.ClearField("device")
+    name = concrete.function_def.signature.name
+    arguments = [
+        _placeholder(f"argument_{at}", it.dtype, it.shape) for at, it in enumerate(concrete.inputs)
+    ]
+    count = len(arguments) - len(concrete.captured_inputs)
+    users, inner = Users(library), library[name].signature.input_arg
+    captures = [
+        users.capture(arguments[at].name, handle, name, inner[at].name)
+        for at, handle in enumerate(concrete.captured_inputs, count)
+    ]
+    key = None
+    if draws.draws(name, library):
+        name, key = draws.keyed(name, library), _placeholder("key", tf.int64, tf.TensorShape([2]))
+    given = [*arguments, *filter(None, [key])]
+    flat = _Inliner(library, given)
+    results = flat.inline(library[name], [Tensor(it.name) for it in given], "", [])
+    nodes, results = flat.finish(results)
+    effects = [it.name for it in nodes if _is_stateful(it) and it.op not in READERS]
+    nodes = needed(nodes, [*effects, *(it.node for it in results)])
+    used = {it.name for it in nodes}
+    return Program(
+        nodes,
+        arguments[:count],
+        [it for it in captures if it.node in used],
+        key,
+        results,
+        effects,
+        reachable_functions((it for node in nodes for it in called_functions(node.attr)), library),
+    )
+
+
+def _placeholder(name: str, dtype: tf.DType, shape: tf.TensorShape) -> Node:
+    return Node(name, "Placeholder", [], {"dtype": attribute(dtype)}, [], [dtype], [_static(shape)])
+
+
+def _static(shape: tf.TensorShape) -> StaticShape:
+    return None if shape.rank is None else tuple(shape.as_list())
+
+
+def _is_stateful(node: Node) -> bool:
+    return bool(op_definition(node.op).is_stateful)
+
+
+def _fix_order_of_sums(function: FunctionDef) -> None:
+    """Has `AddN` add two tensors at a time.
+
+    Of more, it starts with whichever it may overwrite. That depends on timing and on who else holds
+    them, and so would its rounding.
+    """
+    for node in [it for it in function.node_def if it.op == "AddN" and it.attr["N"].i > 2]:
+        count, total = node.attr["N"].i, node.input[0]
+        node.attr["N"].i = 2
+        for at in range(1, count - 1):
+            name, inputs = f"{node.name}/first_{at}", [total, node.input[at]]
+            function.node_def.add(name=name, op="AddN", input=inputs, attr=dict(node.attr))
+            total = f"{name}:sum:0"
+        node.input[:] = [total, *node.input[count - 1 :]]
+
+
+class _Inliner:
+    """Collects the nodes of a function, with each call replaced by its callee's nodes."""
+
+    def __init__(self, library: Library, arguments: Sequence[Node]) -> None:
+        self._library = library
+        self._nodes = {it.name: it for it in arguments}
+        self._same_as: dict[Tensor, tuple[Tensor, StaticShape]] = {}
+
+    def inline(
+        self, function: FunctionDef, arguments: Sequence[Tensor], scope: str, after: Sequence[str]
+    ) -> list[Tensor]:
+        """Returns the function's results. Its ops that have state wait for `after`."""
+        names = (it.name for it in function.signature.input_arg)
+        tensors = dict(zip(names, arguments, strict=True))
+        nodes = {it.name: self._node(it, f"{scope or 'top'}/", tensors) for it in function.node_def}
+        for definition in function.node_def:
+            node = nodes[definition.name]
+            node.inputs = [tensors[it] for it in definition.input if not it.startswith("^")]
+            node.after = [
+                nodes[it[1:]].name for it in definition.input if it[1:] in nodes and it[0] == "^"
+            ]
+            if _is_stateful(node) or node.op in CALLS:
+                node.after += after
+            self._add(node)
+        return [tensors[function.ret[it.name]] for it in function.signature.output_arg]
+
+    def finish(self, results: Sequence[Tensor]) -> tuple[list[Node], list[Tensor]]:
+        """Returns the nodes and the results, with every alias replaced by what it stands for."""
+        for alias, (_, shape) in self._same_as.items():
+            source = self._source(alias)
+            shapes = self._nodes[source.node].shapes
+            known = tf.TensorShape(shapes[source.port])
+            if known.is_compatible_with(shape):
+                shapes[source.port] = _static(known.merge_with(shape))
+        for node in self._nodes.values():
+            node.inputs = [self._source(it) for it in node.inputs]
+        return list(self._nodes.values()), [self._source(it) for it in results]
+
+    def _source(self, tensor: Tensor) -> Tensor:
+        while tensor in self._same_as:
+            tensor = self._same_as[tensor][0]
+        return tensor
+
+    def _node(self, definition: NodeDef, scope: str, tensors: dict[str, Tensor]) -> Node:
+        attr = default_attributes(definition.op) | dict(definition.attr)
+        shapes = attr["_output_shapes"].list.shape if "_output_shapes" in attr else []
+        kept = {key: it for key, it in attr.items() if key[0] != "_" or key.startswith("_lower")}
+        node = Node(scope + definition.name, definition.op, [], kept)
+        for port, (name, dtype) in enumerate(output_ports(node.op, attr)):
+            tensors[f"{definition.name}:{name}"] = Tensor(node.name, port)
+            node.dtypes.append(dtype)
+            node.shapes.append(_static(tf.TensorShape(shapes[port] if shapes[port:] else None)))
+        return node
+
+    def _add(self, node: Node) -> None:
+        if node.op in CALLS and self._may_inline(node.attr["f"].func.name):
+            first, callee = len(self._nodes), self._library[node.attr["f"].func.name]
+            sources = self.inline(callee, node.inputs, node.name, node.after)
+            inside = list(self._nodes.values())[first:]
+            after = [*node.after, *(it.name for it in inside if _is_stateful(it))]
+        elif node.op in ("Identity", "IdentityN"):
+            sources, after = node.inputs, node.after
+            if after:
+                sources = [self._per_output(node, "Identity", at) for at in range(len(sources))]
+        elif node.op == "ShapeN":
+            sources = [self._per_output(node, "Shape", at) for at in range(len(node.inputs))]
+            after = node.after
+        else:
+            self._nodes[node.name] = node
+            return
+        # What waited for the node that is gone now waits for this one.
+        after = [*after, *(it.node for it in sources if node.op not in CALLS and node.after)]
+        self._nodes[node.name] = Node(node.name, "NoOp", [], {}, after)
+        self._same_as |= zip(node.outputs, zip(sources, node.shapes, strict=True), strict=True)
+
+    def _per_output(self, node: Node, op: str, at: int) -> Tensor:
+        """Adds a node that makes one output of an op that treats each of its inputs apart."""
+        attr = {key: it for key, it in node.attr.items() if key != "N"}
+        if op == "Identity":
+            attr = {"T": attribute(node.dtypes[at])}
+        name, outputs = f"{node.name}/output_{at}", slice(at, at + 1)
+        self._nodes[name] = Node(
+            name,
+            op,
+            node.inputs[outputs],
+            attr,
+            node.after,
+            node.dtypes[outputs],
+            node.shapes[outputs],
+        )
+        return Tensor(name)
+
+    def _may_inline(self, name: str) -> bool:
+        """XLA's own ops run only inside a function that it compiles."""
+        function = self._library[name]
+        needs_xla = "_XlaMustCompile" in function.attr and any(
+            node.op.startswith("Xla")
+            for it in reachable_functions([name], self._library).values()
+            for node in it.node_def
+        )
+        return MEAN_OF_SHARD not in name and not needs_xla

@@ -1,0 +1,32 @@
+"""The line that says how far a model's batches are cut, and what keeps them from more."""
+
+import re
+from collections.abc import Collection
+
+from .._graph.nodes import Node
+from .._graph.planning import Plan
+
+
+def shortfall(plan: Plan | None, shards: int, layers: Collection[str]) -> str | None:
+    """Says why a step is not all cut, or returns None if it is. A batch with no rows has no plan."""
+    if plan is None:
+        return "runs on one worker, uncut, because its batch is sparse or ragged, or has no rows"
+    if plan.is_worth_cutting and not plan.mixers:
+        return None
+    if not plan.mixers:
+        return "runs on one worker, uncut, because it computes nothing for each row"
+    culprits = list(dict.fromkeys(_named(it, layers) for it in plan.mixers))
+    others = f" (and {len(culprits) - 1} more)" if culprits[1:] else ""
+    extent = f"is cut into {shards} shards only in part"
+    extent = extent if plan.is_worth_cutting else "runs on one worker, uncut"
+    return f"{extent}, because {culprits[0]}{others} is not known to keep rows apart"
+
+
+def _named(node: Node, layers: Collection[str]) -> str:
+    """A node's name has a scope for each layer around it, to which TensorFlow may add a number."""
+    scopes = [it for it in node.name.split("/")[1:-1] if "PartitionedCall" not in it]
+    for scope in reversed(scopes):
+        for name in (re.sub(r"_\d+$", "", scope), scope):
+            if name in layers:
+                return f"the op {node.op} in the layer {name!r}"
+    return f"the op {node.op}" + (f" in {'/'.join(scopes)!r}" if scopes else "")

@@ -1,0 +1,85 @@
+"""What the training, validation and prediction within one call on the cluster have in common."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from .._graph.draws import next_key
+from .._scheduler import Demand
+from .._transport.state import RemoteState
+from .._transport.workers import Workers
+from .batches import Nest, Spec
+from .loading import Load
+from .step import Trace, refusal
+
+if TYPE_CHECKING:
+    from keras import Model
+
+# More shards would suit a large pool, but each costs a small model more than it computes.
+DEFAULT_SHARDS = 4
+
+log = logging.getLogger("tensor_operator")
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments that are ours, and not those of the model's method."""
+
+    shards: int | None = None
+    load: Load | None = None
+    statistics: str = "batch"
+
+    @property
+    def most_shards(self) -> int:
+        return self.shards or DEFAULT_SHARDS
+
+
+class Visit:
+    """One model's stay on the cluster, for one call of `fit`, `evaluate` or `predict`."""
+
+    def __init__(
+        self, model: Model, options: Options, workers: Workers, demand: Demand, *, is_verbose: bool
+    ) -> None:
+        self.model, self.options, self.most_shards = model, options, options.most_shards
+        self.state = RemoteState(workers)
+        self._workers, self._demand, self._is_verbose = workers, demand, is_verbose
+        self._seen: set[Hashable] = set()
+
+    def trace(self, function: Callable[[Nest], Nest], spec: Spec) -> Trace:
+        self.state.fetch()  # Tracing runs the user's Python, which may read a weight.
+        with self._workers.change_lock:
+            trace = Trace(function, spec)
+            try:
+                for capture in trace.program.captures:
+                    self.state.hold(capture)
+            except ValueError as error:
+                raise refusal(str(error)) from None
+        return trace
+
+    def next_key(self) -> int:
+        return next_key(self.model)
+
+    def ask_for(self, shards: int) -> None:
+        """Has the session and the pool sized for the most shards that any step has had."""
+        self._demand.count = self.state.most_workers = max(self.state.most_workers, shards)
+
+    def is_news(self, what: Hashable) -> bool:
+        is_new = what not in self._seen
+        self._seen.add(what)
+        return is_new
+
+    def tell(self, phase: str, shards: int, shortfall: str | None) -> None:
+        """Says once how a step is cut. That all is well is only said of a choice of ours."""
+        subject = f"the {phase} step of {self.model.name!r}"
+        if shortfall:
+            if self.is_news(shortfall):
+                log.warning("%s %s", subject, shortfall)
+        elif self.is_news("all is well"):
+            line = f"{subject} is cut into {shards} shards"
+            log.info("%s", line)
+            if self._is_verbose and self.options.shards is None:
+                print(line, file=sys.stderr, flush=True)
