@@ -71,11 +71,20 @@ class Forward:
         wait_until(lambda: listening(host, port))
 
     def carried(self):
-        """The bytes that its open connections have relayed, both ways."""
+        """The bytes that it has relayed, both ways. A process inherits a dead child's count."""
+
+        def written(pid):
+            words = Path(f"/proc/{pid}/io").read_text().split()
+            return int(words[words.index("wchar:") + 1])
+
         pid = self.process.pid
-        children = subprocess.check_output(["pgrep", "-P", str(pid)], text=True).split()
-        counts = (Path(f"/proc/{child}/io").read_text().split() for child in children)
-        return sum(int(words[words.index("wchar:") + 1]) for words in counts)
+        while True:
+            with suppress(OSError):
+                ended = written(pid)
+                children = subprocess.check_output(["pgrep", "-P", str(pid)], text=True).split()
+                total = ended + sum(map(written, children))
+                if written(pid) == ended:
+                    return total
 
     def cut(self):
         if self.process.poll() is None:

@@ -2,7 +2,8 @@
 
 import keras
 import numpy as np
-from keras import layers
+import tensorflow as tf
+from keras import layers, ops
 
 RANDOM = np.random.default_rng(0)
 ROWS = 43  # In batches of 20, the last has fewer rows than there are shards.
@@ -31,9 +32,57 @@ def noisy(**compiled):
     return classifier(layers.BatchNormalization, lambda: layers.Dropout(0.3), **compiled)
 
 
+class Adversaries(keras.Model):
+    """A GAN, whose step has two optimizers, and makes its second batch from noise alone."""
+
+    def __init__(self, maker, critic):
+        super().__init__()
+        self.maker, self.critic = maker, critic
+        self.seeds, self.doubt = keras.random.SeedGenerator(2), keras.metrics.Mean(name="doubt")
+        self.built = True
+
+    def call(self, x):
+        return self.critic(x)
+
+    def fakes(self, real):
+        return self.maker(keras.random.normal(ops.shape(real), seed=self.seeds), training=True)
+
+    def test_step(self, real):
+        signs = ops.concatenate([ops.ones_like(real[:, :1]), -ops.ones_like(real[:, :1])])
+        scores = self.critic(ops.concatenate([self.fakes(real), real]))
+        loss = ops.mean(ops.softplus(signs * scores))
+        self.doubt.update_state(loss)
+        return {"doubt": self.doubt.result(), "last": loss}
+
+    def train_step(self, real):
+        with tf.GradientTape() as tape:
+            logs = self.test_step(real)
+        weights = self.critic.trainable_weights
+        self.critic.optimizer.apply(tape.gradient(logs["last"], weights), weights)
+        with tf.GradientTape() as tape:
+            loss = ops.mean(ops.softplus(-self.critic(self.fakes(real))))
+        weights = self.maker.trainable_weights
+        self.maker.optimizer.apply(tape.gradient(loss, weights), weights)
+        return logs
+
+
+def adversaries(**compiled):
+    maker = stack(layers.BatchNormalization, outputs=6, optimizer=keras.optimizers.SGD(0.05, 0.9))
+    model = Adversaries(maker, stack(outputs=1))
+    model.compile(**compiled)
+    return model
+
+
 def state_of(model):
-    """Weights, seeds and the optimizer's slots."""
-    return [it.numpy() for it in model.variables + model.optimizer.variables]
+    """Weights, seeds and every optimizer's slots."""
+    optimizers = [it.optimizer for it in [model, *model.layers] if hasattr(it, "optimizer")]
+    return [it.numpy() for owner in [model, *optimizers] for it in owner.variables]
+
+
+def assert_alike(found, expected):
+    tf.nest.assert_same_structure(found, expected)
+    for a, b in zip(tf.nest.flatten(found), tf.nest.flatten(expected), strict=True):
+        np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-5)
 
 
 def bytes_of(model):

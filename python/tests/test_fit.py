@@ -2,15 +2,12 @@
 
 import warnings
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import keras
 import numpy as np
 import pytest
-import tensor_operator
 import tensorflow as tf
 from keras import layers, losses, ops, optimizers
-from loopback import Loopback
 from models import (
     LABELS,
     ROWS,
@@ -18,6 +15,7 @@ from models import (
     TOKENS,
     WEIGHTS,
     X,
+    assert_alike,
     bytes_of,
     classifier,
     noisy,
@@ -31,14 +29,10 @@ CLASSES = ARRAYS | {"y": LABELS}
 
 
 @pytest.fixture(scope="module")
-def cluster():
-    with closing(Loopback()) as operator:
-        for job, index in [("ps", 0), ("worker", 0), ("worker", 1)]:
-            operator.add(job, index)
-        with tensor_operator.connect("demo", gateway=operator.address, timeout=30) as connection:
-            with pytest.warns(RuntimeWarning, match=r"uses no worker; call cluster\.fit"):
-                stack().fit(X, TARGETS, verbose=0)
-            yield connection
+def cluster(steady_cluster):
+    with pytest.warns(RuntimeWarning, match=r"uses no worker; call cluster\.fit"):
+        stack().fit(X, TARGETS, verbose=0)
+    return steady_cluster
 
 
 class Batches(keras.utils.PyDataset):
@@ -73,30 +67,13 @@ class OwnLoss(Unbuilt):
         return ops.mean(ops.abs(y - y_pred) ** 3)
 
 
-class OwnStep(Unbuilt):
-    def train_step(self, data):
-        return super().train_step(data)
-
-
-class Largest(keras.metrics.Metric):
+class FromAnIterator(Unbuilt):
     def __init__(self):
-        super().__init__(name="largest")
-        self.most = self.add_variable((), "zeros")
+        super().__init__()
+        self.unlabelled = iter(tf.data.Dataset.from_tensors(X).repeat())
 
-    def update_state(self, y_true, y_pred, sample_weight=None):
-        self.most.assign(ops.maximum(self.most, ops.max(y_pred)))
-
-    def result(self):
-        return self.most
-
-
-class Counting(layers.Layer):
-    def build(self, shape):
-        self.seen = self.add_weight((), "zeros", trainable=False, name="seen")
-
-    def call(self, x):
-        self.seen.assign_add(ops.sum(x))
-        return x
+    def train_step(self, data):
+        return super().train_step((next(self.unlabelled), TARGETS))
 
 
 def subclassed(kind):
@@ -146,10 +123,8 @@ def of_growing_length():
         for at in range(3):
             yield TOKENS[:9, : 3 + at], TOKENS[:9, : 3 + at] % 3
 
-    # Where it has to run off a dataset's end, Keras' own fit counts one step too many.
     specs = (tf.TensorSpec([None, None], tf.int64),) * 2
-    dataset = tf.data.Dataset.from_generator(each, output_signature=specs)
-    return dataset.apply(tf.data.experimental.assert_cardinality(3))
+    return tf.data.Dataset.from_generator(each, output_signature=specs)
 
 
 def dense(**options):
@@ -168,8 +143,6 @@ def stateful_metrics():
     return stack(activation="sigmoid", loss="binary_crossentropy", metrics=metrics)
 
 
-# From 3.16, how Keras weighs a short batch in each output's logged loss depends on its retracing.
-CUT = ROWS if keras.__version__.startswith("3.15") else 40
 TAGS = {"x": TOKENS, "y": TOKENS % 3, "batch_size": 20}
 CASES = {
     "class weights": (classifier, CLASSES | {"class_weight": {0: 1.0, 1: 5.0, 2: 0.2}}),
@@ -178,8 +151,8 @@ CASES = {
     "dicts": (
         two_by_two,
         {
-            "x": {"a": X[:CUT], "b": TARGETS[:CUT]},
-            "y": {"kind": LABELS[:CUT], "size": TARGETS[:CUT]},
+            "x": {"a": X, "b": TARGETS},
+            "y": {"kind": LABELS, "size": TARGETS},
             "batch_size": 20,
         },
     ),
@@ -247,12 +220,6 @@ CASES = {
 }
 
 
-def assert_alike(found, expected):
-    tf.nest.assert_same_structure(found, expected)
-    for a, b in zip(tf.nest.flatten(found), tf.nest.flatten(expected), strict=True):
-        np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-5)
-
-
 @pytest.mark.parametrize(("make", "data"), CASES.values(), ids=CASES)
 def test_weights_metrics_and_predictions_are_those_of_keras(cluster, make, data):
     local = make()
@@ -273,26 +240,43 @@ def test_weights_metrics_and_predictions_are_those_of_keras(cluster, make, data)
     )
 
 
-def test_one_shard_is_keras_even_with_batch_norm_and_dropout(cluster):
-    local, model = noisy(), noisy()
+@pytest.mark.parametrize("shards", [1, 3, 50])
+def test_any_number_of_shards_is_keras_even_with_batch_norm_and_dropout(cluster, shards):
+    local, model = noisy(optimizer="sgd"), noisy(optimizer="sgd")
     local.fit(**CLASSES, **LOOP)
-    cluster.fit(model, **CLASSES, **LOOP, shards=1)
+    cluster.fit(model, **CLASSES, **LOOP, shards=shards)
     assert_alike(state_of(model), state_of(local))
 
 
-def test_shards_and_batches_drop_out_different_units(cluster):
+def test_predict_drops_out_what_keras_would(cluster):
     class Always(layers.Dropout):
         def call(self, x):
             return super().call(x, training=True)
 
-    model, same_rows = stack(lambda: Always(0.5)), np.ones((4, 6), "float32")
-    first, second = (cluster.predict(model, same_rows, batch_size=1, verbose=0) for _ in range(2))
-    assert len(np.unique(np.concatenate([first, second]), axis=0)) > 5
-    losses = [
-        cluster.evaluate(stack(lambda: Always(0.5)), same_rows[:it], TARGETS[[0] * it], verbose=0)
-        for it in (1, 4)
-    ]
-    assert abs(losses[0] - losses[1]) > 1e-3
+    def twice(predict):
+        model = stack(lambda: Always(0.5))
+        return [predict(model, np.ones((4, 6)), batch_size=1, verbose=0) for _ in range(2)]
+
+    found = twice(cluster.predict)
+    assert_alike(found, twice(keras.Model.predict))
+    assert len(np.unique(np.concatenate(found), axis=0)) > 5
+
+
+@pytest.mark.parametrize("options", [{}, {"steps": 3}, {"callbacks": True}], ids=str)
+@pytest.mark.parametrize("each", [1, 2])
+def test_predict_takes_the_batches_that_keras_would(cluster, options, each):
+    def results(predict):
+        def meddle(batch, logs):
+            seen.append((batch, logs["outputs"]))
+            model.layers[0].bias.assign(model.layers[0].bias + 1)
+            model.stop_predicting = batch >= 4
+
+        model, seen = stack(steps_per_execution=each), []
+        callbacks = [keras.callbacks.LambdaCallback(on_predict_batch_end=meddle)]
+        given = options | {"callbacks": callbacks if "callbacks" in options else None}
+        return predict(model, X, batch_size=4, verbose=0, **given), seen
+
+    assert_alike(results(cluster.predict), results(keras.Model.predict))
 
 
 @pytest.mark.parametrize("steps", [1, 2])
@@ -339,29 +323,26 @@ def in_python():
 @pytest.mark.parametrize(
     ("make", "reason"),
     [
-        (lambda: subclassed(OwnStep), "custom train_step"),
         (lambda: stack(in_python), "calls Python"),
         (lambda: stack(run_eagerly=True), "run_eagerly"),
-        (lambda: stack(metrics=[Largest()]), "metric largest .*cannot be summed"),
-        (lambda: stack(metrics=[lambda y, p: ops.std(y - p)]), "cannot be summed"),
-        (lambda: stack(activation="sigmoid", loss=losses.Dice()), "loss dice is neither a sum nor"),
-        (lambda: stack(lambda: Penalty(ops.max)), "add_loss .* is neither a sum nor"),
-        (lambda: stack(Counting), "sets the variable .*seen"),
+        (lambda: subclassed(FromAnIterator), "IteratorGetNext uses something that lives in this"),
     ],
     ids=lambda it: it if isinstance(it, str) else "",
 )
-def test_what_cannot_be_right_is_refused_before_the_first_step(cluster, make, reason):
+def test_what_needs_the_clients_python_is_refused_before_the_first_step(cluster, make, reason):
     model = make()
     before = model.get_weights()
     with pytest.raises(ValueError, match=reason):
         cluster.fit(model, **ARRAYS, **LOOP)
-    assert_alike(model.get_weights(), before)
+    assert_alike(model.get_weights()[: len(before)], before)
     assert (int(model.optimizer.iterations), model.train_function) == (0, None)
 
 
 def test_mistakes_are_named(cluster):
     with pytest.raises(ValueError, match="shards must be a whole number"):
         cluster.fit(stack(), X, TARGETS, shards=0)
+    with pytest.raises(ValueError, match='statistics must be "batch" or "shard"'):
+        cluster.fit(stack(), X, TARGETS, statistics="worker")
     with pytest.raises(TypeError, match="must be a Keras 3 model"):
         cluster.fit(tf.Module(), X, TARGETS)
     with pytest.raises(ValueError, match="compile"):
@@ -370,12 +351,15 @@ def test_mistakes_are_named(cluster):
         cluster.fit(stack(), X[:, :5], TARGETS, verbose=0)
     with pytest.raises(tf.errors.InvalidArgumentError, match="label value of 7"):
         cluster.fit(classifier(), X, np.where(np.arange(ROWS) == ROWS - 1, 7, LABELS), **LOOP)
-    with pytest.warns(RuntimeWarning, match="will differ from run to run"):
-        cluster.fit(
-            stack(lambda: layers.Lambda(lambda x: x + tf.random.normal(tf.shape(x)))),
-            **ARRAYS,
-            **LOOP,
-        )
+
+
+def test_an_older_keras_is_refused_by_name(cluster, monkeypatch):
+    monkeypatch.setattr(keras, "__version__", "3.10.0")
+    with pytest.raises(RuntimeError, match=r"needs Keras 3\.11 to .* has Keras 3\.10\.0"):
+        cluster.predict(stack(), X)
+    monkeypatch.setattr(keras, "__version__", "4.0.0")
+    with pytest.warns(RuntimeWarning, match=r"untested with 4\.0\.0"):
+        cluster.predict(stack(), X, verbose=0)
 
 
 def test_fits_from_threads_share_the_pool_and_end_as_they_would_alone(cluster):

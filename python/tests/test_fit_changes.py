@@ -1,5 +1,6 @@
 """`fit` while tasks come and go, which must not change one bit of the result."""
 
+import itertools
 import random
 import signal
 import time
@@ -9,11 +10,13 @@ import keras
 import numpy as np
 import pytest
 import tensor_operator
+import tensorflow as tf
 from keras import layers
 from loopback import wait_until
-from models import LABELS, X, bytes_of, classifier, noisy, state_of
+from models import LABELS, X, adversaries, bytes_of, classifier, noisy, state_of
 from tensor_operator._gateway import Route
 
+REQUESTS = "tensor_worker_requests_total"
 FIT = {"x": X, "y": LABELS, "batch_size": 8, "verbose": 0}
 
 
@@ -30,6 +33,11 @@ def events(operator):
     def count():
         return sum(job == "worker" for job, _ in operator.workers)
 
+    def kill_all():
+        for worker in operator.workers.values():
+            worker.kill()
+        return list(operator.workers)
+
     def roll():
         for index in reversed(range(count())):
             operator.drain("worker", index)
@@ -40,6 +48,7 @@ def events(operator):
         "shrink": lambda: count() > 1 and operator.drain("worker", count() - 1),
         "roll": roll,
         "kill a worker": lambda: operator.replace("worker", 0),
+        "kill every task": lambda: [operator.replace(*it) for it in kill_all()],
         "kill ps": lambda: ("ps", 0) in operator.workers and operator.replace("ps", 0),
         "cut the port-forward": operator.reopen_forward,
         "restart the gateway": operator.restart_gateway,
@@ -64,15 +73,16 @@ class Disturb(keras.callbacks.Callback):
 SCHEDULES = [pytest.param(seed, marks=[pytest.mark.full] * (seed >= 3)) for seed in range(20)]
 
 
+@pytest.mark.parametrize("make", [noisy, adversaries])
 @pytest.mark.parametrize("seed", SCHEDULES)
-def test_any_schedule_of_events_gives_the_weights_of_one_worker(operator, seed):
-    """The client applies the steps with a ps and without one, or else the ps applies them."""
+def test_any_schedule_of_events_gives_the_weights_of_one_worker(operator, seed, make):
     chance, steps, ps = random.Random(seed), [1, 3, 1][seed % 3], seed % 3 != 2
-    actions = [events(operator)["grow"]] * 2 + chance.sample(list(events(operator).values()), 7)
+    actions = [events(operator)["grow"]] * 2 + chance.sample(list(events(operator).values()), 8)
     options = FIT | {"epochs": len(actions), "validation_split": 0.2}
+    options |= {"y": None} if make is adversaries else {}
     start(operator, 1, ps)
     with connect(operator) as cluster, ThreadPoolExecutor(1) as beside:
-        alone = noisy(steps_per_execution=steps)
+        alone = make(steps_per_execution=steps)
         expected = cluster.fit(alone, **options).history
         operator.drain("worker", 0)
 
@@ -81,15 +91,70 @@ def test_any_schedule_of_events_gives_the_weights_of_one_worker(operator, seed):
             operator.add("worker", 0)
 
         woken = beside.submit(wake)
-        model = noisy(steps_per_execution=steps)
+        model = make(steps_per_execution=steps)
         found = cluster.fit(model, **options, callbacks=[Disturb(actions, beside, chance)]).history
         woken.result()
     assert (found, bytes_of(model)) == (expected, bytes_of(alone))
 
 
-def test_large_batches_and_a_pods_shortcut_past_ps_change_no_bit(operator):
+def after_step(monkeypatch, actions):
+    """Acts after some steps, from a callback that leaves the weights on the workers meanwhile."""
+    steps = itertools.count(1)
+
+    def act(self, batch, logs):
+        actions.get(next(steps), lambda: None)()
+
+    monkeypatch.setattr(keras.callbacks.TerminateOnNaN, "on_batch_end", act)
+    return [keras.callbacks.TerminateOnNaN()]
+
+
+def drawing():
+    """It has a recurrent layer, and draws from tf.random, also within a loop."""
+
+    def shake(x):
+        return x + tf.map_fn(lambda it: tf.random.normal(tf.shape(it)), x) * tf.random.uniform([])
+
+    return classifier(
+        lambda: layers.Lambda(shake, output_shape=(8,)),
+        lambda: layers.Reshape([4, 2]),
+        lambda: layers.GRU(3),
+        layers.BatchNormalization,
+    )
+
+
+def test_steps_that_only_the_workers_have_are_taken_again_after_any_loss(operator, monkeypatch):
+    start(operator, 1)
+    every = events(operator)
+    kinds = ["grow", "grow", "kill a worker", "kill every task", "restart the gateway", "shrink"]
+    with connect(operator) as cluster:
+        alone = drawing()
+        expected = cluster.fit(alone, **FIT, epochs=4).history
+        model = drawing()
+        callbacks = after_step(monkeypatch, {2 + 3 * at: every[it] for at, it in enumerate(kinds)})
+        assert cluster.fit(model, **FIT, epochs=4, callbacks=callbacks).history == expected
+    assert bytes_of(model) == bytes_of(alone)
+    assert len(operator.workers) == 3
+
+
+def test_predict_loses_no_batch_with_a_worker(operator):
+    def batches():
+        for at in range(40):
+            if at in (12, 25):
+                operator.replace("worker", at % 2)
+            yield (X + at,)
+
     start(operator, 2)
-    ps, found = operator.workers["ps", 0], {}
+    model = wide()
+    with connect(operator) as cluster:
+        cluster.devices(at_least=2)
+        found = cluster.predict(model, batches(), verbose=0)
+    expected = model.predict(np.concatenate([X + at for at in range(40)]), verbose=0)
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_large_batches_from_a_pod_and_from_a_laptop_give_the_same_bits(operator):
+    start(operator, 2)
+    found = []
     options = {
         "x": X.repeat(1200, 0),
         "y": LABELS.repeat(1200),
@@ -100,38 +165,45 @@ def test_large_batches_and_a_pods_shortcut_past_ps_change_no_bit(operator):
     for in_pod in (False, True):
         route = Route("demo", gateway=operator.address, direct=in_pod)
         with tensor_operator.Cluster(route, timeout=60) as cluster:
-            model, asked = classifier(), []
-            count = keras.callbacks.LambdaCallback(
-                on_epoch_end=lambda *_, to=asked: to.append(
-                    ps.metric("tensor_worker_requests_total")
-                )
-            )
+            model = classifier()
             cluster.devices(at_least=2)
-            cluster.fit(model, **options, epochs=3, shards=2, callbacks=[count])
-        found[in_pod] = bytes_of(model), asked[2] - asked[1]
-    assert found[True][0] == found[False][0]
-    assert found[True][1] < found[False][1] / 2
+            cluster.fit(model, **options, epochs=3, shards=2)
+        found.append(bytes_of(model))
+    assert found[0] == found[1]
     local = classifier()
     local.fit(**options, epochs=3)
     for ours, theirs in zip(state_of(model), state_of(local), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-5)
 
 
-def test_a_frozen_workers_shard_runs_on_an_idle_one(operator):
+@pytest.mark.parametrize("index", [0, 1], ids=["the one with the weights", "another"])
+def test_a_training_goes_on_without_a_frozen_worker(operator, index):
     start(operator, 2)
-    frozen = operator.workers["worker", 1].process
-    waited_for = []
+    frozen = operator.workers["worker", index].process
 
     def between_epochs(epoch, logs):
-        waited_for.append([task.index for task in cluster._reconciler.scheduler.busy()])
+        # Only the end of the second epoch thaws it, so the other worker has taken that one alone.
         frozen.send_signal(signal.SIGCONT if epoch else signal.SIGSTOP)
 
     with connect(operator) as cluster:
         cluster.devices(at_least=2)
-        freeze = keras.callbacks.LambdaCallback(on_epoch_end=between_epochs)
-        cluster.fit(classifier(), **FIT, epochs=2, callbacks=[freeze])
-    # Its call had not been given up, so only a second run of its shard can have ended the epoch.
-    assert waited_for[1] == [1]
+        calm = classifier()
+        cluster.fit(calm, **FIT, epochs=3)
+        model, freeze = classifier(), keras.callbacks.LambdaCallback(on_epoch_end=between_epochs)
+        cluster.fit(model, **FIT, epochs=3, callbacks=[freeze])
+        assert bytes_of(model) == bytes_of(calm)
+        for it in operator.workers.values():
+            wait_until(lambda it=it: it.metric("tensor_worker_inflight_requests") == 0)
+
+
+def test_a_lost_peer_leaves_no_request_behind_to_hold_up_a_drain(operator, monkeypatch):
+    start(operator, 3, ps=False)
+    with connect(operator) as cluster:
+        cluster.devices(at_least=3)
+        kills = {2: operator.workers["worker", 2].kill, 4: operator.workers["worker", 0].kill}
+        cluster.fit(noisy(), **FIT, callbacks=after_step(monkeypatch, kills))
+        left = operator.workers["worker", 1]
+        wait_until(lambda: left.metric("tensor_worker_inflight_requests") == 0)
 
 
 @pytest.mark.parametrize("how", ["cluster.fit", "model.fit"])
@@ -154,35 +226,35 @@ def wide(**compiled):
     return classifier(*[lambda: layers.Dense(500, "tanh")] * 2, **compiled)
 
 
-@pytest.mark.parametrize(("steps", "most"), [(1, 2.2), (20, 0.22)])
-def test_with_a_ps_the_weights_cross_the_clients_link_once_each_way(operator, steps, most):
+@pytest.mark.parametrize(
+    ("steps", "is_watched", "copies"), [(1, False, 3 / 20), (1, True, 3), (10, True, 3 / 10)]
+)
+def test_the_state_comes_back_only_when_something_may_read_it(operator, steps, is_watched, copies):
+    """Adam's state is three times the weights, and an epoch has 20 steps."""
     start(operator, 3)
     model, moved = wide(steps_per_execution=steps), []
     count = keras.callbacks.LambdaCallback(
-        on_epoch_end=lambda *_: moved.append(operator.forward.carried())
+        on_epoch_end=lambda *_: moved.append(operator.forward.carried()),
+        on_train_batch_end=(lambda *_: None) if is_watched else None,
     )
     with connect(operator) as cluster:
         cluster.devices(at_least=3)
-        cluster.fit(
-            model,
-            X[:40].repeat(2, 0),
-            LABELS[:40].repeat(2),
-            batch_size=4,
-            epochs=3,
-            verbose=0,
-            callbacks=[count],
-        )
+        rows = X[:40].repeat(2, 0), LABELS[:40].repeat(2)
+        cluster.fit(model, *rows, batch_size=4, epochs=3, verbose=0, callbacks=[count])
     ratio = (moved[2] - moved[0]) / 40 / (4 * model.count_params())
     print(f"a step moved {ratio:.3f} times the weights")
-    assert most / 2 < ratio < most
+    assert copies < ratio < 1.1 * copies
 
 
-@pytest.mark.parametrize(("ps", "copies"), [(True, 1), (False, 2)])
-def test_predict_sends_the_weights_once(operator, ps, copies):
+@pytest.mark.parametrize("ps", [True, False])
+def test_predict_sends_the_weights_once_and_uses_every_worker(operator, ps):
     start(operator, 2, ps)
-    model = wide()
+    model, workers = wide(), [operator.workers["worker", it] for it in (0, 1)]
     with connect(operator) as cluster:
         cluster.devices(at_least=2)
-        before = operator.forward.carried()
-        cluster.predict(model, X, batch_size=2, verbose=0)
-        assert round((operator.forward.carried() - before) / (4 * model.count_params())) == copies
+        before = operator.forward.carried(), [it.metric(REQUESTS) for it in workers]
+        cluster.predict(model, X.repeat(4, 0), batch_size=2, verbose=0)
+        assert round((operator.forward.carried() - before[0]) / (4 * model.count_params())) == 1
+    assert all(
+        it.metric(REQUESTS) - count > 30 for it, count in zip(workers, before[1], strict=True)
+    )

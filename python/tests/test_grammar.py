@@ -63,5 +63,5 @@ def test_any_model_gives_what_keras_gives(steady_cluster, caplog, seed):
 )
 def test_calling_one_mixing_op_row_wise_is_caught(steady_cluster, monkeypatch, op, block):
     monkeypatch.setitem(table.RULES, op, lambda it: table._broadcasting(it, [0]))
-    with pytest.raises(AssertionError, match="assert np.float64"):
+    with pytest.raises(AssertionError, match=r"assert np\.float64"):
         check(steady_cluster, partial(grammar.sample, 0, forced=block))

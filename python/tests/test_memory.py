@@ -35,6 +35,22 @@ for line in sys.stdin:
         os._exit(0)
     print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
 """
+TRAINING = """
+import signal, sys
+import keras, numpy as np, tensor_operator
+
+def stay(*_):
+    print("training", flush=True)
+    signal.pause()
+
+frozen = keras.layers.Dense(6000, trainable=False, kernel_initializer="ones")
+model = keras.Sequential([frozen, keras.layers.Dense(1)])
+model.compile("sgd", "mse")
+with tensor_operator.connect("demo", gateway=sys.argv[1]) as cluster:
+    cluster.devices(at_least=2)
+    callbacks = [keras.callbacks.LambdaCallback(on_epoch_end=stay)]
+    cluster.fit(model, np.zeros((8, 6000)), np.zeros(8), verbose=0, callbacks=callbacks)
+"""
 BUFFERED = """
 import resource, sys
 import tensorflow as tf, tensor_operator
@@ -81,6 +97,24 @@ def test_clients_leave_nothing_behind_on_the_tasks(operator, still_alive, count)
     finally:
         print("threads and KiB of ps and worker:", first, "then", last)
         print("their requests:", [it.metric("tensor_worker_inflight_requests") for it in tasks])
+
+
+def test_a_client_that_is_killed_in_a_training_leaves_no_weights_behind(operator):
+    workers = [operator.add("worker", it) for it in (0, 1)]
+    idle = [threads_and_memory(it)[1] for it in workers]
+    command = [sys.executable, "-c", TRAINING, operator.address]
+    with subprocess.Popen(command, cwd=PACKAGE, text=True, stdout=subprocess.PIPE) as client:
+        try:
+            assert client.stdout.readline() == "training\n"
+            # Once what the step has freed is given back, the rest is what the session holds.
+            wait_until(lambda: all(it.metric("tensor_worker_idle_seconds") > 5 for it in workers))
+            held = [threads_and_memory(it)[1] for it in workers]
+        finally:
+            client.kill()
+    print("KiB when idle:", idle, "and in the training:", held)
+    frozen_kib = 6000 * 6000 * 4 / 1024
+    for worker, kib in zip(workers, held, strict=True):
+        wait_until(lambda it=worker, kib=kib: threads_and_memory(it)[1] < kib - 0.8 * frozen_kib)
 
 
 @pytest.mark.full

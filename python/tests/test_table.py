@@ -4,6 +4,7 @@ A batch here has three rows, and nearly every dimension is a multiple of three. 
 example can stand for the batch's, and every way that the table gives for it is tried.
 """
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -224,7 +225,7 @@ EXAMPLES = {
         (
             lambda x, transforms: raw.ImageProjectiveTransformV3(
                 images=x,
-                transforms=transforms + [1, 0, 0, 0, 1, 0, 0, 0],
+                transforms=transforms + tf.constant([1.0, 0, 0, 0, 1, 0, 0, 0]),
                 output_shape=[6, 6],
                 fill_value=0.0,
                 interpolation="BILINEAR",
@@ -333,12 +334,15 @@ class Case:
         self.program = program_of(traced.get_concrete_function(tf.TensorSpec([ROWS]), *specs))
         self.node = [it for it in self.program.nodes if it.op == op][-1]
         self.program.results[:] = self.node.outputs
-        plan = plan_for(self.program, [0])
-        known = [
-            [each.get(it) for it in self.node.inputs] for each in (plan.dimensions, plan.values)
-        ]
-        facts = Facts(self.node, *known, ROWS)
-        self.ways = [it for it in table.ways_of(facts) if it.divides_evenly(facts, plan.dimensions)]
+        known = plan_for(self.program, [0]).known
+        inputs, results = (
+            [known[it] for it in each] for each in (self.node.inputs, self.node.outputs)
+        )
+        facts = Facts(
+            self.node, [it.dimensions for it in inputs], [it.value for it in inputs], ROWS
+        )
+        shapes = [it.dimensions for it in results]
+        self.ways = [it for it in table.ways_of(facts) if it.divides_evenly(facts, shapes)]
 
     def draw(self, seed):
         random = np.random.default_rng(seed)
@@ -349,7 +353,10 @@ class Case:
         build, plan = Builder(), plan_for(self.program, [0]) if way else None
         if way:
             plan.cut, plan.repeated, plan.fillers = {self.node.name: way}, set(), {}
-            plan.layouts = dict.fromkeys(self.node.outputs, way.output)
+            plan.known = {
+                tensor: replace(it, layout=way.output if tensor in self.node.outputs else None)
+                for tensor, it in plan.known.items()
+            }
         inputs = [
             build.add("Placeholder", [], "", dtype=it.dtypes[0]) for it in self.program.inputs
         ]
@@ -437,6 +444,20 @@ def test_an_op_that_is_wrongly_called_elementwise_is_caught(op, monkeypatch):
     with pytest.raises(AssertionError):
         for way in case.ways:
             check_rows_stay_apart(case, way)
+
+
+@pytest.mark.parametrize("op", sorted(table.LINEAR))
+def test_an_op_that_is_called_linear_gives_the_sum_of_its_results_for_a_sum(op):
+    case = Case(op, *EXAMPLES[op][0])
+    run = case.runner()
+    operands = [case.operands[at] for at in table.linear_inputs(case.node)]
+    a, b = ({it.name: run.read(it, case.draw(seed)) for it in operands} for seed in (1, 2))
+    assert_same(run({name: a[name] + b[name] for name in a})[0], run(a)[0] + run(b)[0])
+    assert not np.allclose(run(a)[0], run(b)[0])
+
+
+def test_a_cast_to_integers_is_not_linear():
+    assert not table.linear_inputs(Case("Cast", lambda x: tf.cast(x, tf.int32), CUBE).node)
 
 
 def test_the_one_call_that_is_cut_gives_each_row_its_shards_mean():

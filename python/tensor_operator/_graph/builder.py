@@ -1,11 +1,13 @@
 """Collects the nodes of a graph that grows, and hands out the part that has not been sent yet."""
 
-from collections.abc import Iterable, Sequence
+import secrets
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
+from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.core.framework.graph_pb2 import GraphDef
 
 from .nodes import (
@@ -15,14 +17,16 @@ from .nodes import (
     Tensor,
     attribute,
     called_functions,
+    default_attributes,
     needed,
+    output_ports,
     reachable_functions,
 )
 
 
 class Builder:
-    def __init__(self) -> None:
-        self.library: Library = {}
+    def __init__(self, library: Library | None = None) -> None:
+        self.library = {} if library is None else library
         self._count = 0
         self._unsent: list[Node] = []
         self._sent_functions: set[str] = set()
@@ -58,6 +62,31 @@ class Builder:
     def constant(self, value: ArrayLike, dtype: tf.DType, device: str) -> Tensor:
         tensor = tf.make_tensor_proto(np.asarray(value, dtype.as_numpy_dtype))
         return self.shared("Const", [], device, value=AttrValue(tensor=tensor), dtype=dtype)
+
+    def function(
+        self, arguments: Mapping[Tensor, tf.DType], results: Sequence[tuple[Tensor, tf.DType]]
+    ) -> AttrValue:
+        """Adds to the library what computes these tensors from those, and returns a reference."""
+        function, names = FunctionDef(), {it: it.node.lower() for it in arguments}
+        function.signature.name = f"shard_{secrets.token_hex(8)}"
+        function.signature.is_stateful = True
+        for tensor, dtype in arguments.items():
+            function.signature.input_arg.add(name=names[tensor], type=dtype.as_datatype_enum)
+        inner = [it for it in self._unsent if Tensor(it.name) not in arguments]
+        for node in needed(inner, (it.node for it, _ in results)):
+            ports = output_ports(node.op, default_attributes(node.op) | node.attr)
+            names |= {
+                Tensor(node.name, at): f"{node.name}:{it}" for at, (it, _) in enumerate(ports)
+            }
+            inputs = [*(names[it] for it in node.inputs), *(f"^{it}" for it in node.after)]
+            function.node_def.add(
+                name=node.name, op=node.op, input=inputs, attr=node.to_proto().attr
+            )
+        for at, (tensor, dtype) in enumerate(results):
+            function.signature.output_arg.add(name=f"result_{at}", type=dtype.as_datatype_enum)
+            function.ret[f"result_{at}"] = names[tensor]
+        self.library[function.signature.name] = function
+        return AttrValue(func={"name": function.signature.name})
 
     def take(self, roots: Iterable[str]) -> GraphDef:
         """The nodes and functions that these nodes need, and that no earlier call returned."""

@@ -5,15 +5,19 @@ devices decide only where they run, and so cannot change a bit of the result.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.core.framework.attr_value_pb2 import AttrValue
 
+from .._tensorflow import variable_spec
 from .builder import Builder
 from .captures import Capture
+from .facts import Dimensions
+from .lists import LIST_OPS, LIST_SIZES, NEW_LISTS, way_for
 from .nodes import Node, Tensor, attribute
-from .planning import Plan
+from .plan import Layout, Loop, Plan
 from .program import Program
 from .shards import Shards
 from .sizes import is_multiple
@@ -40,7 +44,15 @@ def write(
 ) -> Written:
     """Without a plan, every node runs once, on the first device."""
     builder.library |= program.library
-    return _Writer(builder, program, plan or Plan(rows=1), shards, wiring).write()
+    writer = _Writer(builder, program, plan or Plan(rows=1), shards, wiring)
+    for node, given in zip(program.inputs, wiring.inputs, strict=True):
+        writer.once[node.name] = shards.joined(given, node.dtypes[0], 0).node
+    if program.key and wiring.key:
+        writer.once[program.key.name] = wiring.key.node
+    writer.write()
+    effects = [writer.once[it] for it in program.effects if it in writer.once]
+    effects += [it.node for name in program.effects for it in writer.pieces.get(Tensor(name), [])]
+    return Written([writer.whole(it, shards.home) for it in program.results], effects)
 
 
 class _Writer:
@@ -52,36 +64,65 @@ class _Writer:
         self._nodes = {it.name: it for it in [*program.inputs, *program.nodes]}
         self._captures = {it.node: it for it in program.captures}
         # These map a node of the program to its copy, or a tensor to its pieces, in the graph.
-        self._once: dict[str, str] = {}
+        self.once: dict[str, str] = {}
+        self.pieces = dict(
+            zip((Tensor(it.name) for it in program.inputs), wiring.inputs, strict=True)
+        )
         self._repeated: dict[tuple[str, str], str] = {}
-        self._pieces: dict[Tensor, Sequence[Tensor]] = {}
         self._blocks: dict[tuple[Tensor, int, int], Tensor] = {}
+        # For each loop that is cut, these are the nodes that read variables for it.
+        self._reads: dict[str, list[str]] = {}
 
-    def write(self) -> Written:
-        program, plan, home = self._program, self._plan, self._shards.home
-        for node, given in zip(program.inputs, self._wiring.inputs, strict=True):
-            self._pieces[Tensor(node.name)] = given
-            self._once[node.name] = self._shards.joined(given, node.dtypes[0], 0).node
-        if program.key and self._wiring.key:
-            self._once[program.key.name] = self._wiring.key.node
-        for node in program.nodes:
-            if node.name in self._once or node.name in plan.repeated:
+    def write(self) -> None:
+        plan, home, every = self._plan, self._shards.home, range(len(self._shards.devices))
+        for node in self._program.nodes:
+            if (
+                node.name in self.once
+                or node.name in plan.repeated
+                or Tensor(node.name) in self.pieces
+            ):
                 continue
             if node.name in self._captures:
-                self._once[node.name] = self._wiring.capture(self._captures[node.name], home).node
-            elif way := plan.cut.get(node.name):
-                copies = [self._piece(node, way, at) for at in range(len(self._shards.devices))]
-                self._pieces |= {it: [Tensor(n, it.port) for n in copies] for it in node.outputs}
+                self.once[node.name] = self._wiring.capture(self._captures[node.name], home).node
+            elif node.name in plan.cut or node.name in plan.loops:
+                way = plan.cut.get(node.name)
+                copies = [
+                    self._piece(node, way, at) if way else self._loop(node, at) for at in every
+                ]
+                self.pieces |= {it: [Tensor(n, it.port) for n in copies] for it in node.outputs}
             else:
-                # Only nodes that run once have state, so only they need an order.
-                after = [self._once[it] for it in node.after if it in self._once]
-                inputs = [self._whole(it, home) for it in node.inputs]
-                self._once[node.name] = self._copy(node, inputs, home, after)
-        effects = [self._once[it] for it in program.effects if it in self._once]
-        effects += [
-            piece.node for it in program.effects for piece in self._pieces.get(Tensor(it), [])
-        ]
-        return Written([self._whole(it, home) for it in program.results], effects)
+                inputs = [self.whole(it, home) for it in node.inputs]
+                self.once[node.name] = self._copy(node, inputs, home, self._after(node))
+
+    def whole(self, tensor: Tensor, device: str) -> Tensor:
+        """A whole tensor for a node on that device. TensorFlow sends it if it lies elsewhere."""
+        if tensor.node in self.once:
+            return Tensor(self.once[tensor.node], tensor.port)
+        if tensor.node in self._plan.repeated:
+            return self._own_copy(tensor, device)
+        pieces, layout = self.pieces[tensor], self._plan.layout(tensor)
+        if isinstance(layout, int):
+            return self._shards.joined(pieces, self._dtype(tensor), layout)
+        if layout is None or layout is Combine.SAME:
+            return pieces[self._shards.devices.index(device)]
+        return self._shards.combined(pieces, self._dtype(tensor), layout)
+
+    def share(self, tensor: Tensor, layout: Layout, shard: int) -> Tensor:
+        """What a shard has of any tensor, if that is to have this layout."""
+        if isinstance(layout, int):
+            return self._block(tensor, layout, shard)
+        if layout and self._plan.layout(tensor) is layout:
+            return self.pieces[tensor][shard]
+        device = self._shards.devices[shard]
+        whole = self.whole(tensor, device)
+        if layout is Combine.SUM and shard:
+            return self._builder.shared("ZerosLike", [whole], device, T=self._dtype(tensor))
+        return whole
+
+    def _after(self, node: Node) -> list[str]:
+        """Only the nodes that run once can change state, so only they need an order."""
+        earlier = [self.once[it] for it in node.after if it in self.once]
+        return earlier + [read for it in node.after for read in self._reads.get(it, [])]
 
     def _copy(
         self, node: Node, inputs: Sequence[Tensor], device: str, after: Sequence[str] = ()
@@ -92,82 +133,73 @@ class _Writer:
     def _dtype(self, tensor: Tensor) -> tf.DType:
         return self._nodes[tensor.node].dtypes[tensor.port]
 
-    def _rank(self, tensor: Tensor) -> int:
-        dimensions = self._plan.dimensions[tensor]
+    def _dimensions(self, tensor: Tensor) -> Dimensions:
+        dimensions = self._plan.known[tensor].dimensions
         assert dimensions is not None, "no rule applies to a tensor of unknown rank"
-        return len(dimensions)
+        return dimensions
 
-    def _whole(self, tensor: Tensor, device: str) -> Tensor:
-        """A whole tensor for a node on that device. TensorFlow sends it if it lies elsewhere."""
-        if tensor.node in self._once:
-            return Tensor(self._once[tensor.node], tensor.port)
-        if tensor.node in self._plan.repeated:
-            return self._own_copy(tensor, device)
-        pieces, dtype, layout = (
-            self._pieces[tensor],
-            self._dtype(tensor),
-            self._plan.layouts[tensor],
-        )
-        if isinstance(layout, Combine):
-            return self._shards.combined(pieces, dtype, layout)
-        return self._shards.joined(pieces, dtype, layout)
+    def _mask(self, tensor: Tensor, axis: int) -> np.ndarray:
+        """A vector with an element for each of a tensor's axes, of which this one's is 1."""
+        return np.eye(len(self._dimensions(tensor)), dtype=int)[axis]  # type: ignore[no-any-return]
 
     def _piece(self, node: Node, way: Way, shard: int) -> str:
         """Adds one shard's copy of a node, and returns its name."""
-        device, inputs = self._shards.devices[shard], []
-        for at, tensor in enumerate(node.inputs):
-            if at in way.inputs:
-                inputs.append(self._block(tensor, way.inputs[at], shard))
-            elif at in way.parts:
-                inputs.append(self._pieces[tensor][shard])
-            elif at in way.sizes:
-                mask = np.zeros(self._plan.dimensions[tensor], int)  # type: ignore[arg-type]
-                mask.flat[way.sizes[at]] = 1
-                whole = self._whole(tensor, device)
-                inputs.append(self._shards.resized(whole, mask, shard, self._dtype(tensor)))
-            else:
-                inputs.append(self._whole(tensor, device))
+        shards, device = self._shards, self._shards.devices[shard]
+        inputs = [self.share(it, way.layout_of(at), shard) for at, it in enumerate(node.inputs)]
+        for at, entry in way.sizes.items():
+            mask = np.zeros(self._dimensions(node.inputs[at]), int)  # type: ignore[arg-type]
+            mask.flat[entry] = 1
+            inputs[at] = shards.resized(inputs[at], mask, shard, self._dtype(node.inputs[at]))
+        if node.op in LIST_OPS and (place := LIST_OPS[node.op].element_shape) is not None:
+            inputs[place] = self._element_shape(node, way, inputs[place], shard)
         if node.op in RANDOM:
-            inputs[0] = self._shards.cast(inputs[0], self._dtype(node.inputs[0]), tf.int64, device)
-            return self._shards.drawn(node.op, inputs, node.dtypes[0], shard).node
+            inputs[0] = shards.cast(inputs[0], self._dtype(node.inputs[0]), tf.int64, device)
+            return shards.drawn(node.op, inputs, node.dtypes[0], shard).node
         if node.op == "EnsureShape" and not node.attr["shape"].shape.unknown_rank:
             sizes = tf.TensorShape(node.attr["shape"].shape).as_list()
-            shape = tf.TensorShape(
-                [None if at == way.output else it for at, it in enumerate(sizes)]
-            )
-            node = Node(node.name, node.op, node.inputs, node.attr | {"shape": attribute(shape)})
+            shape = tf.TensorShape(None if at == way.output else it for at, it in enumerate(sizes))
+            node = replace(node, attr=node.attr | {"shape": attribute(shape)})
         return self._copy(node, inputs, device)
+
+    def _element_shape(self, node: Node, way: Way, shape: Tensor, shard: int) -> Tensor:
+        """A shard's shape for a list's elements, in which -1 leaves a size or the rank open."""
+        op, device = LIST_OPS[node.op], self._shards.devices[shard]
+        dtype = self._dtype(node.inputs[op.element_shape or 0])
+        if not op.lists:
+            return self._shards.calculate("Minimum", shape, -1, device, dtype)
+        shape = self._shards.resized(shape, self._mask(node.inputs[0], way.inputs[0]), shard, dtype)
+        return self._shards.calculate("Maximum", shape, -1, device, dtype)
 
     def _block(self, tensor: Tensor, axis: int, shard: int) -> Tensor:
         """A shard's block of any tensor, along an axis."""
-        plan, shards = self._plan, self._shards
-        pieces = self._pieces.get(tensor, [])
-        if len(pieces) == len(shards.devices) and plan.layouts.get(tensor) == axis:
+        plan, shards, node = self._plan, self._shards, self._nodes[tensor.node]
+        pieces = self.pieces.get(tensor, [])
+        if len(pieces) == len(shards.devices) and plan.layout(tensor) == axis:
             return pieces[shard]
         if (tensor, axis, shard) not in self._blocks:
-            ways = [it for it in plan.fillers.get(tensor.node, []) if it.output == axis]
-            if ways and self._lines_up(tensor.node, ways[0]):
-                block = Tensor(self._piece(self._nodes[tensor.node], ways[0], shard), tensor.port)
+            ways = (
+                [way_for(node, axis)] if node.op in NEW_LISTS else plan.fillers.get(node.name, [])
+            )
+            ways = [it for it in ways if it.output == axis and self._lines_up(node, it)]
+            if ways:
+                block = Tensor(self._piece(node, ways[0], shard), tensor.port)
             else:
-                device = shards.devices[shard] if tensor.node in plan.repeated else shards.home
-                whole, rank = self._whole(tensor, device), self._rank(tensor)
-                block = shards.block(whole, self._dtype(tensor), rank, axis, shard, device)
+                device = shards.devices[shard] if plan.is_at_hand(tensor) else shards.home
+                whole, mask = self.whole(tensor, device), self._mask(tensor, axis)
+                block = shards.block(whole, self._dtype(tensor), mask, shard, device)
             self._blocks[tensor, axis, shard] = block
         return self._blocks[tensor, axis, shard]
 
-    def _lines_up(self, name: str, way: Way) -> bool:
+    def _lines_up(self, node: Node, way: Way) -> bool:
         """Whether the inputs that a way cuts are known to divide among the rows."""
-        shapes = [self._plan.dimensions[it] for it in self._nodes[name].inputs]
-        return all(
-            is_multiple((shapes[at] or ())[axis], self._plan.rows)
-            for at, axis in way.inputs.items()
-        )
+        sizes = [self._dimensions(node.inputs[at])[axis] for at, axis in way.inputs.items()]
+        return all(is_multiple(it, self._plan.rows) for it in sizes)
 
     def _own_copy(self, tensor: Tensor, device: str) -> Tensor:
         """A device's own copy of a tensor that needs nothing from any other."""
         plan = self._plan
         if known := plan.in_rows(tensor):
-            return self._known(*known, self._dtype(tensor), device)
+            return self._shards.in_rows(*known, self._dtype(tensor), device)
         waiting = [tensor.node]  # A chain of such nodes may be longer than Python's stack.
         while waiting:
             node = self._nodes[waiting[-1]]
@@ -187,27 +219,74 @@ class _Writer:
     def _repeat(self, node: Node, device: str) -> str:
         if node.name in self._captures:
             return self._wiring.capture(self._captures[node.name], device).node
-        axis = self._plan.layouts.get(node.inputs[0]) if node.inputs else None
+        axis = self._plan.layout(node.inputs[0]) if node.inputs else None
         if not isinstance(axis, int):
-            return self._copy(node, [self._whole(it, device) for it in node.inputs], device)
-        # It is the shape or size of a tensor in blocks, which follows from that of any block.
+            return self._copy(node, [self.whole(it, device) for it in node.inputs], device)
+        # It is the shape or the size of something in blocks, which follows from any block's.
         build, tensor, dtype = self._builder, node.inputs[0], node.dtypes[0]
-        shard, mask = (
-            self._shards.devices.index(device),
-            np.eye(self._rank(tensor), dtype=int)[axis],
-        )
+        shard = self._shards.devices.index(device)
         block = self._block(tensor, axis, shard)
+        if node.op in LIST_SIZES:
+            return self._copy(node, [block], device)
         shape = build.shared("Shape", [block], device, T=self._dtype(tensor), out_type=dtype)
-        shape = self._shards.resized(shape, mask, shard, dtype, to_whole=True)
+        shape = self._shards.resized(shape, self._mask(tensor, axis), shard, dtype, to_whole=True)
         if node.op == "Size":
-            return build.shared(
+            shape = build.shared(
                 "Prod", [shape, build.constant(0, tf.int32, device)], device, T=dtype
-            ).node
+            )
         return shape.node
 
-    def _known(self, fixed: np.ndarray, shares: np.ndarray, dtype: tf.DType, device: str) -> Tensor:
-        if not shares.any():
-            return self._builder.constant(fixed, dtype, device)
-        shards = self._shards
-        varying = shards.calculate("Mul", shards.rows(device, dtype), shares, device, dtype)
-        return shards.calculate("AddV2", varying, fixed, device, dtype)
+    def _loop(self, node: Node, shard: int) -> str:
+        """Adds one shard's copy of a loop, which has the shards' rows as one more variable."""
+        loop, device, after = self._plan.loops[node.name], self._shards.devices[shard], []
+        inputs = [
+            self.share(it, known.layout, shard)
+            for it, known in zip(node.inputs, loop.variables, strict=True)
+        ]
+        for at, tensor in enumerate(node.inputs):
+            if self._dtype(tensor) == tf.resource and not self._plan.is_at_hand(tensor):
+                inputs[at], filled = self._variable_for(node, tensor, device)
+                after.append(filled)
+        types = [it.as_datatype_enum for it in [*node.dtypes, tf.int32]]
+        attr = node.attr | {"T": AttrValue(list={"type": types})}
+        attr["output_shapes"] = AttrValue(list={})
+        attr |= {it: self._within(loop, it, shard) for it in loop.functions}
+        return self._copy(
+            replace(node, attr=attr), [*inputs, self._shards.counts(device)], device, after
+        )
+
+    def _variable_for(self, loop: Node, variable: Tensor, device: str) -> tuple[Tensor, str]:
+        """A device's copy of a variable as it is when a loop starts, and the node that fills it."""
+        build, home = self._builder, self._shards.home
+        spec = variable_spec(self._captures[variable.node].handle)
+        assert spec is not None
+        handle = self.whole(variable, home)
+        if (key := (f"{loop.name} {variable}", home)) not in self._repeated:
+            read = build.add(
+                "ReadVariableOp", [handle], home, after=self._after(loop), dtype=spec.dtype
+            )
+            self._repeated[key] = read.node
+            self._reads.setdefault(loop.name, []).append(read.node)
+        read = Tensor(self._repeated[key])
+        held = {"shared_name": read.node, "dtype": spec.dtype, "shape": tf.TensorShape(None)}
+        copy = build.shared("VarHandleOp", [], device, **held)
+        return copy, build.shared("AssignVariableOp", [copy, read], device, dtype=spec.dtype).node
+
+    def _within(self, loop: Loop, part: str, shard: int) -> AttrValue:
+        """One shard's `cond` or `body`. All shards' nodes are written, and its own are kept."""
+        (program, plan), build = loop.functions[part], Builder(self._builder.library)
+        types = [*(it.dtypes[0] for it in program.inputs), tf.int32]
+        arguments = {build.add("Placeholder", [], "", dtype=it): it for it in types}
+        *variables, counts = arguments
+        shards = Shards(
+            build, [str(it) for it in range(len(self._shards.devices))], lambda _: counts
+        )
+        wiring = replace(self._wiring, inputs=[[it] * len(shards.devices) for it in variables])
+        writer = _Writer(build, program, plan, shards, wiring)
+        writer.write()
+        layouts = [it.layout for it in loop.variables] if part == "body" else [None]
+        results = [
+            (writer.share(it, layout, shard), writer._dtype(it))
+            for it, layout in zip(program.results, layouts, strict=True)
+        ]
+        return build.function(arguments, results + [(counts, tf.int32)] * (part == "body"))

@@ -1,178 +1,184 @@
-"""Follows the batch axis through a program, and decides where each node runs. This is pure.
-
-A tensor that is cut has one piece for each shard, and each piece holds the same whole number of
-elements for each of its shard's rows. So any two such tensors of one length line up.
-"""
+"""Follows the batch axis through a program, and decides where each node runs. This is pure."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 
-import numpy as np
+import tensorflow as tf
 
+from .._tensorflow import op_definition, variable_spec
 from .captures import READERS
-from .facts import Dimensions, Facts, Value
-from .nodes import Node, StaticShape, Tensor
+from .facts import Facts
+from .lists import LIST_OPS, LIST_SIZES, NEW_LISTS, element_of, is_same, way_for
+from .nodes import LOOPS, Node, Tensor
+from .plan import Known, Loop, Plan
 from .program import Program
-from .shapes import SIZE_ARITHMETIC, dimensions_of, values_of
-from .sizes import Size, Symbolic, quotient, unknown_size
-from .table import CONVOLUTIONS, LINEAR, PRODUCTS, RANDOM, RULES, Combine, Way, ways_of
+from .shapes import SIZE_ARITHMETIC, inferred, merged, values_of
+from .sizes import Symbolic, unknown_size
+from .table import CONVOLUTIONS, PRODUCTS, RANDOM, RULES, Combine, Way, linear_inputs, ways_of
+from .tracing import program_within
 
-_HEAVY = CONVOLUTIONS.keys() | PRODUCTS.keys()
+_HEAVY = CONVOLUTIONS.keys() | PRODUCTS.keys() | set(LOOPS)
 # Repeating one of these on each worker costs less than sending its result.
-_LIGHT = (RULES.keys() | SIZE_ARITHMETIC | READERS) - _HEAVY - {"PartitionedCall", "CheckNumerics"}
+_LIGHT = RULES.keys() | SIZE_ARITHMETIC | READERS | LIST_OPS.keys() | set(LIST_SIZES)
+_LIGHT -= _HEAVY | {"PartitionedCall", "CheckNumerics"}
 _MAKERS = frozenset({"Fill", "BroadcastTo", "Tile", *RANDOM})
 _MOST_STEPS_FROM_A_MAKER = 32
+_MOST_ROUNDS = 8
 _GRADIENTS = "gradient_tape/"
-
-
-@dataclass
-class Plan:
-    """A node that is not named here runs once, on whole tensors, beside the variables."""
-
-    rows: int | Symbolic
-    dimensions: dict[Tensor, Dimensions | None] = field(default_factory=dict)
-    values: dict[Tensor, Value | None] = field(default_factory=dict)
-    # Each of these tensors is used in pieces: as blocks along an axis, or as parts to combine.
-    layouts: dict[Tensor, int | Combine] = field(default_factory=dict)
-    # These nodes run once for each shard.
-    cut: dict[str, Way] = field(default_factory=dict)
-    # These nodes run on the whole batch, and their results are then cut again.
-    resplit: set[str] = field(default_factory=set)
-    # These nodes need nothing from another worker, so each runs them for itself.
-    repeated: set[str] = field(default_factory=set)
-    # These nodes fill a large tensor from little, so a shard that needs a piece makes it.
-    fillers: dict[str, list[Way]] = field(default_factory=dict)
-    # These nodes of the forward pass need the whole batch, and are why it is not all cut.
-    mixers: list[Node] = field(default_factory=list)
-    is_worth_cutting: bool = False
-
-    def in_rows(self, tensor: Tensor) -> tuple[np.ndarray, np.ndarray] | None:
-        """`a` and `b`, if a tensor is known to equal `a + b * rows`."""
-        value = self.values.get(tensor)
-        if not isinstance(value, np.ndarray):
-            return None
-        fixed = [it if isinstance(it, int) else 0 for it in value.flat]
-        shares = [0 if isinstance(it, int) else quotient(it, self.rows) for it in value.flat]
-        if not all(isinstance(it, int) for it in shares):
-            return None
-        return np.reshape(fixed, value.shape), np.reshape(np.array(shares), value.shape)
 
 
 def plan_for(program: Program, with_rows: Collection[int]) -> Plan:
     """Plans for a batch of two or more rows, which are the first axis of these inputs."""
-    batch = [program.inputs[at] for at in with_rows]
-    firsts = [shape[0] for it in batch if (shape := it.shapes[0]) and shape[0] is not None]
-    planner = _Planner(firsts[0] if firsts else unknown_size())
+    shapes = [program.inputs[at].shapes[0] for at in with_rows]
+    rows = next((it[0] for it in shapes if it and it[0] is not None), unknown_size())
+    inputs = [Known(merged(it.shapes[0], [], rows)) for it in program.inputs]
+    for at in with_rows:
+        if dimensions := inputs[at].dimensions:
+            inputs[at] = Known((rows, *dimensions[1:]), layout=0)
+    planner = _Planner(program, rows, inputs, follows_loops=True)
+    if culprit := planner.stuck_at:
+        # The blocks of a list cannot be joined, so one loop that needs them whole keeps all whole.
+        planner = _Planner(program, rows, inputs, follows_loops=False)
+        others = [it for it in planner.plan.mixers if it.op not in LIST_OPS]
+        planner.plan.mixers = [culprit, *others]
     plan = planner.plan
-    for node in batch:
-        if dimensions := _merged(node.shapes[0], [], plan.rows):
-            plan.dimensions[Tensor(node.name)] = (plan.rows, *dimensions[1:])
-            plan.layouts[Tensor(node.name)] = 0
-    plan.repeated |= {it.node for it in program.captures if not it.is_written}
-    for node in program.nodes:
-        if Tensor(node.name) not in plan.layouts:
-            planner.add(node)
-    heavy = [it.name in plan.cut for it in program.nodes if it.op in _HEAVY]
+    heavy = [it.name in plan.cut | plan.loops for it in program.nodes if it.op in _HEAVY]
     plan.is_worth_cutting = bool(plan.cut) and (any(heavy) or not plan.mixers)
     return plan
 
 
-def _merged(
-    static: StaticShape, candidates: Sequence[tuple[int, Size]], rows: int | Symbolic
-) -> Dimensions | None:
-    """A tensor's dimensions, given sizes that its axes equal or, if those differ, broadcast to."""
-    if static is None:
-        return None
-
-    def merged(axis: int, traced: int | None) -> int | Symbolic:
-        sizes = [it for at, it in candidates if at == axis]
-        symbolic = [it for it in sizes if isinstance(it, Symbolic)]
-        for size in symbolic:
-            if quotient(size, rows) is not None:
-                return size  # It is not 1, so it is not the one that is broadcast.
-        if traced is not None:
-            return traced
-        numbers = [it for it in sizes if isinstance(it, int) and it != 1]
-        others = {*symbolic} or {it for it in sizes if isinstance(it, int)}
-        return numbers[0] if numbers else others.pop() if len(others) == 1 else unknown_size()
-
-    return tuple(merged(axis, it) for axis, it in enumerate(static))
-
-
 class _Planner:
-    def __init__(self, rows: int | Symbolic) -> None:
-        self.plan = Plan(rows)
+    """Makes `plan`, which is of use only if no node is `stuck_at`.
+
+    Within a loop, shards cannot talk to each other, so a node that needs them to is stuck.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        rows: int | Symbolic,
+        inputs: Sequence[Known],
+        *,
+        follows_loops: bool = True,
+        is_in_loop: bool = False,
+    ) -> None:
+        self.plan = Plan(
+            rows, dict(zip((Tensor(it.name) for it in program.inputs), inputs, strict=True))
+        )
+        self.plan.repeated |= {it.node for it in program.captures if not it.is_written}
+        self.stuck_at: Node | None = None
+        self._program, self._follows_loops, self._is_in_loop = program, follows_loops, is_in_loop
+        self._nodes = {it.name: it for it in [*program.inputs, *program.nodes]}
         self._steps_from_a_maker: dict[str, int] = {}
         self._backward: set[str] = set()
+        for node in program.nodes:
+            if Tensor(node.name) not in self.plan.known:
+                self._add(node)
+                if not self.stuck_at and not self._can_run(node):
+                    self.stuck_at = node
 
-    def add(self, node: Node) -> None:
+    def can_give(self, tensor: Tensor, wanted: int | Combine | None) -> bool:
+        """Whether a tensor can be had whole, in blocks along an axis, or as the parts of a sum."""
+        known, is_list = self.plan.known[tensor], self._dtype(tensor) == tf.variant
+        if known.layout == wanted and wanted is not None:
+            return True
+        if is_list and (isinstance(known.layout, int) or isinstance(wanted, int)):
+            return self._nodes[tensor.node].op in NEW_LISTS
+        return self.plan.is_at_hand(tensor) or not self._is_in_loop
+
+    def _dtype(self, tensor: Tensor) -> tf.DType:
+        return self._nodes[tensor.node].dtypes[tensor.port]
+
+    def _add(self, node: Node) -> None:
         plan = self.plan
-        dimensions = [plan.dimensions[it] for it in node.inputs]
-        facts = Facts(node, dimensions, [plan.values.get(it) for it in node.inputs], plan.rows)
-        ways = ways_of(facts)
-        self._infer(facts, ways)
-        if _GRADIENTS in node.name or any(it.node in self._backward for it in node.inputs):
+        inputs = [plan.known[it] for it in node.inputs]
+        is_backward = _GRADIENTS in node.name or any(
+            it.node in self._backward for it in node.inputs
+        )
+        # A gradient gives the forward loop new lists, in which that keeps what the gradient needs.
+        if is_backward and node.op not in NEW_LISTS:
             self._backward.add(node.name)
-        layouts = [plan.layouts.get(it) for it in node.inputs]
-        axes = {at: it for at, it in enumerate(layouts) if isinstance(it, int)}
-        ways = [it for it in ways if it.divides_evenly(facts, plan.dimensions)]
+        axes = {at: it.layout for at, it in enumerate(inputs) if isinstance(it.layout, int)}
+        has_lists = tf.variant in [*node.dtypes, *map(self._dtype, node.inputs)]
+        if has_lists and node.op in LIST_OPS and self._follows_loops:
+            return self._add_list_op(node, inputs)
+        if node.op in LOOPS and axes and self._follows_loops and self._add_loop(node, inputs):
+            return None
+        # What is known of a list is known of its elements, so no rule for tensors may see it.
+        inputs = [Known() for _ in inputs] if has_lists else inputs
+        facts = Facts(
+            node, [it.dimensions for it in inputs], [it.value for it in inputs], plan.rows
+        )
+        ways = [] if has_lists else ways_of(facts)
+        values = values_of(facts)
+        dimensions = inferred(facts, [it.ties(facts) for it in ways], values)
+        for output, dtype, *known in zip(
+            node.outputs, node.dtypes, dimensions, values, strict=True
+        ):
+            plan.known[output] = Known() if dtype == tf.variant else Known(*known)
+        ways = [it for it in ways if it.divides_evenly(facts, dimensions)]
+        parts = {inputs[at].layout for at in linear_inputs(node)}
 
         if node.outputs and all(plan.in_rows(it) for it in node.outputs):
             plan.repeated.add(node.name)
-        elif node.op in ("Shape", "Size") and axes:
-            if dimensions[0] is not None and node.inputs[0].node not in plan.resplit:
+        elif node.op in ("Shape", "Size", *LIST_SIZES) and axes:
+            is_known = node.op in LIST_SIZES or inputs[0].dimensions is not None
+            if is_known and node.inputs[0].node not in plan.resplit:
                 plan.repeated.add(node.name)
         elif axes:
             self._follow(facts, ways, axes)
-        elif node.op in LINEAR and set(layouts[: LINEAR[node.op]]) == {Combine.SUM}:
-            self._cut(node, Way({}, Combine.SUM, parts=range(LINEAR[node.op])))
+        # A loop adds its rounds' parts to a total that starts out whole.
+        elif parts == {Combine.SUM} or (Combine.SUM in parts and self._is_in_loop):
+            self._cut(node, Way({}, Combine.SUM, parts=linear_inputs(node)))
         elif way := self._starts_rows(node, ways):
             self._cut(node, way)
         else:
-            self._keep_whole(facts, ways)
+            self._keep_whole(node, ways)
+        return None
 
-    def _infer(self, facts: Facts, ways: Sequence[Way]) -> None:
-        plan, node = self.plan, facts.node
-        sizes = dimensions_of(facts)
-        given = list(enumerate(sizes or []))
-        stated = {axis for axis, it in given if it is not None and it != -1}
-        candidates = [it for it in given if it[0] in stated] + [
-            (way.output, facts.shape(at)[axis])
-            for way in ways
-            if isinstance(way.output, int) and way.output not in stated and node.op != "Reshape"
-            for at, axis in way.inputs.items()
-        ]
-        for output, shape, value in zip(node.outputs, node.shapes, values_of(facts), strict=True):
-            if isinstance(value, np.ndarray):
-                shape = value.shape
-            elif shape is None and sizes is not None:
-                shape = (None,) * len(sizes)
-            plan.dimensions[output] = _merged(shape, candidates, plan.rows)
-            plan.values[output] = value
+    def _can_run(self, node: Node) -> bool:
+        plan = self.plan
+        # A loop that is cut has copies of the variables, which must not be taken for the real ones.
+        if any(it.node in plan.loops and self._dtype(it) == tf.resource for it in node.inputs):
+            return self._is_in_loop
+        if node.name in plan.loops or node.name in plan.repeated:
+            return True
+        way = plan.cut.get(node.name)
+        if way is None and self._is_in_loop:
+            return node.op == "NoOp"
+        return all(
+            self.can_give(it, way and way.layout_of(at)) for at, it in enumerate(node.inputs)
+        )
 
     def _follow(self, facts: Facts, ways: Sequence[Way], axes: dict[int, int]) -> None:
         """Places a node that has an input in blocks."""
         plan, node = self.plan, facts.node
         way = max(ways, key=lambda it: len(it.inputs.items() & axes.items()), default=None)
         matched = way.inputs.items() & axes.items() if way else set()
-        if len(matched) < len(axes) and node.name not in self._backward:
-            plan.mixers.append(node)
-        if way and matched and (node.op not in READERS or node.inputs[0].node in plan.repeated):
+        if len(matched) < len(axes):
+            self._note_mixer(node)
+        if way and matched and (node.op not in READERS or plan.is_at_hand(node.inputs[0])):
             return self._cut(node, way)
         # It runs on the whole batch, and what follows it can be cut again.
         for output in node.outputs:
+            shape = plan.known[output].dimensions or ()
             for axis in [way.output] if way and matched else axes.values():
-                shape = plan.dimensions[output] or ()
                 if isinstance(axis, int) and shape[axis:] and facts.holds_rows(shape[axis]):
-                    plan.layouts[output] = axis
+                    plan.known[output] = replace(plan.known[output], layout=axis)
                     plan.resplit.add(node.name)
                     break
+        return None
+
+    def _note_mixer(self, node: Node) -> None:
+        """A gradient only mirrors its cause, and merely storing a batch computes nothing."""
+        if node.name not in self._backward and node.op != "AssignVariableOp":
+            self.plan.mixers.append(node)
 
     def _starts_rows(self, node: Node, ways: Sequence[Way]) -> Way | None:
         """The way to cut a node that makes a batch from nothing, as a GAN's noise does."""
         for way in ways:
             if node.op in _MAKERS and not way.inputs and isinstance(way.output, int):
-                shape = self.plan.dimensions[Tensor(node.name)]
+                shape = self.plan.known[Tensor(node.name)].dimensions
                 # A fixed batch's size may be a layer's too, so a filler waits until it is asked.
                 is_noise = node.op in RANDOM and shape is not None and shape[0] == self.plan.rows
                 if is_noise or isinstance(self.plan.rows, Symbolic):
@@ -181,16 +187,101 @@ class _Planner:
 
     def _cut(self, node: Node, way: Way) -> None:
         self.plan.cut[node.name] = way
-        self.plan.layouts |= dict.fromkeys(node.outputs, way.output)
+        for output in node.outputs:
+            self.plan.known[output] = replace(self.plan.known[output], layout=way.output)
 
-    def _keep_whole(self, facts: Facts, ways: Sequence[Way]) -> None:
-        plan, node = self.plan, facts.node
-        if node.op not in _LIGHT:
-            return
-        if all(it.node in plan.repeated for it in node.inputs):
+    def _keep_whole(self, node: Node, ways: Sequence[Way]) -> None:
+        plan = self.plan
+        is_pure = node.outputs and not op_definition(node.op).is_stateful
+        may_repeat = node.op in _LIGHT or (self._is_in_loop and is_pure)
+        if may_repeat and all(map(plan.is_at_hand, node.inputs)):
             plan.repeated.add(node.name)
         known = [self._steps_from_a_maker.get(it.node) for it in node.inputs]
         steps = [0] if node.op in _MAKERS else [it + 1 for it in known if it is not None]
-        if steps and max(steps) < _MOST_STEPS_FROM_A_MAKER and node.op not in READERS:
+        may_fill = node.op in _LIGHT and node.op not in READERS
+        if may_fill and steps and max(steps) < _MOST_STEPS_FROM_A_MAKER:
             self._steps_from_a_maker[node.name] = max(steps)
             plan.fillers[node.name] = [it for it in ways if isinstance(it.output, int)]
+
+    def _add_list_op(self, node: Node, inputs: Sequence[Known]) -> None:
+        plan, (element, agree) = self.plan, element_of(node, inputs)
+        axis = element.layout
+        if not agree and axis is None:
+            element = Known()
+        elif not agree or (axis is not None and element.dimensions is None):
+            self.stuck_at = self.stuck_at or node
+        for output, kind, shape in zip(
+            node.outputs, LIST_OPS[node.op].outputs, node.shapes, strict=True
+        ):
+            dimensions = element.dimensions
+            if kind == "l":
+                plan.known[output] = replace(element, layout=None, is_list=True)
+            elif dimensions is None:
+                plan.known[output] = Known(merged(shape, [], plan.rows))
+            else:
+                length = (shape and shape[0]) or unknown_size()
+                stacked = Known((length, *dimensions))
+                plan.known[output] = stacked if kind == "s" else Known(dimensions, element.value)
+        if isinstance(axis, int):
+            self._cut(node, way_for(node, axis))
+        else:
+            if any(isinstance(it.layout, int) for it in inputs):
+                self._note_mixer(node)
+            self._keep_whole(node, [])
+
+    def _add_loop(self, node: Node, first: Sequence[Known]) -> bool:
+        """Looks for layouts of a loop's variables that a round keeps. Returns whether it found any."""
+        plan, library = self.plan, self._program.library
+        programs = {it: program_within(node, it, library) for it in ("cond", "body")}
+        variables = [
+            replace(it, layout=it.layout if isinstance(it.layout, int) else Combine.SAME)
+            for it in first
+        ]
+        for _ in range(_MOST_ROUNDS):
+            body = _Planner(programs["body"], plan.rows, variables, is_in_loop=True)
+            results = [body.plan.known[it] for it in programs["body"].results]
+            before, variables = variables, list(map(_either, first, variables, results))
+            if all(map(_is_alike, before, variables)):
+                break
+        else:
+            return False
+        condition = _Planner(programs["cond"], plan.rows, variables, is_in_loop=True)
+        layouts = [None if it.layout is Combine.SAME else it.layout for it in variables]
+        if (
+            body.stuck_at
+            or condition.stuck_at
+            or not condition.can_give(programs["cond"].results[0], None)
+            or not all(map(body.can_give, programs["body"].results, layouts))
+            or not all(map(self.can_give, node.inputs, layouts))
+            or not all(map(self._can_copy, node.inputs))
+            or any(it.dimensions is None and isinstance(it.layout, int) for it in variables)
+        ):
+            return False
+        planners = {"cond": condition, "body": body}
+        functions = {name: (it, planners[name].plan) for name, it in programs.items()}
+        plan.loops[node.name] = Loop(variables, functions)
+        plan.known |= zip(node.outputs, variables, strict=True)
+        return True
+
+    def _can_copy(self, tensor: Tensor) -> bool:
+        """Whether each shard can have an input of a loop, which for a resource takes a variable."""
+        if self._dtype(tensor) != tf.resource or self.plan.is_at_hand(tensor):
+            return True
+        return any(
+            it.node == tensor.node and variable_spec(it.handle) for it in self._program.captures
+        )
+
+
+def _either(first: Known, variable: Known, result: Known) -> Known:
+    """What holds for a loop's variable, given its first value and what a round makes of it."""
+    is_cut = isinstance(result.layout, int) or result.layout is Combine.SUM
+    layout = result.layout if is_cut else variable.layout
+    if first.is_blank:
+        return replace(result, layout=layout)
+    dimensions = variable.dimensions if variable.dimensions == result.dimensions else None
+    value = variable.value if is_same(variable.value, result.value) else None
+    return Known(dimensions, value, layout, variable.is_list)
+
+
+def _is_alike(a: Known, b: Known) -> bool:
+    return replace(a, value=None) == replace(b, value=None) and is_same(a.value, b.value)

@@ -11,8 +11,9 @@ from functools import partial
 import numpy as np
 import tensorflow as tf
 
-from .facts import MOST_SIZES, Axes, Facts, Sizes, UnknownError, Value
-from .sizes import Size, Symbolic, plus, product, quotient, times, unknown_size
+from .facts import MOST_SIZES, Axes, Dimensions, Facts, Sizes, UnknownError, Value
+from .nodes import StaticShape
+from .sizes import Size, Symbolic, is_multiple, plus, product, quotient, times, unknown_size
 
 _INTEGERS = (tf.int32, tf.int64)
 # One subscript of a slice, as NumPy has it: an index, a range, or None for a new axis.
@@ -31,12 +32,43 @@ def values_of(facts: Facts) -> Sequence[Value | None]:
     return [None] * len(node.dtypes)
 
 
-def dimensions_of(facts: Facts) -> Sequence[Size] | None:
-    """The first output's dimensions, for the ops that do more than pass on their inputs'."""
+def inferred(
+    facts: Facts, ties: Sequence[Sequence[tuple[int, Size]]], values: Sequence[Value | None]
+) -> list[Dimensions | None]:
+    """Each output's dimensions. `ties` has axes of theirs, with sizes of inputs that they follow."""
+    sizes = None
     if facts.node.op in _DIMENSIONS:
         with suppress(UnknownError):
-            return list(_DIMENSIONS[facts.node.op](facts))
-    return None
+            sizes = _DIMENSIONS[facts.node.op](facts)
+    stated = {axis: it for axis, it in enumerate(sizes or []) if it is not None and it != -1}
+    candidates = [*stated.items(), *(it for each in ties for it in each if it[0] not in stated)]
+    found = []
+    for shape, value in zip(facts.node.shapes, values, strict=True):
+        if isinstance(value, np.ndarray):
+            shape = value.shape
+        elif shape is None and sizes is not None:
+            shape = (None,) * len(sizes)
+        found.append(merged(shape, candidates, facts.rows))
+    return found
+
+
+def merged(
+    static: StaticShape, candidates: Sequence[tuple[int, Size]], rows: int | Symbolic
+) -> Dimensions | None:
+    """A tensor's dimensions, given sizes that its axes equal or, if those differ, broadcast to."""
+
+    def size_of(axis: int, traced: int | None) -> int | Symbolic:
+        sizes = [it for at, it in candidates if at == axis and it is not None]
+        for size in sizes:
+            if isinstance(size, Symbolic) and is_multiple(size, rows):
+                return size  # It is not 1, so it is not the one that is broadcast.
+        numbers = [it for it in [traced, *sizes] if isinstance(it, int) and it != 1]
+        if traced == 1 or numbers:
+            return 1 if traced == 1 else numbers[0]
+        others = set(sizes) - {1} or set(sizes)
+        return others.pop() if len(others) == 1 else unknown_size()
+
+    return None if static is None else tuple(map(size_of, range(len(static)), static))
 
 
 def reshaped(facts: Facts) -> list[Size]:

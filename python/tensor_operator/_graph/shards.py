@@ -20,13 +20,13 @@ class Shards:
         self, builder: Builder, devices: Sequence[str], counts: Callable[[str], Tensor]
     ) -> None:
         self.devices, self.home = devices, devices[0]
-        self._builder, self._counts = builder, counts
+        self.counts, self._builder = counts, builder
 
     def rows(self, device: str, dtype: tf.DType, start: int = 0, end: int | None = None) -> Tensor:
         """The number of rows in some of the shards, or by default in all."""
         build, chosen = self._builder, np.zeros(len(self.devices))
         chosen[start:end] = 1
-        counts = self.calculate("Mul", self._counts(device), chosen, device, tf.int32)
+        counts = self.calculate("Mul", self.counts(device), chosen, device, tf.int32)
         total = build.shared(
             "Sum", [counts, build.constant(0, tf.int32, device)], device, T=tf.int32
         )
@@ -61,11 +61,20 @@ class Shards:
             shape = self.calculate(op, shape, factors, device, dtype)
         return shape
 
-    def block(
-        self, whole: Tensor, dtype: tf.DType, rank: int, axis: int, shard: int, device: str
+    def in_rows(
+        self, fixed: np.ndarray, shares: np.ndarray, dtype: tf.DType, device: str
     ) -> Tensor:
-        """A shard's block of a tensor on `device`. Along an axis of size 1, each shard gets that."""
-        build, mask = self._builder, np.eye(rank, dtype=int)[axis]
+        """`fixed`, plus `shares` times the batch's rows."""
+        if not shares.any():
+            return self._builder.constant(fixed, dtype, device)
+        varying = self.calculate("Mul", self.rows(device, dtype), shares, device, dtype)
+        return self.calculate("AddV2", varying, fixed, device, dtype)
+
+    def block(
+        self, whole: Tensor, dtype: tf.DType, mask: np.ndarray, shard: int, device: str
+    ) -> Tensor:
+        """A shard's block of a tensor, along the axis where `mask` is 1. Size 1 is broadcast."""
+        build = self._builder
 
         def calculate(op: str, a: Tensor, b: Tensor | np.ndarray | int) -> Tensor:
             return self.calculate(op, a, b, device, tf.int32)

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 import tensorflow as tf
 
 from .facts import Axes, Dimensions, Facts, UnknownError
-from .nodes import Tensor
+from .nodes import Node
 from .shapes import SHAPE_INPUTS, reshaped, subscripts
-from .sizes import product
+from .sizes import Size, product
 from .tracing import MEAN_OF_SHARD
 
 
@@ -27,6 +27,7 @@ class Combine(enum.Enum):
     MINIMUM = "Minimum"
     ALL = "LogicalAnd"
     ANY = "LogicalOr"
+    SAME = "any one of them, as all are equal"
 
 
 @dataclass(frozen=True)
@@ -39,11 +40,21 @@ class Way:
     sizes: Mapping[int, int] = field(default_factory=dict)
     parts: Container[int] = ()  # These inputs are sums, of which a piece gets its own summand.
 
-    def divides_evenly(self, facts: Facts, dimensions: Mapping[Tensor, Dimensions | None]) -> bool:
+    def layout_of(self, at: int) -> int | Combine | None:
+        """How a piece needs an input: as a block along an axis, as a summand, or whole."""
+        return Combine.SUM if at in self.parts else self.inputs.get(at)
+
+    def ties(self, facts: Facts) -> list[tuple[int, Size]]:
+        """The axis of the result that it cuts, with each size that an input has along that axis."""
+        if isinstance(self.output, Combine) or facts.node.op == "Reshape":
+            return []
+        return [(self.output, facts.shape(at)[axis]) for at, axis in self.inputs.items()]
+
+    def divides_evenly(self, facts: Facts, results: Sequence[Dimensions | None]) -> bool:
         """Whether each size that it shares out is known to divide among the rows."""
         sizes = [facts.sizes(at).flat[entry] for at, entry in self.sizes.items()]
         if isinstance(self.output, int):
-            shapes = [dimensions[it] or () for it in facts.node.outputs]
+            shapes = [it or () for it in results]
             sizes += [it[self.output] if it[self.output :] else None for it in shapes]
         return all(map(facts.holds_rows, sizes))
 
@@ -56,6 +67,13 @@ def ways_of(facts: Facts) -> list[Way]:
         return list(RULES[facts.node.op](facts)) if facts.node.op in RULES else []
     except UnknownError:
         return []
+
+
+def linear_inputs(node: Node) -> range:
+    types = [*node.dtypes, *(tf.as_dtype(it.type) for it in node.attr.values() if it.type)]
+    if node.op not in LINEAR or (node.op == "Cast" and not all(it.is_floating for it in types)):
+        return range(0)
+    return range(len(node.inputs))[LINEAR[node.op]]
 
 
 def _aligned(facts: Facts, inputs: Iterable[int], from_end: int) -> dict[int, int]:
@@ -280,8 +298,15 @@ ELEMENTWISE = """
     StaticRegexReplace StopGradient StringLower StringToHashBucketFast StringToHashBucketStrong
     StringToNumber Sub Tan Tanh TanhGrad Xdivy Xlog1py Xlogy ZerosLike
 """.split()  # noqa: SIM905
-# These ops are linear in so many first inputs, so they can be applied before the shards are added.
-LINEAR = {"AddN": 2, "AddV2": 2, "Reshape": 1, "Transpose": 1, "Identity": 1}
+# These ops are linear in these inputs, so they can be applied before the shards' parts are added.
+LINEAR = {
+    **dict.fromkeys(["AddN", "AddV2", "Pack"], slice(None)),
+    **dict.fromkeys(
+        ["Cast", "ExpandDims", "Identity", "Reshape", "Squeeze", "Transpose"], slice(1)
+    ),
+    "ConcatV2": slice(-1),
+    "StridedSliceGrad": slice(4, 5),
+}
 RANDOM = ("StatelessRandomUniformV2", "StatelessRandomNormalV2")
 CONVOLUTIONS: dict[str, Rule] = {
     **dict.fromkeys(["Conv2D", "Conv3D", "DepthwiseConv2dNative"], _by_example(0)),

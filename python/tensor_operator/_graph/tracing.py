@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 
 import tensorflow as tf
+from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.python.types.core import ConcreteFunction
 
-from .._tensorflow import definitions_with_shapes, op_definition
+from .._tensorflow import definitions_with_shapes, op_definition, variable_spec
 from . import draws
-from .captures import READERS, Users
+from .captures import READERS, Capture, Users
 from .nodes import (
     CALLS,
+    LOOPS,
     Library,
     Node,
     StaticShape,
@@ -49,12 +51,8 @@ def program_of(concrete: ConcreteFunction) -> Program:
     key = None
     if draws.draws(name, library):
         name, key = draws.keyed(name, library), _placeholder("key", tf.int64, tf.TensorShape([2]))
-    given = [*arguments, *filter(None, [key])]
-    flat = _Inliner(library, given)
-    results = flat.inline(library[name], [Tensor(it.name) for it in given], "", [])
-    nodes, results = flat.finish(results)
-    effects = [it.name for it in nodes if _is_stateful(it) and it.op not in READERS]
-    nodes = needed(nodes, [*effects, *(it.node for it in results)])
+    nodes, results, effects = _flattened(library, name, [*arguments, *filter(None, [key])])
+    _fix_shapes_of_variables(nodes, captures)
     used = {it.name for it in nodes}
     return Program(
         nodes,
@@ -67,6 +65,25 @@ def program_of(concrete: ConcreteFunction) -> Program:
     )
 
 
+def program_within(loop: Node, part: str, library: Library) -> Program:
+    """A loop's `cond` or `body`, whose inputs are the loop's variables."""
+    unknown = tf.TensorShape(None)
+    inputs = [_placeholder(f"argument_{at}", it, unknown) for at, it in enumerate(loop.dtypes)]
+    nodes, results, effects = _flattened(library, loop.attr[part].func.name, inputs)
+    return Program(nodes, inputs, [], None, results, effects, library)
+
+
+def _flattened(
+    library: Library, name: str, arguments: Sequence[Node]
+) -> tuple[list[Node], list[Tensor], list[str]]:
+    """A function's nodes, results and effects."""
+    flat = _Inliner(library, arguments)
+    results = flat.inline(library[name], [Tensor(it.name) for it in arguments], "", [])
+    nodes, results = flat.finish(results)
+    effects = [it.name for it in nodes if _is_stateful(it) and it.op not in READERS]
+    return needed(nodes, [*effects, *(it.node for it in results)]), results, effects
+
+
 def _placeholder(name: str, dtype: tf.DType, shape: tf.TensorShape) -> Node:
     return Node(name, "Placeholder", [], {"dtype": attribute(dtype)}, [], [dtype], [_static(shape)])
 
@@ -77,6 +94,17 @@ def _static(shape: tf.TensorShape) -> StaticShape:
 
 def _is_stateful(node: Node) -> bool:
     return bool(op_definition(node.op).is_stateful)
+
+
+def _fix_shapes_of_variables(nodes: Sequence[Node], captures: Sequence[Capture]) -> None:
+    """Replaces a question about a variable's shape by its answer, which every shard can then use."""
+    specs = {it.node: variable_spec(it.handle) for it in captures}
+    for node in nodes:
+        spec = specs.get(node.inputs[0].node) if node.op == "VariableShape" else None
+        if spec and spec.shape.is_fully_defined():
+            shape = tf.make_tensor_proto(spec.shape.as_list(), node.dtypes[0], [spec.shape.rank])
+            node.op, node.inputs = "Const", []
+            node.attr = {"value": AttrValue(tensor=shape), "dtype": attribute(node.dtypes[0])}
 
 
 def _fix_order_of_sums(function: FunctionDef) -> None:
@@ -131,7 +159,21 @@ class _Inliner:
                 shapes[source.port] = _static(known.merge_with(shape))
         for node in self._nodes.values():
             node.inputs = [self._source(it) for it in node.inputs]
+            for at, tensor in enumerate(node.inputs):
+                while self._is_passed_through(tensor):
+                    node.after.append(tensor.node)
+                    tensor = self._source(self._nodes[tensor.node].inputs[tensor.port])
+                node.inputs[at] = tensor
         return list(self._nodes.values()), [self._source(it) for it in results]
+
+    def _is_passed_through(self, tensor: Tensor) -> bool:
+        """Whether a tensor is a resource that a loop returns as it got it."""
+        loop = self._nodes[tensor.node]
+        if loop.op not in LOOPS or loop.dtypes[tensor.port] != tf.resource:
+            return False
+        body = self._library[loop.attr["body"].func.name]
+        returned = body.ret[body.signature.output_arg[tensor.port].name]
+        return bool(returned == body.signature.input_arg[tensor.port].name)
 
     def _source(self, tensor: Tensor) -> Tensor:
         while tensor in self._same_as:

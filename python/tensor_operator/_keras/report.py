@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 
 from .._graph.nodes import Node
-from .._graph.planning import Plan
+from .._graph.plan import Plan
 
 
 def shortfall(plan: Plan | None, shards: int, layers: Collection[str]) -> str | None:

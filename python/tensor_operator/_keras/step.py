@@ -9,7 +9,8 @@ import tensorflow as tf
 
 from .._graph.cutting import Wiring, write
 from .._graph.nodes import Tensor, reachable_functions
-from .._graph.planning import Plan, plan_for
+from .._graph.plan import Plan
+from .._graph.planning import plan_for
 from .._graph.program import Program
 from .._graph.shards import Shards
 from .._graph.tracing import program_of

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import TypeVar, cast
 
 import numpy as np
@@ -78,7 +79,7 @@ class Placement:
         reads = [self._reader(it) for it in subgraph.writes if it not in self._ahead_of_client]
         self._extend(
             *subgraph.targets,
-            *(it.node for it in [*feeds, *subgraph.fetches, *sum(reads, [])]),
+            *(it.node for it in [*feeds, *subgraph.fetches, *chain(*reads)]),
             *(self._uploader(it)[1] for it in missing),
             *copies,
         )
