@@ -8,6 +8,8 @@
 #include <grpcpp/impl/server_builder_plugin.h>
 #include <grpcpp/support/server_interceptor.h>
 
+#include "worker/abandoned_steps.hpp"
+
 namespace tensor::worker {
 namespace {
 
@@ -61,6 +63,7 @@ class Plugin final : public grpc::ServerBuilderPlugin {
   void UpdateServerBuilder(grpc::ServerBuilder* builder) override {
     std::vector<std::unique_ptr<rpc::ServerInterceptorFactoryInterface>> factories;
     factories.push_back(std::make_unique<CounterFactory>());
+    factories.push_back(watch_steps());
     builder->experimental().SetInterceptorCreators(std::move(factories));
     for (auto* service : added_services) builder->RegisterService(service);
   }

@@ -15,6 +15,7 @@
 #include "lib/http/server.hpp"
 #include "lib/support/logging.hpp"
 #include "lib/support/process.hpp"
+#include "worker/abandoned_steps.hpp"
 #include "worker/metrics.hpp"
 #include "worker/server.hpp"
 
@@ -82,11 +83,13 @@ std::optional<std::string> variable(const std::string& name) {
   // The allocator would otherwise keep what departed clients freed, which the pod is charged for.
   // This goes by CPU time, as a request that only waits would keep the worker from ever being idle.
   for (double used = 0; !stop_is_requested_within(between_trims); used = cpu_seconds()) {
+    abort_abandoned_steps(settings.port);
     if (cpu_seconds() - used < quiet_cpu_seconds) MallocExtension_ReleaseFreeMemory();
   }
   draining = true;
   log::info("draining");
   while (activity.read(Clock::now()).idle < quiet_before_exit) {
+    abort_abandoned_steps(settings.port);
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
   }
   log::info("drained");

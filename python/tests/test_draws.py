@@ -34,7 +34,7 @@ def in_a_branch(item):
 
 
 def a_box(_):
-    return tf.image.sample_distorted_bounding_box([9999, 9999, 3], [[[0.4, 0.4, 0.6, 0.6]]])[0]
+    return tf.image.sample_distorted_bounding_box([9999, 9999, 3], [[[0.4, 0.4, 0.6, 0.6]]], 1)[0]
 
 
 # Each gives numbers that are all different, but for the rows of the last four, which differ whole.
@@ -109,7 +109,7 @@ def test_a_models_draws_differ_by_row_and_step_and_not_by_shards(steady_cluster)
     def trained(shards):
         model, seen = stack(Shaken), []
         note = keras.callbacks.LambdaCallback(
-            on_train_batch_end=lambda *_: seen.append(model.layers[1].last.numpy())
+            on_train_batch_end=lambda batch, logs: seen.append(model.layers[1].last.numpy())
         )
         for _ in range(2):
             options = {"shards": shards, "shuffle": False, "verbose": 0, "callbacks": [note]}

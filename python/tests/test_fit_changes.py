@@ -70,18 +70,22 @@ class Disturb(keras.callbacks.Callback):
         self.happening.result()
 
 
-SCHEDULES = [pytest.param(seed, marks=[pytest.mark.full] * (seed >= 3)) for seed in range(20)]
+SCHEDULES = [
+    pytest.param(seed, make, marks=[pytest.mark.full] * (seed not in quick))
+    for make, quick in [(noisy, (0, 1)), (adversaries, (2,))]
+    for seed in range(20)
+]
 
 
-@pytest.mark.parametrize("make", [noisy, adversaries])
-@pytest.mark.parametrize("seed", SCHEDULES)
+@pytest.mark.parametrize(("seed", "make"), SCHEDULES)
 def test_any_schedule_of_events_gives_the_weights_of_one_worker(operator, seed, make):
     chance, steps, ps = random.Random(seed), [1, 3, 1][seed % 3], seed % 3 != 2
     actions = [events(operator)["grow"]] * 2 + chance.sample(list(events(operator).values()), 8)
     options = FIT | {"epochs": len(actions), "validation_split": 0.2}
     options |= {"y": None} if make is adversaries else {}
     start(operator, 1, ps)
-    with connect(operator) as cluster, ThreadPoolExecutor(1) as beside:
+    # The processes that the thread starts die with it, so it outlasts the connection.
+    with ThreadPoolExecutor(1) as beside, connect(operator) as cluster:
         alone = make(steps_per_execution=steps)
         expected = cluster.fit(alone, **options).history
         operator.drain("worker", 0)
@@ -235,7 +239,7 @@ def test_the_state_comes_back_only_when_something_may_read_it(operator, steps, i
     model, moved = wide(steps_per_execution=steps), []
     count = keras.callbacks.LambdaCallback(
         on_epoch_end=lambda *_: moved.append(operator.forward.carried()),
-        on_train_batch_end=(lambda *_: None) if is_watched else None,
+        on_train_batch_end=(lambda batch, logs: None) if is_watched else None,
     )
     with connect(operator) as cluster:
         cluster.devices(at_least=3)

@@ -211,7 +211,7 @@ CASES = {
     "a table that the step changes": (
         lambda: stack(Counting),
         ARRAYS,
-        "only in part, because the op LookupTableInsertV2",
+        "only in part, because the op LookupTable.* in the layer 'counting",
     ),
     "a dataset of unknown length": (
         lambda: stack(lambda: layers.Dropout(0.3), optimizer=optimizers.AdamW(0.01, 0.5)),

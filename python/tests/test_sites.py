@@ -59,7 +59,7 @@ def test_fit_uses_both_sites_and_outlives_a_silent_cut(sites):
         west.reopen_forward()
         assert len(cluster.devices(at_least=2)) == 2
 
-    with connect(east) as cluster, ThreadPoolExecutor(1) as beside:
+    with ThreadPoolExecutor(1) as beside, connect(east) as cluster:
         alone, spread = noisy(), noisy()
         cluster.fit(alone, **FIT, epochs=6)
         kept = tf.Variable(7)

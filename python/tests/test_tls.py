@@ -119,7 +119,7 @@ def test_a_renewal_and_a_change_of_ca_during_fit_lose_nothing(
         lambda: secured.replace("worker", 0),
         secured.restart_gateway,
     ]
-    with connect(secured) as cluster, ThreadPoolExecutor(1) as beside:
+    with ThreadPoolExecutor(1) as beside, connect(secured) as cluster:
         calm, disturbed = noisy(), noisy()
         cluster.fit(calm, **FIT, epochs=6)
         events = Disturb([*actions, lambda: None], beside, random.Random(0))

@@ -46,7 +46,7 @@ class Predictor:
         self._visit, self._local = visit, local
         self._trace: Trace | None = None
         self._ahead = deque[_Pending]()
-        self._width = 1
+        self._width, self._last_lane = 1, -1
 
     def __call__(self, batches: Sequence[Nest]) -> Nest:
         return private.joined([self._predict(it) for it in batches])
@@ -102,7 +102,8 @@ class Predictor:
         busy = Counter(lane for lane, call in calls if call and not call.is_done_within(0))
         for it in self._ahead:
             if it.placement is not placement:
-                it.lane = min(range(self._width), key=busy.__getitem__)
+                in_turn = [(self._last_lane + 1 + at) % self._width for at in range(self._width)]
+                it.lane = self._last_lane = min(in_turn, key=busy.__getitem__)
                 busy[it.lane] += 1
                 it.call = FedStep(Cut(it.trace.program, lane=it.lane), it.batch, it.key).start(
                     placement
