@@ -51,9 +51,8 @@ class WatcherFactory final : public rpc::ServerInterceptorFactoryInterface {
  public:
   rpc::Interceptor* CreateServerInterceptor(rpc::ServerRpcInfo* call) override {
     const std::string_view method = call->method() != nullptr ? call->method() : "";
-    const bool may_wait = method == "/tensorflow.WorkerService/RunGraph" ||
-                          method == "/tensorflow.WorkerService/RecvTensor";
-    return may_wait ? new Watcher(call->server_context()) : nullptr;
+    const bool is_step = method == "/tensorflow.WorkerService/RunGraph";
+    return is_step ? new Watcher(call->server_context()) : nullptr;
   }
 };
 

@@ -9,10 +9,10 @@
 
 namespace tensor::worker {
 
-// Its interceptors note each call that waits within a step.
+// Its interceptors note each step under way.
 [[nodiscard]] std::unique_ptr<grpc::experimental::ServerInterceptorFactoryInterface> watch_steps();
 
-// Aborts each step with a call that is cancelled, and yet unanswered. `port` is the server's own.
+// Aborts each step whose call is cancelled, and yet unanswered. `port` is the server's own.
 void abort_abandoned_steps(int port);
 
 }  // namespace tensor::worker

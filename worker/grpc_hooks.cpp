@@ -36,6 +36,10 @@ class Counter final : public rpc::Interceptor {
         batch->QueryInterceptionHookPoint(Hook::PRE_SEND_STATUS)) {
       end_all();
     }
+    // Nobody waits for a cancelled call, and TensorFlow never answers one that asks for a tensor of
+    // a step that has not started here.
+    if (batch->QueryInterceptionHookPoint(Hook::POST_RECV_CLOSE)) is_closed_ = true;
+    if (is_closed_) end_all();
     batch->Proceed();
   }
 
@@ -47,6 +51,7 @@ class Counter final : public rpc::Interceptor {
   }
 
   std::atomic<int> unanswered_ = 0;
+  std::atomic<bool> is_closed_ = false;
 };
 
 class CounterFactory final : public rpc::ServerInterceptorFactoryInterface {

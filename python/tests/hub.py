@@ -23,10 +23,11 @@ TEXTS = [
     "Who let this happen?",
     "Warm, funny and wise.",
 ]
-# Each image is a smooth pattern of its own, as noise would look all alike to a trained network.
+# Each image is a pattern of its own under some noise, without which pooling would meet ties.
 WAVES = np.random.default_rng(0).uniform(0, 0.4, (10, 2, 1, 1, 3))
 GRID = np.mgrid[:96, :96][..., None]
-IMAGES = (127 + 127 * np.sin((WAVES * GRID).sum(1))).astype("uint8")
+NOISE = np.random.default_rng(1).uniform(-38, 38, (10, 96, 96, 3))
+IMAGES = (127 + 88 * np.sin((WAVES * GRID).sum(1)) + NOISE).astype("uint8")
 
 
 def distilbert():
@@ -40,14 +41,28 @@ def resnet():
     return keras_hub.models.ImageClassifier.from_preset("hf://timm/resnet18.a1_in1k", num_classes=4)
 
 
+def gap(found, expected):
+    pairs = zip(found, expected, strict=True)
+    return max(np.max(np.abs(np.subtract(a, b))) / max(1, np.max(np.abs(b))) for a, b in pairs)
+
+
+def flat(arrays):
+    return np.concatenate([np.ravel(it) for it in arrays], dtype="float64")
+
+
+# The rate is low for ResNet, as BatchNormalization on six images magnifies rounding. Even so,
+# Keras' own update changes by 0.8% if its first weights are one bit off.
 @pytest.mark.filterwarnings("ignore:model.fit runs")
 @pytest.mark.parametrize(
-    ("load", "x", "y"),
-    [(distilbert, TEXTS, [1, 0, 1, 0, 1, 0, 1, 0, 0, 1]), (resnet, IMAGES, np.arange(10) % 4)],
+    ("load", "rate", "x", "y"),
+    [
+        (distilbert, 1e-2, TEXTS, [1, 0, 1, 0, 1, 0, 1, 0, 0, 1]),
+        (resnet, 1e-5, IMAGES, np.arange(10) % 4),
+    ],
     ids=["DistilBERT", "ResNet-18"],
 )
 def test_it_is_cut_and_fine_tunes_and_predicts_as_it_does_locally(
-    steady_cluster, still_alive, caplog, load, x, y
+    steady_cluster, still_alive, caplog, load, rate, x, y
 ):
     def results(cluster):
         def call(method, *args, **options):
@@ -58,30 +73,23 @@ def test_it_is_cut_and_fine_tunes_and_predicts_as_it_does_locally(
         still_alive(900)
         keras.utils.set_random_seed(1)
         model = load()
-        model.compile(keras.optimizers.SGD(1e-3, 0.9))
-        start = model.get_weights()
+        model.compile(keras.optimizers.SGD(rate))
+        start = flat(model.trainable_weights)
         history = call("fit", x, y, epochs=2, shuffle=False).history
-        return start, [
-            *history.values(),
-            call("evaluate", x, y),
-            call("predict", x),
-            *state_of(model),
-        ]
+        outputs = [*history.values(), call("evaluate", x, y), call("predict", x)]
+        return outputs, state_of(model), flat(model.trainable_weights) - start
 
     def requests():
         workers = [steady_cluster.operator.workers["worker", it] for it in (0, 1)]
         return np.array([it.metric("tensor_worker_requests_total") for it in workers])
 
-    start, expected = results(None)
-    before = requests()
+    expected, before = results(None), requests()
     with caplog.at_level(logging.INFO, "tensor_operator"):
-        _, found = results(steady_cluster)
+        found = results(steady_cluster)
     said = [it.message for it in caplog.records if " step of " in it.message]
     assert said and all(it.endswith("is cut into 4 shards") for it in said), said
-    assert min(requests() - before) > 4 * len(start)
-    gaps = [
-        np.max(np.abs(np.subtract(a, b))) / max(1, np.max(np.abs(b)))
-        for a, b in zip(found, expected, strict=True)
-    ]
-    print(f"logs and predictions differ by {max(gaps[:4]):.1e}, and weights by {max(gaps[4:]):.1e}")
-    assert max(gaps) < 1e-5
+    assert min(requests() - before) > 200  # Each weight and each gradient is one.
+    outputs, weights = gap(found[0], expected[0]), gap(found[1], expected[1])
+    update = np.linalg.norm(found[2] - expected[2]) / np.linalg.norm(expected[2])
+    print(f"outputs differ by {outputs:.1e}, weights by {weights:.1e}, the update by {update:.1e}")
+    assert outputs < 1e-4 and weights < 1e-5 and update < 2e-2

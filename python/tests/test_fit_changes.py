@@ -144,12 +144,12 @@ def test_predict_loses_no_batch_with_a_worker(operator):
     def batches():
         for at in range(40):
             if at in (12, 25):
-                operator.replace("worker", at % 2)
+                beside.submit(operator.replace, "worker", at % 2).result()
             yield (X + at,)
 
     start(operator, 2)
     model = wide()
-    with connect(operator) as cluster:
+    with ThreadPoolExecutor(1) as beside, connect(operator) as cluster:
         cluster.devices(at_least=2)
         found = cluster.predict(model, batches(), verbose=0)
     expected = model.predict(np.concatenate([X + at for at in range(40)]), verbose=0)

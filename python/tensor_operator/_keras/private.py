@@ -124,7 +124,7 @@ class Loop:
     @staticmethod
     def calling(model: Model) -> Loop | None:
         """The loop that has asked the model for a step or for its function, if one has."""
-        for frame, _ in traceback.walk_stack(None):
+        for frame, _ in traceback.walk_stack(sys._getframe()):
             if frame.f_globals.get("__name__") == f"{_BACKEND}.trainer":
                 names = frame.f_locals
                 is_loop = {"callbacks", "epoch_iterator"} <= names.keys()
