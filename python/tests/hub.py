@@ -1,6 +1,6 @@
 """keras-hub's pretrained tasks, on raw inputs, against their local results.
 
-`hack/test-keras-hub` runs this file, as keras-hub needs a newer TensorFlow than the other tests have.
+`hack/test-keras-hub` runs this file, as keras-hub needs a newer TensorFlow than the other tests.
 """
 
 import logging

@@ -349,7 +349,7 @@ class Case:
         return [np.asarray(make(random)) for make in self.makers]
 
     def runner(self, way=None):
-        """A function from the example's inputs, and any of the node's own, to the node's results."""
+        """A function that runs the example, with any of the node's inputs replaced."""
         build, plan = Builder(), plan_for(self.program, [0]) if way else None
         if way:
             plan.cut, plan.repeated, plan.fillers = {self.node.name: way}, set(), {}

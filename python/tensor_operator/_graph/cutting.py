@@ -6,6 +6,7 @@ devices decide only where they run, and so cannot change a bit of the result.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 import tensorflow as tf
@@ -147,7 +148,7 @@ class _Writer:
         shards, device = self._shards, self._shards.devices[shard]
         inputs = [self.share(it, way.layout_of(at), shard) for at, it in enumerate(node.inputs)]
         for at, entry in way.sizes.items():
-            mask = np.zeros(self._dimensions(node.inputs[at]), int)  # type: ignore[arg-type]
+            mask = np.zeros(cast(tuple[int, ...], self._dimensions(node.inputs[at])), int)
             mask.flat[entry] = 1
             inputs[at] = shards.resized(inputs[at], mask, shard, self._dtype(node.inputs[at]))
         if node.op in LIST_OPS and (place := LIST_OPS[node.op].element_shape) is not None:

@@ -31,7 +31,7 @@ Value = Sizes | Axes
 
 @dataclass(frozen=True)
 class Facts:
-    """One node, with what is known of each input. `rows` is the batch's size, which is 2 or more."""
+    """One node, with what is known of each input. `rows` is the batch's size, at least 2."""
 
     node: Node
     dimensions: Sequence[Dimensions | None]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
@@ -14,7 +14,7 @@ from .._tensorflow import op_definition
 Library = dict[str, FunctionDef]
 # None stands for a dimension, or a whole shape, that tracing left unknown.
 StaticShape = tuple[int | None, ...] | None
-AttrLike = AttrValue | tf.DType | tf.TensorShape | bool | int | str
+AttrLike: TypeAlias = "AttrValue | tf.DType | tf.TensorShape | bool | int | str"
 # These ops hand their last inputs to the functions in their attributes.
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 LOOPS = ("While", "StatelessWhile")

@@ -112,10 +112,10 @@ class _Planner:
         ways = [] if has_lists else ways_of(facts)
         values = values_of(facts)
         dimensions = inferred(facts, [it.ties(facts) for it in ways], values)
-        for output, dtype, *known in zip(
+        for output, dtype, shape, value in zip(
             node.outputs, node.dtypes, dimensions, values, strict=True
         ):
-            plan.known[output] = Known() if dtype == tf.variant else Known(*known)
+            plan.known[output] = Known() if dtype == tf.variant else Known(shape, value)
         ways = [it for it in ways if it.divides_evenly(facts, dimensions)]
         parts = {inputs[at].layout for at in linear_inputs(node)}
 
@@ -147,7 +147,8 @@ class _Planner:
         if way is None and self._is_in_loop:
             return node.op == "NoOp"
         return all(
-            self.can_give(it, way and way.layout_of(at)) for at, it in enumerate(node.inputs)
+            self.can_give(it, way.layout_of(at) if way else None)
+            for at, it in enumerate(node.inputs)
         )
 
     def _follow(self, facts: Facts, ways: Sequence[Way], axes: dict[int, int]) -> None:
@@ -230,7 +231,7 @@ class _Planner:
             self._keep_whole(node, [])
 
     def _add_loop(self, node: Node, first: Sequence[Known]) -> bool:
-        """Looks for layouts of a loop's variables that a round keeps. Returns whether it found any."""
+        """Looks for layouts of a loop's variables that a round keeps, and says if it found any."""
         plan, library = self.plan, self._program.library
         programs = {it: program_within(node, it, library) for it in ("cond", "body")}
         variables = [

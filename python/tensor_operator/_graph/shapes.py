@@ -35,7 +35,7 @@ def values_of(facts: Facts) -> Sequence[Value | None]:
 def inferred(
     facts: Facts, ties: Sequence[Sequence[tuple[int, Size]]], values: Sequence[Value | None]
 ) -> list[Dimensions | None]:
-    """Each output's dimensions. `ties` has axes of theirs, with sizes of inputs that they follow."""
+    """Each output's dimensions. `ties` pairs their axes with inputs' sizes that they follow."""
     sizes = None
     if facts.node.op in _DIMENSIONS:
         with suppress(UnknownError):
@@ -154,12 +154,12 @@ def _filled(facts: Facts) -> Sizes:
     return np.full(shape, facts.sizes(1), object)
 
 
-def _strided_slice(facts: Facts) -> Sizes | Size:
+def _strided_slice(facts: Facts) -> Sizes:
     index = tuple(it for _, it in subscripts(facts, facts.rank(0)))
     parts = [[it.start, it.stop, it.step] if isinstance(it, slice) else [it] for it in index]
     if any(isinstance(it, Symbolic) for part in parts for it in part):
         raise UnknownError
-    return np.array(facts.sizes(0)[index], object)  # type: ignore[index]
+    return np.array(facts.sizes(0)[index], np.object_)  # type: ignore[index]
 
 
 def _slice(facts: Facts) -> Sizes:
@@ -180,7 +180,8 @@ def _product(facts: Facts) -> Sizes:
 
 
 def _stitch(facts: Facts) -> list[Size]:
-    count, found = facts.number("N"), {}
+    count = facts.number("N")
+    found: dict[int, Size] = {}
     for at in range(count):
         found.update(zip(facts.integers(at), facts.sizes(count + at).flat, strict=True))
     return [found.get(at) for at in _few(range(max(found, default=-1) + 1))]
@@ -209,8 +210,8 @@ def _broadcast_shape(facts: Facts) -> list[Size]:
 def _gradient_axes(facts: Facts) -> tuple[list[int] | Axes, ...]:
     """The axes along which each of two shapes is broadcast, which are those where it has a 1.
 
-    Where both have a 1, the op may differ from this. A gradient's sum over such an axis adds nothing
-    up, and is reshaped afterwards, so that makes no difference.
+    Where both have a 1, the op may differ from this. A gradient's sum over such an axis adds
+    nothing up, and is reshaped afterwards, so that makes no difference.
     """
 
     def is_kept(own: Size, other: Size) -> bool:

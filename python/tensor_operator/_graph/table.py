@@ -52,7 +52,7 @@ class Way:
 
     def divides_evenly(self, facts: Facts, results: Sequence[Dimensions | None]) -> bool:
         """Whether each size that it shares out is known to divide among the rows."""
-        sizes = [facts.sizes(at).flat[entry] for at, entry in self.sizes.items()]
+        sizes: list[Size] = [facts.sizes(at).item(entry) for at, entry in self.sizes.items()]
         if isinstance(self.output, int):
             shapes = [it or () for it in results]
             sizes += [it[self.output] if it[self.output :] else None for it in shapes]
@@ -90,7 +90,7 @@ def _broadcasting(facts: Facts, inputs: Sequence[int] = (), inner: int = 0) -> I
 
 
 def _along(facts: Facts, inputs: Sequence[int], but: Iterable[int]) -> Iterator[Way]:
-    """An op that keeps the axes of these inputs in their places, and works across those in `but`."""
+    """An op that keeps these inputs' axes in their places, and works across those in `but`."""
     rank = facts.rank(inputs[0])
     mixed = {it % rank for it in but}
     return (Way(dict.fromkeys(inputs, axis), axis) for axis in range(rank) if axis not in mixed)

@@ -97,7 +97,7 @@ def _is_stateful(node: Node) -> bool:
 
 
 def _fix_shapes_of_variables(nodes: Sequence[Node], captures: Sequence[Capture]) -> None:
-    """Replaces a question about a variable's shape by its answer, which every shard can then use."""
+    """Replaces a question about a variable's shape by its answer, which every shard can use."""
     specs = {it.node: variable_spec(it.handle) for it in captures}
     for node in nodes:
         spec = specs.get(node.inputs[0].node) if node.op == "VariableShape" else None

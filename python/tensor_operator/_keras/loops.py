@@ -1,4 +1,4 @@
-"""Calls a model's own `fit`, `evaluate` or `predict`, with the step inside it sent to the workers."""
+"""Calls a model's own `fit`, `evaluate` or `predict`, and sends the steps in it to the workers."""
 
 from __future__ import annotations
 

@@ -8,7 +8,7 @@ from .._graph.plan import Plan
 
 
 def shortfall(plan: Plan | None, shards: int, layers: Collection[str]) -> str | None:
-    """Says why a step is not all cut, or returns None if it is. A batch with no rows has no plan."""
+    """Says why a step is not all cut, or returns None if it is. A sparse batch has no plan."""
     if plan is None:
         return "runs on one worker, uncut, because its batch is sparse or ragged, or has no rows"
     if plan.is_worth_cutting and not plan.mixers:

@@ -92,7 +92,7 @@ class Graph:
         self.subgraph = subgraph or Subgraph()
         devices, program = cut.devices(placement), cut.program
         self._counts: dict[str, Tensor] = {}
-        self._key = program.key and placement.placeholder(tf.int64, devices[0])
+        self._key = placement.placeholder(tf.int64, devices[0]) if program.key else None
 
         def counts(device: str) -> Tensor:
             if device not in self._counts:

@@ -1,1 +1,1 @@
-"""Runs graphs that span several workers, in TensorFlow's sessions, and outlasts the workers' loss."""
+"""Runs graphs that span several workers, in TensorFlow's sessions, and outlasts their loss."""

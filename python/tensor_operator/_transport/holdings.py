@@ -140,5 +140,5 @@ def _is_same(a: np.ndarray, b: np.ndarray) -> bool:
     if a.shape != b.shape or a.dtype == object:
         return bool(np.array_equal(a, b))
     # We hold the old buffer, so a variable that was assigned to has another.
-    bits = [it.reshape(-1).view(np.uint8) for it in (a, b)]
-    return a.ctypes.data == b.ctypes.data or bool(np.array_equal(*bits))
+    old, new = (it.reshape(-1).view(np.uint8) for it in (a, b))
+    return a.ctypes.data == b.ctypes.data or bool(np.array_equal(old, new))

@@ -1,4 +1,4 @@
-"""One session on chosen workers: its graph so far, and which copies of the client's state it has."""
+"""One session on chosen workers: its graph so far, and its copies of the client's state."""
 
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -47,7 +47,7 @@ class Placement:
         self._ahead_of_client: dict[Holding, None] = {}
 
     def once(self, key: Hashable, build: Callable[[], T]) -> T:
-        """Returns what `build` returned when this key first came, so that no graph is made twice."""
+        """Returns what `build` did when this key first came, so that no graph is made twice."""
         if key not in self._built:
             self._built[key] = build()
         return cast(T, self._built[key])
@@ -106,10 +106,11 @@ class Placement:
 
     def download(self) -> dict[Holding, Contents]:
         """What runs have written since the last download that was `delivered`."""
-        found = {}
+        found: dict[Holding, Contents] = {}
         for group in _in_messages(self._ahead_of_client):
             fetches = [tensor for it in group for tensor in self._reader(it)]
-            values = iter(self.wait(self._session.run({}, fetches, [])))
+            contents = self.wait(self._session.run({}, fetches, []))
+            values = iter(contents)
             found |= {it: [next(values) for _ in it.dtypes] for it in group}
         return found
 

@@ -1,7 +1,7 @@
 """Keeps the client's variables on the workers while steps run, so that no fault changes a bit.
 
 The client's own variables are a snapshot, and a journal lists the steps taken since. Steps are
-repeatable. So whatever is lost, a new session gets the snapshot, and takes the journal's steps again.
+repeatable. So whatever is lost, a new session gets the snapshot, and takes those steps again.
 """
 
 import logging
@@ -31,7 +31,7 @@ log = logging.getLogger("tensor_operator")
 
 
 class Step(Protocol):
-    """One step with its inputs, which does the same each time that it starts from the same state."""
+    """One step with its inputs, which does the same whenever it starts from the same state."""
 
     @property
     def size(self) -> int:
