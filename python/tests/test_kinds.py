@@ -107,6 +107,19 @@ class Counting(layers.Layer):
         return shape
 
 
+class Ticking(layers.Layer):
+    def __init__(self):
+        super().__init__()
+        self.ticks = tf.Variable(0.0, trainable=False)
+        assert self.ticks.device.startswith("/job:ps/")
+
+    def call(self, x):
+        return x + self.ticks.assign_add(0.1)
+
+    def compute_output_shape(self, shape):
+        return shape
+
+
 def on_sparse_rows():
     keras.utils.set_random_seed(1)
     model = keras.Sequential([keras.Input([6], sparse=True), layers.Dense(2)])
@@ -213,6 +226,15 @@ CASES = {
         ARRAYS,
         "only in part, because the op LookupTable.* in the layer 'counting",
     ),
+    "mixed precision": (
+        lambda: stack(
+            lambda: layers.Dense(4, dtype="mixed_bfloat16", trainable=False), optimizer="sgd"
+        ),
+        ARRAYS,
+        None,
+    ),
+    "jit_compile": (lambda: stack(jit_compile=True), ARRAYS, None),
+    "a variable of TensorFlow's, on ps": (lambda: stack(Ticking), ARRAYS, None),
     "a dataset of unknown length": (
         lambda: stack(lambda: layers.Dropout(0.3), optimizer=optimizers.AdamW(0.01, 0.5)),
         {"x": of_unknown_length()},

@@ -67,15 +67,14 @@ def heavy_model(side: int, library: Any = keras) -> Any:
     return compiled(*layers, side=side, library=library)
 
 
-def waiting_model() -> Any:
-    """Its shards take a second and no CPU, as if each worker had a machine of its own."""
-
-    def wait(x: Any) -> Any:
-        if tf.executing_eagerly():
-            return x
-        return tf.data.Dataset.from_tensors(x).apply(sleep(500_000)).get_single_element()
-
-    return compiled(keras.layers.Lambda(wait, output_shape=(32, 32, 3)))
+def slow_load(x: tf.Tensor, y: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """A shard takes a second and no CPU, and a worker takes one at a time, as if it were busy."""
+    turn = tf.raw_ops.MutexLock(mutex=tf.raw_ops.MutexV2(shared_name="machine"))
+    with tf.control_dependencies([turn]):
+        x = tf.data.Dataset.from_tensors(tf.identity(x)).apply(sleep(500_000)).get_single_element()
+    with tf.control_dependencies([x]):
+        tf.raw_ops.ConsumeMutexLock(mutex_lock=turn)
+    return x, y
 
 
 def steps_a_second(
@@ -114,7 +113,11 @@ def package(namespace: str) -> Measurements:
         ),
         **{f"fit {side}": partial(heavy, partial(cluster.fit, shards=2), side) for side in SIDES},
         **{f"local {side}": partial(heavy, keras.Model.fit, side) for side in SIDES},
-        "waiting": lambda: steps_a_second(partial(cluster.fit, shards=8), waiting_model(), 8),
+        "waiting": lambda: steps_a_second(
+            partial(cluster.fit, shards=8, load=slow_load),
+            compiled(keras.layers.BatchNormalization()),
+            8,
+        ),
     }
 
 

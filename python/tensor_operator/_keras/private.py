@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 import tensorflow as tf
 
-from .._tensorflow import operations, stages_of, variable_spec
+from .._tensorflow import operations, stages_of
 from .batches import Nest
 
 if TYPE_CHECKING:
@@ -131,35 +131,29 @@ class Loop:
                 return Loop(frame) if is_loop and names.get("self") is model else None
         return None
 
-    def tells_of_last_batch(self) -> bool:
-        return AFTER_LAST_BATCH in self.frame.f_code.co_names
-
-    def may_use_model_between_batches(self, phase: str) -> bool:
-        """Whether a callback, or the data's source, runs code of the user's in mid-epoch."""
-        names = self.frame.f_locals
-        adapter = names["epoch_iterator"].data_adapter
-        dataset = getattr(adapter, "_dataset", None)
-        is_plain = type(adapter).__name__ == "ArrayDataAdapter" or (
-            isinstance(dataset, tf.data.Dataset) and not _may_use_model(dataset)
+    def may_use_between_batches(self, phase: str, is_held: Callable[[tf.Tensor], bool]) -> bool:
+        """Whether a callback, or the data's source, might use a held variable in mid-epoch."""
+        if AFTER_LAST_BATCH not in self.frame.f_code.co_names or self.has_callbacks(phase):
+            return True
+        adapter = self.frame.f_locals["epoch_iterator"].data_adapter
+        if not isinstance(dataset := getattr(adapter, "_dataset", None), tf.data.Dataset):
+            return type(adapter).__name__ != "ArrayDataAdapter"
+        return any(
+            any("PyFunc" in op for op in operations(it)) or any(map(is_held, it.captured_inputs))
+            for it in stages_of(dataset)
         )
-        return not (is_plain and all(_is_idle(it, phase) for it in names["callbacks"].callbacks))
 
     def has_callbacks(self, phase: str) -> bool:
-        return not all(_is_idle(it, phase) for it in self.frame.f_locals["callbacks"].callbacks)
+        """Whether any code but Keras' own is called for each batch."""
+        given = self.frame.f_locals["callbacks"]
+        is_plain = type(given) is keras().callbacks.CallbackList
+        return not (is_plain and all(_is_idle(it, phase) for it in given.callbacks))
 
     def draw_through(self, stage: Callable[[Iterable[Nest], int | None], Iterator[Nest]]) -> None:
         """Passes the loop's batches through `stage`, which is told how many the loop will take."""
         epochs = self.frame.f_locals["epoch_iterator"]
         source = epochs._get_iterator()
         epochs._get_iterator = lambda: stage(source, epochs.steps_per_epoch)
-
-
-def _may_use_model(dataset: tf.data.Dataset) -> bool:
-    return any(
-        any("PyFunc" in op for op in operations(stage))
-        or any(it.dtype == tf.resource and variable_spec(it) for it in stage.captured_inputs)
-        for stage in stages_of(dataset)
-    )
 
 
 def _is_idle(callback: Callback, phase: str) -> bool:

@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from .._graph.program import Program
 from .._tensorflow import CLIENT_DEVICE, for_any_rows
+from .._transport.holdings import Contents
 from . import private
 from .batches import Batch, Nest, Spec, as_tensors, spec_for, widened
 from .loading import LoadedStep, UntracedError, loaded
@@ -31,7 +32,8 @@ class Runner:
         self._trace: Trace | None = None
         self._loader: Trace | None = None
         self._after_the_end: Program | None = None
-        self._is_watched: tuple[object, bool] = (None, True)
+        self._is_watched = True
+        self._asked_for: object = None
 
     def __call__(self, iterator: Iterator[Nest]) -> Nest:
         try:
@@ -58,20 +60,19 @@ class Runner:
 
     def _is_watched_in(self, iterator: Iterator[Nest]) -> bool:
         """Whether anything could look at the model before the last batch of this epoch."""
-        if self._is_watched[0] is not iterator:
-            loop = private.Loop.calling(self._visit.model)
-            is_unseen = loop and loop.tells_of_last_batch()
-            is_unseen = is_unseen and loop and not loop.may_use_model_between_batches(self._phase)
-            self._is_watched = iterator, not is_unseen
-        return self._is_watched[1]
+        if self._asked_for != (iterator, self._trace):
+            loop, is_held = private.Loop.calling(self._visit.model), self._visit.state.may_change
+            self._is_watched = not loop or loop.may_use_between_batches(self._phase, is_held)
+            self._asked_for = iterator, self._trace
+        return self._is_watched
 
-    def _fed_step(self, batch: Batch, spec: Spec) -> list[tf.Tensor]:
+    def _fed_step(self, batch: Batch, spec: Spec) -> Contents:
         trace = self._traced_for(spec)
         cut = self._cut(trace, batch.with_rows, batch.rows)
         self._visit.ask_for(cut.count)
         return self._visit.state.run(FedStep(cut, batch, self._visit.next_key()))
 
-    def _loaded_step(self, references: Batch, spec: Spec) -> list[tf.Tensor]:
+    def _loaded_step(self, references: Batch, spec: Spec) -> Contents:
         visit, load = self._visit, self._visit.options.load
         assert load is not None
         spec = tf.nest.map_structure(lambda it: it and for_any_rows(it), spec)

@@ -19,6 +19,8 @@ _numbers = count()
 class Holding:
     """A variable. `contents` is what the client had when it was last in step with the cluster."""
 
+    is_fixed = False
+
     def __init__(self, handle: tf.Tensor, dtypes: Sequence[tf.DType]) -> None:
         self.handle, self.dtypes = handle, dtypes
         self.name = f"held_{next(_numbers)}"
@@ -35,6 +37,8 @@ class Holding:
 
     def has_changed(self) -> bool:
         """Reads the client's value again, and says whether it differs from the one known."""
+        if self.is_fixed:
+            return False
         old, self.contents = self.contents, self._read()
         return not all(map(_is_same, old, self.contents))
 
@@ -69,8 +73,7 @@ class Holding:
 class _Constant(Holding):
     """A tensor that a function captured, which a worker keeps in a variable."""
 
-    def has_changed(self) -> bool:
-        return False
+    is_fixed = True
 
     def used(self, build: Builder, device: str) -> Tensor:
         return self.reader(build, device)[0]
@@ -83,14 +86,11 @@ class _Table(Holding):
     """A lookup table, as its keys and their values."""
 
     def __init__(self, handle: tf.Tensor, dtypes: Sequence[tf.DType], is_fixed: bool) -> None:
-        self._is_fixed = is_fixed
+        self.is_fixed = is_fixed
         super().__init__(handle, dtypes)
 
-    def has_changed(self) -> bool:
-        return not self._is_fixed and super().has_changed()
-
     def resource(self, build: Builder, device: str) -> Tensor:
-        op = "HashTableV2" if self._is_fixed else "MutableHashTableV2"
+        op = "HashTableV2" if self.is_fixed else "MutableHashTableV2"
         kind = {"key_dtype": self.dtypes[0], "value_dtype": self.dtypes[1]}
         if shape := self.contents[1].shape[1:]:
             op, kind["value_shape"] = "MutableHashTableOfTensorsV2", tf.TensorShape(shape)

@@ -9,10 +9,11 @@ import time
 from collections.abc import Callable
 from typing import Protocol, TypeVar
 
+import tensorflow as tf
+
 from .._errors import ClusterError, WorkerLostError
 from .._graph.captures import Capture
 from .._reconciler import MAX_ATTEMPTS
-from .._tensorflow import tf
 from .holdings import Contents, Holding, holding_for
 from .master import Call, SessionLostError
 from .placement import Placement
@@ -62,6 +63,10 @@ class RemoteState:
         if id(capture.handle) not in self._holdings:
             self._holdings[id(capture.handle)] = holding_for(capture)
         return self._holdings[id(capture.handle)]
+
+    def may_change(self, handle: tf.Tensor) -> bool:
+        """Whether this is a variable or a table that the workers have, and that is not fixed."""
+        return id(handle) in self._holdings and not self._holdings[id(handle)].is_fixed
 
     def run(self, step: Step) -> Contents:
         """Takes a step, and returns its results. If it raises an error, it was not taken."""
