@@ -105,6 +105,16 @@ class Shaken(layers.Layer):
         return x + noise
 
 
+def test_an_op_that_cannot_take_a_key_is_named(steady_cluster):
+    def sampled(x):
+        classes = tf.zeros([1, 1], tf.int64)
+        return x * tf.cast(tf.random.uniform_candidate_sampler(classes, 1, 8, False, 3)[0], x.dtype)
+
+    model = stack(lambda: layers.Lambda(sampled, output_shape=(8,)))
+    with pytest.warns(RuntimeWarning, match="the op UniformCandidateSampler draws from"):
+        steady_cluster.fit(model, X, TARGETS, verbose=0)
+
+
 def test_a_models_draws_differ_by_row_and_step_and_not_by_shards(steady_cluster):
     def trained(shards):
         model, seen = stack(Shaken), []

@@ -213,6 +213,11 @@ CASES = {
         FIXED,
         None,
     ),
+    "a CTC loss": (
+        sequential(ANY_SEQUENCE, lambda: [layers.Dense(4)], loss=losses.CTC()),
+        ARRAYS | {"x": SEQUENCES, "y": LABELS[:, None] + 1},
+        "only in part, because the op ",
+    ),
     "a GAN": (adversaries, {"x": X, "batch_size": 20}, "only in part, because the op ConcatV2"),
     "a VAE": (Autoencoder, {"x": X, "batch_size": 20}, None),
     "distillation": (Distiller, {"x": X, "batch_size": 20}, None),

@@ -157,6 +157,7 @@ EXAMPLES = {
     "ArgMin": [(lambda x: tf.argmin(x, -1), CUBE)],
     "L2Loss": [(tf.nn.l2_loss, CUBE)],
     "UnsortedSegmentSum": [(lambda x, i: tf.math.unsorted_segment_sum(x, i, 3), CUBE, whole(3, 6))],
+    "ScatterNd": [(lambda i, x: tf.scatter_nd(i, x, [3, 3, 9]), whole(3, 6, 2), CUBE)],
     "MatMul": [
         (tf.matmul, real(3, 6), real(6, 9)),
         (lambda a, b: tf.matmul(a, b, True, True), real(6, 3), real(9, 6)),

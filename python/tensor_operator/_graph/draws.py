@@ -91,6 +91,12 @@ def draws(name: str, library: Library, *, seeded_only: bool = False) -> bool:
     )
 
 
+def is_beyond_keys(op: str) -> bool:
+    """Whether an op draws from a generator in its kernel, and has no twin that takes a key."""
+    has_seed = any(it.name == "seed2" for it in op_definition(op).attr)
+    return has_seed and op not in _STATELESS
+
+
 def keyed(name: str, library: Library, depth: int = 0, *, returns_key: bool = False) -> str:
     """Adds a copy of a function whose last argument is the key, two int64s. Returns its name.
 

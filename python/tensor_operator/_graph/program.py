@@ -22,6 +22,12 @@ class Program:
     def writes(self) -> bool:
         return any(it.is_written for it in self.captures)
 
+    @property
+    def ops(self) -> set[str]:
+        """The types of its ops, also within loops and branches."""
+        inner = (node.op for function in self.library.values() for node in function.node_def)
+        return {*inner, *(it.op for it in self.nodes)}
+
     def without_inputs(self) -> "Program":
         """The program of those effects that depend on no input."""
         waiting = {it.name for it in self.inputs}

@@ -261,6 +261,11 @@ def _segment_sum(facts: Facts) -> Iterator[Way]:
     yield from (Way({0: it}, it - named + 1) for it in range(named, facts.rank(0)))
 
 
+def _scatter(facts: Facts) -> Iterator[Way]:
+    if facts.node.dtypes[0].is_numeric:
+        yield from (Way({0: it, 1: it}, Combine.SUM) for it in range(facts.rank(0) - 1))
+
+
 def _bitcast(facts: Facts) -> Iterator[Way]:
     """To make a wider type, it uses up the last axis."""
     is_wider = facts.node.dtypes[0].size > tf.as_dtype(facts.node.attr["T"].type).size
@@ -343,6 +348,7 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(["ArgMax", "ArgMin", "EuclideanNorm"], _reduction(None)),
     "L2Loss": lambda it: (Way({0: axis}, Combine.SUM) for axis in range(it.rank(0))),
     "UnsortedSegmentSum": _segment_sum,
+    "ScatterNd": _scatter,
     # Ops across some axes, which they keep.
     **dict.fromkeys(["Softmax", "LogSoftmax", "TopKV2", "RGBToHSV", "HSVToRGB"], _leading(1, 0)),
     **dict.fromkeys(["FFT", "IFFT", "RFFT", "IRFFT"], _leading(1, 0)),

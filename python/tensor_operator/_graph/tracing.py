@@ -35,6 +35,7 @@ MEAN_OF_SHARD = "mean_of_shard"
 def program_of(concrete: ConcreteFunction) -> Program:
     library = definitions_with_shapes(concrete)
     for function in library.values():
+        _name_callees_in_attributes(function, library)
         _fix_order_of_sums(function)
         for node in function.node_def:
             node.ClearField("device")
@@ -105,6 +106,21 @@ def _fix_shapes_of_variables(nodes: Sequence[Node], captures: Sequence[Capture])
             shape = tf.make_tensor_proto(spec.shape.as_list(), node.dtypes[0], [spec.shape.rank])
             node.op, node.inputs = "Const", []
             node.attr = {"value": AttrValue(tensor=shape), "dtype": attribute(node.dtypes[0])}
+
+
+def _name_callees_in_attributes(function: FunctionDef, library: Library) -> None:
+    """Rewrites calls of the older kind, whose op is the function's name, as in `tf.nn.ctc_loss`."""
+    renamed = {}
+    for node in [it for it in function.node_def if it.op in library]:
+        callee = library[node.op].signature
+        for at, output in enumerate(callee.output_arg):
+            renamed[f"{node.name}:{output.name}:0"] = f"{node.name}:output:{at}"
+        node.op, node.attr["f"].func.name = "StatefulPartitionedCall", callee.name
+        for key, arguments in [("Tin", callee.input_arg), ("Tout", callee.output_arg)]:
+            node.attr[key].CopyFrom(AttrValue(list={"type": [it.type for it in arguments]}))
+    for node in function.node_def if renamed else ():
+        node.input[:] = [renamed.get(it, it) for it in node.input]
+    function.ret.update({key: renamed.get(it, it) for key, it in function.ret.items()})
 
 
 def _fix_order_of_sums(function: FunctionDef) -> None:

@@ -1,5 +1,6 @@
 """One trace of a model's step, and its graph on a session's workers."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -8,7 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from .._graph.cutting import Wiring, write
-from .._graph.nodes import Tensor, reachable_functions
+from .._graph.draws import is_beyond_keys
+from .._graph.nodes import Tensor
 from .._graph.plan import Plan
 from .._graph.planning import plan_for
 from .._graph.program import Program
@@ -38,13 +40,16 @@ class Trace:
             concrete = traced.get_concrete_function(*leaves(spec))
         self.result_spec: Spec = spec_of(concrete.structured_outputs)
         self.program = program = program_of(concrete)
-        functions = reachable_functions(program.library, program.library).values()
-        ops = {
-            it.op for nodes in [program.nodes, *(it.node_def for it in functions)] for it in nodes
-        }
-        if any("PyFunc" in it for it in ops):
+        if any("PyFunc" in it for it in program.ops):
             raise refusal(
                 "it calls Python, through tf.py_function or tf.numpy_function, and workers run none"
+            )
+        if unkeyed := sorted(filter(is_beyond_keys, program.ops)):
+            warnings.warn(
+                f"the op {unkeyed[0]} draws from a generator on its worker, so the weights will"
+                " depend on which workers come and go",
+                RuntimeWarning,
+                stacklevel=1,
             )
         self.plan: Callable[[tuple[int, ...]], Plan] = cache(lambda it: plan_for(program, it))
 
