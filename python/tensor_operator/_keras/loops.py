@@ -19,7 +19,6 @@ from .visit import Options, Visit
 if TYPE_CHECKING:
     from keras import Model
 
-__all__ = ["Options", "call_on_cluster"]
 _PHASES = {"fit": ("train", "test"), "evaluate": ("test",), "predict": ("predict",)}
 
 
