@@ -121,18 +121,9 @@ class Scheduler:
         with self._lock:
             return set(self._running.values())
 
-    def has_idle(self, job: str) -> bool:
-        with self._lock:
-            idle = self._open - self.busy()
-            return not self._queues[job, None] and any(task.job == job for task in idle)
-
     def open_tasks(self) -> set[Task]:
         with self._lock:
             return set(self._open)
-
-    def capacity(self, job: str) -> int:
-        with self._lock:
-            return sum(task.job == job for task, _ in self._threads)
 
     def open(self, devices: Mapping[Task, Sequence[Task]]) -> None:
         """Gives items to these tasks and no others, and ends a pause. Slots are for each device."""

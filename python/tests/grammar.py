@@ -258,7 +258,10 @@ def sample(seed, *, noise=0.0, forced=None):
         }
     )
     model = kind(inputs, layers.Dense(OUTPUTS, "sigmoid")(hidden))
-    model.compile(pick(OPTIMIZERS)(), pick(LOSSES)(), weighted_metrics=[pick(METRICS)()])
+    optimizer, loss = pick(OPTIMIZERS)(), pick(LOSSES)()
+    if parts[-1] == "mse, none" and not {"Dense", *NUMBERS}.isdisjoint(parts):
+        loss = losses.MeanSquaredError("sum")  # Keras cannot add a penalty to an unreduced loss.
+    model.compile(optimizer, loss, weighted_metrics=[pick(METRICS)()])
     wobble = np.random.default_rng(0)
     model.set_weights(
         [it * (1 + noise * wobble.normal(size=it.shape)) for it in model.get_weights()]

@@ -87,7 +87,10 @@ def two_by_two():
     keras.utils.set_random_seed(1)
     inputs = {"a": keras.Input([6], name="a"), "b": keras.Input([2], name="b")}
     hidden = layers.Dense(4, "relu")(layers.concatenate(list(inputs.values())))
-    outputs = {"kind": layers.Dense(3, "softmax")(hidden), "size": layers.Dense(2)(hidden)}
+    outputs = {
+        "kind": layers.Dense(3, "softmax", name="kind")(hidden),
+        "size": layers.Dense(2, name="size")(hidden),
+    }
     model = keras.Model(inputs, outputs)
     model.compile(
         "rmsprop",

@@ -57,15 +57,20 @@ class Workers:
 
     def open(self, most: int) -> tuple[list[Task], Session]:
         """Waits for a worker, and returns up to so many that answer. The least used come first."""
-        deadline = time.monotonic() + self._timeout
+        patience = self._timeout  # This is for workers that count as ready, and do not answer.
         while True:
             with self._lock:
                 used = self._sessions.copy()
             chosen = sorted(self._ready(), key=lambda it: used[it, it.gpu])[:most]
+            began = time.monotonic()
             if chosen and not self.check(chosen):
                 break
+            if self._silent:
+                time.sleep(_LOOK_SECONDS)
+            if (patience := patience - (time.monotonic() - began)) < 0:
+                raise self._timed_out()
             if not self._ready():
-                self._await_any(deadline)
+                self._await_any()
         with self._lock:
             self._sessions.update((it, it.gpu) for it in chosen)
         log.info("running on %s", [it.placement for it in chosen])
@@ -121,15 +126,10 @@ class Workers:
             ready -= self._silent.keys()
         return [it for it in self._reconciler.devices if it.job == self._job and it in ready]
 
-    def _await_any(self, deadline: float) -> None:
+    def _await_any(self) -> None:
         """An item that does nothing waits as `map` would: longer for a pod that is starting."""
-        began = time.monotonic()
         future = self._reconciler.scheduler.submit(Item(self._job, lambda _: None, counted=False))
         try:
             future.result()
         finally:
             future.cancel()
-        if not self._ready():
-            if began > deadline:
-                raise self._timed_out()
-            time.sleep(_LOOK_SECONDS)
