@@ -3,6 +3,7 @@
 import logging
 import re
 
+import grammar
 import keras
 import numpy as np
 import pytest
@@ -159,6 +160,22 @@ CASES = {
         lambda: stack(activation="sigmoid", loss=losses.Dice(), metrics=[recall_of_batch]),
         ARRAYS | {"y": RARE},
         None,
+    ),
+    "a layer that centres the batch, and a metric that keeps a maximum": (
+        lambda: stack(
+            lambda: grammar.Own(grammar.SUMMING["centring"]), metrics=[grammar.Largest()]
+        ),
+        ARRAYS,
+        None,
+    ),
+    "mixing and a penalty that start at zero, and a loss with its own mask": (
+        lambda: stack(
+            lambda: grammar.Gate(grammar.MIXING["the next row"]),
+            lambda: grammar.Penalty(grammar.NUMBERS["a sum"]),
+            loss=grammar.ignoring_small_targets,
+        ),
+        ARRAYS,
+        "only in part, because the op Roll in the layer 'gate",
     ),
     "a class that is ignored": (
         sequential(

@@ -12,7 +12,8 @@ from typing import Generic, TypeVar
 import grpc
 import numpy as np
 import tensorflow as tf
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf import descriptor_pb2, descriptor_pool
+from google.protobuf.internal import builder
 from google.protobuf.message import Message
 from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.protobuf.config_pb2 import ConfigProto, OptimizerOptions
@@ -60,7 +61,10 @@ def _message(name: str, **fields: tuple[int, str]) -> type[Message]:
             type_name=f".{known[kind].full_name}" if kind in known else None,
         )
     added = descriptor_pool.Default().AddSerializedFile(file.SerializeToString())
-    return message_factory.GetMessageClass(added.message_types_by_name[name])  # type: ignore[no-any-return]
+    # This is what generated code calls, and so it is in every Protobuf that TensorFlow accepts.
+    classes: dict[str, type[Message]] = {}
+    builder.BuildTopDescriptorsAndMessages(added, __name__, classes)
+    return classes[name]
 
 
 _Create = _message("Create", graph=(1, "GraphDef"), config=(2, "ConfigProto"), target=(3, "string"))
