@@ -136,6 +136,14 @@ def recall_of_batch(labels, scores):
     return ops.sum(labels * scores) / (ops.sum(labels) + 1e-7)
 
 
+def obscure(x):
+    """Without the number of rows, nobody knows which axes the Squeeze drops."""
+    image = tf.expand_dims(tf.squeeze(x[:, None]), -1)
+    pooled = tf.raw_ops.AvgPool(value=image, ksize=[1, 3, 1, 1], strides=[1] * 4, padding="VALID")
+    wrapped = tf.multiply(tf.constant(2**30 + 1), 4)
+    return tf.reshape(pooled, [-1, 2]) * tf.cast(wrapped, x.dtype)
+
+
 def head():
     return [layers.Dense(2)]
 
@@ -234,6 +242,14 @@ CASES = {
         sequential(ANY_SEQUENCE, lambda: [layers.Dense(4)], loss=losses.CTC()),
         ARRAYS | {"x": SEQUENCES, "y": LABELS[:, None] + 1},
         "only in part, because the op ",
+    ),
+    "a tensor of unknown rank, and integers that wrap around": (
+        sequential(
+            ANY_SEQUENCE,
+            lambda: [layers.Dense(2), layers.Lambda(obscure, output_shape=(2,)), *head()],
+        ),
+        ARRAYS | {"x": SEQUENCES},
+        "only in part, because the op Squeeze in the layer 'lambda",
     ),
     "a GAN": (adversaries, {"x": X, "batch_size": 20}, "only in part, because the op ConcatV2"),
     "a VAE": (Autoencoder, {"x": X, "batch_size": 20}, None),

@@ -42,7 +42,8 @@ def plan_for(program: Program, with_rows: Collection[int]) -> Plan:
         others = [it for it in planner.plan.mixers if it.op not in LIST_OPS]
         planner.plan.mixers = [culprit, *others]
     plan = planner.plan
-    heavy = [it.name in plan.cut | plan.loops for it in program.nodes if it.op in _HEAVY]
+    cut = plan.cut.keys() | plan.loops.keys()
+    heavy = [it.name in cut for it in program.nodes if it.op in _HEAVY]
     plan.is_worth_cutting = bool(plan.cut) and (any(heavy) or not plan.mixers)
     return plan
 

@@ -109,7 +109,8 @@ def subscripts(facts: Facts, rank: int) -> list[tuple[int, Subscript]]:
 def _if_telling(value: Sizes | Sequence[Size] | Size) -> Sizes | None:
     array = np.array(value, object)
     is_blank = array.size and all(it is None for it in array.flat)
-    return None if is_blank or array.size > MOST_SIZES else array
+    may_wrap = any(isinstance(it, int) and abs(it) > tf.int32.max for it in array.flat)
+    return None if is_blank or may_wrap or array.size > MOST_SIZES else array
 
 
 def _all(facts: Facts, end: int | None = None) -> list[Sizes]:
@@ -133,13 +134,6 @@ def _constant(facts: Facts) -> Sizes:
     if tf.TensorShape(tensor.tensor_shape).num_elements() > MOST_SIZES:
         raise UnknownError
     return np.array(tf.make_ndarray(tensor).tolist(), object)
-
-
-def _cast(facts: Facts) -> Sizes:
-    sizes = facts.sizes(0)
-    if any(isinstance(it, int) and abs(it) > tf.int32.max for it in sizes.flat):
-        raise UnknownError  # It may wrap around.
-    return sizes
 
 
 def _few(numbers: Sequence[int]) -> list[int]:
@@ -236,7 +230,7 @@ _VALUES: dict[str, Callable[[Facts], _Result | tuple[_Result | Axes, ...]]] = {
     "Size": lambda it: product(it.shape(0)),
     "Rank": lambda it: it.rank(0),
     "Identity": lambda it: it.sizes(0),
-    "Cast": _cast,
+    "Cast": lambda it: it.sizes(0),
     "Pack": lambda it: np.stack(_all(it), it.number("axis")),
     "Unpack": lambda it: tuple(np.moveaxis(it.sizes(0), it.number("axis"), 0)),
     "ConcatV2": lambda it: np.concatenate(_all(it, -1), it.integers(-1)[0]),

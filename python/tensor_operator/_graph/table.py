@@ -44,6 +44,11 @@ class Way:
         """How a piece needs an input: as a block along an axis, as a summand, or whole."""
         return Combine.SUM if at in self.parts else self.inputs.get(at)
 
+    def fits(self, facts: Facts) -> bool:
+        """Whether the inputs have the axes and the elements that it names."""
+        has_axes = all(axis < facts.rank(at) for at, axis in self.inputs.items())
+        return has_axes and all(entry < facts.sizes(at).size for at, entry in self.sizes.items())
+
     def ties(self, facts: Facts) -> list[tuple[int, Size]]:
         """The axis of the result that it cuts, with each size that an input has along that axis."""
         if isinstance(self.output, Combine) or facts.node.op == "Reshape":
@@ -63,8 +68,10 @@ Rule = Callable[[Facts], Iterable[Way]]
 
 
 def ways_of(facts: Facts) -> list[Way]:
+    """The ways to cut a node, or none if too little is known of its inputs to be sure of them."""
     try:
-        return list(RULES[facts.node.op](facts)) if facts.node.op in RULES else []
+        ways = list(RULES[facts.node.op](facts)) if facts.node.op in RULES else []
+        return [it for it in ways if it.fits(facts)]
     except UnknownError:
         return []
 
@@ -274,8 +281,7 @@ def _bitcast(facts: Facts) -> Iterator[Way]:
 
 def _random(facts: Facts) -> Iterator[Way]:
     """Each piece skips the numbers of those before it, which `cutting` sees to."""
-    is_philox = facts.integers(3)[0] in (1, 3)  # The second number is the default.
-    if is_philox and facts.sizes(0).size:
+    if facts.integers(3)[0] in (1, 3):  # These are Philox, and the default, which is Philox too.
         yield Way({}, 0, {0: 0})
 
 
