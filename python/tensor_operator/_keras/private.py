@@ -33,8 +33,12 @@ def keras(module: str = "") -> ModuleType:
     return importlib.import_module(f"keras{module}")
 
 
+def _numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)[:2]))
+
+
 def check_version(version: str) -> None:
-    found = tuple(map(int, re.findall(r"\d+", version)[:2]))
+    found = _numbers(version)
     if found < OLDEST:
         raise RuntimeError(
             f"tensor_operator needs Keras {_SUPPORTED}, and this program has Keras {version};"
@@ -92,6 +96,11 @@ def replacing(owner: Layer, name: str, method: Callable[..., object]) -> Iterato
         del vars(owner)[name]
         if before is not None:
             vars(owner)[name] = before
+
+
+def draws_within_graph(model: Model) -> bool:
+    """Whether Keras would trace the model's step on an iterator, rather than on each batch."""
+    return model.steps_per_execution > 1 or _numbers(keras().__version__) < (3, 16)
 
 
 def has_strategy(model: Model) -> bool:

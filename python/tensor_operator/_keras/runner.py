@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import cache
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -29,9 +30,10 @@ class Runner:
 
     def __init__(self, visit: Visit, phase: str, local: Callable[[Iterator[Nest]], Nest]) -> None:
         self._visit, self._phase, self._local = visit, phase, local
-        self._trace: Trace | None = None
+        self._traces: list[Trace] = []
+        self._trace: Trace | None = None  # This is the one that the latest step used.
         self._loader: Trace | None = None
-        self._after_the_end: Program | None = None
+        self._without_inputs = cache(Program.without_inputs)
         self._is_watched = True
         self._asked_for: object = None
 
@@ -46,14 +48,18 @@ class Runner:
         return logs
 
     def _execute(self, iterator: Iterator[Nest]) -> Nest:
-        declared, results = getattr(iterator, "element_spec", None), None
-        for drawn in islice(iterator, self._visit.model.steps_per_execution):
+        model, results = self._visit.model, None
+        declared = (
+            getattr(iterator, "element_spec", None) if private.draws_within_graph(model) else None
+        )
+        for drawn in islice(iterator, model.steps_per_execution):
             with tf.device(CLIENT_DEVICE):
                 batch = as_tensors(drawn)
             step = self._loaded_step if self._visit.options.load else self._fed_step
             results = step(Batch.of(batch), spec_for(batch, declared))
         if results is None:
-            self._run_off_the_end(declared)
+            if declared is not None:
+                self._run_off_the_end()
             raise StopIteration
         assert self._trace is not None
         return self._trace.result(results)
@@ -89,32 +95,31 @@ class Runner:
             except UntracedError as untraced:
                 step = replace(step, trace=self._traced_for(untraced.spec))
 
-    def _run_off_the_end(self, declared: Spec) -> None:
-        """Does what Keras' own step does when it finds the data used up.
+    def _run_off_the_end(self) -> None:
+        """Does what Keras' own step does when it finds, within its graph, that no batch is left.
 
-        It draws its batch inside the graph, so all that needs no batch has happened by then: the
-        optimizer has counted a step and decayed the weights, and seeds have advanced.
+        All that needs no batch has happened by then: the optimizer has counted a step and decayed
+        the weights, and seeds have advanced.
         """
         model = self._visit.model
-        if (
-            self._trace
-            and declared is not None
-            and model.steps_per_execution == 1
-            and not model.jit_compile
-        ):
-            self._after_the_end = self._after_the_end or self._trace.program.without_inputs()
-            if self._after_the_end.effects:
-                self._visit.state.run(FedStep(Cut(self._after_the_end), Batch([], ()), 0))
+        if self._trace and model.steps_per_execution == 1 and not model.jit_compile:
+            program = self._without_inputs(self._trace.program)
+            if program.effects:
+                self._visit.state.run(FedStep(Cut(program), Batch([], ()), 0))
 
     def _traced_for(self, spec: Spec) -> Trace:
-        if self._trace and spec != self._trace.spec:
-            spec = widened(self._trace.spec, spec)
-        if self._trace is None or spec != self._trace.spec:
-            visit = self._visit
+        """Chooses as Keras does: the narrowest trace that fits, or else a new and wider one."""
+        trace = next((it for it in self._traces if widened(it.spec, spec) == it.spec), None)
+        if trace is None:
+            visit, spec = (
+                self._visit,
+                widened(self._traces[-1].spec if self._traces else None, spec),
+            )
             by_shard = visit.options.statistics == "shard"
             with statistics_by_shard(visit.model) if by_shard else nullcontext():
-                self._trace, self._after_the_end = visit.trace(self._step, spec), None
-        return self._trace
+                self._traces.append(trace := visit.trace(self._step, spec))
+        self._trace = trace
+        return trace
 
     def _step(self, batch: Nest) -> Nest:
         try:
