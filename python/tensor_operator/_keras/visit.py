@@ -76,7 +76,7 @@ class Visit:
         """Says once how a step is cut. That all is well is only said of a choice of ours."""
         subject = f"the {phase} step of {self.model.name!r}"
         if shortfall:
-            if self.is_news(shortfall.partition("because")[2]):  # A short batch has fewer shards.
+            if self.is_news("a shortfall"):
                 log.warning("%s %s", subject, shortfall)
         elif self.is_news("all is well"):
             line = f"{subject} is cut into {shards} shards"
