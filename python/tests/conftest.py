@@ -11,6 +11,15 @@ os.environ |= NO_CLOUD
 TASKS = [("ps", 0), ("worker", 0), ("worker", 1)]
 
 
+def pytest_collection_modifyitems(items):
+    """Puts the tests that trace many models last.
+
+    Keras never frees their functions, and TensorFlow sends every function to each task that joins.
+    """
+    late = {it.path for it in items if "steady_cluster" in it.fixturenames}
+    items.sort(key=lambda it: it.path in late)
+
+
 @pytest.fixture(autouse=True)
 def still_alive():
     """A hang inside TensorFlow can hold the GIL, so only this kind of timer is sure to fire.
