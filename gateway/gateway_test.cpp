@@ -314,6 +314,17 @@ TEST_CASE("a draining task is released once each client has let go of it, or lef
   CHECK_THAT(rig.load(), ContainsSubstring(R"({"worker":2},"released":{"worker":[[0,"a-0"]]})"));
 }
 
+TEST_CASE("a client is leased a port only once it is no longer pure") {
+  const Rig rig;
+  const auto report = [&](const std::string& pure) {
+    const auto body = R"({"pending":{"worker":2},"released":[],"pure":)" + pure + "}";
+    return rig.request("PUT /v1/clients/a", "", body).answer();
+  };
+  CHECK_THAT(report("true"), StartsWith("HTTP/1.1 200") && !ContainsSubstring("address"));
+  CHECK_THAT(rig.load(), ContainsSubstring(R"({"worker":2})"));
+  CHECK_THAT(report("false"), ContainsSubstring(R"({"address":"127.0.0.1:)"));
+}
+
 TEST_CASE("tasks are told to free what a dead client held, but not what a silent one holds") {
   const Rig rig({.request_timeout = 1s});
   const auto report = [&](const std::string& context) {

@@ -8,7 +8,7 @@
 #include <grpcpp/grpcpp.h>
 
 #include "lib/support/logging.hpp"
-#include "worker/grpc_hooks.hpp"
+#include "worker/own_server.hpp"
 #include "worker/wire.pb.h"
 
 namespace tensor::worker {

@@ -1,9 +1,7 @@
 #include "worker/grpc_hooks.hpp"
 
 #include <atomic>
-#include <stdexcept>
 
-#include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/impl/server_builder_plugin.h>
 #include <grpcpp/support/server_interceptor.h>
@@ -92,28 +90,6 @@ void install_grpc_hooks(Activity& activity, std::vector<grpc::Service*> services
   grpc::EnableDefaultHealthCheckService(true);
   grpc::ServerBuilder::InternalAddPluginFactory(
       []() -> std::unique_ptr<grpc::ServerBuilderPlugin> { return std::make_unique<Plugin>(); });
-}
-
-void call_self(int port, const std::string& method, const std::string& request) {
-  grpc::ChannelArguments arguments;
-  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  grpc::GenericStub stub(grpc::CreateCustomChannel("ipv4:127.0.0.1:" + std::to_string(port),
-                                                   grpc::InsecureChannelCredentials(), arguments));
-  grpc::ClientContext context;
-  context.set_wait_for_ready(true);
-  context.set_deadline(std::chrono::system_clock::now() + std::chrono::minutes(1));
-  const grpc::Slice bytes(request);
-  const grpc::ByteBuffer message(&bytes, 1);
-  grpc::ByteBuffer response;
-  grpc::Status status;
-  grpc::CompletionQueue queue;
-  const auto call = stub.PrepareUnaryCall(&context, method, message, &queue);
-  call->StartCall();
-  call->Finish(&response, &status, &status);
-  void* tag = nullptr;
-  bool ok = false;
-  queue.Next(&tag, &ok);
-  if (!status.ok()) throw std::runtime_error(method + " failed: " + status.error_message());
 }
 
 }  // namespace tensor::worker

@@ -2,7 +2,6 @@
 // start_server() calls these, before any client can connect.
 #pragma once
 
-#include <string>
 #include <vector>
 
 #include "worker/activity.hpp"
@@ -16,8 +15,5 @@ namespace tensor::worker {
 // Makes the gRPC server that TensorFlow builds afterwards count its requests, answer gRPC health
 // checks, allow keepalive pings and offer `services`. All must live as long as the process.
 void install_grpc_hooks(Activity& activity, std::vector<grpc::Service*> services);
-
-// Calls a unary method of this process's own server. Throws std::runtime_error.
-void call_self(int port, const std::string& method, const std::string& request);
 
 }  // namespace tensor::worker

@@ -12,7 +12,7 @@
 
 #include "domain/topology/names.hpp"
 #include "domain/topology/ops.pb.h"
-#include "worker/grpc_hooks.hpp"
+#include "worker/own_server.hpp"
 #include "worker/wire.pb.h"
 
 namespace tensor::worker {

@@ -6,8 +6,9 @@
 #include "lib/support/logging.hpp"
 #include "worker/grpc_hooks.hpp"
 #include "worker/ops_service.hpp"
+#include "worker/own_server.hpp"
 #include "worker/plugins.hpp"
-#include "worker/session_holds.hpp"
+#include "worker/sessions_service.hpp"
 #include "worker/status.hpp"
 #include "worker/storage/filesystem.hpp"
 #include "worker/tls.hpp"
@@ -60,7 +61,7 @@ void start_server(const Settings& settings, Activity& activity) {
   publish_version();
   if (settings.tls) use_tls(*settings.tls);
   install_grpc_hooks(activity,
-                     {&make_ops_service(settings.port), &make_session_holds(settings.port)});
+                     {&make_ops_service(settings.port), &make_sessions_service(settings.port)});
 
   const auto failure = "cannot serve TensorFlow on port " + std::to_string(settings.port);
   TF_Server* server = nullptr;

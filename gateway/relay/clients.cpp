@@ -23,7 +23,7 @@ Response Clients::report(HttpConnection& connection, const std::string& id, Repo
     return {503, "the gateway already has " + std::to_string(max_clients) + " clients\n"};
   }
   auto& client = clients_.try_emplace(id, io_).first->second;
-  if (!client.listener) {
+  if (!client.listener && !report.is_pure) {
     try {
       client.listener.emplace(io_, pod_ip_, 0, [this, id](Socket caller) {
         security_.admit(std::move(caller), "",
@@ -42,6 +42,7 @@ Response Clients::report(HttpConnection& connection, const std::string& id, Repo
   }
   client.report = std::move(report);
   end_lease_after(id, lease_lifetime, std::nullopt);
+  if (!client.listener) return json_response("{}");
   return json_response(R"({"address":")" +
                        relay_.routes().endpoint(pod_ip_, client.listener->port()) + "\"}");
 }

@@ -20,7 +20,7 @@ std::variant<Report, std::string> parse_report(std::string_view text,
   if (!json.is_object()) return "the report must be a JSON object";
   if (!at(json, {"pending"}).is_object()) return "`pending` must be an object";
   if (!at(json, {"released"}).is_array()) return "`released` must be a list";
-  Report report{.received = now};
+  Report report{.received = now, .is_pure = at(json, {"pure"}) == true};
   if (const auto& context = at(json, {"context"}); !context.is_null()) {
     if (!context.is_number_unsigned()) return "`context` must be a whole number";
     report.context = context.get<std::uint64_t>();

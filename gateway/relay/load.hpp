@@ -27,6 +27,8 @@ struct Report {
   // This is TensorFlow's id for the client's state on the tasks. Only a client with no port-forward
   // in its way reports it, because then a closed connection shows that it died.
   std::optional<std::uint64_t> context;
+  // A pure client has not joined TensorFlow's cluster. No task calls it, so it is leased no port.
+  bool is_pure = false;
 };
 
 // Reads {"pending": {"worker": 12}, "released": [["worker", 3, "abcd1234-0"]]}, or says what is

@@ -13,14 +13,14 @@ __version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from ._cluster import Cluster, connect
-    from ._manage import create, delete, scale, wait
-    from ._resolver import ClusterResolver
+    from ._kube.manage import create, delete, scale, wait
+    from ._transport.eager.resolver import ClusterResolver
 else:
     # TensorFlow and the Kubernetes client take seconds to import, and few programs need both.
     _MODULES = {
         **dict.fromkeys(["Cluster", "connect"], "._cluster"),
-        **dict.fromkeys(["create", "delete", "scale", "wait"], "._manage"),
-        "ClusterResolver": "._resolver",
+        **dict.fromkeys(["create", "delete", "scale", "wait"], "._kube.manage"),
+        "ClusterResolver": "._transport.eager.resolver",
     }
 
     def __getattr__(name):

@@ -1,32 +1,37 @@
-"""Packs any structure of tensors into one, since every tensor costs a round trip of its own."""
+"""Takes structures of tensors apart, and packs them into one, which is one round trip."""
 
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
-from ._tensorflow import tf
+import tensorflow as tf
+
+# These are nested in lists, tuples and dicts, as Keras and `tf.function` take them.
+Nest: TypeAlias = "tf.Tensor | Sequence[Nest] | Mapping[str, Nest] | None"
+Spec: TypeAlias = "tf.TypeSpec | Sequence[Spec] | Mapping[str, Spec] | None"
 
 
-def spec_of(structure: Any) -> Any:
+def spec_of(structure: Nest) -> Spec:
     return tf.nest.map_structure(
         lambda value: None if value is None else tf.type_spec_from_value(value), structure
     )
 
 
-def leaves(structure: Any) -> list[Any]:
+def leaves(structure: Nest) -> list[tf.Tensor]:
     """The dense tensors, or their specs, that make up a structure."""
     return [it for it in tf.nest.flatten(structure, expand_composites=True) if it is not None]
 
 
-def packed_spec(spec: Any) -> Any:
+def packed_spec(spec: Spec) -> tf.TensorSpec:
     return tf.TensorSpec([len(leaves(spec))], tf.string)
 
 
-def pack(structure: Any) -> Any:
+def pack(structure: Nest) -> tf.Tensor:
     """Returns a vector of strings, with one serialised tensor in each."""
     parts = [tf.io.serialize_tensor(tensor) for tensor in leaves(structure)]
     return tf.stack(parts) if parts else tf.zeros([0], tf.string)
 
 
-def unpack(packed: Any, spec: Any) -> Any:
+def unpack(packed: tf.Tensor, spec: Spec) -> Nest:
     wanted = leaves(spec)
     parts = tf.unstack(packed, len(wanted)) if wanted else []
     tensors = [tf.io.parse_tensor(part, it.dtype) for part, it in zip(parts, wanted, strict=True)]
@@ -36,7 +41,7 @@ def unpack(packed: Any, spec: Any) -> Any:
     return rebuild(spec, tensors)
 
 
-def rebuild(spec: Any, tensors: list[Any]) -> Any:
+def rebuild(spec: Spec, tensors: Sequence[tf.Tensor]) -> Nest:
     """The inverse of `leaves`."""
     remaining = iter(tensors)
     flat = tf.nest.flatten(spec, expand_composites=True)

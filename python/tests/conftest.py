@@ -48,7 +48,6 @@ def steady_cluster():
         for job, index in TASKS:
             loopback.add(job, index)
         with tensor_operator.connect("demo", gateway=loopback.address, timeout=30) as connection:
-            connection.devices(at_least=2)
             connection.operator = loopback
             yield connection
 

@@ -52,7 +52,6 @@ def flat(arrays):
 
 # The rate is low for ResNet, as BatchNormalization on six images magnifies rounding. Even so,
 # Keras' own update changes by 0.8% if its first weights are one bit off.
-@pytest.mark.filterwarnings("ignore:model.fit runs")
 @pytest.mark.parametrize(
     ("load", "rate", "x", "y"),
     [

@@ -10,7 +10,7 @@ from contextlib import closing
 import tensor_operator
 import tensorflow as tf
 from loopback import Loopback, listening
-from tensor_operator import _loopback, _tensorflow
+from tensor_operator._transport.eager import context, loopback
 
 FROM_NEXT_DOOR = """
 ip link add there type veth peer here netns $PPID
@@ -25,12 +25,13 @@ with closing(Loopback()) as operator, socket.create_server(("", 0)) as control:
     operator.add("worker", 0)
     if sys.argv[1] == "connect":
         cluster = tensor_operator.connect("demo", gateway=operator.address)
-        port = _tensorflow.start_server()
+        cluster.devices()
+        port = context.start_server()
     else:
         # A strategy cannot run here, as it would listen on the port that the gateway leased it.
         with socket.create_server(("", 0)) as spare:
             port = spare.getsockname()[1]
-        _loopback.confine_when_it_listens(port)
+        loopback.confine_when_it_listens(port)
         server = tf.distribute.Server({"chief": [f"localhost:{port}"]})
         for thread in [it for it in threading.enumerate() if it.name == "loopback"]:
             thread.join()

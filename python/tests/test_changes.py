@@ -118,6 +118,7 @@ def test_a_long_item_neither_delays_newcomers_nor_loses_its_draining_worker(oper
 
 
 def test_the_programs_own_op_on_a_draining_worker_returns_its_result(operator, cluster, tmp_path):
+    cluster.devices(at_least=2)
     with pytest.raises(tf.errors.NotFoundError), tf.device("/job:worker/task:1"):
         tf.io.read_file("/no/such/file")
     files = [tf.constant(f"{tmp_path}/{name}") for name in ("started", "gate")]
@@ -176,7 +177,7 @@ def test_an_item_that_keeps_killing_workers_is_given_up_and_spares_the_rest(
         wait_until(lambda: future.done() or (tmp_path / "started").exists()) and not future.done()
     ):
         (tmp_path / "started").unlink()
-        (task,) = cluster._reconciler.scheduler.busy()
+        (task,) = cluster._connection.scheduler.busy(is_joined=False)
         killed.append(task.index)
         operator.replace("worker", task.index)
     with pytest.raises(tensor_operator.WorkerLostError, match="cut short 3 times"):

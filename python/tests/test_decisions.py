@@ -8,9 +8,9 @@ import pytest
 from tensor_operator import ClusterError
 from tensor_operator._gateway import Route
 from tensor_operator._gateway.tunnels import Replay
-from tensor_operator._manage import unmet_conditions
-from tensor_operator._membership import Membership, Task
-from tensor_operator._resolver import snapshot
+from tensor_operator._kube.manage import unmet_conditions
+from tensor_operator._gateway.membership import Membership, Task
+from tensor_operator._transport.eager.resolver import snapshot
 
 PS = Task("ps", 0, "p-0", "10.0.0.1:2222", "ps-0")
 W0, W1, W2 = (Task("worker", at, "w-0", f"10.0.1.{at}:2222", f"worker-{at}") for at in range(3))

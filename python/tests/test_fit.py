@@ -1,6 +1,5 @@
 """`fit`, `evaluate` and `predict` against Keras' own, on a cluster that stays as it is."""
 
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import keras
@@ -30,8 +29,6 @@ CLASSES = ARRAYS | {"y": LABELS}
 
 @pytest.fixture(scope="module")
 def cluster(steady_cluster):
-    with pytest.warns(RuntimeWarning, match=r"uses no worker; call cluster\.fit"):
-        stack().fit(X, TARGETS, verbose=0)
     return steady_cluster
 
 
@@ -375,9 +372,3 @@ def test_fits_from_threads_share_the_pool_and_end_as_they_would_alone(cluster):
     )
     with ThreadPoolExecutor(3) as threads:
         assert list(threads.map(trained, together)) == list(map(trained, alone))
-
-
-def test_a_plain_fit_is_remarked_on_only_once(cluster):
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", "model.fit runs")
-        assert stack().fit(X, TARGETS, verbose=0).epoch == [0]

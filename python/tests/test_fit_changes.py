@@ -101,15 +101,14 @@ def test_any_schedule_of_events_gives_the_weights_of_one_worker(operator, seed, 
     assert (found, bytes_of(model)) == (expected, bytes_of(alone))
 
 
-def after_step(monkeypatch, actions):
-    """Acts after some steps, from a callback that leaves the weights on the workers meanwhile."""
+def after_step(actions):
+    """Acts after some steps, while later ones are on their way."""
     steps = itertools.count(1)
 
-    def act(self, batch, logs):
+    def act(batch, logs):
         actions.get(next(steps), lambda: None)()
 
-    monkeypatch.setattr(keras.callbacks.TerminateOnNaN, "on_batch_end", act)
-    return [keras.callbacks.TerminateOnNaN()]
+    return [keras.callbacks.LambdaCallback(on_train_batch_end=act)]
 
 
 def drawing():
@@ -126,7 +125,7 @@ def drawing():
     )
 
 
-def test_steps_that_only_the_workers_have_are_taken_again_after_any_loss(operator, monkeypatch):
+def test_steps_that_only_the_workers_have_are_taken_again_after_any_loss(operator):
     start(operator, 1)
     every = events(operator)
     kinds = ["grow", "grow", "kill a worker", "kill every task", "restart the gateway", "shrink"]
@@ -134,7 +133,7 @@ def test_steps_that_only_the_workers_have_are_taken_again_after_any_loss(operato
         alone = drawing()
         expected = cluster.fit(alone, **FIT, epochs=4).history
         model = drawing()
-        callbacks = after_step(monkeypatch, {2 + 3 * at: every[it] for at, it in enumerate(kinds)})
+        callbacks = after_step({2 + 3 * at: every[it] for at, it in enumerate(kinds)})
         assert cluster.fit(model, **FIT, epochs=4, callbacks=callbacks).history == expected
     assert bytes_of(model) == bytes_of(alone)
     assert len(operator.workers) == 3
@@ -150,7 +149,6 @@ def test_predict_loses_no_batch_with_a_worker(operator):
     start(operator, 2)
     model = wide()
     with ThreadPoolExecutor(1) as beside, connect(operator) as cluster:
-        cluster.devices(at_least=2)
         found = cluster.predict(model, batches(), verbose=0)
     expected = model.predict(np.concatenate([X + at for at in range(40)]), verbose=0)
     np.testing.assert_allclose(found, expected, atol=1e-5)
@@ -170,7 +168,6 @@ def test_large_batches_from_a_pod_and_from_a_laptop_give_the_same_bits(operator)
         route = Route("demo", gateway=operator.address, direct=in_pod)
         with tensor_operator.Cluster(route, timeout=60) as cluster:
             model = classifier()
-            cluster.devices(at_least=2)
             cluster.fit(model, **options, epochs=3, shards=2)
         found.append(bytes_of(model))
     assert found[0] == found[1]
@@ -190,7 +187,6 @@ def test_a_training_goes_on_without_a_frozen_worker(operator, index):
         frozen.send_signal(signal.SIGCONT if epoch else signal.SIGSTOP)
 
     with connect(operator) as cluster:
-        cluster.devices(at_least=2)
         calm = classifier()
         cluster.fit(calm, **FIT, epochs=3)
         model, freeze = classifier(), keras.callbacks.LambdaCallback(on_epoch_end=between_epochs)
@@ -200,12 +196,11 @@ def test_a_training_goes_on_without_a_frozen_worker(operator, index):
             wait_until(lambda it=it: it.metric("tensor_worker_inflight_requests") == 0)
 
 
-def test_a_lost_peer_leaves_no_request_behind_to_hold_up_a_drain(operator, monkeypatch):
+def test_a_lost_peer_leaves_no_request_behind_to_hold_up_a_drain(operator):
     start(operator, 3, ps=False)
     with connect(operator) as cluster:
-        cluster.devices(at_least=3)
         kills = {2: operator.workers["worker", 2].kill, 4: operator.workers["worker", 0].kill}
-        cluster.fit(noisy(), **FIT, callbacks=after_step(monkeypatch, kills))
+        cluster.fit(noisy(), **FIT, callbacks=after_step(kills))
         left = operator.workers["worker", 1]
         wait_until(lambda: left.metric("tensor_worker_inflight_requests") == 0)
 
@@ -230,32 +225,11 @@ def wide(**compiled):
     return classifier(*[lambda: layers.Dense(500, "tanh")] * 2, **compiled)
 
 
-@pytest.mark.parametrize(
-    ("steps", "is_watched", "copies"), [(1, False, 3 / 20), (1, True, 3), (10, True, 3 / 10)]
-)
-def test_the_state_comes_back_only_when_something_may_read_it(operator, steps, is_watched, copies):
-    """Adam's state is three times the weights, and an epoch has 20 steps."""
-    start(operator, 3)
-    model, moved = wide(steps_per_execution=steps), []
-    count = keras.callbacks.LambdaCallback(
-        on_epoch_end=lambda *_: moved.append(operator.forward.carried()),
-        on_train_batch_end=(lambda batch, logs: None) if is_watched else None,
-    )
-    with connect(operator) as cluster:
-        cluster.devices(at_least=3)
-        rows = X[:40].repeat(2, 0), LABELS[:40].repeat(2)
-        cluster.fit(model, *rows, batch_size=4, epochs=3, verbose=0, callbacks=[count])
-    ratio = (moved[2] - moved[0]) / 40 / (4 * model.count_params())
-    print(f"a step moved {ratio:.3f} times the weights")
-    assert copies < ratio < 1.1 * copies
-
-
 @pytest.mark.parametrize("ps", [True, False])
 def test_predict_sends_the_weights_once_and_uses_every_worker(operator, ps):
     start(operator, 2, ps)
     model, workers = wide(), [operator.workers["worker", it] for it in (0, 1)]
     with connect(operator) as cluster:
-        cluster.devices(at_least=2)
         before = operator.forward.carried(), [it.metric(REQUESTS) for it in workers]
         cluster.predict(model, X.repeat(4, 0), batch_size=2, verbose=0)
         assert round((operator.forward.carried() - before[0]) / (4 * model.count_params())) == 1

@@ -72,8 +72,7 @@ def test_fit_and_predict_use_both_and_give_keras_result(cluster, gpus_used):
     options = {"batch_size": 20, "epochs": 3, "shuffle": False, "verbose": 0}
     cluster.fit(ours, X, TARGETS, **options)
     assert gpus_used() == {"0", "1"}
-    with pytest.warns(RuntimeWarning, match="uses no worker"):
-        theirs.fit(X, TARGETS, **options)
+    theirs.fit(X, TARGETS, **options)
     for found, expected in zip(state_of(ours), state_of(theirs), strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-5)
     np.testing.assert_allclose(cluster.predict(ours, X, verbose=0), theirs(X), atol=1e-5)

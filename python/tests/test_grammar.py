@@ -11,7 +11,7 @@ from tensor_operator._graph import table
 
 TOLERANCE = 1e-5
 SEEDS = [pytest.param(seed, marks=[pytest.mark.full] * (seed >= 16)) for seed in range(500)]
-pytestmark = pytest.mark.filterwarnings("ignore:model.fit runs", "ignore:Layer .* mask")
+pytestmark = pytest.mark.filterwarnings("ignore:Layer .* mask")
 
 
 def outcome(sample, cluster=None):

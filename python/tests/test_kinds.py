@@ -28,7 +28,7 @@ LOOP = {"epochs": 2, "shuffle": False, "verbose": 0}
 ARRAYS = {"x": X, "y": TARGETS, "batch_size": 20}
 SEQUENCES = np.stack([X, X[::-1], X * X], 1)
 RARE = (X[:, :2] > 1).astype("float32") * (np.arange(ROWS) >= 16)[:, None]
-pytestmark = pytest.mark.filterwarnings("ignore:model.fit runs", "ignore:Your input ran out")
+pytestmark = pytest.mark.filterwarnings("ignore:Your input ran out")
 
 
 def sequential(shape, *parts, dtype="float32", **compiled):
@@ -425,20 +425,15 @@ def test_code_that_runs_between_batches_sees_and_sets_the_weights(steady_cluster
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, tf.errors.InvalidArgumentError])
-def test_after_an_error_in_mid_epoch_the_model_has_the_last_finished_step(
-    steady_cluster, monkeypatch, error
-):
-    def interrupt(self, batch, logs):
+def test_after_an_error_in_mid_epoch_the_model_has_the_last_finished_step(steady_cluster, error):
+    def interrupt(batch, logs):
         if batch == 2 and error is KeyboardInterrupt:
             raise KeyboardInterrupt
 
     local, model, labels = classifier(), classifier(), LABELS.copy()
     local.fit(X[:24], LABELS[:24], batch_size=8, shuffle=False, verbose=0)
     labels[24] = 7
-    # This is a callback that cannot see the model, so the weights are on the workers at the time.
-    monkeypatch.setattr(keras.callbacks.TerminateOnNaN, "on_batch_end", interrupt)
+    callbacks = [keras.callbacks.LambdaCallback(on_train_batch_end=interrupt)]
     with pytest.raises(error):
-        steady_cluster.fit(
-            model, X, labels, 8, **LOOP, callbacks=[keras.callbacks.TerminateOnNaN()]
-        )
+        steady_cluster.fit(model, X, labels, 8, **LOOP, callbacks=callbacks)
     assert_alike(state_of(model), state_of(local))

@@ -12,7 +12,6 @@ LOOP = {"epochs": 2, "shuffle": False, "verbose": 0}
 RANGES = np.array(
     [[0, 9], [9, 9], [9, 10], [10, 21], [21, 24], [24, 30], [30, 33], [33, 40], [40, 40], [40, 43]]
 )
-pytestmark = pytest.mark.filterwarnings("ignore:model.fit runs")
 
 
 def rows_in(ranges):

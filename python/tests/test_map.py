@@ -5,6 +5,7 @@ import gc
 import io
 import itertools
 import os
+import re
 import subprocess
 import sys
 import warnings
@@ -18,8 +19,10 @@ import tensor_operator
 import tensorflow as tf
 from functions import counting, hold, square, values
 from loopback import WORKERS_VERSION, free_port, wait_until
+from plugins import compile_plugin
 from tensor_operator import _tensorflow
-from tensor_operator._scheduler import Item
+
+PACKAGE = Path(tensor_operator.__file__).parents[1]
 
 
 def test_results_keep_their_order_and_come_from_every_worker(operator, cluster):
@@ -150,16 +153,24 @@ def test_a_function_is_not_kept_alive(cluster, size, compiled):
     wait_until(lambda: gc.collect() is not None and watched() is None, seconds=10)
 
 
-def test_an_op_that_the_worker_lacks_is_named_with_both_versions(cluster):
-    def on_a_newer_client(task):
-        raise tf.errors.NotFoundError(None, None, "Op type not registered 'Novel' in binary")
-
-    cluster.devices(at_least=2)
-    future = cluster._reconciler.scheduler.submit(Item("worker", on_a_newer_client))
-    with pytest.raises(
-        tf.errors.NotFoundError, match=f"has TensorFlow {WORKERS_VERSION}.*Novel.*{tf.__version__}"
-    ):
-        future.result()
+def test_an_op_that_the_worker_lacks_is_named_with_both_versions(cluster, tmp_path):
+    """A process of its own loads the op, as this one would send it to the tasks of later tests."""
+    compile_plugin(Path(__file__).parents[2] / "e2e/elastic/plugins/triple_op.cc", tmp_path)
+    program = """
+import sys, tensor_operator, tensorflow as tf
+triple = tf.load_op_library(sys.argv[2]).triple
+with tensor_operator.connect("demo", gateway=sys.argv[1]) as cluster:
+    print(repr(cluster.submit(tf.function(triple), 1).exception().message))
+    calls = tf.Variable(0)
+    impure = tf.function(lambda x: triple(x) + calls.assign_add(1), autograph=False)
+    print(repr(cluster.submit(impure, 1).exception().message))
+"""
+    arguments = [cluster._connection.route.gateway, tmp_path / "triple_op.so"]
+    lines = subprocess.check_output(
+        [sys.executable, "-c", program, *arguments], cwd=PACKAGE, text=True
+    )
+    wording = f"has TensorFlow {WORKERS_VERSION}.*Triple.*{tf.__version__}"
+    assert [bool(re.search(wording, it)) for it in lines.splitlines()] == [True, True], lines
 
 
 def test_arguments_and_results_of_every_shape(cluster):
@@ -219,7 +230,7 @@ def test_a_variable_made_before_the_first_connection_can_still_be_assigned():
     """Unaided, TensorFlow gets this right in half of all processes, so try it in several."""
     program = """
 import ctypes, os, tensorflow as tf
-from tensor_operator._tensorflow import start_server
+from tensor_operator._transport.eager.context import start_server
 for attempt in range(10):
     if os.fork() == 0:
         for size in range(37 * attempt):  # The outcome depends on addresses.
@@ -231,8 +242,7 @@ for attempt in range(10):
         os._exit(0)
     os.wait()
 """
-    package = Path(tensor_operator.__file__).parents[1]
-    assert subprocess.check_output([sys.executable, "-c", program], cwd=package) == b"2" * 10
+    assert subprocess.check_output([sys.executable, "-c", program], cwd=PACKAGE) == b"2" * 10
 
 
 def test_the_functions_own_error_is_raised_once_and_the_cluster_goes_on(cluster):
@@ -259,8 +269,6 @@ def test_mistakes_are_named_at_the_call(operator, cluster):
         cluster.map(lambda x: x, [1])
     with pytest.raises(ValueError, match=r"no Native job 'gpu'.*\['ps', 'worker'\]"):
         cluster.submit(square, 1, job="gpu")
-    with pytest.raises(tensor_operator.ClusterError, match="already connected"):
-        tensor_operator.connect("demo", gateway=operator.address)
     cluster.close()
     with pytest.raises(tensor_operator.ClusterError, match="closed"):
         cluster.submit(square, 1)
@@ -308,8 +316,11 @@ def test_timeouts_say_what_was_missing(operator):
         cluster.submit(square, 1).result()
     operator.replicas["ps"] = 1
     operator.publish()
-    with pytest.raises(timed_out, match=r"every ps.*wants 1 tasks, and has 0 ready"):
-        tensor_operator.connect("demo", gateway=operator.address, timeout=3)
+    with (
+        tensor_operator.connect("demo", gateway=operator.address, timeout=3),
+        pytest.raises(timed_out, match=r"every ps.*wants 1 tasks, and has 0 ready"),
+    ):
+        tf.Variable(1)
 
 
 def test_another_clusters_gateway_is_refused(operator):
@@ -318,15 +329,19 @@ def test_another_clusters_gateway_is_refused(operator):
 
 
 def test_only_a_version_outside_the_range_is_named(operator, monkeypatch):
+    def join():
+        with tensor_operator.connect("demo", gateway=operator.address) as cluster:
+            cluster.devices(at_least=1)
+
     operator.add("worker", 0)
     theirs = WORKERS_VERSION
     monkeypatch.setattr(tf, "__version__", "2.22.9")
     with warnings.catch_warnings():
         warnings.simplefilter("error", RuntimeWarning)
-        tensor_operator.connect("demo", gateway=operator.address).close()
+        join()
     monkeypatch.setattr(tf, "__version__", "2.99.0")
     with pytest.warns(RuntimeWarning, match=f"has TensorFlow 2.99.0, but .*task:0 has {theirs}"):
-        tensor_operator.connect("demo", gateway=operator.address).close()
+        join()
 
 
 def test_private_calls_are_checked_against_the_version():

@@ -93,7 +93,7 @@ def test_a_client_uses_another_sites_ps_and_is_called_back_from_there(sites):
 def test_pending_work_reaches_every_site_and_an_overflow_site_counts_the_rest(sites):
     east, west = sites
     join(east, west)
-    with connect(east) as cluster, cluster._reconciler.scheduler.demand("worker", 5):
+    with connect(east) as cluster, cluster._connection.scheduler.demand("worker", 5):
         wait_until(lambda: west.load()["pendingTasks"]["worker"] == 5)
         join(east, west, overflow=True)
         assert west.load()["pendingTasks"]["worker"] == 4

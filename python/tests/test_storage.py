@@ -194,9 +194,8 @@ def test_a_checkpoint_outlives_ps(operator, s3):
         assert s3.listed("saved/one") == ["saved/one.data-00000-of-00001", "saved/one.index"]
         operator.workers["ps", 0].kill()
         operator.add("ps", 0, **s3.variables)
-        wait_until(
-            lambda: cluster._reconciler.joined == set(cluster._gateway.view.membership.states)
-        )
+        connection = cluster._connection
+        wait_until(lambda: connection._member.reconciler.joined == {*connection.membership.states})
         wait_until(lambda: cluster.submit(read, "s3://data/ready", job="ps").result())
         step, expected = tf.Variable(0), bytes_of(model)
         model.set_weights([it + 1 for it in model.get_weights()])

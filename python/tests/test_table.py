@@ -12,7 +12,8 @@ import pytest
 import tensorflow as tf
 from tensor_operator._graph import table
 from tensor_operator._graph.builder import Builder
-from tensor_operator._graph.cutting import Wiring, write
+from tensor_operator._graph.cutting import Wiring
+from tensor_operator._graph.owners import write
 from tensor_operator._graph.facts import Facts
 from tensor_operator._graph.planning import plan_for
 from tensor_operator._graph.shards import Shards
@@ -367,7 +368,7 @@ class Case:
             values = [
                 build.constant(*pair, "") for pair in zip(it.contents, it.dtypes, strict=True)
             ]
-            uploads.append(it.writer(build, "", values))
+            uploads.append(it.writer(build, "", it.name, values))
         shards = Shards(
             build, [""] * (2 if way else 1), lambda _: build.constant(COUNTS, tf.int32, "")
         )

@@ -50,10 +50,11 @@ def test_every_port_refuses_all_but_the_clusters_certificates(secured, authority
     worker = secured.add("worker", 0)
     strangers = [None, authority.issue(expired=True), Authority(tmp_path).issue()]
     with connect(secured, tls=secured.tls) as cluster:
+        cluster.devices()  # Only a client that has joined has a port at the gateway.
         for address, request in [
             (("127.0.0.1", worker.port), HTTP2),
             (address_of(secured.address), GET),
-            (address_of(cluster._gateway.view.client_address), HTTP2),
+            (address_of(cluster._connection.gateway.view.client_address), HTTP2),
         ]:
             assert reply_to(address, request, trusting(authority.issue()))
             for folder in strangers:

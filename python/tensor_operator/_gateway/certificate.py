@@ -13,7 +13,7 @@ from .route import Route
 FILES = ("ca.crt", "tls.crt", "tls.key")
 _RELOAD_SECONDS = 1
 # The Kubernetes client is not on this process's path, and would hold up its tunnels.
-_SAVE_SECRET = "import sys, tensor_operator._manage as it; it.save_secret(*sys.argv[1:])"
+_SAVE_SECRET = "import sys, tensor_operator._kube.manage as it; it.save_secret(*sys.argv[1:])"
 
 
 class CertificateError(Exception):

@@ -1,4 +1,4 @@
-"""GatewayClient starts the helper process, and exchanges lines of JSON with it over a socket."""
+"""GatewayClient starts the helper process, and exchanges lines of JSON with it over pipes."""
 
 import base64
 import dataclasses
@@ -11,11 +11,11 @@ import threading
 from collections.abc import Callable, Mapping, Set
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, cast
 from urllib.parse import urlsplit
 
 from .._errors import ClusterError, ClusterTimeoutError
-from .._membership import Membership, Task
+from .membership import Membership, Task
 from .route import Route
 
 _PROBE_SECONDS = 5
@@ -29,7 +29,7 @@ _BOOT = (
 @dataclasses.dataclass(frozen=True)
 class View:
     membership: Membership
-    client_address: str  # Where tasks reach this client.
+    client_address: str  # This is where tasks reach this client. It is empty before `take_calls`.
 
 
 def _helpers_environment() -> dict[str, str]:
@@ -39,55 +39,51 @@ def _helpers_environment() -> dict[str, str]:
 
 
 class GatewayClient:
-    """Follows the gateway's membership, and reports this client's load. Thread-safe.
-
-    Tasks' connections to `client_address` arrive at `local_port`, or at the same number if None.
-    If this process dies, the tasks are told to free what they hold under `context`.
-    """
+    """Follows the gateway's membership, and reports this client's load. Thread-safe."""
 
     view: View
-    proxy: str  # A value for grpc_proxy.
+    proxy: str  # This is the URL of an HTTP proxy that leads to the tasks.
     tls: bool
 
-    def __init__(
-        self, route: Route, local_port: int | None, timeout: float, context: int | None = None
-    ) -> None:
+    def __init__(self, route: Route, timeout: float) -> None:
         if not timeout > 0:
             raise ValueError(f"timeout must be more than 0 seconds, not {timeout!r}")
+        self.route, self.timeout = route, timeout
         self.problem: str | None = "the gateway has not answered"
         self._changed = threading.Condition()
-        self._listener: Callable[[View], None] = lambda view: None
+        self._listeners: list[Callable[[View], None]] = []
         self._ended = False
-        self._reported = b""
-        self._channel, theirs = socket.socketpair()
-        settings = json.dumps(
-            {"route": dataclasses.asdict(route), "local_port": local_port, "context": context}
+        self._reported: object = None
+        settings = json.dumps(dataclasses.asdict(route))
+        self._process = subprocess.Popen(
+            [sys.executable, "-IS", "-c", _BOOT, str(Path(__file__).parents[2]), settings],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=_helpers_environment(),
+            # Ctrl-C must leave it running. Each system heeds one of these.
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-IS", "-c", _BOOT, str(Path(__file__).parents[2]), settings],
-                stdin=theirs.fileno(),
-                env=_helpers_environment(),
-                start_new_session=True,  # Ctrl-C in a notebook must leave it running.
-            )
         threading.Thread(target=self._listen, name="gateway", daemon=True).start()
         try:
-            with self._changed:
-                self._changed.wait_for(lambda: self._ended or hasattr(self, "view"), timeout)
-            if self._ended:
-                raise ClusterError(f"cannot reach {route}: {self.problem}")
-            if not hasattr(self, "view"):
-                raise ClusterTimeoutError(
-                    f"waited {timeout:g} s for the gateway of {route}: {self.problem}"
-                )
+            self._await(lambda: hasattr(self, "view"))
         except BaseException:
             self.close()
             raise
 
+    def take_calls(self, local_port: int | None, context: int | None) -> None:
+        """Has the gateway lease a port, at which tasks can call this process's TensorFlow server.
+
+        Their connections arrive at `local_port`, or at the leased number if that is None. If this
+        process dies, the tasks are told to free what they hold under `context`.
+        """
+        self._send({"server": {"port": local_port, "context": context}})
+        self._await(lambda: bool(self.view.client_address))
+
     def on_change(self, listener: Callable[[View], None]) -> None:
         """Calls `listener` now, and with each later view."""
         with self._changed:
-            self._listener = listener
+            self._listeners.append(listener)
             listener(self.view)
 
     def wait_for_change(self, seen: View, timeout: float) -> bool:
@@ -96,23 +92,20 @@ class GatewayClient:
 
     def report(self, pending: Mapping[str, int], released: Set[Task]) -> None:
         rows = [[task.job, task.index, task.incarnation] for task in sorted(released)]
-        line = json.dumps({"pending": pending, "released": rows}).encode() + b"\n"
-        if line != self._reported:
-            self._reported = line
-            with suppress(OSError):  # `_listen` notices the helper's end, and sets `problem`.
-                self._channel.sendall(line)
+        report = {"pending": pending, "released": rows}
+        if report != self._reported:
+            self._reported = report
+            self._send({"report": report})
 
-    def answers(self, task: Task) -> bool:
-        """Whether the task's gRPC server sends its greeting, through the gateway."""
+    def answers(self, task: Task, seconds: float = _PROBE_SECONDS) -> bool:
+        """Whether the task's gRPC server sends its first bytes on a new connection."""
         proxy = urlsplit(self.proxy)
         identity = base64.b64encode((proxy.username or "").encode()).decode()
         request = (
             f"CONNECT {task.endpoint} HTTP/1.0\r\nProxy-Authorization: Basic {identity}\r\n\r\n"
         )
         try:
-            with socket.create_connection(
-                (proxy.hostname, proxy.port or 0), _PROBE_SECONDS
-            ) as probe:
+            with socket.create_connection((proxy.hostname, proxy.port or 0), seconds) as probe:
                 probe.sendall(request.encode())
                 with probe.makefile("rb") as answer:
                     if answer.readline().split()[1:2] != [b"200"]:
@@ -124,17 +117,33 @@ class GatewayClient:
             return False
 
     def close(self) -> None:
+        self._send({"goodbye": True})  # Without this, we count as having died.
         with suppress(OSError):
-            self._channel.sendall(b"\n")  # Without this empty line, we count as having died.
-            self._channel.shutdown(socket.SHUT_WR)
+            cast(IO[bytes], self._process.stdin).close()
         try:
             self._process.wait(5)
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()
 
+    def _await(self, condition: Callable[[], bool]) -> None:
+        with self._changed:
+            is_met = self._changed.wait_for(lambda: self._ended or condition(), self.timeout)
+        if self._ended:
+            raise ClusterError(f"cannot reach {self.route}: {self.problem}")
+        if not is_met:
+            raise ClusterTimeoutError(
+                f"waited {self.timeout:g} s for the gateway of {self.route}: {self.problem}"
+            )
+
+    def _send(self, message: Mapping[str, object]) -> None:
+        pipe = cast(IO[bytes], self._process.stdin)
+        with suppress(OSError, ValueError):  # `_listen` notices the helper's end.
+            pipe.write(json.dumps(message).encode() + b"\n")
+            pipe.flush()
+
     def _listen(self) -> None:
-        with suppress(OSError), self._channel, self._channel.makefile("rb") as lines:
+        with suppress(OSError), cast(IO[bytes], self._process.stdout) as lines:
             for line in lines:
                 if line.endswith(b"\n"):
                     self._receive(json.loads(line))
@@ -149,5 +158,6 @@ class GatewayClient:
             if "membership" in message:
                 self.proxy, self.tls = message["proxy"], message["tls"]
                 self.view = View(Membership.parse(message["membership"]), message["address"])
-                self._listener(self.view)
+                for listener in self._listeners:
+                    listener(self.view)
             self._changed.notify_all()

@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+import os
 import secrets
-import socket
+import sys
+import threading
 import time
 from contextlib import closing, suppress
 from typing import Any
@@ -24,13 +26,12 @@ class WrongClusterError(Exception):
 
 
 class ClientProcess:
-    def __init__(
-        self, route: Route, local_port: int | None, context: int | None, parent: Stream
-    ) -> None:
+    def __init__(self, route: Route) -> None:
         self._route = route
-        self._local_port = local_port
-        self._context = context
-        self._parent = parent
+        # These three are for a parent that runs a TensorFlow server.
+        self._has_server = asyncio.Event()
+        self._local_port: int | None = None
+        self._context: int | None = None
         self._dialer = Dialer(route, self._set_problem)
         self._client = secrets.token_hex(16)
         self._path = f"/v1/clients/{self._client}"
@@ -44,7 +45,7 @@ class ClientProcess:
         duties = [
             asyncio.create_task(duty)
             for duty in (
-                self._read_reports(),
+                self._follow_parent(),
                 self._send_reports(),
                 self._watch_membership(),
                 self._accept_callers(),
@@ -88,8 +89,9 @@ class ClientProcess:
         task.add_done_callback(self._tunnels.discard)
 
     def _tell(self, message: dict[str, Any]) -> None:
-        if not self._parent.writer.is_closing():
-            self._parent.writer.write(json.dumps(message).encode() + b"\n")
+        with suppress(OSError):  # The parent is gone, and `_follow_parent` ends this process.
+            sys.stdout.buffer.write(json.dumps(message).encode() + b"\n")
+            sys.stdout.buffer.flush()
 
     def _set_problem(self, problem: str | None) -> None:
         self._tell({"problem": problem})
@@ -101,15 +103,27 @@ class ClientProcess:
                 way = {"proxy": self._proxy_url(), "tls": self._dialer.certificate.in_use}
                 self._tell(self._view | way)
 
-    async def _read_reports(self) -> None:
-        with suppress(OSError):
-            async for line in self._parent.reader:
-                if line == b"\n":
-                    self._context = None
-                if not line.endswith(b"}\n"):
-                    return
-                self._report = json.loads(line)
-                self._report_changed.set()
+    async def _follow_parent(self) -> None:
+        loop, lines = asyncio.get_running_loop(), asyncio.Queue[bytes]()
+
+        def read() -> None:
+            """It is a thread, as asyncio cannot wait for standard input on every system."""
+            with suppress(RuntimeError), open(sys.stdin.fileno(), "rb", closefd=False) as pipe:
+                for line in pipe:
+                    loop.call_soon_threadsafe(lines.put_nowait, line)
+                loop.call_soon_threadsafe(lines.put_nowait, b"")
+
+        threading.Thread(target=read, daemon=True).start()
+        while (line := await lines.get()).endswith(b"\n"):
+            message = json.loads(line)
+            if "goodbye" in message:
+                self._context = None
+                return
+            if server := message.get("server"):
+                self._local_port, self._context = server["port"], server["context"]
+                self._has_server.set()
+            self._report = message.get("report", self._report)
+            self._report_changed.set()
 
     async def _send_reports(self) -> None:
         """Also the heartbeat, which keeps our port leased and finds a silent port-forward."""
@@ -118,11 +132,13 @@ class ClientProcess:
             self._report_changed.clear()
             # In a pod, this process is likely to die along with its parent.
             report = self._report | ({"context": self._context} if self._route.direct else {})
+            report["pure"] = is_pure = not self._has_server.is_set()
             try:
                 answer = await session.ask(
                     "PUT", self._path, json.dumps(report).encode(), timeout=_SILENCE_SECONDS
                 )
-                self._update_view("address", _document(answer)["address"])
+                document = _document(answer)
+                self._update_view("address", "" if is_pure else document["address"])
             except (*BROKEN, ValueError, KeyError) as error:
                 self._set_problem(f"no usable answer from the gateway: {error!s:.300}".strip(": "))
                 if time.monotonic() - self._dialer.last_heard > _SILENCE_SECONDS:
@@ -155,6 +171,7 @@ class ClientProcess:
             self._update_view("membership", membership)
 
     async def _accept_callers(self) -> None:
+        await self._has_server.wait()
         session, last = Session(self._dialer), 0
         while True:
             waiting = await self._poll(session, f"{self._path}/callers", last)
@@ -174,14 +191,9 @@ def _document(answer: Answer) -> Any:
     return json.loads(answer.body)
 
 
-def main(settings: str) -> None:
-    parsed = json.loads(settings)
-
+def main(route: str) -> None:
     async def run() -> None:
-        channel = socket.socket(fileno=0)
-        parent = Stream(*await asyncio.open_connection(sock=channel, limit=1024 * 1024))
-        with closing(parent):
-            route = Route(**parsed["route"])
-            await ClientProcess(route, parsed["local_port"], parsed["context"], parent).run()
+        await ClientProcess(Route(**json.loads(route))).run()
 
     asyncio.run(run())
+    os._exit(0)  # Python would complain of what it could not flush to a parent that has died.

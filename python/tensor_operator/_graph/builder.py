@@ -1,7 +1,9 @@
 """Collects the nodes of a graph that grows, and hands out the part that has not been sent yet."""
 
 import secrets
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 
 import numpy as np
 import tensorflow as tf
@@ -24,11 +26,20 @@ from .nodes import (
 )
 
 
+@cache
+def _takes_container(op: str) -> bool:
+    return "container" in default_attributes(op)
+
+
 class Builder:
-    def __init__(self, library: Library | None = None) -> None:
+    """Variables and other resources that name no container of their own go into `container`."""
+
+    def __init__(self, library: Library | None = None, *, container: str = "") -> None:
+        self._container = container
+        self._devices: dict[str, str] = {}
         self.library = {} if library is None else library
         self._count = 0
-        self._unsent: list[Node] = []
+        self._unsent: dict[str, Node] = {}
         self._sent_functions: set[str] = set()
         self._shared: dict[tuple[object, ...], Tensor] = {}
 
@@ -44,12 +55,31 @@ class Builder:
         **attr: AttrLike,
     ) -> Tensor:
         """Adds a node, and returns its first output. A number is added to its name."""
-        self._count += 1
         values = {key: attribute(it) for key, it in attr.items()}
-        node = Node(f"{name or op}_{self._count}", op, list(inputs), values, list(after))
-        node.device = device
-        self._unsent.append(node)
+        if self._container and _takes_container(op) and not values.get("container", AttrValue()).s:
+            values["container"] = attribute(self._container)
+        after = self.gathered(after, but=device)
+        self._count += 1
+        node = Node(f"{name or op}_{self._count}", op, list(inputs), values, after, device=device)
+        self._unsent[node.name], self._devices[node.name] = node, device
         return Tensor(node.name)
+
+    def gathered(self, names: Sequence[str], *, but: str | None = None) -> list[str]:
+        """One node on each device that waits for those there, as each wait across costs a call."""
+        by_device = defaultdict[str, list[str]](list)
+        for name in dict.fromkeys(names):
+            by_device[self._devices[name]].append(name)
+        for device, each in by_device.items():
+            if device != but and each[1:]:
+                each[:] = [self.add("NoOp", [], device, after=each).node]
+        return [it for each in by_device.values() for it in each]
+
+    def one_at_a_time(self, names: Sequence[str]) -> None:
+        """Has each of these nodes wait for the one before it on its device."""
+        last: dict[str, str] = {}
+        for node in [self._unsent[it] for it in dict.fromkeys(names) if it in self._unsent]:
+            node.after += [last[node.device]] if node.device in last else []
+            last[node.device] = node.name
 
     def shared(self, op: str, inputs: Sequence[Tensor], device: str, /, **attr: AttrLike) -> Tensor:
         """As `add`, but a node that is there already is used again."""
@@ -72,7 +102,7 @@ class Builder:
         function.signature.is_stateful = True
         for tensor, dtype in arguments.items():
             function.signature.input_arg.add(name=names[tensor], type=dtype.as_datatype_enum)
-        inner = [it for it in self._unsent if Tensor(it.name) not in arguments]
+        inner = [it for it in self._unsent.values() if Tensor(it.name) not in arguments]
         for node in needed(inner, (it.node for it, _ in results)):
             ports = output_ports(node.op, default_attributes(node.op) | node.attr)
             names |= {
@@ -90,9 +120,9 @@ class Builder:
 
     def take(self, roots: Iterable[str]) -> GraphDef:
         """The nodes and functions that these nodes need, and that no earlier call returned."""
-        nodes = needed(self._unsent, roots)
-        taken = {it.name for it in nodes}
-        self._unsent = [it for it in self._unsent if it.name not in taken]
+        nodes = needed(list(self._unsent.values()), roots)
+        for node in nodes:
+            del self._unsent[node.name]
         graph = GraphDef(node=[it.to_proto() for it in nodes])
         graph.versions.producer = tf.version.GRAPH_DEF_VERSION
         called = (it for node in nodes for it in called_functions(node.attr))

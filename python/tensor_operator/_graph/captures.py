@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import tensorflow as tf
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
-from .nodes import BRANCHES, CALLS, LOOPS, Library, called_functions
+from .nodes import BRANCHES, CALLS, LOOPS, Library, Node, called_functions
 
 # These ops use a variable or a table, and leave it as it is. Any other is taken to change it.
 READERS = frozenset(
@@ -58,6 +58,12 @@ class Users:
         }
         ops = frozenset(it.op for it in users)
         return Capture(node, handle, ops, types.pop() if len(types) == 1 else None)
+
+    def only_reads(self, loop: Node, at: int) -> bool:
+        """Whether a loop leaves the resource that is one of its inputs as it is."""
+        names = called_functions(loop.attr)
+        arguments = [self._library[it].signature.input_arg[at].name for it in names]
+        return all(it.op in READERS for each in map(self._of, names, arguments) for it in each)
 
     def _of(self, function: str, resource: str) -> Iterator[NodeDef]:
         """The nodes that may be given a resource, in a function or in those that it calls."""

@@ -22,6 +22,7 @@ from .plan import Layout, Loop, Plan
 from .program import Program
 from .shards import Shards
 from .sizes import is_multiple
+from .slices import Owned
 from .table import RANDOM, Combine, Way
 
 
@@ -32,31 +33,13 @@ class Wiring:
     inputs: Sequence[Sequence[Tensor]]  # Each is one tensor, or one for each shard.
     key: Tensor | None
     capture: Callable[[Capture, str], Tensor]  # This gives a device's own copy.
+    # This gives the slices of a variable that is written, unless it is whole on the first device.
+    slices: Callable[[Capture], Owned | None] = lambda _: None
 
 
-@dataclass(frozen=True)
-class Written:
-    results: list[Tensor]
-    effects: list[str]
+class Writer:
+    """Its `write` puts every node that is not cut on the first device. `owners` does better."""
 
-
-def write(
-    builder: Builder, program: Program, plan: Plan | None, shards: Shards, wiring: Wiring
-) -> Written:
-    """Without a plan, every node runs once, on the first device."""
-    builder.library |= program.library
-    writer = _Writer(builder, program, plan or Plan(rows=1), shards, wiring)
-    for node, given in zip(program.inputs, wiring.inputs, strict=True):
-        writer.once[node.name] = shards.joined(given, node.dtypes[0], 0).node
-    if program.key and wiring.key:
-        writer.once[program.key.name] = wiring.key.node
-    writer.write()
-    effects = [writer.once[it] for it in program.effects if it in writer.once]
-    effects += [it.node for name in program.effects for it in writer.pieces.get(Tensor(name), [])]
-    return Written([writer.whole(it, shards.home) for it in program.results], effects)
-
-
-class _Writer:
     def __init__(
         self, builder: Builder, program: Program, plan: Plan, shards: Shards, wiring: Wiring
     ) -> None:
@@ -73,27 +56,25 @@ class _Writer:
         self._blocks: dict[tuple[Tensor, int, int], Tensor] = {}
         # For each loop that is cut, these are the nodes that read variables for it.
         self._reads: dict[str, list[str]] = {}
+        self._lent: dict[tuple[str, Tensor], list[Tensor]] = {}
 
     def write(self) -> None:
-        plan, home, every = self._plan, self._shards.home, range(len(self._shards.devices))
         for node in self._program.nodes:
-            if (
-                node.name in self.once
-                or node.name in plan.repeated
-                or Tensor(node.name) in self.pieces
-            ):
-                continue
-            if node.name in self._captures:
-                self.once[node.name] = self._wiring.capture(self._captures[node.name], home).node
-            elif node.name in plan.cut or node.name in plan.loops:
-                way = plan.cut.get(node.name)
-                copies = [
-                    self._piece(node, way, at) if way else self._loop(node, at) for at in every
-                ]
-                self.pieces |= {it: [Tensor(n, it.port) for n in copies] for it in node.outputs}
-            else:
-                inputs = [self.whole(it, home) for it in node.inputs]
-                self.once[node.name] = self._copy(node, inputs, home, self._after(node))
+            is_there = node.name in self.once or Tensor(node.name) in self.pieces
+            if not is_there and node.name not in self._plan.repeated:
+                self._write(node)
+
+    def _write(self, node: Node) -> None:
+        plan, home, every = self._plan, self._shards.home, range(len(self._shards.devices))
+        if node.name in self._captures:
+            self.once[node.name] = self._wiring.capture(self._captures[node.name], home).node
+        elif node.name in plan.cut or node.name in plan.loops:
+            way = plan.cut.get(node.name)
+            copies = [self._piece(node, way, at) if way else self._loop(node, at) for at in every]
+            self.pieces |= {it: [Tensor(n, it.port) for n in copies] for it in node.outputs}
+        else:
+            inputs = [self.whole(it, home) for it in node.inputs]
+            self.once[node.name] = self._copy(node, inputs, home, self._after(node))
 
     def whole(self, tensor: Tensor, device: str) -> Tensor:
         """A whole tensor for a node on that device. TensorFlow sends it if it lies elsewhere."""
@@ -106,7 +87,7 @@ class _Writer:
             return self._shards.joined(pieces, self._dtype(tensor), layout)
         if layout is None or layout is Combine.SAME:
             return pieces[self._shards.devices.index(device)]
-        return self._shards.combined(pieces, self._dtype(tensor), layout)
+        return self._shards.combined(pieces, self._dtype(tensor), layout, self._shards.home)
 
     def share(self, tensor: Tensor, layout: Layout, shard: int) -> Tensor:
         """What a shard has of any tensor, if that is to have this layout."""
@@ -258,20 +239,26 @@ class _Writer:
 
     def _variable_for(self, loop: Node, variable: Tensor, device: str) -> tuple[Tensor, str]:
         """A device's copy of a variable as it is when a loop starts, and the node that fills it."""
-        build, home = self._builder, self._shards.home
-        spec = variable_spec(self._captures[variable.node].handle)
+        build, spec = self._builder, variable_spec(self._captures[variable.node].handle)
         assert spec is not None
-        handle = self.whole(variable, home)
-        if (key := (f"{loop.name} {variable}", home)) not in self._repeated:
-            read = build.add(
-                "ReadVariableOp", [handle], home, after=self._after(loop), dtype=spec.dtype
-            )
-            self._repeated[key] = read.node
-            self._reads.setdefault(loop.name, []).append(read.node)
-        read = Tensor(self._repeated[key])
-        held = {"shared_name": read.node, "dtype": spec.dtype, "shape": tf.TensorShape(None)}
+        if (key := (loop.name, variable)) not in self._lent:
+            self._lent[key] = reads = self._reads_of(variable, spec.dtype, self._after(loop))
+            self._reads.setdefault(loop.name, []).extend(it.node for it in reads)
+        reads = self._lent[key]
+        held = {"shared_name": reads[0].node, "dtype": spec.dtype, "shape": tf.TensorShape(None)}
         copy = build.shared("VarHandleOp", [], device, **held)
-        return copy, build.shared("AssignVariableOp", [copy, read], device, dtype=spec.dtype).node
+        inputs = [copy, self._from_reads(variable, reads, spec.dtype, device)]
+        return copy, build.shared("AssignVariableOp", inputs, device, dtype=spec.dtype).node
+
+    def _reads_of(self, variable: Tensor, dtype: tf.DType, after: Sequence[str]) -> list[Tensor]:
+        home = self._shards.home
+        handle = self.whole(variable, home)
+        return [self._builder.add("ReadVariableOp", [handle], home, after=after, dtype=dtype)]
+
+    def _from_reads(
+        self, variable: Tensor, reads: Sequence[Tensor], dtype: tf.DType, device: str
+    ) -> Tensor:
+        return reads[0]
 
     def _within(self, loop: Loop, part: str, shard: int) -> AttrValue:
         """One shard's `cond` or `body`. All shards' nodes are written, and its own are kept."""
@@ -283,7 +270,7 @@ class _Writer:
             build, [str(it) for it in range(len(self._shards.devices))], lambda _: counts
         )
         wiring = replace(self._wiring, inputs=[[it] * len(shards.devices) for it in variables])
-        writer = _Writer(build, program, plan, shards, wiring)
+        writer = Writer(build, program, plan, shards, wiring)
         writer.write()
         layouts = [it.layout for it in loop.variables] if part == "body" else [None]
         results = [

@@ -13,10 +13,16 @@ import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
-from tensorflow.python.types.core import ConcreteFunction, PolymorphicFunction
 
 from .._packing import rebuild, spec_of
-from .._tensorflow import call_definition, definitions_with_shapes, era_of_seed, op_definition
+from .._tensorflow import (
+    ConcreteFunction,
+    PolymorphicFunction,
+    call_definition,
+    definitions_with_shapes,
+    era_of_seed,
+    op_definition,
+)
 from .nodes import (
     BRANCHES,
     CALLS,

@@ -52,6 +52,10 @@ class Node:
     def predecessors(self) -> list[str]:
         return [*(it.node for it in self.inputs), *self.after]
 
+    @property
+    def is_gradient(self) -> bool:
+        return "gradient_tape/" in self.name
+
     def to_proto(self) -> NodeDef:
         """Leaves out attributes that have their default, which an older worker may not know."""
         defaults = default_attributes(self.op)

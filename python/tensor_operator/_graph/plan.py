@@ -37,7 +37,7 @@ class Loop:
     functions: dict[str, tuple[Program, "Plan"]]  # These are by attribute: `cond` and `body`.
 
 
-@dataclass
+@dataclass(eq=False)
 class Plan:
     """A node that is not named here runs once, on whole tensors, beside the variables."""
 

@@ -24,7 +24,6 @@ _LIGHT -= _HEAVY | {"PartitionedCall", "CheckNumerics"}
 _MAKERS = frozenset({"Fill", "BroadcastTo", "Tile", *RANDOM})
 _MOST_STEPS_FROM_A_MAKER = 32
 _MOST_ROUNDS = 8
-_GRADIENTS = "gradient_tape/"
 
 
 def plan_for(program: Program, with_rows: Collection[int]) -> Plan:
@@ -93,9 +92,7 @@ class _Planner:
     def _add(self, node: Node) -> None:
         plan = self.plan
         inputs = [plan.known[it] for it in node.inputs]
-        is_backward = _GRADIENTS in node.name or any(
-            it.node in self._backward for it in node.inputs
-        )
+        is_backward = node.is_gradient or any(it.node in self._backward for it in node.inputs)
         # A gradient gives the forward loop new lists, in which that keeps what the gradient needs.
         if is_backward and node.op not in NEW_LISTS:
             self._backward.add(node.name)

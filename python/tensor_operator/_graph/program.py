@@ -36,4 +36,6 @@ class Program:
                 waiting.add(node.name)
         effects = [it for it in self.effects if it not in waiting]
         nodes = needed(self.nodes, effects)
-        return replace(self, nodes=nodes, inputs=[], results=[], effects=effects)
+        names = {it.name for it in nodes}
+        captures = [it for it in self.captures if it.node in names]
+        return replace(self, nodes=nodes, inputs=[], captures=captures, results=[], effects=effects)

@@ -9,9 +9,12 @@ from .builder import Builder
 from .nodes import Tensor
 from .table import Combine
 
+# This is some shards' combined result, with its device, or with None once it has been sent.
+_Part = tuple[Tensor, str | None]
+
 
 class Shards:
-    """The shards of one batch, of which the first is on the device that has the variables.
+    """The shards of one batch, of which the first is on the device that runs what is not cut.
 
     `counts` gives, on a device, a vector with each shard's number of rows. None may be 0.
     """
@@ -95,22 +98,38 @@ class Shards:
         inputs = [*pieces, self._builder.constant(axis, tf.int32, self.home)]
         return self._builder.shared("ConcatV2", inputs, self.home, T=dtype, N=len(pieces))
 
-    def combined(self, pieces: Sequence[Tensor], dtype: tf.DType, how: Combine) -> Tensor:
+    def combined(
+        self,
+        pieces: Sequence[Tensor],
+        dtype: tf.DType,
+        how: Combine,
+        device: str,
+        slice_of: Callable[[Tensor, str], Tensor] = lambda tensor, _: tensor,
+    ) -> Tensor:
         """Combines neighbours, then those results, and so on, whichever workers have them.
 
-        That fixes the rounding, and still lets a worker combine most of its own shards at home.
+        That fixes the rounding. A worker combines those neighbours that it has, and sends what
+        `slice_of` takes of the results to `device`, which does the rest.
         """
-        parts = list(zip(pieces, self.devices, strict=True))
         if how is Combine.MEAN:
-            how = Combine.SUM
-            parts = [(self._weighed(it, dtype, at), on) for at, (it, on) in enumerate(parts)]
+            how, pieces = (
+                Combine.SUM,
+                [self._weighed(it, dtype, at) for at, it in enumerate(pieces)],
+            )
         types = {} if dtype == tf.bool else {"T": dtype}
+
+        def sent(tensor: Tensor, source: str | None) -> Tensor:
+            return tensor if source is None else slice_of(tensor, source)
+
+        def pair(a: _Part, b: _Part) -> _Part:
+            if a[1] is not None and a[1] == b[1]:
+                return self._builder.shared(how.value, [a[0], b[0]], a[1], **types), a[1]
+            return self._builder.shared(how.value, [sent(*a), sent(*b)], device, **types), None
+
+        parts: list[_Part] = list(zip(pieces, self.devices, strict=True))
         while len(parts) > 1:
-            parts = [
-                (self._builder.shared(how.value, [a, b], device, **types), device)
-                for (a, device), (b, _) in zip(parts[::2], parts[1::2], strict=False)
-            ] + parts[len(parts) // 2 * 2 :]
-        return parts[0][0]
+            parts = [*map(pair, parts[::2], parts[1::2]), *parts[len(parts) // 2 * 2 :]]
+        return sent(*parts[0])
 
     def drawn(self, op: str, inputs: Sequence[Tensor], dtype: tf.DType, shard: int) -> Tensor:
         """A shard's rows of a random tensor, which are the very numbers that the whole one has.

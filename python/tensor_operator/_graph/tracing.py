@@ -6,9 +6,8 @@ import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
-from tensorflow.python.types.core import ConcreteFunction
 
-from .._tensorflow import definitions_with_shapes, op_definition, variable_spec
+from .._tensorflow import ConcreteFunction, definitions_with_shapes, op_definition, variable_spec
 from . import draws
 from .captures import READERS, Capture, Users
 from .nodes import (
@@ -26,16 +25,34 @@ from .nodes import (
     reachable_functions,
 )
 from .program import Program
+from .scalars import without_repeated_scalars
 
 # A function of this name gives each row the mean of all rows. It is never inlined, so that cutting
 # can hand it one shard's rows at a time, which is the one place where a cut changes a result.
 MEAN_OF_SHARD = "mean_of_shard"
 
 
-def program_of(concrete: ConcreteFunction) -> Program:
+def library_of(concrete: ConcreteFunction) -> Library:
+    """Copies of a function and of all that it calls, each of which some attribute names."""
     library = definitions_with_shapes(concrete)
     for function in library.values():
         _name_callees_in_attributes(function, library)
+    return library
+
+
+def captures_of(concrete: ConcreteFunction, library: Library) -> list[Capture]:
+    """What a function takes after its arguments. Each is named after its place."""
+    name, handles = concrete.function_def.signature.name, concrete.captured_inputs
+    users, inner = Users(library), library[name].signature.input_arg
+    return [
+        users.capture(f"argument_{at}", handle, name, inner[at].name)
+        for at, handle in enumerate(handles, len(concrete.inputs) - len(handles))
+    ]
+
+
+def program_of(concrete: ConcreteFunction) -> Program:
+    library = library_of(concrete)
+    for function in library.values():
         _fix_order_of_sums(function)
         for node in function.node_def:
             node.ClearField("device")
@@ -43,17 +60,13 @@ def program_of(concrete: ConcreteFunction) -> Program:
     arguments = [
         _placeholder(f"argument_{at}", it.dtype, it.shape) for at, it in enumerate(concrete.inputs)
     ]
-    count = len(arguments) - len(concrete.captured_inputs)
-    users, inner = Users(library), library[name].signature.input_arg
-    captures = [
-        users.capture(arguments[at].name, handle, name, inner[at].name)
-        for at, handle in enumerate(concrete.captured_inputs, count)
-    ]
+    count, captures = len(arguments) - len(concrete.captured_inputs), captures_of(concrete, library)
     key = None
     if draws.draws(name, library):
         name, key = draws.keyed(name, library), _placeholder("key", tf.int64, tf.TensorShape([2]))
     nodes, results, effects = _flattened(library, name, [*arguments, *filter(None, [key])])
     _fix_shapes_of_variables(nodes, captures)
+    nodes, results = without_repeated_scalars(nodes, results)
     used = {it.name for it in nodes}
     return Program(
         nodes,

@@ -1,22 +1,17 @@
 """Keras' batches as values: their specs, and their rows shared out. These are pure functions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
-from .._packing import leaves, spec_of
+from .._packing import Nest, Spec, leaves, spec_of
 from .._tensorflow import view_of
 
-# These are nested in lists, tuples and dicts, as Keras takes them.
-Nest: TypeAlias = "tf.Tensor | Sequence[Nest] | Mapping[str, Nest] | None"
-Spec: TypeAlias = "tf.TypeSpec | Sequence[Spec] | Mapping[str, Spec] | None"
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Batch:
     """The dense tensors that make up a batch. Those in `with_rows` have a row for each example."""
 
@@ -35,9 +30,8 @@ class Batch:
     def rows(self) -> int:
         return len(self.arrays[self.with_rows[0]]) if self.with_rows else 1
 
-    @property
-    def size(self) -> int:
-        return sum(it.nbytes for it in self.arrays)
+    def dense(self) -> "Batch":
+        return self
 
     def pieces(self, count: int) -> list[list[np.ndarray]]:
         """For each tensor, its shards' rows, or else the tensor alone."""

@@ -5,18 +5,20 @@ their shapes. The second is the model's step, on those variables.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import tensorflow as tf
 
 from .._graph.nodes import Tensor
-from .._packing import leaves, rebuild
-from .._transport.holdings import Contents
-from .._transport.master import Call
+from .._graph.program import Program
+from .._packing import Nest, Spec, leaves, rebuild
+from .._transport.link import Call
+from .._transport.master import Contents
 from .._transport.placement import Placement, Subgraph
-from .batches import Batch, Nest, Spec, as_tensors, shares, widened
-from .step import Cut, Graph, Trace
+from .._transport.spool import Spool
+from .batches import Batch, as_tensors, shares, widened
+from .step import Cut, Graph, Spooled, Trace
 
 Load = Callable[..., Nest]
 Shapes = list[tuple[int, ...]]  # This has one shape for each tensor that `load` returns.
@@ -60,12 +62,12 @@ class _Loading:
     """The graph that loads so many shards, each into variables on its own device."""
 
     def __init__(self, loader: Trace, placement: Placement, count: int) -> None:
-        self.subgraph, build, program = Subgraph(), placement.builder, loader.program
+        self.subgraph, build, program = Subgraph(), placement.session.builder, loader.program
         self._references: list[list[Tensor]] = []
         self._graphs: list[Graph] = []
         self.stored: list[list[Tensor]] = [[] for _ in program.results]
         for device in Cut(program, count=count).devices(placement):
-            given = [placement.placeholder(it.dtypes[0], device) for it in program.inputs]
+            given = [placement.session.placeholder(it.dtypes[0], device) for it in program.inputs]
             cut = Cut(program, lane=placement.devices.index(device))
             graph = Graph(cut, placement, [[it] for it in given], self.subgraph)
             self._references.append(given)
@@ -103,8 +105,12 @@ class LoadedStep:
     key: int
 
     @property
-    def size(self) -> int:
-        return self.references.size
+    def programs(self) -> tuple[Program, ...]:
+        return tuple(it.program for it in (self.loader, self.trace) if it)
+
+    def kept(self, spool: Spool) -> Spooled:
+        bare, references = replace(self, references=Batch([], ())), spool.put(self.references)
+        return Spooled(lambda: replace(bare, references=references()))
 
     def start(self, placement: Placement) -> Call[Contents]:
         loading, shapes = self._load(placement)
@@ -122,7 +128,7 @@ class LoadedStep:
         count = 1 if self.loader.program.writes else min(self.most_shards, self.references.rows)
         parts = self._parts(count)
         while True:
-            loading = placement.once(
+            loading = placement.session.once(
                 (self.loader, len(parts)),
                 lambda: _Loading(self.loader, placement, len(parts)),  # noqa: B023
             )

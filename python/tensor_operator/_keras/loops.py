@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING
 
 from .._tensorflow import apart_from_shared_executor
@@ -25,7 +25,7 @@ _PHASES = {"fit": ("train", "test"), "evaluate": ("test",), "predict": ("predict
 def call_on_cluster(
     model: Model,
     method: str,
-    workers: Workers,
+    workers_for: Callable[[int, bool], AbstractContextManager[Workers]],
     options: Options,
     args: Sequence[object],
     kwargs: Mapping[str, object],
@@ -35,15 +35,14 @@ def call_on_cluster(
     for name in ("x", "validation_data"):
         if options.load and name in call.arguments:
             call.arguments[name] = with_text_as_str(call.arguments[name])
-    is_verbose = {**kwargs, **call.arguments}.get("verbose") != 0
     with ExitStack() as stack:
-        demand = stack.enter_context(workers.demand(options.most_shards))
+        is_verbose = {**kwargs, **call.arguments}.get("verbose") != 0
+        workers = stack.enter_context(workers_for(options.most_shards, is_verbose))
         stack.enter_context(apart_from_shared_executor())
-        visit = Visit(model, options, workers, demand, is_verbose=is_verbose)
-        stack.enter_context(closing(visit.state))
+        visit = stack.enter_context(closing(Visit(model, options, workers)))
         for phase in _PHASES[method]:
             stack.enter_context(_standing_in(visit, phase))
-        stack.enter_context(_fetching_after_last_batch(visit))
+        stack.enter_context(_noting_ends_of_epochs(visit))
         return getattr(model, method)(*call.args, **call.kwargs)
 
 
@@ -76,8 +75,7 @@ def _standing_in(visit: Visit, phase: str) -> Iterator[None]:
             ours = Predictor(visit, local) if phase == "predict" else Runner(visit, phase, local)
             setattr(model, name, ours)
         function: Runner | Predictor = getattr(model, name)
-        if isinstance(function, Predictor):
-            function.join(private.Loop.calling(model))
+        function.join(private.Loop.calling(model))
         return function
 
     setattr(model, name, None)
@@ -89,12 +87,12 @@ def _standing_in(visit: Visit, phase: str) -> Iterator[None]:
 
 
 @contextmanager
-def _fetching_after_last_batch(visit: Visit) -> Iterator[None]:
+def _noting_ends_of_epochs(visit: Visit) -> Iterator[None]:
     inherited = getattr(visit.model, private.AFTER_LAST_BATCH, None)
 
-    def fetching(logs: object) -> object:
-        visit.state.fetch()
+    def noting(logs: object) -> object:
+        visit.state.end_epoch()
         return inherited(logs)  # type: ignore[misc]
 
-    with private.replacing(visit.model, private.AFTER_LAST_BATCH, fetching):
+    with private.replacing(visit.model, private.AFTER_LAST_BATCH, noting):
         yield

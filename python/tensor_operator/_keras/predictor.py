@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING
 
 import tensorflow as tf
 
+from .._packing import Nest
 from .._tensorflow import CLIENT_DEVICE
-from .._transport.holdings import Contents
-from .._transport.master import Call
+from .._transport.link import Call
+from .._transport.master import Contents
 from .._transport.placement import Placement
 from . import private
-from .batches import Batch, Nest, as_tensors, spec_for, widened
+from .batches import Batch, as_tensors, spec_for, widened
 from .loading import loaded
 from .step import Cut, FedStep, Trace
 
@@ -60,7 +61,7 @@ class Predictor:
         each = self._visit.model.steps_per_execution
         batches, waiting = islice(source, steps and steps + -steps % each), deque[Nest]()
         self._ahead.clear()
-        self._visit.state.notice_changes()
+        self._visit.state.end_epoch()
         while True:
             for drawn in islice(batches, max(0, 2 * self._width + 2 - len(waiting))):
                 self._ahead.append(self._prepare(drawn))
@@ -85,13 +86,13 @@ class Predictor:
         is_ahead = bool(self._ahead) and self._ahead[0].drawn is drawn
         pending = self._ahead[0] if is_ahead else self._prepare(drawn)
         if is_ahead and not any(it.trace.program.writes for it in self._ahead):
-            state.fetch()
+            state.notice_changes()
             state.most_workers = _MOST_WORKERS
             state.follow_workers()
             contents = state.attempt(self._first_result)
         else:  # Each batch may depend on the one before, as in a stateful RNN.
             contents = state.run(FedStep(Cut(pending.trace.program), pending.batch, pending.key))
-            state.fetch()
+            state.expose()
         if is_ahead:
             self._ahead.popleft()
         return pending.trace.result(contents)
@@ -106,7 +107,7 @@ class Predictor:
                 it.lane = self._last_lane = min(in_turn, key=busy.__getitem__)
                 busy[it.lane] += 1
                 it.call = FedStep(Cut(it.trace.program, lane=it.lane), it.batch, it.key).start(
-                    placement
+                    placement, in_order=False
                 )
                 it.placement = placement
         assert self._ahead[0].call is not None

@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING
 
 import tensorflow as tf
 
-from .._tensorflow import operations, stages_of
-from .batches import Nest
+from .._packing import Nest, Spec
+from .._tensorflow import operations, sources_of, stages_of, tensors_in
 
 if TYPE_CHECKING:
     from keras import Layer, Model
@@ -59,30 +59,6 @@ def is_making_a_variable() -> bool:
         and frame.f_globals.get("__name__", "").startswith(_BACKEND)
         for frame, _ in traceback.walk_stack(None)
     )
-
-
-@contextmanager
-def notice_of_plain_fit() -> Iterator[None]:
-    """Warns once if `Model.fit` runs here, where its user may think that workers do it."""
-    if "keras" not in sys.modules:  # It would take seconds to import.
-        yield
-        return
-    kind, warned = keras().Model, False
-    inherited = kind.make_train_function
-
-    def warning(model: Model, *args: object, **kwargs: object) -> object:
-        nonlocal warned
-        if not warned and "make_train_function" not in vars(model):
-            warned = True
-            message = "model.fit runs in this process, and uses no worker; call cluster.fit instead"
-            warnings.warn(message, RuntimeWarning, stacklevel=4)
-        return inherited(model, *args, **kwargs)
-
-    kind.make_train_function = warning
-    try:
-        yield
-    finally:
-        del kind.make_train_function
 
 
 @contextmanager
@@ -157,6 +133,48 @@ class Loop:
         given = self.frame.f_locals["callbacks"]
         is_plain = type(given) is keras().callbacks.CallbackList
         return not (is_plain and all(_is_idle(it, phase) for it in given.callbacks))
+
+    def batches_left(self, each: int) -> int | None:
+        """How many the loop will draw in this epoch, from the start of its execution of so many."""
+        names = self.frame.f_locals
+        count = names["epoch_iterator"].num_batches
+        return int(count + -count % each - names["begin_step"]) if count else None
+
+    def has_further_epochs(self) -> bool:
+        names = self.frame.f_locals
+        is_validating = names.get("use_cached_eval_dataset", False)
+        return bool(is_validating or names.get("epochs", 1) - names.get("initial_epoch", 0) > 1)
+
+    def arrays(self) -> tuple[tf.data.Dataset, list[tf.Tensor], Spec] | None:
+        """If it was given dense arrays: each batch's row numbers, the arrays, and a batch's spec.
+
+        These are parts of the very dataset that Keras made, so the order of rows is its own.
+        """
+        epochs = self.frame.f_locals["epoch_iterator"]
+        whole = dataset = epochs._get_iterator()
+        is_plain = type(epochs.data_adapter).__name__ == "ArrayDataAdapter"
+        if not is_plain or not isinstance(whole, tf.data.Dataset):
+            return None
+        while len(sources := sources_of(dataset)) == 1:
+            (dataset,) = sources
+        numbers, repeated = sources if len(sources) == 2 else (None, None)
+        if numbers is None or numbers.element_spec.dtype != tf.int64:
+            return None
+        arrays = next(map(tensors_in, sources_of(repeated)), None)
+        specs = tf.nest.flatten(whole.element_spec)
+        if not arrays or [getattr(it, "dtype", None) for it in specs] != [
+            it.dtype for it in arrays
+        ]:
+            return None
+        is_dense = all(isinstance(it, tf.TensorSpec) for it in specs)
+        return (
+            (numbers.with_options(whole.options()), arrays, whole.element_spec)
+            if is_dense
+            else None
+        )
+
+    def draw_from(self, source: Iterable[Nest]) -> None:
+        self.frame.f_locals["epoch_iterator"]._get_iterator = lambda: source
 
     def draw_through(self, stage: Callable[[Iterable[Nest], int | None], Iterator[Nest]]) -> None:
         """Passes the loop's batches through `stage`, which is told how many the loop will take."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
@@ -12,10 +13,12 @@ from typing import TYPE_CHECKING
 import tensorflow as tf
 
 from .._graph.program import Program
-from .._tensorflow import CLIENT_DEVICE, for_any_rows
-from .._transport.holdings import Contents
+from .._packing import Nest, Spec
+from .._tensorflow import for_any_rows
+from .._transport.master import Contents
 from . import private
-from .batches import Batch, Nest, Spec, as_tensors, spec_for, widened
+from .batches import Batch, widened
+from .feed import Arrays, Feed, Rows
 from .loading import LoadedStep, UntracedError, loaded
 from .report import shortfall
 from .statistics import statistics_by_shard
@@ -34,49 +37,68 @@ class Runner:
         self._trace: Trace | None = None  # This is the one that the latest step used.
         self._loader: Trace | None = None
         self._without_inputs = cache(Program.without_inputs)
+        self._last_fit: tuple[Spec, Trace | None] = None, None
         self._is_watched = True
         self._asked_for: object = None
 
+    def join(self, loop: private.Loop | None) -> None:
+        """Has a loop over arrays draw row numbers, which the workers can look up for themselves."""
+        if loop and not self._visit.options.load and (found := loop.arrays()):
+            source = Arrays(*found, is_cached=loop.has_further_epochs())
+            self._visit.caches += [source.cache] if source.cache else []
+            loop.draw_from(source)
+
     def __call__(self, iterator: Iterator[Nest]) -> Nest:
-        try:
-            logs = self._execute(iterator)
-        except StopIteration:
-            self._visit.state.fetch()
-            raise
-        if self._is_watched_in(iterator):
-            self._visit.state.fetch()
+        visit, loop = self._visit, private.Loop.calling(self._visit.model)
+        if self._phase not in visit.feeds or visit.feeds[self._phase].iterator is not iterator:
+            visit.feeds[self._phase] = Feed(iterator, private.draws_within_graph(visit.model))
+        logs = self._execute(visit.feeds[self._phase], loop)
+        if visit.state.has_unguarded() and self._is_watched_in(iterator, loop):
+            visit.state.expose()
         return logs
 
-    def _execute(self, iterator: Iterator[Nest]) -> Nest:
-        model, results = self._visit.model, None
-        declared = (
-            getattr(iterator, "element_spec", None) if private.draws_within_graph(model) else None
-        )
-        for drawn in islice(iterator, model.steps_per_execution):
-            with tf.device(CLIENT_DEVICE):
-                batch = as_tensors(drawn)
-            step = self._loaded_step if self._visit.options.load else self._fed_step
-            results = step(Batch.of(batch), spec_for(batch, declared))
+    def _execute(self, feed: Feed, loop: private.Loop | None) -> Nest:
+        """Only within a loop of Keras' own is it known what comes next."""
+        each, results = self._visit.model.steps_per_execution, None
+        left = loop.batches_left(each) if loop else 0
+        for taken, (batch, spec) in enumerate(islice(feed, each), 1):
+            if self._visit.options.load:
+                results = self._loaded_step(batch.dense(), spec)
+            else:
+                results = self._fed_step(
+                    batch, spec, feed, math.inf if left is None else left - taken
+                )
         if results is None:
-            if declared is not None:
+            if feed.declared is not None:
                 self._run_off_the_end()
             raise StopIteration
         assert self._trace is not None
         return self._trace.result(results)
 
-    def _is_watched_in(self, iterator: Iterator[Nest]) -> bool:
+    def _is_watched_in(self, iterator: Iterator[Nest], loop: private.Loop | None) -> bool:
         """Whether anything could look at the model before the last batch of this epoch."""
         if self._asked_for != (iterator, self._trace):
-            loop, is_held = private.Loop.calling(self._visit.model), self._visit.state.may_change
+            is_held = self._visit.state.may_change
             self._is_watched = not loop or loop.may_use_between_batches(self._phase, is_held)
             self._asked_for = iterator, self._trace
         return self._is_watched
 
-    def _fed_step(self, batch: Batch, spec: Spec) -> Contents:
-        trace = self._traced_for(spec)
-        cut = self._cut(trace, batch.with_rows, batch.rows)
+    def _fed_step(self, batch: Batch | Rows, spec: Spec, feed: Feed, left: float) -> Contents:
+        """Takes a step, and offers those of the `left` more that need no new trace."""
+        cut, key = (
+            self._cut(self._traced_for(spec), batch.with_rows, batch.rows),
+            self._visit.next_key(),
+        )
         self._visit.ask_for(cut.count)
-        return self._visit.state.run(FedStep(cut, batch, self._visit.next_key()))
+
+        def guess(index: int) -> FedStep | None:
+            drawn = feed.peek(index) if index < left else None
+            if drawn and (trace := self._fitting(drawn.spec)):
+                cut = self._cut(trace, drawn.batch.with_rows, drawn.batch.rows)
+                return FedStep(cut, drawn.batch, key + 1 + index)
+            return None
+
+        return self._visit.state.run(FedStep(cut, batch, key), guess)
 
     def _loaded_step(self, references: Batch, spec: Spec) -> Contents:
         visit, load = self._visit, self._visit.options.load
@@ -109,8 +131,7 @@ class Runner:
 
     def _traced_for(self, spec: Spec) -> Trace:
         """Chooses as Keras does: the narrowest trace that fits, or else a new and wider one."""
-        trace = next((it for it in self._traces if widened(it.spec, spec) == it.spec), None)
-        if trace is None:
+        if (trace := self._fitting(spec)) is None:
             visit, spec = (
                 self._visit,
                 widened(self._traces[-1].spec if self._traces else None, spec),
@@ -120,6 +141,12 @@ class Runner:
                 self._traces.append(trace := visit.trace(self._step, spec))
         self._trace = trace
         return trace
+
+    def _fitting(self, spec: Spec) -> Trace | None:
+        if spec is not self._last_fit[0] or self._last_fit[1] is None:
+            fitting = (it for it in self._traces if widened(it.spec, spec) == it.spec)
+            self._last_fit = spec, next(fitting, None)
+        return self._last_fit[1]
 
     def _step(self, batch: Nest) -> Nest:
         try:

@@ -4,24 +4,29 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 
 import numpy as np
 import tensorflow as tf
 
-from .._graph.cutting import Wiring, write
 from .._graph.draws import is_beyond_keys
 from .._graph.nodes import Tensor
+from .._graph.owners import write
 from .._graph.plan import Plan
 from .._graph.planning import plan_for
 from .._graph.program import Program
 from .._graph.shards import Shards
 from .._graph.tracing import program_of
-from .._packing import leaves, rebuild, spec_of
+from .._packing import Nest, Spec, leaves, rebuild, spec_of
 from .._tensorflow import CLIENT_DEVICE
-from .._transport.holdings import Contents
-from .._transport.master import Call
+from .._transport.history import Entry
+from .._transport.link import Call
+from .._transport.master import Contents, Feeds
 from .._transport.placement import Placement, Subgraph
-from .batches import Batch, Nest, Spec, shares
+from .._transport.rows import RowCache
+from .._transport.spool import Spool
+from .batches import Batch, shares
+from .feed import Rows
 
 Inputs = Sequence[Sequence[Tensor]]
 
@@ -78,14 +83,18 @@ class Cut:
         self,
         placement: Placement,
         inputs: Inputs,
-        feeds: dict[Tensor, np.ndarray],
+        feeds: Feeds,
         counts: Sequence[int],
         key: int,
+        *,
+        in_order: bool = True,
     ) -> Call[Contents]:
         """Runs it on these tensors of the session's graph, given each shard's number of rows."""
-        identity = (self.program, id(self.plan), self.count, self.lane, *map(tuple, inputs))
-        graph = placement.once(identity, lambda: Graph(self, placement, inputs))
-        return placement.start(graph.subgraph, feeds | graph.feeds(counts, key))
+        identity = (self, *map(tuple, inputs))
+        graph = placement.session.once(identity, lambda: Graph(self, placement, inputs))
+        return placement.start(
+            graph.subgraph, {**feeds, **graph.feeds(counts, key)}, in_order=in_order
+        )
 
 
 class Graph:
@@ -97,16 +106,16 @@ class Graph:
         self.subgraph = subgraph or Subgraph()
         devices, program = cut.devices(placement), cut.program
         self._counts: dict[str, Tensor] = {}
-        self._key = placement.placeholder(tf.int64, devices[0]) if program.key else None
+        self._key = placement.session.placeholder(tf.int64, devices[0]) if program.key else None
 
         def counts(device: str) -> Tensor:
             if device not in self._counts:
-                self._counts[device] = placement.placeholder(tf.int32, device)
+                self._counts[device] = placement.session.placeholder(tf.int32, device)
             return self._counts[device]
 
-        wiring = Wiring(inputs, self._key, placement.captures_for(self.subgraph))
-        shards = Shards(placement.builder, devices, counts)
-        written = write(placement.builder, program, cut.plan, shards, wiring)
+        wiring = placement.wiring(self.subgraph, inputs, self._key)
+        shards = Shards(placement.session.builder, devices, counts)
+        written = write(placement.session.builder, program, cut.plan, shards, wiring)
         self.results = written.results
         self.subgraph.targets += written.effects
         if subgraph is None:
@@ -119,31 +128,65 @@ class Graph:
 
 @dataclass(frozen=True)
 class FedStep:
-    """A step on a batch that the client sends. `key` is what `tf.random` draws from."""
+    """A step on a batch that the client has. `key` is what `tf.random` draws from."""
 
     cut: Cut
-    batch: Batch
+    batch: Batch | Rows
     key: int
 
     @property
-    def size(self) -> int:
-        return self.batch.size
+    def programs(self) -> tuple[Program, ...]:
+        return (self.cut.program,)
 
-    def start(self, placement: Placement) -> Call[Contents]:
-        cut, pieces = self.cut, self.batch.pieces(self.cut.count)
-        inputs = placement.once(
-            (cut.program, cut.count, cut.lane, self.batch.with_rows),
+    def kept(self, spool: Spool) -> "FedStep | Spooled":
+        if isinstance(self.batch, Rows):
+            return self
+        cut, batch, key = self.cut, spool.put(self.batch), self.key
+        return Spooled(lambda: FedStep(cut, batch(), key))
+
+    def start(self, placement: Placement, *, in_order: bool = True) -> Call[Contents]:
+        batch, counts = self.batch, shares(self.batch.rows, self.cut.count)
+        if isinstance(batch, Rows) and batch.cache and batch.cache.is_on(placement):
+            inputs, feeds = self._from_cache(placement, batch.cache, batch.numbers, counts)
+        else:
+            inputs, feeds = self._from_client(placement, batch.dense())
+        return self.cut.start(placement, inputs, feeds, counts, self.key, in_order=in_order)
+
+    def _from_client(self, placement: Placement, batch: Batch) -> tuple[Inputs, Feeds]:
+        cut, pieces, session = self.cut, batch.pieces(self.cut.count), placement.session
+        inputs = session.once(
+            (cut.program, cut.count, cut.lane, batch.with_rows),
             lambda: [
                 [
-                    placement.placeholder(node.dtypes[0], it)
+                    session.placeholder(node.dtypes[0], it)
                     for it in cut.devices(placement)[: len(each)]
                 ]
                 for node, each in zip(cut.program.inputs, pieces, strict=True)
             ],
         )
-        feeds = {
-            tensor: array
-            for tensors, arrays in zip(inputs, pieces, strict=True)
-            for tensor, array in zip(tensors, arrays, strict=True)
-        }
-        return cut.start(placement, inputs, feeds, shares(self.batch.rows, cut.count), self.key)
+        return inputs, dict(zip(chain(*inputs), chain(*pieces), strict=True))
+
+    def _from_cache(
+        self, placement: Placement, cache: RowCache, numbers: np.ndarray, counts: Sequence[int]
+    ) -> tuple[Inputs, Feeds]:
+        def build() -> tuple[list[Tensor], Inputs]:
+            devices = self.cut.devices(placement)
+            given = [placement.session.placeholder(tf.int32, it) for it in devices]
+            shards = [cache.gathered(placement, *it) for it in zip(devices, given, strict=True)]
+            return given, list(zip(*shards, strict=True))
+
+        given, inputs = placement.session.once((cache, self.cut.count), build)
+        cache.send(placement, numbers)
+        return inputs, dict(
+            zip(given, np.split(numbers, np.cumsum(counts[:-1], dtype=int)), strict=True)
+        )
+
+
+@dataclass(frozen=True)
+class Spooled:
+    """A step whose batch is out of memory, as it is needed again only after a fault."""
+
+    step: Callable[[], Entry]
+
+    def start(self, placement: Placement) -> Call[Contents]:
+        return self.step().start(placement)

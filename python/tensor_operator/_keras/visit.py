@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import logging
-import sys
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from .._graph.draws import next_key
-from .._scheduler import Demand
+from .._packing import Nest, Spec
+from .._tensorflow import change_lock
+from .._transport.rows import RowCache
 from .._transport.state import RemoteState
 from .._transport.workers import Workers
-from .batches import Nest, Spec
+from .feed import Feed
 from .loading import Load
 from .step import Trace, refusal
 
@@ -41,23 +42,22 @@ class Options:
 class Visit:
     """One model's stay on the cluster, for one call of `fit`, `evaluate` or `predict`."""
 
-    def __init__(
-        self, model: Model, options: Options, workers: Workers, demand: Demand, *, is_verbose: bool
-    ) -> None:
+    def __init__(self, model: Model, options: Options, workers: Workers) -> None:
         self.model, self.options, self.most_shards = model, options, options.most_shards
-        self.state = RemoteState(workers)
-        self._workers, self._demand, self._is_verbose = workers, demand, is_verbose
+        self.state = RemoteState(workers, self.most_shards)
+        self.caches: list[RowCache] = []
+        # These outlast a Runner, which a callback may replace in mid-epoch by compiling again.
+        self.feeds: dict[str, Feed] = {}
+        self._workers = workers
         self._seen: set[Hashable] = set()
 
     def trace(self, function: Callable[[Nest], Nest], spec: Spec) -> Trace:
-        self.state.fetch()  # Tracing runs the user's Python, which may read a weight.
-        with self._workers.change_lock:
+        with change_lock, self.state.tracing():
             trace = Trace(function, spec)
-            try:
-                for capture in trace.program.captures:
-                    self.state.hold(capture)
-            except ValueError as error:
-                raise refusal(str(error)) from None
+        try:
+            self.state.hold(trace.program)
+        except ValueError as error:
+            raise refusal(str(error)) from None
         return trace
 
     def next_key(self) -> int:
@@ -65,7 +65,14 @@ class Visit:
 
     def ask_for(self, shards: int) -> None:
         """Has the session and the pool sized for the most shards that any step has had."""
-        self._demand.count = self.state.most_workers = max(self.state.most_workers, shards)
+        self._workers.demand.count = self.state.most_workers = max(self.state.most_workers, shards)
+
+    def close(self) -> None:
+        try:
+            self.state.close()
+        finally:
+            for cache in self.caches:
+                cache.close()
 
     def is_news(self, what: Hashable) -> bool:
         is_new = what not in self._seen
@@ -80,6 +87,4 @@ class Visit:
                 log.warning("%s %s", subject, shortfall)
         elif self.is_news("all is well"):
             line = f"{subject} is cut into {shards} shards"
-            log.info("%s", line)
-            if self._is_verbose and self.options.shards is None:
-                print(line, file=sys.stderr, flush=True)
+            (self._workers.say if self.options.shards is None else log.info)(line)

@@ -1,7 +1,8 @@
 """The client's variables, lookup tables and captured tensors, and their copies on a worker."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count
+from typing import NamedTuple, cast
 
 import numpy as np
 import tensorflow as tf
@@ -9,31 +10,43 @@ import tensorflow as tf
 from .._graph.builder import Builder
 from .._graph.captures import Capture
 from .._graph.nodes import Tensor
-from .._tensorflow import variable_spec, view_of
-from .master import MOST_BYTES
+from .._graph.slices import WHOLE, Slicing
+from .._tensorflow import CLIENT_DEVICE, variable_spec, view_of
+from .master import Contents
+from .messages import check_size, size_of
 
-Contents = list[np.ndarray]
+# Gives the contents of a holding's slice, by its number.
+Slices = Callable[[int], Contents]
+# State travels in messages of about this size, as each is copied several times on its way.
+_MESSAGE_BYTES = 4 * 2**20
 _numbers = count()
 
 
 class Holding:
-    """A variable. `contents` is what the client had when it was last in step with the cluster."""
+    """A variable. `contents` is what the client had when it was last looked at.
+
+    On the workers it lies in slices. A device that only reads it has a whole copy, named `name`.
+    """
 
     is_fixed = False
 
-    def __init__(self, handle: tf.Tensor, dtypes: Sequence[tf.DType]) -> None:
-        self.handle, self.dtypes = handle, dtypes
+    def __init__(self, handle: tf.Tensor, dtypes: Sequence[tf.DType], slicing: Slicing) -> None:
+        self.handle, self.dtypes, self.slicing = handle, dtypes, slicing
         self.name = f"held_{next(_numbers)}"
         self.contents = self._read()
-        if (size := self.size) > MOST_BYTES:
-            raise ValueError(
-                f"a tensor of shape {self.contents[-1].shape} has {size / 1e9:.1f} GB, and one"
-                f" that goes to a worker may have {MOST_BYTES / 1e9:.1f} GB at most"
-            )
+        self.size = sum(map(size_of, self.contents))
+        self.parts = range(len(slicing.owners))
+        check_size(f"a tensor of shape {self.contents[-1].shape}", self.size // len(self.parts))
 
-    @property
-    def size(self) -> int:
-        return sum(it.nbytes for it in self.contents)
+    def name_of(self, part: int) -> str:
+        return f"{self.name}/{part}" if self.parts[1:] else self.name
+
+    def slices(self) -> Slices:
+        """The client's value as it is now, without a copy."""
+        contents, slicing = self.contents, self.slicing
+        if not slicing.bounds:
+            return lambda _: contents
+        return lambda at: [contents[0][(slice(None),) * slicing.axis + (slicing.ranges()[at],)]]
 
     def has_changed(self) -> bool:
         """Reads the client's value again, and says whether it differs from the one known."""
@@ -42,25 +55,26 @@ class Holding:
         old, self.contents = self.contents, self._read()
         return not all(map(_is_same, old, self.contents))
 
-    def set(self, contents: Contents) -> None:
-        self._write([tf.constant(*it) for it in zip(contents, self.dtypes, strict=True)])
+    def set(self, slices: Slices) -> None:
+        with tf.device(CLIENT_DEVICE):
+            parts = [[*map(tf.constant, slices(it), self.dtypes)] for it in self.parts]
+            whole = [tf.concat([it[0] for it in parts], self.slicing.axis)] if parts[1:] else None
+        self._write(whole or parts[0])
         self.contents = self._read()
 
-    def resource(self, build: Builder, device: str) -> Tensor:
-        """The copy on a device."""
-        kind = {"dtype": self.dtypes[0], "shape": tf.TensorShape(None)}
-        return build.shared("VarHandleOp", [], device, shared_name=self.name, **kind)
+    def resource(self, build: Builder, device: str, name: str) -> Tensor:
+        return variable(build, device, name, self.dtypes[0])
 
     def used(self, build: Builder, device: str) -> Tensor:
         """What a program on that device is given in place of the client's."""
-        return self.resource(build, device)
+        return self.resource(build, device, self.name)
 
-    def reader(self, build: Builder, device: str) -> list[Tensor]:
-        resource = self.resource(build, device)
+    def reader(self, build: Builder, device: str, name: str) -> list[Tensor]:
+        resource = self.resource(build, device, name)
         return [build.shared("ReadVariableOp", [resource], device, dtype=self.dtypes[0])]
 
-    def writer(self, build: Builder, device: str, values: Sequence[Tensor]) -> str:
-        inputs = [self.resource(build, device), *values]
+    def writer(self, build: Builder, device: str, name: str, values: Sequence[Tensor]) -> str:
+        inputs = [self.resource(build, device, name), *values]
         return build.shared("AssignVariableOp", inputs, device, dtype=self.dtypes[0]).node
 
     def _read(self) -> Contents:
@@ -76,7 +90,7 @@ class _Constant(Holding):
     is_fixed = True
 
     def used(self, build: Builder, device: str) -> Tensor:
-        return self.reader(build, device)[0]
+        return self.reader(build, device, self.name)[0]
 
     def _read(self) -> Contents:
         return [view_of(self.handle)]
@@ -87,22 +101,23 @@ class _Table(Holding):
 
     def __init__(self, handle: tf.Tensor, dtypes: Sequence[tf.DType], is_fixed: bool) -> None:
         self.is_fixed = is_fixed
-        super().__init__(handle, dtypes)
+        super().__init__(handle, dtypes, WHOLE)
 
-    def resource(self, build: Builder, device: str) -> Tensor:
+    def resource(self, build: Builder, device: str, name: str) -> Tensor:
         op = "HashTableV2" if self.is_fixed else "MutableHashTableV2"
         kind = {"key_dtype": self.dtypes[0], "value_dtype": self.dtypes[1]}
         if shape := self.contents[1].shape[1:]:
             op, kind["value_shape"] = "MutableHashTableOfTensorsV2", tf.TensorShape(shape)
-        return build.shared(op, [], device, shared_name=self.name, **kind)
+        return build.shared(op, [], device, shared_name=name, **kind)
 
-    def reader(self, build: Builder, device: str) -> list[Tensor]:
+    def reader(self, build: Builder, device: str, name: str) -> list[Tensor]:
         kind = {"Tkeys": self.dtypes[0], "Tvalues": self.dtypes[1]}
-        keys = build.shared("LookupTableExportV2", [self.resource(build, device)], device, **kind)
+        table = self.resource(build, device, name)
+        keys = build.shared("LookupTableExportV2", [table], device, **kind)
         return [keys, Tensor(keys.node, 1)]
 
-    def writer(self, build: Builder, device: str, values: Sequence[Tensor]) -> str:
-        inputs, (keys, found) = [self.resource(build, device), *values], self.dtypes
+    def writer(self, build: Builder, device: str, name: str, values: Sequence[Tensor]) -> str:
+        inputs, (keys, found) = [self.resource(build, device, name), *values], self.dtypes
         return build.shared("LookupTableImportV2", inputs, device, Tin=keys, Tout=found).node
 
     def _read(self) -> Contents:
@@ -116,24 +131,73 @@ class _Table(Holding):
         tf.raw_ops.LookupTableImportV2(table_handle=self.handle, keys=values[0], values=values[1])
 
 
-def holding_for(capture: Capture) -> Holding:
-    """Raises ValueError for what cannot be copied to a worker, such as an iterator."""
+class Part(NamedTuple):
+    """One slice of a holding."""
+
+    holding: Holding
+    at: int
+
+    @property
+    def name(self) -> str:
+        return self.holding.name_of(self.at)
+
+    @property
+    def size(self) -> int:
+        return self.holding.size // len(self.holding.parts)
+
+
+def parts_of(holdings: Iterable[Holding]) -> list[Part]:
+    return [Part(it, at) for it in holdings for at in it.parts]
+
+
+def in_messages(parts: Iterable[Part]) -> Iterator[list[Part]]:
+    group: list[Part] = []
+    size = 0
+    for part in parts:
+        if group and size + part.size > _MESSAGE_BYTES:
+            yield group
+            group, size = [], 0
+        group.append(part)
+        size += part.size
+    if group:
+        yield group
+
+
+def variable(
+    build: Builder, device: str, name: str, dtype: tf.DType, container: str = ""
+) -> Tensor:
+    """The handle of a variable of any shape, by default in the session's container."""
+    kind = {"dtype": dtype, "shape": tf.TensorShape(None), "container": container}
+    return build.shared("VarHandleOp", [], device, shared_name=name, **kind)
+
+
+def can_hold(capture: Capture) -> bool:
+    """Whether it can be copied to a worker, as an iterator cannot."""
     handle, ops = capture.handle, capture.used_by
-    if handle.dtype not in (tf.resource, tf.variant):
-        return _Constant(handle, [handle.dtype])
-    if handle.dtype == tf.resource and (spec := variable_spec(handle)) and spec.dtype != tf.variant:
-        return Holding(handle, [spec.dtype])
-    if ops and all(it.startswith("LookupTable") for it in ops) and capture.table_types:
-        keys, values = capture.table_types
-        try:
-            tf.raw_ops.LookupTableRemoveV2(table_handle=handle, keys=tf.constant([], keys))
-        except tf.errors.UnimplementedError:
-            return _Table(handle, [keys, values], is_fixed=True)
-        return _Table(handle, [keys, values], is_fixed=False)
-    raise ValueError(
-        f"the op {min(ops, default='Identity')} uses something that lives in this process, and only"
-        " variables, lookup tables and plain tensors can go to a worker"
-    )
+    if handle.dtype != tf.resource:
+        return bool(handle.dtype != tf.variant)
+    if spec := variable_spec(handle):
+        return bool(spec.dtype != tf.variant)
+    return all(it.startswith("LookupTable") for it in ops) and capture.table_types is not None
+
+
+def holding_for(capture: Capture, slicing: Slicing = WHOLE) -> Holding:
+    handle = capture.handle
+    if not can_hold(capture):
+        raise ValueError(
+            f"the op {min(capture.used_by, default='Identity')} uses something that lives in this"
+            " process, and only variables, lookup tables and plain tensors can go to a worker"
+        )
+    if handle.dtype != tf.resource:
+        return _Constant(handle, [handle.dtype], slicing)
+    if not capture.table_types:
+        return Holding(handle, [cast(tf.TensorSpec, variable_spec(handle)).dtype], slicing)
+    try:
+        no_keys = tf.constant([], capture.table_types[0])
+        tf.raw_ops.LookupTableRemoveV2(table_handle=handle, keys=no_keys)
+    except tf.errors.UnimplementedError:
+        return _Table(handle, capture.table_types, is_fixed=True)
+    return _Table(handle, capture.table_types, is_fixed=False)
 
 
 def _is_same(a: np.ndarray, b: np.ndarray) -> bool:

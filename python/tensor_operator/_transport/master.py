@@ -1,205 +1,178 @@
-"""A session of TensorFlow's master service, which every worker has, called through grpcio.
-
-`tf.compat.v1.Session` speaks the same protocol, but cannot give up a call to a frozen worker.
-"""
+"""A session of TensorFlow's master service, which every worker has, and its graph so far."""
 
 import secrets
-import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
-from typing import Generic, TypeVar
+from dataclasses import dataclass
+from itertools import chain
+from typing import TypeVar, cast
 
-import grpc
 import numpy as np
 import tensorflow as tf
-from google.protobuf import descriptor_pb2, descriptor_pool
-from google.protobuf.internal import builder
 from google.protobuf.message import Message
-from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.protobuf.config_pb2 import ConfigProto, OptimizerOptions
-from tensorflow.core.protobuf.named_tensor_pb2 import NamedTensorProto
 
+from .._gateway.membership import Task
+from .._graph.builder import Builder
 from .._graph.nodes import Tensor
-from .._membership import Task
-from .._tensorflow import error_for
+from .._tensorflow import VERSION_FILE, error_for, lacking_op
+from . import messages
+from .link import Call, Lease, Link, SessionLostError
 
 T = TypeVar("T")
-# Protobuf allows a message 2 GiB, and this leaves room for the names in it.
-MOST_BYTES = 2**31 - 2**24
+Contents = list[np.ndarray]
+Feeds = Mapping[Tensor, np.ndarray]
 _CLOSE_SECONDS = 30
-_LOST = (tf.errors.UNAVAILABLE, tf.errors.ABORTED, tf.errors.CANCELLED)
 _MASTER = "/tensorflow.MasterService/"
-_CHANNEL = {
-    "grpc.max_receive_message_length": -1,
-    "grpc.keepalive_time_ms": 5000,
-    "grpc.keepalive_timeout_ms": 20000,
-    "grpc.http2.ping_timeout_ms": 20000,
-    "grpc.http2.max_pings_without_data": 0,
-    "grpc.use_local_subchannel_pool": 1,
-    "grpc.enable_retries": 0,
-}
 
 
-def _message(name: str, **fields: tuple[int, str]) -> type[Message]:
-    """Declares some fields of one of the service's messages, which TensorFlow's wheels lack."""
-    kinds = descriptor_pb2.FieldDescriptorProto
-    known = {it.__name__: it.DESCRIPTOR for it in (GraphDef, ConfigProto, NamedTensorProto)}
-    file = descriptor_pb2.FileDescriptorProto(
-        name=f"tensor_operator/{name}.proto",
-        package="tensor_operator",
-        syntax="proto3",
-        dependency=[it.file.name for it in known.values()],
-    )
-    message = file.message_type.add(name=name)
-    for field, (number, declaration) in fields.items():
-        *repeated, kind = declaration.split()
-        message.field.add(
-            name=field,
-            number=number,
-            label=kinds.LABEL_REPEATED if repeated else kinds.LABEL_OPTIONAL,
-            type=kinds.TYPE_MESSAGE if kind in known else kinds.Type.Value(f"TYPE_{kind.upper()}"),
-            type_name=f".{known[kind].full_name}" if kind in known else None,
-        )
-    added = descriptor_pool.Default().AddSerializedFile(file.SerializeToString())
-    # This is what generated code calls, and so it is in every Protobuf that TensorFlow accepts.
-    classes: dict[str, type[Message]] = {}
-    builder.BuildTopDescriptorsAndMessages(added, __name__, classes)
-    return classes[name]
+def new_job() -> str:
+    """A name for a session's tasks. A task drops the sessions of any earlier master of its name."""
+    return f"step_{secrets.token_hex(6)}"
 
 
-_Create = _message("Create", graph=(1, "GraphDef"), config=(2, "ConfigProto"), target=(3, "string"))
-_Created = _message("Created", handle=(1, "string"), version=(2, "int64"))
-_Extend = _message("Extend", handle=(1, "string"), graph=(2, "GraphDef"), version=(3, "int64"))
-_Extended = _message("Extended", version=(4, "int64"))
-_Run = _message(
-    "Run",
-    handle=(1, "string"),
-    feed=(2, "repeated NamedTensorProto"),
-    fetch=(3, "repeated string"),
-    target=(4, "repeated string"),
-    errors_in_body=(7, "bool"),
-)
-_Ran = _message(
-    "Ran", tensor=(1, "repeated NamedTensorProto"), code=(3, "int32"), error=(4, "string")
-)
-_Handle = _message("Handle", handle=(1, "string"))
+@dataclass(frozen=True)
+class Request:
+    """A run of a part of a session's graph."""
 
+    message: Message
+    fetches: Sequence[str]
 
-class SessionLostError(Exception):
-    """A task of the session, or the way to it, failed. What the session held is gone."""
-
-
-class Call(Generic[T]):
-    """A request under way."""
-
-    def __init__(self, future: grpc.Future, read: Callable[[bytes], T]) -> None:
-        self._future, self._read = future, read
-
-    def is_done_within(self, seconds: float) -> bool:
-        with suppress(grpc.FutureTimeoutError, grpc.FutureCancelledError):
-            self._future.exception(seconds)
-        return bool(self._future.done())
-
-    def result(self) -> T:
-        try:
-            return self._read(self._future.result())
-        except grpc.FutureCancelledError:
-            raise SessionLostError("the call was given up") from None
-        except grpc.RpcError as error:
-            raise _error(error.code().value[0], error.details()) from None
-
-
-def _error(code: int, message: str) -> Exception:
-    return SessionLostError(message) if code in _LOST else error_for(code, message)
+    def read(self, response: Message) -> Contents:
+        values = {it.name: messages.decode(it.tensor) for it in response.tensor}
+        return [values[it] for it in self.fetches]
 
 
 class Session:
-    """A graph on some tasks, of which the first is the master. Its variables are its own."""
+    """A graph that grows, on some tasks, of which the first is the master.
 
-    def __init__(self, tasks: Sequence[Task], proxy: str) -> None:
-        self._tasks, self._proxy = list(dict.fromkeys(tasks)), proxy
-        # A task drops the sessions of any earlier master that had the same name.
-        self._job = f"step_{secrets.token_hex(6)}"
-        self._channel = self._open(self._tasks[0])
+    Args:
+        container: Where its variables are, which other sessions can then use too. Without one,
+            they are its own, and TensorFlow may optimize the graph.
+        wait: Returns a call's result, and may give up on it.
+    """
+
+    def __init__(
+        self,
+        links: Sequence[Link],
+        *,
+        job: str = "",
+        container: str = "",
+        wait: Callable[[Call[None]], None] = Call.result,
+    ) -> None:
+        self.builder = Builder(container=container)
+        self._links, self._job, self._wait = links, job or new_job(), wait
+        self._places = {it.task: at for at, it in enumerate(links)}
+        self._is_shared = bool(container)
+        self._built: dict[Hashable, object] = {}
+        self._sent: set[str] = set()
         self._handle, self._version = "", 0
-        self._hold: grpc.Future | None = None
+        self._leases: list[Lease] = []
+        self.is_spoilt = False  # The master has refused some nodes, which later ones may need.
 
     def device(self, task: Task) -> str:
-        kind = "CPU:0" if task.gpu is None else f"GPU:{task.gpu}"
-        return f"/job:{self._job}/replica:0/task:{self._tasks.index(task)}/device:{kind}"
+        return self.cpu(task) if task.gpu is None else f"{self._name(task)}/device:GPU:{task.gpu}"
 
-    def extend(self, graph: GraphDef) -> Call[None]:
-        """Adds nodes to the graph. The first call makes the session."""
+    def cpu(self, task: Task) -> str:
+        return f"{self._name(task)}/device:CPU:0"
 
-        def created(response: bytes) -> None:
-            message = _Created.FromString(response)
-            self._handle, self._version = message.handle, message.version
-            # The master closes the session when this call ends, as it does if this process dies.
-            self._hold = _start(
-                self._channel, "/tensor.Sessions/Hold", _Handle(handle=self._handle)
-            )
+    def once(self, key: Hashable, build: Callable[[], T]) -> T:
+        """Returns what `build` did when this key first came, so that no graph is made twice."""
+        if key not in self._built:
+            self._built[key] = build()
+        return cast(T, self._built[key])
 
-        def extended(response: bytes) -> None:
-            self._version = _Extended.FromString(response).version
+    def placeholder(self, dtype: tf.DType, device: str) -> Tensor:
+        return self.builder.add("Placeholder", [], device, dtype=dtype)
 
+    def extend(self, *roots: str) -> None:
+        """Sends what the master lacks for these nodes. The first time makes the session."""
+        if self._sent.issuperset(roots):
+            return
+        graph, master = self.builder.take(roots), self._links[0]
+        self._sent.update(roots)
         if not self._handle:
-            request = _Create(graph=graph, config=self._config(), target=self._tasks[0].endpoint)
-            return Call(_start(self._channel, _MASTER + "CreateSession", request), created)
-        request = _Extend(handle=self._handle, graph=graph, version=self._version)
-        return Call(_start(self._channel, _MASTER + "ExtendSession", request), extended)
+            request = messages.Create(graph=graph, config=self._config())
+            request.target, method, response = master.task.endpoint, "Create", messages.Created
+        else:
+            request = messages.Extend(handle=self._handle, graph=graph, version=self._version)
+            method, response = "Extend", messages.Extended
+        if graph.node:
+            name = f"{_MASTER}{method}Session"
+            self.is_spoilt = True
+            self._wait(master.call(name, request, response, self._extended, is_compressed=True))
+            self.is_spoilt = False
 
-    def run(
-        self, feeds: Mapping[Tensor, np.ndarray], fetches: Sequence[Tensor], targets: Sequence[str]
-    ) -> Call[list[np.ndarray]]:
+    def request(self, feeds: Feeds, fetches: Sequence[Tensor], targets: Sequence[str]) -> Request:
+        self.extend(*targets, *(it.node for it in chain(feeds, fetches)))
         names = [str(it) for it in fetches]
-        request = _Run(handle=self._handle, fetch=set(names), target=targets, errors_in_body=True)
+        message = messages.Run(handle=self._handle, fetch=set(names), target=targets)
         for tensor, value in feeds.items():
-            request.feed.add(name=str(tensor), tensor=tf.make_tensor_proto(value))
+            messages.encode(value, message.feed.add(name=str(tensor)).tensor)
+        return Request(message, names)
 
-        def read(response: bytes) -> list[np.ndarray]:
-            message = _Ran.FromString(response)
-            if message.code:
-                raise _error(message.code, message.error)
-            values = {it.name: tf.make_ndarray(it.tensor) for it in message.tensor}
-            return [values[it] for it in names]
+    def run(self, request: Request) -> Call[Contents]:
+        """Starts a run beside any others. Unlike the other methods, this one is thread-safe."""
+        return self._links[0].call(f"{_MASTER}RunStep", request.message, messages.Ran, request.read)
 
-        return Call(_start(self._channel, _MASTER + "RunStep", request), read)
+    def close(self, *, is_sound: bool) -> Call[None] | None:
+        """Has the tasks free it. Its master does that more quietly, if all are there to be told."""
 
-    def close(self, *, is_sound: bool) -> threading.Thread:
-        """Ends the calls under way, and frees what the tasks hold, on the thread returned."""
-        handle = _Handle(handle=self._handle)
+        def end_leases() -> None:
+            for lease in self._leases:
+                lease.close()
 
-        def free() -> None:
-            calls = [(self._channel, _MASTER + "CloseSession")]
-            if not is_sound:  # The master may be dead, and then tells nobody.
-                self._channel.close()
-                calls = [(self._open(self._tasks[0]), calls[0][1])]
-                method = "/tensorflow.WorkerService/DeleteWorkerSession"
-                calls += [(self._open(it), method) for it in self._tasks[1:]]
-            for future in [_start(*it, handle, _CLOSE_SECONDS) for it in calls if self._handle]:
-                future.exception()
-            for channel, _ in calls:
-                channel.close()
+        if is_sound and self._handle:
+            with suppress(SessionLostError):
+                closing = self._links[0].call(
+                    f"{_MASTER}CloseSession",
+                    messages.Close(handle=self._handle),
+                    messages.Empty,
+                    lambda _: None,
+                    timeout=_CLOSE_SECONDS,
+                )
+                # If it fails, the leases end with the last reference to them.
+                closing.on_success(end_leases)
+                return closing
+        end_leases()
+        return None
 
-        thread = threading.Thread(target=free, name="close-session", daemon=True)
-        thread.start()
-        return thread
+    def _name(self, task: Task) -> str:
+        return f"/job:{self._job}/replica:0/task:{self._places[task]}"
 
-    def _open(self, task: Task) -> grpc.Channel:
-        options = _CHANNEL | {"grpc.http_proxy": self._proxy}
-        return grpc.insecure_channel(task.endpoint, list(options.items()))
+    def _extended(self, response: Message) -> None:
+        self._version = response.version
+        if not self._handle:
+            self._handle = response.handle
+            for at, link in enumerate(self._links):
+                self._leases.append(link.hold(handle=self._handle, is_master=at == 0))
 
     def _config(self) -> ConfigProto:
-        config = ConfigProto(isolate_session_state=True, allow_soft_placement=True)
-        endpoints = {at: it.endpoint for at, it in enumerate(self._tasks)}
+        config = ConfigProto(isolate_session_state=not self._is_shared, allow_soft_placement=True)
+        endpoints = {at: task.endpoint for task, at in self._places.items()}
         config.cluster_def.job.add(name=self._job, tasks=endpoints)
-        # TensorFlow's optimizers merge ops that share a device, so rounding would follow placement.
-        config.graph_options.rewrite_options.disable_meta_optimizer = True
-        config.graph_options.optimizer_options.opt_level = OptimizerOptions.L0
+        if self._is_shared:
+            config.experimental.share_session_state_in_clusterspec_propagation = True
+            # These merge ops that share a device, so rounding would follow placement.
+            config.graph_options.rewrite_options.disable_meta_optimizer = True
+            config.graph_options.optimizer_options.opt_level = OptimizerOptions.L0
         return config
 
 
-def _start(
-    channel: grpc.Channel, method: str, request: Message, timeout: float | None = None
-) -> grpc.Future:
-    return channel.unary_unary(method).future(request.SerializeToString(), timeout)
+def explained(error: Exception, link: Link) -> Exception:
+    """The same error, or a clearer one if it says that the task's TensorFlow lacks an op."""
+    if not (op := lacking_op(error)):
+        return error
+    session, theirs = Session([link]), "of an unknown version"
+    device = session.cpu(link.task)
+    name = session.builder.constant(VERSION_FILE, tf.string, device)
+    with suppress(SessionLostError, tf.errors.OpError):
+        request = session.request({}, [session.builder.add("ReadFile", [name], device)], [])
+        theirs = session.run(request).result()[0].item().decode()
+    session.close(is_sound=True)
+    return error_for(
+        tf.errors.NOT_FOUND,
+        f"{link.task.name} has TensorFlow {theirs} and lacks the op {op}, which this program uses"
+        f" with TensorFlow {tf.__version__}; give both one version, or give the worker a plugin"
+        " for it",
+    )

@@ -1,24 +1,31 @@
-"""One session on chosen workers: its graph so far, and its copies of the client's state."""
+"""A training's stay on one set of workers: its sessions there, and its copies of the state."""
 
-import threading
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
-from itertools import chain
-from typing import TypeVar, cast
+from typing import TypeVar
 
-import numpy as np
 import tensorflow as tf
 
-from .._graph.builder import Builder
+from .._errors import ClusterError
+from .._gateway.membership import Task
 from .._graph.captures import Capture
+from .._graph.cutting import Wiring
 from .._graph.nodes import Tensor
-from .holdings import Contents, Holding
-from .master import MOST_BYTES, Call
-from .workers import Workers
+from .._graph.slices import WHOLE, Owned
+from .holdings import Holding, Part, Slices, parts_of
+from .link import Call, Lease, new_container
+from .master import Contents, Feeds, Request, Session, new_job
+from .messages import check_size, size_of
+from .snapshots import Shelf, Snapshot, Vault
+from .transfers import Transfers
+from .workers import LARGE_BYTES, Workers
 
 T = TypeVar("T")
-# State travels in messages of about this size, as each is copied several times on its way.
-_MESSAGE_BYTES = 32 * 2**20
+# So many messages of a transfer are on their way at once.
+_WINDOW = 4
 
 
 @dataclass
@@ -27,129 +34,190 @@ class Subgraph:
 
     fetches: list[Tensor] = field(default_factory=list)
     targets: list[str] = field(default_factory=list)
-    needs: dict[tuple[Holding, str], None] = field(default_factory=dict)
+    mirrors: dict[tuple[Holding, str], None] = field(default_factory=dict)
     writes: dict[Holding, None] = field(default_factory=dict)
 
 
 class Placement:
-    """The first device is `home`, which has the state. Others have copies of what is only read."""
+    """Its requests run in the order of their sending. After any error it must be closed.
 
-    def __init__(self, workers: Workers, most: int, holding: Callable[[Capture], Holding]) -> None:
-        self._workers, self._holding = workers, holding
-        self.tasks, self._session = workers.open(most)
-        self.devices = [self._session.device(it) for it in self.tasks]
-        self.home = self.devices[0]
-        self.builder = Builder()
-        self._built: dict[Hashable, object] = {}
-        self._sent: set[str] = set()
-        # Each holding that is here, with the devices whose copy is up to date.
-        self._fresh: dict[Holding, set[str]] = {}
-        self._ahead_of_client: dict[Holding, None] = {}
+    The first device is the master's, and runs whatever is neither cut nor sliced.
+    """
 
-    def once(self, key: Hashable, build: Callable[[], T]) -> T:
-        """Returns what `build` did when this key first came, so that no graph is made twice."""
-        if key not in self._built:
-            self._built[key] = build()
-        return cast(T, self._built[key])
+    def __init__(
+        self, workers: Workers, tasks: Sequence[Task], holding: Callable[[Capture], Holding]
+    ) -> None:
+        self.workers, self.tasks, self._holding = workers, tasks, holding
+        self._links = {it: workers.roster.link(it) for it in tasks}
+        self._job, self._container = new_job(), new_container()
+        self._stream = self._links[tasks[0]].stream()
+        self._leases = self._hold(self._container)
+        self.vault = Vault(name := new_container(), tasks, self._hold(name))
+        self.session = self._session()
+        self.transfers = Transfers(self._session(), tasks)
+        self.devices = [self.session.device(it) for it in tasks]
+        # Each holding that is here, with the devices that have an up-to-date copy of it whole.
+        self.mirrors: dict[Holding, set[str]] = {}
+        self._mirrored: set[Holding] = set()
+        self.free_bytes: dict[Task, int] = {}
 
-    def placeholder(self, dtype: tf.DType, device: str) -> Tensor:
-        return self.builder.add("Placeholder", [], device, dtype=dtype)
+    @property
+    def sent_bytes(self) -> int:
+        return self._stream.sent_bytes
 
-    def captures_for(self, subgraph: Subgraph) -> Callable[[Capture, str], Tensor]:
+    def await_leases(self) -> None:
+        try:
+            self.free_bytes = {task: self.wait(it.granted) for task, it in self._leases.items()}
+        except tf.errors.UnimplementedError:
+            name = self.workers.roster.gateway.route.name
+            raise ClusterError(
+                f"the workers of {name!r} are older than this package; once the operator is"
+                f" upgraded, run `kubectl tensor restart {name}`"
+            ) from None
+
+    def wiring(
+        self, subgraph: Subgraph, inputs: Sequence[Sequence[Tensor]], key: Tensor | None
+    ) -> Wiring:
         """Gives a program its captures, and notes them in the subgraph."""
+        build = self.session.builder
 
         def capture(it: Capture, device: str) -> Tensor:
-            holding = self._holding(it)
-            subgraph.needs[holding, device] = None
-            if it.is_written:
-                subgraph.writes[holding] = None
-            return holding.used(self.builder, device)
+            if not it.is_written:
+                subgraph.mirrors[self._holding(it), device] = None
+            return self._holding(it).used(build, device)
 
-        return capture
+        def slices(it: Capture) -> Owned | None:
+            subgraph.writes[holding := self._holding(it)] = None
+            if holding.slicing == WHOLE:
+                return None
+            devices, names = self._owners(holding), map(holding.name_of, holding.parts)
+            resources = [holding.resource(build, *it) for it in zip(devices, names, strict=True)]
+            return Owned(holding.slicing, devices, resources)
 
-    def start(self, subgraph: Subgraph, feeds: Mapping[Tensor, np.ndarray]) -> Call[Contents]:
-        """Sends whatever of the graph and the state is not here yet, and then starts the run."""
-        if (size := sum(it.nbytes for it in feeds.values())) > MOST_BYTES:
-            raise ValueError(
-                f"a batch has {size / 1e9:.1f} GB, and may have {MOST_BYTES / 1e9:.1f} GB at most"
-            )
-        stale = [(it, on) for it, on in subgraph.needs if on not in self._fresh.get(it, ())]
-        missing = list(dict.fromkeys(it for it, _ in stale if it not in self._fresh))
-        copies = [self._copier(*it) for it in stale if it[1] != self.home]
-        reads = [self._reader(it) for it in subgraph.writes if it not in self._ahead_of_client]
-        self._extend(
-            *subgraph.targets,
-            *(it.node for it in [*feeds, *subgraph.fetches, *chain(*reads)]),
-            *(self._uploader(it)[1] for it in missing),
-            *copies,
-        )
-        for group in _in_messages(missing):
-            pairs = (zip(self._uploader(it)[0], it.contents, strict=True) for it in group)
-            values = {tensor: value for each in pairs for tensor, value in each}
-            self.wait(self._session.run(values, [], [self._uploader(it)[1] for it in group]))
-            self._fresh |= {it: {self.home} for it in group}
-        if copies:
-            self.wait(self._session.run({}, [], copies))
-        for holding, device in stale:
-            self._fresh[holding].add(device)
-        self._fresh |= {it: {self.home} for it in subgraph.writes}
-        self._ahead_of_client |= subgraph.writes
-        return self._session.run(feeds, subgraph.fetches, subgraph.targets)
+        return Wiring(inputs, key, capture, slices)
+
+    def start(self, subgraph: Subgraph, feeds: Feeds, *, in_order: bool = True) -> Call[Contents]:
+        """Starts a run. One that writes nothing need not wait for those before it."""
+        check_size("a batch", sum(map(size_of, feeds.values())))
+        request = self.session.request(feeds, subgraph.fetches, subgraph.targets)
+        if missing := [(it, on) for it, on in subgraph.mirrors if on not in self.mirrors[it]]:
+            copied = self.enqueue(self.transfers.mirror(missing))
+            for holding, device in missing:
+                self.mirrors[holding].add(device)
+                self._mirrored.add(holding)
+            if not in_order:
+                self.wait(copied)
+        if outdated := [it for it in self._mirrored if it in subgraph.writes]:
+            self._unmirror(sorted(outdated, key=lambda it: it.name))
+        return self.enqueue(request) if in_order else self.session.run(request)
+
+    def enqueue(self, request: Request) -> Call[Contents]:
+        return self._stream.enqueue(request.message, request.read)
 
     def wait(self, call: Call[T]) -> T:
-        return self._workers.wait(call, self.tasks)
+        return self.workers.wait(call, self.tasks)
 
-    def forget(self, holding: Holding) -> None:
-        """Notes that the client has changed a holding, which then goes up again."""
-        self._fresh.pop(holding, None)
-        self._ahead_of_client.pop(holding, None)
+    def upload(
+        self, values: Mapping[Holding, Slices], parts: Sequence[Part] | None = None
+    ) -> Call[Contents]:
+        """Sends values, or these slices of them. Returns the last call, which may be under way."""
+        parts, calls = parts or parts_of(values), deque[tuple[Call[Contents], int]]()
+        began, before = time.monotonic(), self.sent_bytes
+        with self.workers.transfer("sending the model", sum(it.size for it in parts)) as moved:
+            for group, request in self.transfers.uploads(parts, values):
+                if len(calls) == _WINDOW:
+                    self.wait(calls[0][0])
+                    moved(calls.popleft()[1])
+                calls.append((self.enqueue(request), sum(it.size for it in group)))
+            # A small one goes on beside the steps that follow it.
+            for call, size in calls if self.sent_bytes - before > LARGE_BYTES else ():
+                self.wait(call)
+                moved(size)
+        self.workers.note_transfer(self.sent_bytes - before, time.monotonic() - began)
+        self._note_new(values)
+        return calls[-1][0]
 
-    def download(self) -> dict[Holding, Contents]:
-        """What runs have written since the last download that was `delivered`."""
-        found: dict[Holding, Contents] = {}
-        for group in _in_messages(self._ahead_of_client):
-            fetches = [tensor for it in group for tensor in self._reader(it)]
-            contents = self.wait(self._session.run({}, fetches, []))
-            values = iter(contents)
-            found |= {it: [next(values) for _ in it.dtypes] for it in group}
-        return found
+    def download(self, holdings: Iterable[Holding], keep: Callable[[Part, Contents], None]) -> None:
+        """Gives `keep` the slices as they are after every request so far."""
+        requests = deque(self.transfers.downloads(dict.fromkeys(holdings)))
+        calls = deque[tuple[list[Part], Call[Contents]]]()
+        size = sum(it.size for group, _ in requests for it in group)
+        with self.workers.transfer("fetching the model", size) as moved:
+            while requests or calls:
+                while requests and len(calls) < _WINDOW:
+                    group, request = requests.popleft()
+                    calls.append((group, self.enqueue(request)))
+                group, call = calls.popleft()
+                hand_out(group, self.wait(call), keep)
+                moved(sum(it.size for it in group))
 
-    def delivered(self) -> None:
-        self._ahead_of_client.clear()
+    def restore(self, snapshot: Snapshot, sources: Mapping[Part, Task | None]) -> None:
+        """Sets every holding, from the workers that have its slices, or else from the client."""
+        shelved: dict[Part, tuple[Shelf, Task]] = {}
+        for part, task in sources.items():
+            if task and (shelf := snapshot.values[part.holding].shelf):
+                shelved[part] = shelf, task
+        if shelved:
+            # Workers that are leaving are in no session that outlasts them.
+            others = {task for _, task in shelved.values()} - {*self.tasks}
+            with ExitStack() as on_failure:
+                session = self._session(sorted(others))
+                on_failure.callback(session.close, is_sound=False)
+                request = Transfers(session, self.tasks).restore(shelved)
+                self.workers.wait(session.run(request), [*self.tasks, *others])
+                on_failure.pop_all()
+            if closed := session.close(is_sound=True):
+                closed.is_done_within(1)
+        if rest := [it for it in sources if it not in shelved]:
+            values = {
+                it: value.at_client for it, value in snapshot.values.items() if value.at_client
+            }
+            self.upload(values, rest)
+        self._note_new(snapshot.values)
 
-    def close(self, *, is_sound: bool) -> threading.Thread:
-        self._workers.release(self.tasks)
-        return self._session.close(is_sound=is_sound)
+    def close(self, *, is_sound: bool) -> Call[None] | None:
+        """Frees all but its vault."""
+        self._stream.close()
+        for lease in self._leases.values():
+            lease.close()
+        self.transfers.session.close(is_sound=is_sound)
+        return self.session.close(is_sound=is_sound)
 
-    def _extend(self, *roots: str) -> None:
-        if not self._sent.issuperset(roots):
-            graph = self.builder.take(roots)
-            self._sent.update(roots)
-            if graph.node:
-                self.wait(self._session.extend(graph))
+    def _hold(self, container: str) -> dict[Task, Lease]:
+        return {task: link.hold(container=container) for task, link in self._links.items()}
 
-    def _reader(self, holding: Holding) -> list[Tensor]:
-        return self.once((holding, "read"), lambda: holding.reader(self.builder, self.home))
+    def _session(self, others: Sequence[Task] = ()) -> Session:
+        links = [*self._links.values(), *map(self.workers.roster.link, others)]
+        tasks = [it.task for it in links]
+        return Session(
+            links,
+            job=self._job,
+            container=self._container,
+            wait=lambda call: self.workers.wait(call, tasks),
+        )
 
-    def _uploader(self, holding: Holding) -> tuple[Sequence[Tensor], str]:
-        def build() -> tuple[Sequence[Tensor], str]:
-            given = [self.placeholder(it, self.home) for it in holding.dtypes]
-            return given, holding.writer(self.builder, self.home, given)
+    def _owners(self, holding: Holding) -> list[str]:
+        return [self.devices[it] for it in holding.slicing.places(len(self.devices))]
 
-        return self.once((holding, "upload"), build)
+    def _note_new(self, holdings: Iterable[Holding]) -> None:
+        """A holding of one slice is its owner's whole copy too."""
+        for it in holdings:
+            self.mirrors[it] = set() if it.parts[1:] else set(self._owners(it))
 
-    def _copier(self, holding: Holding, device: str) -> str:
-        return holding.writer(self.builder, device, self._reader(holding))
+    def _unmirror(self, holdings: Sequence[Holding]) -> None:
+        had = {it: self.mirrors[it] for it in holdings}
+        self._note_new(holdings)
+        self._mirrored.difference_update(holdings)
+        # A table's op keeps hold of the table that it made, so that one has to stay.
+        variables = [it for it in holdings if len(it.dtypes) == 1]
+        if copies := [(it, on) for it in variables for on in sorted(had[it] - self.mirrors[it])]:
+            self.enqueue(self.transfers.unmirror(copies))
 
 
-def _in_messages(holdings: Iterable[Holding]) -> Iterator[list[Holding]]:
-    group: list[Holding] = []
-    size = 0
-    for holding in holdings:
-        if group and size + holding.size > _MESSAGE_BYTES:
-            yield group
-            group, size = [], 0
-        group.append(holding)
-        size += holding.size
-    if group:
-        yield group
+def hand_out(
+    group: Sequence[Part], contents: Contents, keep: Callable[[Part, Contents], None]
+) -> None:
+    """Gives `keep` each slice's share of the response to a download."""
+    arrays = iter(contents)
+    for part in group:
+        keep(part, [next(arrays) for _ in part.holding.dtypes])

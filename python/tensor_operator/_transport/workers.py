@@ -1,135 +1,240 @@
-"""Chooses the workers for a session, and notices when one of them is gone or frozen."""
+"""Chooses the workers for one training, and notices when one of them is gone, frozen or slow."""
 
 import logging
-import threading
+import sys
 import time
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future
-from contextlib import contextmanager
+from concurrent import futures
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
+import numpy as np
+import tensorflow as tf
+from tqdm import tqdm
+
 from .._errors import ClusterError
-from .._gateway import GatewayClient
-from .._membership import READY, Task
-from .._reconciler import MembershipReconciler
-from .._scheduler import Demand, Item
-from .master import Call, Session, SessionLostError
+from .._gateway.membership import Task
+from .._scheduling.scheduler import Demand
+from . import messages
+from .link import Call, SessionLostError
+from .master import Request, Session, explained
+from .pace import too_slow
+from .roster import Roster
 
 T = TypeVar("T")
 _LOOK_SECONDS = 0.1
-# A call that has taken this long has its tasks checked, and again after each such time.
-_CHECK_SECONDS = 2
+# A call that has taken this long, and twice what steps do, has its tasks checked.
+_CHECK_SECONDS = 1
+_ANSWER_SECONDS = 3
+# A slow worker is left out for this long, and twice as long each further time.
+_BENCH_SECONDS = 60
+# The work by which workers are timed is so many products of square matrices of this size.
+_PRODUCTS, _SIDE = 32, 512
+_TIMING_SECONDS = 5
+# A transfer of more bytes is timed, and shows its progress once it has taken this long.
+LARGE_BYTES = 2**20
+_PROGRESS_AFTER_SECONDS = 2
 
 log = logging.getLogger("tensor_operator")
 
 
 class Workers:
-    """One job's tasks, each once for every GPU that it has. Thread-safe."""
+    """A job's tasks, each once for every GPU that it has.
+
+    Args:
+        overdue: Given the seconds that have passed without a worker, returns any error for that.
+    """
 
     def __init__(
         self,
-        job: str,
-        gateway: GatewayClient,
-        reconciler: MembershipReconciler,
-        timeout: float,
-        timed_out: Callable[[], ClusterError],
+        roster: Roster,
+        demand: Demand,
+        overdue: Callable[[float], ClusterError | None],
+        *,
+        is_verbose: bool,
     ) -> None:
-        self._job, self._gateway, self._reconciler = job, gateway, reconciler
-        self._timeout, self._timed_out = timeout, timed_out
-        self._lock = threading.Lock()
-        self._sessions = Counter[tuple[Task, int | None]]()
-        # These tasks have failed to answer. Each has its next check, which may still be running.
-        self._silent: dict[Task, Future[bool]] = {}
-        # A change of TensorFlow's cluster must overlap neither a trace nor a change of a variable.
-        self.change_lock = reconciler.change_lock
-        self.lacking_op = reconciler.lacking_op
+        self.roster, self.demand, self._job = roster, demand, demand.job
+        self._overdue, self._is_verbose = overdue, is_verbose
+        self._chosen: Sequence[Task] = []
+        self._claimed: set[Task] = set()  # These also have those that hold a snapshot.
+        self._benched: dict[Task, tuple[float, int]] = {}  # Until when, and for which time.
+        self.step_seconds = 0.0
+        # The last large transfer had this many bytes a second. Until one, we take the link as slow.
+        self.rate = 1e6
+        roster.follow(self._job)
+
+    def say(self, line: str) -> None:
+        log.info("%s", line)
+        if self._is_verbose:
+            print(line, file=sys.stderr, flush=True)
 
     @contextmanager
-    def demand(self, count: int) -> Iterator[Demand]:
-        with self._reconciler.scheduler.demand(self._job, count) as demand:
-            yield demand
+    def transfer(self, what: str, size: int) -> Iterator[Callable[[int], object]]:
+        """Yields a function to tell of bytes moved. A long transfer shows its progress."""
+        if size <= LARGE_BYTES:
+            yield lambda _: None
+            return
+        options = {
+            "unit": "B",
+            "unit_scale": True,
+            "mininterval": 1,
+            "delay": _PROGRESS_AFTER_SECONDS,
+        }
+        with tqdm(desc=what, total=size, disable=not self._is_verbose, **options) as bar:
+            yield bar.update
 
-    def are_best(self, chosen: Sequence[Task], most: int) -> bool:
-        """Whether these are all still to be used, and no others could help."""
-        ready = self._ready()
-        return set(chosen) <= set(ready) and len(chosen) >= min(most, len(ready))
+    def note_transfer(self, size: int, seconds: float) -> None:
+        if size > LARGE_BYTES:
+            self.rate = size / seconds
 
-    def open(self, most: int) -> tuple[list[Task], Session]:
-        """Waits for a worker, and returns up to so many that answer. The least used come first."""
-        patience = self._timeout  # This is for workers that count as ready, and do not answer.
-        while True:
-            with self._lock:
-                used = self._sessions.copy()
-            chosen = sorted(self._ready(), key=lambda it: used[it, it.gpu])[:most]
-            began = time.monotonic()
-            if chosen and not self.check(chosen):
-                break
-            if self._silent:
-                time.sleep(_LOOK_SECONDS)
-            if (patience := patience - (time.monotonic() - began)) < 0:
-                raise self._timed_out()
-            if not self._ready():
-                self._await_any()
-        with self._lock:
-            self._sessions.update((it, it.gpu) for it in chosen)
-        log.info("running on %s", [it.placement for it in chosen])
-        return chosen, Session(chosen, self._gateway.proxy)
+    def ready(self) -> list[Task]:
+        ready, now = self.roster.ready(self._job), time.monotonic()
+        quick = [it for it in ready if it not in self._benched or self._benched[it][0] < now]
+        return quick or ready
 
-    def release(self, chosen: Sequence[Task]) -> None:
-        with self._lock:
-            self._sessions -= Counter((it, it.gpu) for it in chosen)
+    def are_best(self, most: int) -> bool:
+        """Whether the chosen ones are all still to be used, and no others could help."""
+        ready = self.ready()
+        return set(self._chosen) <= set(ready) and len(self._chosen) >= min(most, len(ready))
 
-    def wait(self, call: Call[T], chosen: Sequence[Task]) -> T:
+    def holds_up_a_drain(self) -> bool:
+        return not self._claimed.isdisjoint(self.roster.draining())
+
+    def choose(self, most: int) -> Sequence[Task]:
+        """Waits for a worker, and returns up to so many. The earlier ones stay claimed too."""
+        roster, began, before = self.roster, time.monotonic(), self._chosen
+        with roster.changed:
+            while not self.ready():
+                if not roster.awaits_any(self._job):
+                    self.release()  # A worker's replacement may be waiting for it to go.
+                if error := self._overdue(time.monotonic() - began):
+                    raise error
+                roster.changed.wait(_LOOK_SECONDS)
+            # Workers that are being asked all answer at about the same time.
+            roster.changed.wait_for(
+                lambda: len(self.ready()) >= most or not roster.awaits_any(self._job), 1
+            )
+            if not (ready := self.ready()):
+                return self.choose(most)
+            used = roster.claims()
+            self._chosen = sorted(ready, key=lambda it: (it not in before, used[it]))[:most]
+            self.release(but=[*self._claimed, *self._chosen])
+        if set(self._chosen) != set(before):
+            count = len(set(self._chosen))
+            self.say(f"running on {count} worker{'s' * (count > 1)}")
+        return self._chosen
+
+    def release(self, but: Iterable[Task] = ()) -> None:
+        self._claimed = set(but)
+        self.roster.claim(self, self._claimed)
+
+    def wait(self, call: Call[T], tasks: Sequence[Task]) -> T:
         """Returns a call's result, or raises SessionLostError once that cannot come."""
-        checks: dict[Task, Future[bool]] = {}
         checked = time.monotonic()
         while not call.is_done_within(_LOOK_SECONDS):
-            if gone := set(chosen) - self._gateway.view.membership.states.keys():
-                raise SessionLostError(f"{min(gone).name} is gone")
-            if checks and all(it.done() for it in checks.values()):
-                # If none answers, the fault is the link's, whose tunnels may yet resume.
-                answered = any(it.result() for it in checks.values())
-                if answered and (silent := set(chosen) & self._note(checks)):
-                    raise SessionLostError(f"{min(silent).name} does not answer")
-                checks, checked = {}, time.monotonic()
-            if not checks and time.monotonic() - checked > _CHECK_SECONDS:
-                spare = [it for it in self._ready() if it not in chosen][:1]
-                checks = {it: self._check(it) for it in {*chosen, *spare}}
+            if gone := [it for it in tasks if not self.roster.is_living(it)]:
+                raise SessionLostError(f"{gone[0]} is gone")
+            if time.monotonic() - checked > max(_CHECK_SECONDS, 2 * self.step_seconds):
+                if not self._all_answer(call, tasks) and (frozen := self._frozen(call, tasks)):
+                    self.roster.leave_out(frozen)
+                    raise SessionLostError(f"{frozen[0]} does not answer")
+                checked = time.monotonic()
         return call.result()
 
-    def check(self, tasks: Iterable[Task]) -> set[Task]:
-        """Returns those of the tasks that do not answer, and leaves them out until they do."""
-        return self._note({it: self._check(it) for it in set(tasks)})
+    def explained(self, error: Exception) -> Exception:
+        with suppress(SessionLostError):
+            return explained(error, self.roster.link(self._chosen[0]))
+        return error
 
-    def _note(self, checks: dict[Task, "Future[bool]"]) -> set[Task]:
-        silent = {task: it for task, it in checks.items() if not it.result()}
-        with self._lock:
-            self._silent |= silent
-        return set(silent)
+    def check(self) -> list[Task]:
+        """Returns the tasks in use that do not answer, and leaves them out until they do."""
+        answers = {
+            it: self.roster.probe(it, _ANSWER_SECONDS)
+            for it in self._claimed
+            if self.roster.answers(it)
+        }
+        silent = sorted(task for task, it in answers.items() if not it.result())
+        self.roster.leave_out(silent)
+        return [it for it in dict.fromkeys(self._chosen) if not self.roster.answers(it)]
 
-    def _check(self, task: Task, delay: float = 0) -> "Future[bool]":
-        future: Future[bool] = Future()
-        timer = threading.Timer(delay, lambda: future.set_result(self._gateway.answers(task)))
-        timer.daemon = True
-        timer.start()
-        return future
+    def bench_slow(self, shards: int) -> None:
+        """Times the chosen workers, and leaves out for a while any that is too slow twice over."""
+        tasks = list(dict.fromkeys(self._chosen))
+        spare = [it for it in dict.fromkeys(self.ready()) if it not in tasks]
+        timed = tasks if tasks[1:] else tasks + spare[:1]
+        slow = set(tasks if timed[1:] else ())
+        for _ in range(2):
+            if slow:
+                slow &= too_slow(self._timed(timed), shards, len(spare))
+        for task in sorted(slow):
+            times = self._benched.get(task, (0, 0))[1]
+            seconds = _BENCH_SECONDS * 2**times
+            self._benched[task] = time.monotonic() + seconds, times + 1
+            log.warning(
+                "%s is much slower than the others, and is left out for %d s", task, seconds
+            )
 
-    def _ready(self) -> list[Task]:
-        ready = self._gateway.view.membership.tasks(READY)
-        with self._lock:
-            for task, check in list(self._silent.items()):
-                if task not in ready or (check.done() and check.result()):
-                    del self._silent[task]
-                elif check.done():
-                    self._silent[task] = self._check(task, delay=0.5)
-            ready -= self._silent.keys()
-        return [it for it in self._reconciler.devices if it.job == self._job and it in ready]
+    def _all_answer(self, call: Call[T], tasks: Sequence[Task]) -> bool:
+        """Asks on the connections that are open, which costs few bytes."""
+        answers = [
+            self.roster.link(it).call(
+                "/grpc.health.v1.Health/Check",
+                messages.Empty(),
+                messages.Empty,
+                lambda _: None,
+                timeout=_CHECK_SECONDS,
+            )
+            for it in set(tasks)
+        ]
+        with suppress(SessionLostError):
+            for answer in answers:
+                while not answer.is_done_within(0):
+                    if call.is_done_within(_LOOK_SECONDS / 10):
+                        return True
+                answer.result()
+            return True
+        return False
 
-    def _await_any(self) -> None:
-        """An item that does nothing waits as `map` would: longer for a pod that is starting."""
-        future = self._reconciler.scheduler.submit(Item(self._job, lambda _: None, counted=False))
-        try:
-            future.result()
-        finally:
-            future.cancel()
+    def _frozen(self, call: Call[T], tasks: Sequence[Task]) -> list[Task]:
+        """If no task answers promptly, the fault is the link's, whose tunnels may yet resume."""
+        spare = [it for it in self.ready() if it not in tasks][:1]
+        answers = {it: self.roster.probe(it, _ANSWER_SECONDS) for it in {*tasks, *spare}}
+        began, is_link_up = time.monotonic(), False
+        while not all(it.done() for it in answers.values()):
+            if call.is_done_within(_LOOK_SECONDS / 10):
+                return []
+            if time.monotonic() - began < _ANSWER_SECONDS / 2:
+                is_link_up = any(it.done() and it.result() for it in answers.values())
+        is_link_up |= time.monotonic() - began < _ANSWER_SECONDS / 2 and any(
+            it.result() for it in answers.values()
+        )
+        return sorted({it for it in tasks if not answers[it].result()}) if is_link_up else []
+
+    def _timed(self, tasks: Sequence[Task]) -> dict[Task, float]:
+        """The seconds that each takes for the same work, from asking to its answer."""
+        began, seconds = time.monotonic(), {}
+
+        def work(task: Task) -> None:
+            with suppress(SessionLostError):
+                # It uses no variable, and names a container only so as not to be optimized.
+                session = Session([self.roster.link(task)], container="none")
+                try:
+                    session.run(_products(session, session.device(task))).result()
+                    seconds[task] = time.monotonic() - began
+                finally:
+                    session.close(is_sound=True)
+
+        threads = futures.ThreadPoolExecutor(len(tasks))
+        futures.wait([threads.submit(work, it) for it in tasks], _TIMING_SECONDS)
+        threads.shutdown(wait=False)
+        return dict.fromkeys(tasks, time.monotonic() - began) | seconds
+
+
+def _products(session: Session, device: str) -> Request:
+    build = session.builder
+    shape = build.constant([_SIDE, _SIDE], tf.int32, device)
+    each = build.constant(np.float32(1 / _SIDE), tf.float32, device)
+    matrix = build.add("Fill", [shape, each], device, T=tf.float32)
+    for _ in range(_PRODUCTS):
+        matrix = build.add("MatMul", [matrix, matrix], device, T=tf.float32)
+    return session.request({}, [], [matrix.node])

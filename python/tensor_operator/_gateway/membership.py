@@ -1,5 +1,6 @@
 """The gateway's /v1/membership, and what a client concludes from it. No I/O."""
 
+import math
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +9,8 @@ PS = "ps"
 READY = "Ready"
 STARTING = "Starting"
 DRAINING = "Draining"
+# A pod that exists may be waiting for a new node or for its image.
+_PATIENCE_WITH_STARTING_PODS = 10
 
 
 @dataclass(frozen=True, order=True)
@@ -20,6 +23,9 @@ class Task:
     endpoint: str  # IP and port
     address: str  # DNS name and port
     gpu: int | None = field(default=None, compare=False)  # A slot's copy names the slot's GPU.
+
+    def __str__(self) -> str:
+        return f"{self.job}-{self.index}"
 
     @property
     def placement(self) -> str:
@@ -79,6 +85,14 @@ class Membership:
         servers = [task for task in joined if task.job == PS]
         staying = {task.index for task in servers if self.states.get(task) in (READY, STARTING)}
         return len(staying) == len(servers) and staying >= set(range(self.replicas.get(PS, 0)))
+
+    def patience(self, job: str, *, tls: bool) -> float:
+        """How many times the connection's timeout to wait for a task of this job."""
+        if job in self.queued:
+            return math.inf  # Waiting for quota is not failing.
+        # During a change of CA, a ready task is out of reach until its kubelet catches up.
+        coming = self.tasks(STARTING) | (self.tasks(READY) if tls else set())
+        return _PATIENCE_WITH_STARTING_PODS if any(it.job == job for it in coming) else 1
 
     def describe(self, job: str) -> str:
         states = [state for task, state in self.states.items() if task.job == job]

@@ -3,12 +3,14 @@
 import os
 import socket
 import time
+from contextlib import ExitStack, suppress
 
-from . import _loopback, _tensorflow
-from ._errors import ClusterError, ClusterTimeoutError
-from ._gateway import GatewayClient, Route, View
-from ._membership import DRAINING, PS, READY, Membership
-from ._tensorflow import tf
+from ..._errors import ClusterError, ClusterTimeoutError
+from ..._gateway import GatewayClient, Route, View
+from ..._gateway.membership import DRAINING, PS, READY, Membership
+from ..._tensorflow import tf
+from . import loopback
+from .context import Environment
 
 _WORKER = "worker"
 _ASK_SECONDS = 2
@@ -39,6 +41,7 @@ class ClusterResolver(tf.distribute.cluster_resolver.SimpleClusterResolver):  # 
     ) -> None:
         if workers is not None and workers < 1:
             raise ValueError(f"workers must be at least 1, not {workers}")
+        loopback.check_system("ClusterResolver")
         route = Route.choose(name, namespace, context, gateway, tls=tls)
         deadline = time.monotonic() + timeout
         client = _open_client(route, timeout)
@@ -70,8 +73,8 @@ class ClusterResolver(tf.distribute.cluster_resolver.SimpleClusterResolver):  # 
         except BaseException:
             client.close()
             raise
-        _tensorflow.Environment(client.proxy, fail_fast=False)
-        _loopback.confine_when_it_listens(int(view.client_address.rpartition(":")[2]))
+        Environment(client.proxy, fail_fast=False)
+        loopback.confine_when_it_listens(int(view.client_address.rpartition(":")[2]))
         spec = tf.train.ClusterSpec({**jobs, "chief": [view.client_address]})
         super().__init__(spec, task_type="chief", task_id=0, num_accelerators={}, rpc_layer="grpc")
 
@@ -97,11 +100,13 @@ def snapshot(membership: Membership, workers: int | None) -> dict[str, list[str]
 def _open_client(route: Route, timeout: float) -> GatewayClient:
     """The strategy listens here on the port number leased there, so that one must be free."""
     for _ in range(5):
-        client = GatewayClient(route, None, timeout)
-        try:
-            socket.create_server(("", int(client.view.client_address.rpartition(":")[2]))).close()
-        except OSError:
-            client.close()
-        else:
-            return client
+        with ExitStack() as on_failure:
+            client = GatewayClient(route, timeout)
+            on_failure.callback(client.close)
+            client.take_calls(None, None)
+            port = int(client.view.client_address.rpartition(":")[2])
+            with suppress(OSError):
+                socket.create_server(("", port)).close()
+                on_failure.pop_all()
+                return client
     raise ClusterError(f"every port that {route} leased is taken on this machine")

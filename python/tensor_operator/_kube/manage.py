@@ -15,11 +15,11 @@ from urllib.parse import unquote
 import urllib3
 from kubernetes import client, config
 
-from ._errors import ClusterError, ClusterTimeoutError
-from ._gateway.certificate import FILES
-from ._gateway.route import in_pod
-from ._names import check_names
-from ._proxy import proxy_for
+from .._errors import ClusterError, ClusterTimeoutError
+from .._gateway.certificate import FILES
+from .._gateway.route import in_pod
+from .._names import check_names
+from .proxy import proxy_for
 
 _GROUP = "tensor-operator.dev"
 _VERSION = "v1alpha1"

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ._tensorflow import CLIENT_DEVICE, tf
+from ..._tensorflow import CLIENT_DEVICE, tf
 
 
 class Journal:

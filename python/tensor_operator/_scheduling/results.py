@@ -12,7 +12,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from ._scheduler import Demand
+from .scheduler import Demand
 
 
 def results(

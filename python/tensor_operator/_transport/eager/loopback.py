@@ -15,11 +15,28 @@ import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 
+from ..._errors import ClusterError
+
 _LOOK_SECONDS = 0.02
 _MACOS_BOUND_IF = {
     socket.AF_INET: (socket.IPPROTO_IP, 25),
     socket.AF_INET6: (socket.IPPROTO_IPV6, 125),
 }
+
+
+def can_confine() -> bool:
+    return sys.platform in ("linux", "darwin")
+
+
+def check_system(need: str) -> None:
+    """Refuses to go on where the server could not be confined. Call it before any port opens."""
+    if not can_confine():
+        raise ClusterError(
+            f"{need} needs a TensorFlow server in this process, which runs any code that it is"
+            f" sent. On {sys.platform} its port cannot be closed to other machines; use Linux,"
+            " macOS or WSL, or keep to fit, evaluate, predict and functions that only read"
+            " variables"
+        )
 
 
 def confine(port: int) -> bool:

@@ -1,0 +1,251 @@
+"""Wires up one connection: its gateway, its scheduler, and its ways to run work on the workers."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager, suppress
+from typing import TYPE_CHECKING
+
+from ._errors import ClusterError, ClusterTimeoutError
+from ._gateway import GatewayClient, Route
+from ._gateway.membership import PS, READY, Membership, Task
+from ._keras import is_making_a_variable
+from ._scheduling.events import Check, Checked, Queue, Slot, Tick, WorkersChanged
+from ._scheduling.scheduler import Scheduler
+from ._tensorflow import change_lock, check_version, device_is_chosen, tf
+from ._transport.calls import Function, Tracer
+from ._transport.functions import Hosts
+from ._transport.link import SessionLostError
+from ._transport.master import explained
+from ._transport.roster import Roster
+from ._transport.workers import Workers
+
+if TYPE_CHECKING:
+    from ._transport.eager.member import Member
+
+_REPORT_SECONDS = 0.05
+_IMPURE = "a function that writes a variable, calls Python or names a task"
+
+log = logging.getLogger("tensor_operator")
+_thread = threading.local()
+
+
+class Connection:
+    """It joins TensorFlow's cluster only once something needs that."""
+
+    def __init__(self, route: Route, timeout: float, slots: int) -> None:
+        check_version()
+        self.route, self._timeout, self._slots = route, timeout, slots
+        self.closed = threading.Event()
+        self._member: Member | None = None
+        self._joining = threading.Lock()
+        self._variables = itertools.count()
+        self.gateway = GatewayClient(route, timeout)
+        self.scheduler = Scheduler(self)
+        self._roster = Roster(self.gateway, self._on_workers)
+        self._hosts = Hosts(self._roster)
+        self._tracer = Tracer(self._hosts, lambda: self.join(_IMPURE).runners)
+        self._placing = tf.variable_creator_scope(self._place_variable)
+        self._placing.__enter__()
+        threading.Thread(target=self._report, name="report", daemon=True).start()
+
+    @property
+    def membership(self) -> Membership:
+        return self.gateway.view.membership
+
+    def choose_job(self, job: str | None) -> str:
+        if self.closed.is_set():
+            raise ClusterError("the connection is closed")
+        jobs = self.membership.replicas.keys()
+        if job is None:
+            others = jobs - {PS}
+            job = others.pop() if len(others) == 1 else "worker"
+        if job not in jobs:
+            raise ValueError(
+                f"cluster {self.route.name!r} has no Native job {job!r};"
+                f" pass one of {sorted(jobs)} as `job`"
+            )
+        self._roster.follow(job)
+        return job
+
+    def submit(
+        self, job: str, function: Function, args: Sequence[object], kwargs: dict[str, object]
+    ) -> Future[object]:
+        item = self._tracer.bind(function, args, kwargs)
+        return self.scheduler.submit(job, item.runner, item.arguments, keeps=item.function)
+
+    @contextmanager
+    def workers(self, job: str, count: int, is_verbose: bool) -> Iterator[Workers]:
+        """The workers for one Keras call, in which this thread's new variables stay local."""
+        excused, before = -math.inf, getattr(_thread, "is_in_keras", False)
+
+        def overdue(seconds: float) -> ClusterError | None:
+            nonlocal excused
+            if self.closed.is_set():
+                return ClusterError("the connection is closed")
+            patience = self._patience(job)
+            excused = time.monotonic() if patience == math.inf else excused
+            is_over = min(seconds, time.monotonic() - excused) > patience
+            return self._timed_out(f"a task of job {job!r}", job, patience) if is_over else None
+
+        _thread.is_in_keras = True
+        try:
+            with self.scheduler.demand(job, count) as demand:
+                yield Workers(self._roster, demand, overdue, is_verbose=is_verbose)
+        finally:
+            _thread.is_in_keras = before
+
+    def devices(self, job: str, at_least: int) -> list[str]:
+        reconciler = self.join("`devices`").reconciler
+
+        def known() -> list[Task]:
+            return [it for it in self._roster.ready(job) if it in reconciler.joined]
+
+        def is_complete() -> bool:
+            ready = {it for it in self.membership.tasks(READY) & reconciler.joined if it.job == job}
+            return len(names := known()) >= at_least and ready <= set(names)
+
+        self._wait(
+            is_complete, lambda: len(known()) >= at_least, f"{at_least} tasks of job {job!r}", job
+        )
+        return [it.placement for it in known()]
+
+    def join(self, need: str) -> Member:
+        """The first call makes this process a member of the cluster, and waits for every `ps`."""
+        from ._transport.eager.member import Member
+
+        with change_lock.released(), self._joining:
+            if self.closed.is_set():
+                raise ClusterError("the connection is closed")
+            if self._member is None:
+                self._member = Member(self.gateway, self.scheduler, self._explain, need)
+                self._wait_for_ps()
+            return self._member
+
+    def close(self) -> None:
+        self.closed.set()
+        # From another thread or scope it cannot be removed, but it does nothing any more.
+        with suppress(RuntimeError):
+            self._placing.__exit__(None, None, None)
+        self.scheduler.close()
+        with ExitStack() as rest:
+            rest.callback(self.scheduler.join, timeout=5)
+            rest.callback(self.gateway.close)
+            rest.callback(self._roster.close)
+            if self.gateway.problem:
+                self.gateway.close()  # Or saying goodbye to the tasks would wait for it.
+            self._hosts.close()
+            if self._member:
+                self._member.leave()
+
+    def check(self, check: Check) -> None:
+        def settle(answer: Future[bool]) -> None:
+            self._roster.leave_out([] if answer.result() else [check.task])
+            self.scheduler.send(Checked(check.item))
+
+        if self._member and check.is_joined:
+            self._member.reconciler.check(check)
+        else:
+            self._roster.probe(check.task, then=settle)
+
+    def no_worker(self, queue: Queue) -> Exception:
+        job = self._awaited_by(queue)
+        return self._timed_out(f"a task of job {job!r}", job, self._patience(job))
+
+    def on_idle(self) -> None:
+        if self._member:
+            self._member.reconciler.enqueue()
+
+    def _on_workers(self, devices: Sequence[Task], living: Set[Task]) -> None:
+        slots, counts = [], dict[Task, Iterator[int]]()
+        for task in [*devices] * self._slots:
+            slots.append(Slot(task, next(counts.setdefault(task, itertools.count()))))
+        self.scheduler.send(WorkersChanged(slots, living))
+
+    def _explain(self, error: Exception, task: Task) -> Exception:
+        with suppress(SessionLostError):
+            return explained(error, self._roster.link(task))
+        return error
+
+    def _has_every_ps(self) -> bool:
+        return bool(self._member and self._member.reconciler.has_every_ps())
+
+    def _wait_for_ps(self) -> None:
+        self._wait(self._has_every_ps, self._has_every_ps, "every ps", PS)
+
+    def _wait(
+        self, ideal: Callable[[], bool], enough: Callable[[], bool], what: str, job: str
+    ) -> None:
+        """Waits for `enough`, and then a little for `ideal`."""
+        deadline, settled = time.monotonic() + self._timeout, math.inf
+        with change_lock.released():
+            while not ideal() and (now := time.monotonic()) < settled:
+                if enough():
+                    settled = min(settled, now + 1)
+                elif now > deadline:
+                    raise self._timed_out(what, job, self._timeout)
+                self.closed.wait(_REPORT_SECONDS / 10)
+
+    def _place_variable(self, create: Callable[..., tf.Variable], **options: object) -> tf.Variable:
+        count = self.membership.replicas.get(PS, 0)
+        if self.closed.is_set() or count == 0 or device_is_chosen():
+            return create(**options)
+        # A model must outlive the connection.
+        if getattr(_thread, "is_in_keras", False) or is_making_a_variable():
+            return create(**options)
+        from ._transport.eager.member import can_join
+
+        if not self._member and not can_join():
+            return create(**options)
+        self.join("a variable on `ps`")
+        self._wait_for_ps()
+        with tf.device(f"/job:{PS}/replica:0/task:{next(self._variables) % count}/device:CPU:0"):
+            return create(**options)
+
+    def _awaited_by(self, queue: Queue) -> str:
+        return PS if queue.is_joined and not self._has_every_ps() else queue.job
+
+    def _patience(self, job: str) -> float:
+        times = 1 if self.gateway.problem else self.membership.patience(job, tls=self.gateway.tls)
+        return self._timeout * times
+
+    def _timed_out(self, what: str, job: str, seconds: float) -> ClusterTimeoutError:
+        reason = self.gateway.problem or (
+            f"{self.membership.describe(job)};"
+            f" see `kubectl describe tensorpool {self.route.name}-{job}`"
+        )
+        return ClusterTimeoutError(f"waited {seconds:g} s for {what} of {self.route}: {reason}")
+
+    def _tell_of_queues(self, told: set[str], awaited: Iterable[str]) -> None:
+        queued = self.membership.queued
+        for job in (queued.keys() & awaited) - told:
+            if not any(it.job == job for it in self.membership.tasks(READY)):
+                log.warning("job %r of %s is %s", job, self.route, queued[job])
+                told.add(job)
+
+    def _released(self) -> Set[Task]:
+        """The draining tasks that this client no longer needs. It gives none of them new work."""
+        # While it joins, it may be adding a task that it has yet to see draining.
+        if self._joining.locked() and not self._member:
+            return set()
+        released = self._roster.draining() - self._roster.claims().keys()
+        released -= self.scheduler.busy(is_joined=False)
+        return released & self._member.reconciler.released if self._member else released
+
+    def _report(self) -> None:
+        """Tells the gateway of our load, and the scheduler of the time."""
+        told: set[str] = set()
+        while not self.closed.wait(_REPORT_SECONDS):
+            pending = self.scheduler.pending()
+            self.gateway.report(pending, self._released())
+            awaited = {it: self._awaited_by(it) for it in self.scheduler.waiting()}
+            is_joining = self._member and not self._has_every_ps()
+            self._tell_of_queues(told, [PS] if is_joining else pending)
+            if awaited:
+                self.scheduler.send(Tick({it: self._patience(job) for it, job in awaited.items()}))

@@ -1,0 +1,1 @@
+"""Kubernetes' API, through its official client: managing clusters, and reading their Secrets."""

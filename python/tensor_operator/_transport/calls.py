@@ -1,0 +1,288 @@
+"""Turns a function and its arguments into an item that any worker can run."""
+
+import re
+import weakref
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+import tensorflow as tf
+
+from .._graph.draws import next_key, with_key
+from .._packing import Nest, Spec, leaves, rebuild, spec_of
+from .._scheduling.scheduler import Runner
+from .._tensorflow import (
+    CLIENT_DEVICE,
+    ConcreteFunction,
+    PolymorphicFunction,
+    change_lock,
+    is_local,
+    stateful_operations,
+    view_of,
+)
+from .functions import Hosts, PureRunner, is_pure
+from .messages import check_size, size_of
+
+Function: TypeAlias = "ConcreteFunction | PolymorphicFunction"
+Arguments = tuple[Sequence[object], Mapping[str, object]]
+_CONVERTED = (int, float, complex, str, bytes, np.ndarray, np.generic)
+# Items go several to a call only while they are this small.
+_SMALL_ELEMENTS = 4096
+# Other ops with state, such as queues and collectives, may wait for an item of the same call.
+_VARIABLE_OR_CONTROL = re.compile(
+    r"\w*Variable\w*|Resource\w+|\w*Random\w*|Assert|While|If|Case|StatefulPartitionedCall"
+)
+# Each shape needs a trace of ours, which a function that takes any shape would soon regret.
+_MAX_SHAPES = 4
+
+
+class FlatRunner(Runner, Protocol):
+    """Its items are the plain tensors among a function's arguments."""
+
+    specs: Sequence[tf.TensorSpec]
+
+    def prepare(self, tensors: Sequence[tf.Tensor]) -> object: ...
+
+
+class Joined(Protocol):
+    """Makes the runners of functions that need this process to have joined the cluster."""
+
+    def packed(
+        self, concrete: ConcreteFunction, body: Callable[..., Nest], specs: Sequence[tf.TensorSpec]
+    ) -> FlatRunner | None:
+        """One that sends an item as one tensor, if that gains anything."""
+
+    def unpacked(self, concrete: ConcreteFunction, arguments: Arguments) -> Runner: ...
+
+
+class Item(NamedTuple):
+    runner: Runner
+    arguments: object
+    function: ConcreteFunction  # Runners know it only weakly, as they last for as long as it does.
+
+
+@dataclass
+class _Known:
+    """What has been found out about one trace of a function."""
+
+    keyed: PolymorphicFunction | None
+    runners: dict[Hashable, FlatRunner | None] = field(default_factory=dict)
+
+
+def check_function(function: object) -> None:
+    if not isinstance(function, tf.types.experimental.ConcreteFunction) and not hasattr(
+        function, "get_concrete_function"
+    ):
+        raise TypeError(f"workers run graphs, not Python: decorate {function!r} with @tf.function")
+
+
+def is_small(specs: Sequence[tf.TensorSpec]) -> bool:
+    sizes = [None if it.dtype == tf.string else it.shape.num_elements() for it in specs]
+    return None not in sizes and sum(size or 0 for size in sizes) <= _SMALL_ELEMENTS
+
+
+def may_chunk(concrete: ConcreteFunction, specs: Sequence[tf.TensorSpec]) -> bool:
+    """After a failed call, a pure function's items run again, and others' are in the journal."""
+    return is_small([*specs, *leaves(concrete.structured_outputs)]) and (
+        not concrete.function_def.signature.is_stateful
+        or (
+            bool(concrete.variables)
+            and all(map(_VARIABLE_OR_CONTROL.fullmatch, stateful_operations(concrete)))
+        )
+    )
+
+
+def is_plain(tensor: object) -> bool:
+    return isinstance(tensor, tf.Tensor) and tensor.dtype not in (tf.resource, tf.variant)
+
+
+class Tracer:
+    """Traces in the caller's thread, so that tracing errors and new variables arise there."""
+
+    def __init__(self, hosts: Hosts, join: Callable[[], Joined]) -> None:
+        self._hosts, self._join = hosts, join
+        self._known = weakref.WeakKeyDictionary[ConcreteFunction, _Known]()
+        # Finding a function's trace takes longer than running a small item does.
+        self._shortcuts = weakref.WeakKeyDictionary[
+            Function, dict[Hashable, tuple[FlatRunner, weakref.ref[ConcreteFunction], bool]]
+        ]()
+        self._wants_bool_tensors = weakref.WeakSet[Function]()
+
+    def bind(
+        self, function: Function, args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> Item:
+        given = [it for it in tf.nest.flatten((args, kwargs)) if isinstance(it, np.ndarray)]
+        check_size("an item", sum(it.nbytes for it in given))
+        shortcut = None if kwargs else _shortcut_for(args)
+        if shortcut and (item := self._by_shortcut(function, shortcut, args)):
+            return item
+        with change_lock:
+            concrete, args, kwargs = self._trace(function, args, kwargs)
+            if keyed := self._known_of(concrete).keyed:
+                args = [_key(function), *args]
+                concrete = keyed.get_concrete_function(*args, **kwargs)
+            flat = _flattened((args, kwargs))
+            tensors = [it for it in flat if isinstance(it, tf.Tensor)]
+            local = [view_of(it) for it in tensors if is_plain(it) and is_local(it)]
+            check_size("an item", sum(map(size_of, local)))
+            is_flat = len(local) == len(tensors) and all(
+                map(is_plain, leaves(concrete.structured_outputs))
+            )
+            if not is_flat or not (runner := self._runner(concrete, (args, kwargs), flat)):
+                return Item(self._join().unpacked(concrete, (args, kwargs)), None, concrete)
+            if shortcut and len(tensors) == len(args):
+                found = runner, weakref.ref(concrete), bool(keyed)
+                self._shortcuts.setdefault(function, {})[shortcut] = found
+        with tf.device(CLIENT_DEVICE):
+            return Item(runner, runner.prepare(tensors), concrete)
+
+    def _by_shortcut(
+        self, function: Function, shortcut: Hashable, args: Sequence[object]
+    ) -> Item | None:
+        if not (found := self._shortcuts.get(function, {}).get(shortcut)):
+            return None
+        runner, concrete, is_keyed = found[0], found[1](), found[2]
+        with tf.device(CLIENT_DEVICE):
+            values = [_convert(it) for it in args]
+            # The types of Python's numbers depend on their size.
+            if not concrete or [it.dtype for it in values] != [
+                it.dtype for it in runner.specs[is_keyed:]
+            ]:
+                return None
+            return Item(
+                runner, runner.prepare([_key(function), *values] if is_keyed else values), concrete
+            )
+
+    def _known_of(self, concrete: ConcreteFunction) -> _Known:
+        if concrete not in self._known:
+            self._known[concrete] = _Known(with_key(concrete))
+        return self._known[concrete]
+
+    def _runner(
+        self, concrete: ConcreteFunction, arguments: Arguments, flat: Sequence[object]
+    ) -> FlatRunner | None:
+        known = self._known.setdefault(concrete, _Known(None))
+        specs = [spec_of(it) for it in flat if isinstance(it, tf.Tensor)]
+        variables = tuple(id(it) for it in flat if isinstance(it, tf.Variable))
+        key: Hashable = (variables, *specs)
+        if key not in known.runners and len(known.runners) >= _MAX_SHAPES:
+            # One more runner takes all the shapes that have come since.
+            key, wide = variables, known.runners.get(variables)
+            if wide:
+                pairs = zip(wide.specs, specs, strict=True)
+                specs = [a.most_specific_common_supertype([b]) for a, b in pairs]
+                if specs != wide.specs:
+                    del known.runners[key]
+        if key not in known.runners:
+            results = leaves(concrete.structured_outputs)
+            check_size(
+                "an item's result",
+                sum((it.shape.num_elements() or 0) * it.dtype.size for it in results),
+            )
+            body = _on_flat_tensors(concrete, arguments)
+            if is_pure(tf.function(body, autograph=False).get_concrete_function(*specs)):
+                spec, chunks = spec_of(concrete.structured_outputs), may_chunk(concrete, specs)
+                known.runners[key] = PureRunner(self._hosts, body, specs, spec, may_chunk=chunks)
+            else:
+                known.runners[key] = self._join().packed(concrete, body, specs)
+        return known.runners[key]
+
+    def _trace(
+        self, function: Function, args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> tuple[ConcreteFunction, Sequence[object], Mapping[str, object]]:
+        is_concrete = isinstance(function, tf.types.experimental.ConcreteFunction)
+        signature = function.structured_input_signature if is_concrete else None
+        specs = signature[0] if signature else getattr(function, "input_signature", None) or ()
+
+        def attempt(
+            convert: Callable[[object], object],
+        ) -> tuple[ConcreteFunction, Sequence[object], Mapping[str, object]]:
+            with tf.device(CLIENT_DEVICE):
+                given = [
+                    _as_specified(value, specs[at] if at < len(specs) else None, convert)
+                    for at, value in enumerate(args)
+                ]
+                named = tf.nest.map_structure(convert, kwargs)
+            concrete = function if is_concrete else function.get_concrete_function(*given, **named)
+            return concrete, given, named
+
+        flat = tf.nest.flatten((args, kwargs))
+        if not any(isinstance(it, bool) for it in flat) or function in self._wants_bool_tensors:
+            return attempt(_as_tensor)
+        try:
+            return attempt(_unless_bool)
+        except (TypeError, AttributeError, ValueError):
+            # A bool such as training=True should stay one, but this function takes it for a tensor.
+            traced = attempt(_as_tensor)
+            self._wants_bool_tensors.add(function)
+            return traced
+
+
+def _is_composite(value: object) -> bool:
+    """Whether it is made of tensors that travel. A variable stays where it is."""
+    return isinstance(value, tf.__internal__.CompositeTensor) and not isinstance(value, tf.Variable)
+
+
+def _flattened(arguments: Arguments) -> list[object]:
+    return [
+        part
+        for it in tf.nest.flatten(arguments)
+        for part in (tf.nest.flatten(it, expand_composites=True) if _is_composite(it) else [it])
+    ]
+
+
+def _on_flat_tensors(concrete: ConcreteFunction, arguments: Arguments) -> Callable[..., Nest]:
+    """The function as one of the plain tensors among its arguments, which it does not keep."""
+    function = weakref.proxy(concrete)
+    shape = tf.nest.map_structure(
+        lambda it: spec_of(it) if isinstance(it, tf.Tensor) or _is_composite(it) else it, arguments
+    )
+
+    def body(*tensors: tf.Tensor) -> Nest:
+        remaining = iter(tensors)
+
+        def filled(it: object) -> object:
+            if not isinstance(it, tf.TypeSpec):
+                return it
+            return rebuild(it, [next(remaining) for _ in leaves(it)])
+
+        args, kwargs = tf.nest.map_structure(filled, shape)
+        return function(*args, **kwargs)
+
+    return body
+
+
+def _convert(value: object, dtype: tf.DType | None = None) -> tf.Tensor:
+    # TensorFlow keeps the tensor of every Python number for good, but not that of a list.
+    if isinstance(value, int | float | complex):
+        return tf.raw_ops.Squeeze(input=tf.convert_to_tensor([value], dtype))
+    return tf.convert_to_tensor(value, dtype)
+
+
+def _key(function: object) -> tf.Tensor:
+    """What an item's random ops draw from, which follows from its place among the calls."""
+    with tf.device(CLIENT_DEVICE):
+        return tf.constant(np.array([0, next_key(function)], np.int64))
+
+
+def _as_tensor(value: object) -> object:
+    # Left as it is, each new Python value would trace the function again.
+    return _convert(value) if isinstance(value, _CONVERTED) else value
+
+
+def _unless_bool(value: object) -> object:
+    return value if isinstance(value, bool) else _as_tensor(value)
+
+
+def _as_specified(value: object, spec: Spec, convert: Callable[[object], object]) -> object:
+    if isinstance(spec, tf.TensorSpec):
+        return _convert(value, spec.dtype)
+    return tf.nest.map_structure(convert, value)
+
+
+def _shortcut_for(args: Sequence[object]) -> Hashable:
+    """What tells apart the traces for arguments that are all plain numbers or arrays."""
+    if all(type(it) in (int, float) or isinstance(it, np.ndarray | np.number) for it in args):
+        return tuple((type(it), getattr(it, "shape", ())) for it in args)
+    return None

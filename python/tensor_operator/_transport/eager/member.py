@@ -1,0 +1,49 @@
+"""Joins one connection's cluster, and leaves it again. A process can be a member of only one."""
+
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+
+import tensorflow as tf
+
+from ..._errors import ClusterError
+from ..._gateway import GatewayClient
+from ..._scheduling.scheduler import Scheduler
+from ..._tensorflow import change_lock
+from . import context, loopback
+from .calls import Explain, Runners
+from .reconciler import MembershipReconciler
+
+_one_member = threading.Lock()
+
+
+def can_join() -> bool:
+    return loopback.can_confine() and not _one_member.locked()
+
+
+class Member:
+    """`need` says what it is for, in the error if this process cannot join."""
+
+    def __init__(
+        self,
+        gateway: GatewayClient,
+        scheduler: Scheduler,
+        explain: Explain,
+        need: str,
+    ) -> None:
+        loopback.check_system(need)
+        if not _one_member.acquire(blocking=False):
+            raise ClusterError(
+                f"{need} needs this process to join the cluster, and another of its connections has"
+                " done so; close that one first"
+            )
+        with ExitStack() as undo:
+            undo.callback(_one_member.release)
+            with change_lock, tf.init_scope():
+                port = context.start_server()
+            gateway.take_calls(port, context.context_id())
+            undo.callback(context.Environment(gateway.proxy, fail_fast=True).restore)
+            self.reconciler = MembershipReconciler(gateway, scheduler)
+            self.runners = Runners(explain)
+            undo.callback(self.reconciler.stop)
+            self.leave: Callable[[], None] = undo.pop_all().close

@@ -1,0 +1,244 @@
+"""What it takes to get a training's state back: two snapshots, and a journal of what came after.
+
+The recent snapshot lies in a vault, twice over. The safe one is older, and lies with the client,
+for when every worker is lost. Steps are repeatable, so either leads to the very same state.
+"""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import count
+from typing import Protocol
+
+import tensorflow as tf
+
+from .holdings import Holding, Part, Slices
+from .link import Call, SessionLostError
+from .master import Contents, Request, Session
+from .placement import Placement, hand_out
+from .snapshots import Shelf, Snapshot, Value, Vault, sources_for
+from .spool import Spool
+
+# The client fetches a snapshot after this long, or after so many times what that would take.
+_BACKUP_SECONDS = 10
+_BACKUP_SPACING = 12
+# It does so sooner if the journal's batches fill more of its disk than this, and than the spacing.
+_JOURNAL_BYTES = 2**30
+
+
+class Entry(Protocol):
+    """A change of the state, which does the same whenever it starts from the same state."""
+
+    def start(self, placement: Placement) -> Call[Contents]: ...
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """The program has changed these variables."""
+
+    values: Mapping[Holding, Slices]
+
+    def start(self, placement: Placement) -> Call[Contents]:
+        return placement.upload(self.values)
+
+
+class Received:
+    """Collects slices as they arrive, without keeping them in memory."""
+
+    def __init__(self, spool: Spool) -> None:
+        self._spool = spool
+        self._parts = defaultdict[Holding, dict[int, Callable[[], Contents]]](dict)
+
+    def keep(self, part: Part, contents: Contents) -> None:
+        self._parts[part.holding][part.at] = self._spool.put(contents)
+
+    def values(self) -> dict[Holding, Slices]:
+        def slices(parts: Mapping[int, Callable[[], Contents]]) -> Slices:
+            return lambda at: parts[at]()
+
+        return {holding: slices(parts) for holding, parts in self._parts.items()}
+
+
+class _Backup(threading.Thread):
+    """Fetches a snapshot from its vault, one message at a time, while the steps go on."""
+
+    def __init__(
+        self, snapshot: Snapshot, session: Session, requests: Sequence[tuple[list[Part], Request]]
+    ) -> None:
+        super().__init__(name="snapshot", daemon=True)
+        self.snapshot, self._session, self._requests = snapshot, session, requests
+        self.received, self.is_wanted = Received(Spool()), True
+        self.seconds: float | None = None  # This is set once it has all.
+
+    def run(self) -> None:
+        began = time.monotonic()
+        with suppress(SessionLostError, tf.errors.OpError):  # The steps meet the same fault.
+            for group, request in self._requests:
+                if not self.is_wanted:
+                    return
+                hand_out(group, self._session.run(request).result(), self.received.keep)
+            self.seconds = time.monotonic() - began
+
+
+class History:
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        self.spool = Spool()  # This is for what the journal's entries have to keep.
+        self.safe, self.recent = Snapshot(0, {}), Snapshot(0, {})
+        self._journal: list[Entry] = []
+        self._first = 0
+        # These are the values as of the journal's end, but for those that steps have written since.
+        self._values: dict[Holding, Value] = {}
+        self._written: set[Holding] = set()
+        self._vault: Vault | None = None
+        self._shelved: dict[Shelf, dict[Holding, Value]] = {}
+        self._backup: _Backup | None = None
+        self._safe_since = clock()
+
+    @property
+    def position(self) -> int:
+        return self._first + len(self._journal)
+
+    @property
+    def is_backing_up(self) -> bool:
+        return self._backup is not None
+
+    def __getitem__(self, position: int) -> Entry:
+        return self._journal[position - self._first]
+
+    def introduce(self, holding: Holding) -> None:
+        """No step so far has used it, so its value belongs in every snapshot."""
+        self._values[holding] = value = Value(holding.slices())
+        for snapshot in self._snapshots():
+            snapshot.values[holding] = value
+
+    def add_step(self, step: Entry, writes: Set[Holding]) -> None:
+        self._written |= writes
+        self._journal.append(step)
+
+    def replace_last(self, step: Entry | None) -> None:
+        self._journal[-1:] = [step] if step else []
+
+    def add_assignment(self, holdings: Sequence[Holding]) -> None:
+        received = Received(self.spool)
+        for holding in holdings:
+            for at in holding.parts:
+                received.keep(Part(holding, at), holding.slices()(at))
+        self._journal.append(Assignment(values := received.values()))
+        self._values |= {it: Value(slices) for it, slices in values.items()}
+        self._written -= values.keys()
+
+    def note_fetched(self, values: Mapping[Holding, Slices]) -> None:
+        """The client has these as of the journal's end. If it now has all, that is a snapshot."""
+        now = self._now()
+        for holding, slices in values.items():
+            now.values[holding].at_client = slices
+        if all(it.at_client for it in now.values.values()):
+            self._make_safe(now)
+
+    def restore(self, placement: Placement) -> int:
+        """Gives a new placement the latest snapshot that can be had, and returns its position."""
+        roster = placement.workers.roster
+        self._abandon_backup()
+        holders = [it for it in (self._vault.leases if self._vault else ()) if roster.answers(it)]
+        for snapshot in (self.recent, self.safe):
+            if (sources := sources_for(snapshot, holders)) is not None:
+                placement.restore(snapshot, sources)
+                self._shelve(placement, snapshot)
+                return snapshot.position
+        raise AssertionError("the client has all of the safe snapshot")
+
+    def save(self, placement: Placement) -> None:
+        """Takes a snapshot on workers that have taken every entry, and no more."""
+        self._shelve(placement, self._now())
+
+    def back_up(self, placement: Placement) -> None:
+        """Starts to fetch the recent snapshot when that is due, and takes it once it is here."""
+        backup, workers = self._backup, placement.workers
+        if backup and not backup.is_alive():
+            self._backup, values = None, backup.received.values()
+            if backup.seconds is not None:
+                for holding, slices in values.items():
+                    backup.snapshot.values[holding].at_client = slices
+                workers.note_transfer(sum(it.size for it in values), backup.seconds)
+                self._make_safe(backup.snapshot)
+        if self._backup or self.recent.position <= self.safe.position:
+            return
+        wanted = {
+            it: value.shelf for it, value in self.recent.values.items() if not value.at_client
+        }
+        size = sum(it.size for it in wanted)
+        spacing = max(_BACKUP_SECONDS, _BACKUP_SPACING * size / workers.rate)
+        is_full = self.spool.size > max(_JOURNAL_BYTES, _BACKUP_SPACING * size)
+        if is_full or self._clock() > self._safe_since + spacing:
+            transfers, self.spool = placement.transfers, Spool()
+            self._backup = _Backup(self.recent, transfers.session, transfers.downloads(wanted))
+            self._backup.start()
+
+    def fall_back(self) -> None:
+        """Forgets all that came after the safe snapshot."""
+        self.close()
+        self._journal, self._first, self.recent = [], self.safe.position, self.safe
+        self._values, self._written = dict(self.safe.values), set()
+
+    def keeps(self, vault: Vault) -> bool:
+        return vault is self._vault
+
+    def close(self) -> None:
+        self._abandon_backup()
+        if self._vault:
+            self._vault.close()
+
+    def _abandon_backup(self) -> None:
+        if self._backup:
+            self._backup.is_wanted, self._backup = False, None
+
+    def _snapshots(self) -> Iterable[Snapshot]:
+        return [self.safe, self.recent, *([self._backup.snapshot] if self._backup else [])]
+
+    def _now(self) -> Snapshot:
+        self._values |= {it: Value() for it in self._written}
+        self._written = set()
+        return Snapshot(self.position, dict(self._values))
+
+    def _make_safe(self, snapshot: Snapshot) -> None:
+        if snapshot.position > self.safe.position:
+            self.safe, self._safe_since = snapshot, self._clock()
+            if snapshot.position == self.position:
+                self.spool = Spool()
+            self._trim()
+
+    def _trim(self) -> None:
+        first = min(self.safe.position, self.recent.position)
+        self._journal, self._first = self._journal[first - self._first :], first
+
+    def _shelve(self, placement: Placement, snapshot: Snapshot) -> None:
+        """Makes what the placement has the recent snapshot, and drops what none needs any more."""
+        vault = placement.vault
+        shelved = self._shelved if vault is self._vault else {}
+        new = {
+            holding: it
+            for holding, it in snapshot.values.items()
+            if not it.shelf or it.shelf.vault is not vault
+        }
+        shelves = (Shelf(vault, it) for it in count())
+        shelf = next(it for it in shelves if new.keys().isdisjoint(shelved.get(it, ())))
+        if new:
+            placement.wait(placement.enqueue(placement.transfers.save(list(new), shelf)))
+        for value in new.values():
+            value.shelf = shelf
+        shelved.setdefault(shelf, {}).update(new)
+        old, self._vault, self._shelved, self.recent = self._vault, vault, shelved, snapshot
+        if old and old is not vault:
+            old.close()
+        self._trim()
+        needed = [self.recent, *([self._backup.snapshot] if self._backup else [])]
+        for shelf, values in shelved.items():
+            spent = [it for it in values if all(on.values[it] is not values[it] for on in needed)]
+            for holding in spent:
+                values.pop(holding).shelf = None
+            if spent:
+                placement.enqueue(placement.transfers.drop(spent, shelf))

@@ -1,0 +1,161 @@
+"""Which of the cluster's tasks are ready and answer, with a link to each."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable, Set
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import replace
+
+import tensorflow as tf
+
+from .._gateway import GatewayClient, View
+from .._gateway.membership import DRAINING, READY, Task
+from . import messages
+from .link import Link, SessionLostError
+
+_ANSWER_SECONDS = 5
+_RETRY_SECONDS = 0.25
+
+
+class Roster:
+    """It looks only at the jobs that are asked for. Thread-safe.
+
+    Args:
+        listener: Is given the usable devices and the living tasks, whenever either changes.
+    """
+
+    def __init__(
+        self, gateway: GatewayClient, listener: Callable[[list[Task], Set[Task]], None]
+    ) -> None:
+        self.gateway, self._listener = gateway, listener
+        self.changed = threading.Condition()
+        self._membership = gateway.view.membership
+        self._ready: dict[str, list[Task]] = {}
+        self._links: dict[Task, Link] = {}
+        self._answering: dict[Task, list[Task]] = {}  # Each has a copy of itself for every GPU.
+        self._awaited: set[Task] = set()  # Each of these has a thread that waits for its answer.
+        self._claims: dict[object, Set[Task]] = {}
+        self.is_closed = False
+        gateway.on_change(self._on_view)
+
+    def follow(self, job: str) -> None:
+        if job not in self._ready:
+            with self.changed:
+                self._ready.setdefault(job, [])
+                self._update()
+
+    def ready(self, job: str) -> list[Task]:
+        """The job's usable tasks in order, each once for every GPU that it has."""
+        return self._ready[job]
+
+    def awaits_any(self, job: str) -> bool:
+        with self.changed:
+            return any(it.job == job for it in self._awaited)
+
+    def answers(self, task: Task) -> bool:
+        """Whether it did when last asked. That may also be true of one that is draining."""
+        return task in self._answering
+
+    def is_living(self, task: Task) -> bool:
+        return task in self._membership.states and not self.is_closed
+
+    def link(self, task: Task) -> Link:
+        with self.changed:
+            if not self.is_living(task):
+                raise SessionLostError(f"{task} is gone")
+            if task not in self._links:
+                self._links[task] = Link(task, self.gateway.proxy)
+            return self._links[task]
+
+    def probe(
+        self,
+        task: Task,
+        seconds: float = _ANSWER_SECONDS,
+        then: Callable[["Future[bool]"], None] | None = None,
+    ) -> "Future[bool]":
+        """Finds out whether a task takes a new connection. It calls `then` from another thread."""
+        answer: Future[bool] = Future()
+        if then:
+            answer.add_done_callback(then)
+
+        def find_out() -> None:
+            answer.set_result(self.gateway.answers(task, seconds))
+
+        threading.Thread(target=find_out, name="probe", daemon=True).start()
+        return answer
+
+    def leave_out(self, tasks: Iterable[Task]) -> None:
+        """Stops listing these tasks, until they answer again."""
+        with self.changed:
+            for task in tasks:
+                self._answering.pop(task, None)
+            self._update()
+
+    def claim(self, user: object, tasks: Iterable[Task]) -> None:
+        """Notes all the tasks that a training uses, which are then not released."""
+        with self.changed:
+            self._claims[user] = set(tasks)
+            if not self._claims[user]:
+                del self._claims[user]
+
+    def claims(self) -> Counter[Task]:
+        with self.changed:
+            return Counter(task for tasks in self._claims.values() for task in tasks)
+
+    def draining(self) -> set[Task]:
+        """Once a task is among these, it is no longer listed as ready."""
+        with self.changed:
+            return self._membership.tasks(DRAINING)
+
+    def close(self) -> None:
+        with self.changed:
+            self.is_closed = True
+            self._update()
+
+    def _on_view(self, view: View) -> None:
+        with self.changed:
+            self._membership = view.membership
+            self._update()
+
+    def _update(self) -> None:
+        for task in [it for it in self._links if not self.is_living(it)]:
+            self._links.pop(task).close()
+            self._answering.pop(task, None)
+        tasks = [] if self.is_closed else sorted(self._membership.tasks(READY))
+        for job in self._ready:
+            own = [it for it in tasks if it.job == job]
+            self._ready[job] = [it for task in own for it in self._answering.get(task, ())]
+            for task in set(own) - self._answering.keys() - self._awaited:
+                self._awaited.add(task)
+                threading.Thread(target=self._await, args=[task], daemon=True).start()
+        devices = [it for each in self._ready.values() for it in each]
+        self._listener(devices, self._membership.states.keys())
+        self.changed.notify_all()
+
+    def _await(self, task: Task) -> None:
+        while True:
+            devices = self._devices_of(task)
+            with self.changed:
+                is_ready = self.is_living(task) and self._membership.states[task] == READY
+                if devices or not is_ready:
+                    self._awaited.remove(task)
+                    self._answering |= {task: devices} if devices and is_ready else {}
+                    return self._update()
+                self.changed.wait(_RETRY_SECONDS)
+
+    def _devices_of(self, task: Task) -> list[Task]:
+        """There are none if it does not answer."""
+        with suppress(SessionLostError, tf.errors.OpError):
+            # An old connection may work although new ones are refused, as in a change of CA.
+            if task in self._links and not self.gateway.answers(task):
+                return []
+            gpus = self.link(task).call(
+                "/tensorflow.WorkerService/GetStatus",
+                messages.Empty(),
+                messages.Status,
+                lambda status: sum(it.device_type == "GPU" for it in status.devices),
+                timeout=_ANSWER_SECONDS,
+            )
+            return [replace(task, gpu=it) for it in range(gpus.result())] or [task]
+        return []

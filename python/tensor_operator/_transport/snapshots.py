@@ -1,0 +1,69 @@
+"""Snapshots of a training's state, and where their copies are. These are plain values."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from .._gateway.membership import Task
+from .holdings import Holding, Part, Slices
+from .link import Lease
+
+
+@dataclass(frozen=True, eq=False)
+class Vault:
+    """A container on each of some workers, for snapshots. It outlasts their sessions."""
+
+    container: str
+    owners: Sequence[Task]  # These are the session's devices.
+    leases: Mapping[Task, Lease]
+
+    def holders(self, part: Part) -> list[Task]:
+        """A slice's owner, and then the next worker, which has a copy."""
+        owner = self.owners[part.holding.slicing.places(len(self.owners))[part.at]]
+        tasks = list(self.leases)
+        return list(dict.fromkeys([owner, tasks[(tasks.index(owner) + 1) % len(tasks)]]))
+
+    def close(self) -> None:
+        for lease in self.leases.values():
+            lease.close()
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """A place in a vault for one value of every holding.
+
+    Its variables keep their names from one snapshot to the next, so that no graph grows.
+    """
+
+    vault: Vault
+    number: int
+
+
+@dataclass(eq=False)
+class Value:
+    """What a holding had at some moment, which the client or a vault has, or both."""
+
+    at_client: Slices | None = None
+    shelf: Shelf | None = None
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The state after so many of the journal's entries."""
+
+    position: int
+    values: dict[Holding, Value]
+
+
+def sources_for(snapshot: Snapshot, usable: Sequence[Task]) -> dict[Part, Task | None] | None:
+    """A worker that still has each slice, or None for the client. Returns None if one is lost."""
+    sources: dict[Part, Task | None] = {}
+    for holding, value in snapshot.values.items():
+        for part in (Part(holding, at) for at in holding.parts):
+            sources[part] = None
+            if value.shelf:
+                vault = value.shelf.vault
+                holders = [it for it in vault.holders(part) if vault.leases[it].is_alive]
+                sources[part] = next((it for it in holders if it in usable), None)
+            if sources[part] is None and value.at_client is None:
+                return None
+    return sources

@@ -1,0 +1,141 @@
+"""Writes the small graphs that move state: up, down, into a vault, and out of one."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import tensorflow as tf
+
+from .._gateway.membership import Task
+from .._graph.nodes import Tensor
+from .._graph.owners import joined
+from .holdings import Holding, Part, Slices, in_messages, parts_of, variable
+from .master import Request, Session
+from .snapshots import Shelf
+
+
+class Transfers:
+    """Makes requests in a session that has no step in it, as each new kind costs a pass over all.
+
+    Args:
+        tasks: The workers that own the slices, each once for every GPU that is used.
+    """
+
+    def __init__(self, session: Session, tasks: Sequence[Task]) -> None:
+        self.session, self._tasks, self._build = session, tasks, session.builder
+
+    def uploads(
+        self, parts: Sequence[Part], values: Mapping[Holding, Slices]
+    ) -> Iterator[tuple[list[Part], Request]]:
+        self.session.extend(*(self._uploader(it)[1] for it in parts))
+        for group in in_messages(parts):
+            pairs = (
+                zip(self._uploader(it)[0], values[it.holding](it.at), strict=True) for it in group
+            )
+            feeds = {tensor: array for each in pairs for tensor, array in each}
+            yield group, self.session.request(feeds, [], [self._uploader(it)[1] for it in group])
+
+    def downloads(
+        self, shelves: Mapping[Holding, Shelf | None]
+    ) -> list[tuple[list[Part], Request]]:
+        """Requests for values in a vault, or with None for those that the steps are working on."""
+        readers: dict[Part, list[Tensor]] = {}
+        for part in parts_of(shelves):
+            shelf = shelves[part.holding]
+            readers[part] = (
+                self._unshelve(part, shelf, self._owner(part)) if shelf else self._read(part)
+            )
+        self.session.extend(*(it.node for each in readers.values() for it in each))
+        return [
+            (group, self.session.request({}, [it for part in group for it in readers[part]], []))
+            for group in in_messages(readers)
+        ]
+
+    def save(self, holdings: Sequence[Holding], shelf: Shelf) -> Request:
+        """An owner's copy shares the variable's memory, until a step changes that."""
+
+        def assign(handle: Tensor, value: Tensor, dtype: tf.DType, device: str) -> str:
+            return self._build.add("AssignVariableOp", [handle, value], device, dtype=dtype).node
+
+        return self._targets(
+            ("save", shelf, *holdings),
+            lambda: [
+                assign(handle, value, dtype, self.session.cpu(task))
+                for part in parts_of(holdings)
+                for task in shelf.vault.holders(part)
+                for handle, value, dtype in zip(
+                    self._on(shelf, part, task), self._read(part), part.holding.dtypes, strict=True
+                )
+            ],
+        )
+
+    def drop(self, holdings: Sequence[Holding], shelf: Shelf) -> Request:
+        return self._targets(
+            ("drop", shelf, *holdings),
+            lambda: [
+                self._destroy(handle, self.session.cpu(task))
+                for part in parts_of(holdings)
+                for task in shelf.vault.holders(part)
+                for handle in self._on(shelf, part, task)
+            ],
+        )
+
+    def restore(self, sources: Mapping[Part, tuple[Shelf, Task]]) -> Request:
+        writers = [self._write(part, self._unshelve(part, *it)) for part, it in sources.items()]
+        return self.session.request({}, [], self._build.gathered(writers))
+
+    def mirror(self, copies: Sequence[tuple[Holding, str]]) -> Request:
+        """Gives devices whole copies of holdings."""
+
+        def copy(holding: Holding, device: str) -> str:
+            slices = [self._read(it) for it in parts_of([holding])]
+            whole = [
+                joined(self._build, each, holding.slicing, dtype, device)
+                for dtype, *each in zip(holding.dtypes, *slices, strict=True)
+            ]
+            return holding.writer(self._build, device, holding.name, whole)
+
+        return self._targets(("mirror", *copies), lambda: [copy(*it) for it in copies])
+
+    def unmirror(self, copies: Sequence[tuple[Holding, str]]) -> Request:
+        return self._targets(
+            ("unmirror", *copies),
+            lambda: [self._destroy(it.resource(self._build, on, it.name), on) for it, on in copies],
+        )
+
+    def _targets(self, key: tuple[object, ...], build: Callable[[], list[str]]) -> Request:
+        targets = self.session.once(key, lambda: self._build.gathered(build()))
+        return self.session.request({}, [], targets)
+
+    def _owner(self, part: Part) -> Task:
+        return self._tasks[part.holding.slicing.places(len(self._tasks))[part.at]]
+
+    def _read(self, part: Part) -> list[Tensor]:
+        device = self.session.device(self._owner(part))
+        return self.session.once(part, lambda: part.holding.reader(self._build, device, part.name))
+
+    def _write(self, part: Part, values: Sequence[Tensor]) -> str:
+        device = self.session.device(self._owner(part))
+        return part.holding.writer(self._build, device, part.name, values)
+
+    def _uploader(self, part: Part) -> tuple[Sequence[Tensor], str]:
+        def build() -> tuple[Sequence[Tensor], str]:
+            device = self.session.device(self._owner(part))
+            given = [self.session.placeholder(it, device) for it in part.holding.dtypes]
+            return given, self._write(part, given)
+
+        return self.session.once(("upload", part), build)
+
+    def _on(self, shelf: Shelf, part: Part, task: Task) -> list[Tensor]:
+        device, name = self.session.cpu(task), f"{part.name}/shelf_{shelf.number}"
+        return [
+            variable(self._build, device, f"{name}/{at}", dtype, shelf.vault.container)
+            for at, dtype in enumerate(part.holding.dtypes)
+        ]
+
+    def _unshelve(self, part: Part, shelf: Shelf, task: Task) -> list[Tensor]:
+        return [
+            self._build.shared("ReadVariableOp", [it], self.session.cpu(task), dtype=dtype)
+            for it, dtype in zip(self._on(shelf, part, task), part.holding.dtypes, strict=True)
+        ]
+
+    def _destroy(self, handle: Tensor, device: str) -> str:
+        return self._build.shared("DestroyResourceOp", [handle], device).node
