@@ -16,7 +16,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -51,24 +50,33 @@ def started(command: list[str], **options: Any) -> Iterator["subprocess.Popen[st
             os.killpg(process.pid, signal.SIGKILL)
 
 
-@contextlib.contextmanager
-def client(kind: str, argument: str, proxy: str = "", **others: str) -> Iterator[Client]:
-    outside = {name: os.environ[name] for name in ("HOME", "PATH", "KUBECONFIG")}
+def program(
+    name: str, kind: str, argument: str, **others: str
+) -> contextlib.AbstractContextManager["subprocess.Popen[str]"]:
+    """It runs as on a laptop if it is given a KUBECONFIG, and otherwise in the pods' network."""
+    outside = {name: os.environ[name] for name in ("HOME", "PATH")}
     variables = {
-        **(outside if kind == "laptop" else {"KUBERNETES_SERVICE_HOST": "10.96.0.1"}),
+        **(outside if "KUBECONFIG" in others else {"KUBERNETES_SERVICE_HOST": "10.96.0.1"}),
         "NO_GCE_CHECK": "true",
         "AWS_EC2_METADATA_DISABLED": "true",
         "PYTHONPATH": str(ROOT / "python"),
         "TF_CPP_MIN_LOG_LEVEL": "3",
         "TF_ENABLE_EAGER_CLIENT_STREAMING_ENQUEUE": "false",
-        **({"grpc_proxy": proxy} if proxy else {}),
         **others,
     }
     environment = ["env", "-i", *(f"{name}={value}" for name, value in variables.items())]
-    program = [sys.executable, str(ROOT / "e2e/bench/programs/client.py"), kind, argument]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    network = [] if kind == "laptop" else IN_PODS_NETWORK
-    with started([*network, *environment, *program], **pipes) as process:
+    command = [sys.executable, str(ROOT / "e2e/bench/programs" / name), kind, argument]
+    network = [] if "KUBECONFIG" in others or kind == "local" else IN_PODS_NETWORK
+    return started(
+        [*network, *environment, *command], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    )
+
+
+@contextlib.contextmanager
+def client(kind: str, argument: str, proxy: str = "", **others: str) -> Iterator[Client]:
+    others |= {"grpc_proxy": proxy} if proxy else {}
+    others = ({"KUBECONFIG": os.environ["KUBECONFIG"]} if kind == "laptop" else {}) | others
+    with program("client.py", kind, argument, **others) as process:
 
         def measure(what: str) -> float:
             assert process.stdout is not None
@@ -362,60 +370,6 @@ def small_tasks(repeats: int) -> list[Row]:
     ]
 
 
-@contextlib.contextmanager
-def mirrored_pair(port: int, **variables: str) -> Iterator[Client]:
-    """Two processes on loopback, which must both be told to train."""
-    cluster = {"worker": [f"localhost:{port}", f"localhost:{port + 1}"]}
-    configs = [{"cluster": cluster, "task": {"type": "worker", "index": at}} for at in (0, 1)]
-    with contextlib.ExitStack() as stack:
-        threads = stack.enter_context(ThreadPoolExecutor())
-        tasks = [
-            stack.enter_context(client("mirrored", json.dumps(it), **variables)) for it in configs
-        ]
-        yield lambda what: min(threads.map(lambda task: task(what), tasks))
-
-
-def keras_fit(repeats: int) -> list[Row]:
-    rounds = {64: repeats, 32: CLOSE_RACE * repeats}  # The larger images take five times as long.
-    with demo_cluster(workers=2) as demo, client("package", demo.namespace) as user:
-        with mirrored_pair(23458) as shipped, mirrored_pair(23460, **IMAGE_VARIABLES) as alike:
-            rates: dict[str, list[float]] = {}
-            for side, count in rounds.items():
-                runs = {what: partial(user, what) for what in (f"local {side}", f"fit {side}")}
-                runs[f"shipped {side}"] = partial(shipped, f"fit {side}")
-                runs[f"alike {side}"] = partial(alike, f"fit {side}")
-                rates |= alternate(count, runs)
-        for workers in (1, 8):
-            demo.resize(workers)
-            rates[str(workers)] = [user("waiting") for _ in range(min(repeats, 2))]
-    return [
-        *(
-            Row(
-                f"`cluster.fit` of convolutions on {side}-pixel images, on 2 workers",
-                "steps/s",
-                rates[f"fit {side}"],
-                baseline,
-                rates[f"{what} {side}"],
-                at_least=bound,
-            )
-            for side in rounds
-            for what, baseline, bound in [
-                ("local", "Keras' own", 0.8),
-                ("shipped", "tf_keras under MultiWorkerMirroredStrategy", 1.0),
-                ("alike", "that, with oneDNN on as in our image", None),
-            ]
-        ),
-        Row(
-            "`cluster.fit` with shards that only wait, on 8 workers",
-            "steps/s",
-            rates["8"],
-            "on one",
-            rates["1"],
-            at_least=6.5,
-        ),
-    ]
-
-
 MEASURES: dict[str, Callable[[int], list[Row]]] = {
     "replacement": replacement,
     "wake": wake,
@@ -423,5 +377,4 @@ MEASURES: dict[str, Callable[[int], list[Row]]] = {
     "relay": relay,
     "tls": encryption,
     "map": small_tasks,
-    "fit": keras_fit,
 }

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 import autoscaler
 import control_plane
 import data_plane
+import training
 from churn import churn
 from harness import ROOT, chart, run
 from plot import plot
@@ -46,6 +47,7 @@ def main() -> None:
     options: argparse.Namespace
     measures: dict[str, Callable[[int], list[Row]]] = {
         **data_plane.MEASURES,
+        **training.MEASURES,
         "storage": storage,
         **autoscaler.MEASURES,
         **control_plane.MEASURES,
@@ -64,7 +66,7 @@ def main() -> None:
         for name in options.measures or measures:
             start = time.monotonic()
             with contextlib.ExitStack() as stack:
-                if name in data_plane.MEASURES:
+                if name in data_plane.MEASURES | training.MEASURES:
                     chart.install()
                     stack.callback(chart.uninstall)
                     stack.enter_context(stateful_set_controller(throttled=True))

@@ -74,6 +74,8 @@ class _ChangeLock:
 
 
 change_lock = _ChangeLock()
+# None is ever freed. The traceback of an error in an iterator points to it, and uses it at its end.
+_spare_executors: list[executor.Executor] = []
 
 
 def is_supported(version: str) -> bool:
@@ -99,13 +101,17 @@ def check_version(version: str = tf.__version__, module: Any = context) -> None:
 def apart_from_shared_executor() -> Iterator[None]:
     """For a caller's thread, whose iterators would otherwise wait for whatever any task owes."""
     current = context.context()
-    before, own = current.executor, executor.new_executor(enable_async=False)
-    current.executor = own
+    try:
+        own = _spare_executors.pop()
+    except IndexError:
+        own = executor.new_executor(enable_async=False)
+    before, current.executor = current.executor, own
     try:
         yield
     finally:
         current.executor = before
         own.clear_error()
+        _spare_executors.append(own)
 
 
 def device_is_chosen() -> bool:
@@ -200,6 +206,15 @@ def is_local(tensor: tensorflow.Tensor) -> bool:
 def view_of(tensor: tensorflow.Tensor) -> np.ndarray:
     """A local tensor's values without a copy. While the view lives, no variable overwrites them."""
     return np.asarray(tensor._numpy(), tensor.dtype.as_numpy_dtype)
+
+
+def blank(shape: Sequence[int], dtype: tensorflow.DType) -> tuple[tensorflow.Tensor, np.ndarray]:
+    """A new local tensor, and an array through which it can be filled."""
+    with tf.device(CLIENT_DEVICE):
+        tensor = tf.fill(shape, np.zeros((), dtype.as_numpy_dtype))
+    view = view_of(tensor)
+    assert view.size == 0 or view.ctypes.data == view_of(tensor).ctypes.data, "it is a copy"
+    return tensor, view
 
 
 def error_for(code: int, message: str) -> Exception:

@@ -36,6 +36,18 @@ def still_alive():
 
 
 @pytest.fixture
+def fine_slices(monkeypatch):
+    """Has the tests' small models sliced and shared out as large ones are."""
+    from tensor_operator._graph import owners, slices
+
+    for name, size in [("_LEAST_BYTES", 48), ("_LEAST_TOTAL_BYTES", 0), ("_MOST_WHOLE_BYTES", 150)]:
+        monkeypatch.setattr(slices, name, size)
+    monkeypatch.setattr(slices, "_MOST_BYTES", 100)
+    monkeypatch.setattr(owners, "_ONE_AT_A_TIME_BYTES", 0)
+    monkeypatch.setattr(owners, "_BY_SLICES_BYTES", 100)
+
+
+@pytest.fixture
 def operator():
     with closing(Loopback()) as loopback:
         yield loopback

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from tensor_operator import ClusterError
 from tensor_operator._gateway import Route
+from tensor_operator._gateway.membership import Membership, Task
 from tensor_operator._gateway.tunnels import Replay
 from tensor_operator._kube.manage import unmet_conditions
-from tensor_operator._gateway.membership import Membership, Task
 from tensor_operator._transport.eager.resolver import snapshot
 
 PS = Task("ps", 0, "p-0", "10.0.0.1:2222", "ps-0")

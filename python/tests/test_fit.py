@@ -98,7 +98,7 @@ def two_by_two():
     return model
 
 
-def tagger(reduction="sum_over_batch_size", recurrent=False):
+def tagger(reduction="sum_over_batch_size", recurrent=False, optimizer="adam"):
     keras.utils.set_random_seed(1)
     middle = [layers.LSTM(3, return_sequences=True)] if recurrent else []
     embedding = layers.Embedding(9, 4, mask_zero=True)
@@ -106,7 +106,7 @@ def tagger(reduction="sum_over_batch_size", recurrent=False):
         [keras.Input([None], dtype="int64"), embedding, *middle, layers.Dense(3)]
     )
     loss = losses.SparseCategoricalCrossentropy(from_logits=True, reduction=reduction)
-    model.compile("adam", loss, weighted_metrics=["accuracy"])
+    model.compile(optimizer, loss, weighted_metrics=["accuracy"])
     return model
 
 
@@ -176,6 +176,7 @@ CASES = {
     ),
     "add_loss": (lambda: stack(lambda: Penalty(ops.mean), lambda: Penalty(ops.sum)), ARRAYS),
     "a masked embedding": (tagger, TAGS),
+    "an embedding that is updated by rows": (lambda: tagger(optimizer="sgd"), TAGS),
     "masks and weights": (
         lambda: tagger("mean_with_sample_weight"),
         TAGS | {"sample_weight": TOKENS * 0.5 + 1},
@@ -220,6 +221,7 @@ CASES = {
 }
 
 
+@pytest.mark.usefixtures("fine_slices")
 @pytest.mark.parametrize(("make", "data"), CASES.values(), ids=CASES)
 def test_weights_metrics_and_predictions_are_those_of_keras(cluster, make, data):
     local = make()
@@ -246,6 +248,18 @@ def test_any_number_of_shards_is_keras_even_with_batch_norm_and_dropout(cluster,
     local.fit(**CLASSES, **LOOP)
     cluster.fit(model, **CLASSES, **LOOP, shards=shards)
     assert_alike(state_of(model), state_of(local))
+
+
+def test_a_word_that_comes_many_times_in_a_batch_leaves_nothing_to_chance(cluster):
+    def trained():
+        keras.utils.set_random_seed(1)
+        model = keras.Sequential([layers.Embedding(50, 64), layers.Dense(1)])
+        model.compile("sgd", "mse")
+        cluster.fit(model, words, np.sin(words[::-1]), batch_size=200, **LOOP | {"epochs": 20})
+        return bytes_of(model)
+
+    words = np.random.default_rng(0).integers(50, size=(200, 100))
+    assert trained() == trained()
 
 
 def test_predict_drops_out_what_keras_would(cluster):

@@ -77,6 +77,7 @@ SCHEDULES = [
 ]
 
 
+@pytest.mark.usefixtures("fine_slices")
 @pytest.mark.parametrize(("seed", "make"), SCHEDULES)
 def test_any_schedule_of_events_gives_the_weights_of_one_worker(operator, seed, make):
     chance, steps, ps = random.Random(seed), [1, 3, 1][seed % 3], seed % 3 != 2

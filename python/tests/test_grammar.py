@@ -47,7 +47,9 @@ def check(cluster, make):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_any_model_gives_what_keras_gives(steady_cluster, caplog, seed):
+def test_any_model_gives_what_keras_gives(steady_cluster, request, caplog, seed):
+    if seed % 2:
+        request.getfixturevalue("fine_slices")
     sample = check(steady_cluster, partial(grammar.sample, seed))
     if not sample.mixes:
         assert not [it.message for it in caplog.records if it.name == "tensor_operator"]

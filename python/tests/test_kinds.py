@@ -281,6 +281,7 @@ CASES = {
 }
 
 
+@pytest.mark.usefixtures("fine_slices")
 @pytest.mark.parametrize(("make", "data", "line"), CASES.values(), ids=CASES)
 def test_it_trains_as_in_keras_and_says_if_it_is_not_all_cut(
     steady_cluster, caplog, make, data, line

@@ -47,9 +47,36 @@ frozen = keras.layers.Dense(6000, trainable=False, kernel_initializer="ones")
 model = keras.Sequential([frozen, keras.layers.Dense(1)])
 model.compile("sgd", "mse")
 with tensor_operator.connect("demo", gateway=sys.argv[1]) as cluster:
-    cluster.devices(at_least=2)
     callbacks = [keras.callbacks.LambdaCallback(on_epoch_end=stay)]
     cluster.fit(model, np.zeros((8, 6000)), np.zeros(8), verbose=0, callbacks=callbacks)
+"""
+HUGE = """
+import sys
+import keras, numpy as np, tensor_operator
+
+layer = keras.layers.Dense(23_500, use_bias=False, kernel_initializer="zeros")
+model = keras.Sequential([keras.Input([23_500]), layer])
+model.compile(keras.optimizers.SGD(1.0), keras.losses.MeanSquaredError("sum"))
+x = np.eye(23_500, 4, dtype="float32")[::-1].T  # Each picks one of the kernel's last four rows.
+model.layers[0].kernel.value[-1].assign(np.ones(23_500))
+assert 4 * model.count_params() > 2.2e9
+with tensor_operator.connect("demo", gateway=sys.argv[1]) as cluster:
+    cluster.fit(model, x, np.full((4, 23_500), 2, "float32"), epochs=2, verbose=0)
+left = (1 - 2 / 23_500) ** 2
+expected = np.array([0, *[2 - 2 * left] * 3, 2 - left])[:, None]
+np.testing.assert_allclose(layer.kernel.value[-5:], expected * np.ones(23_500), rtol=1e-5)
+"""
+LONG = """
+import sys
+import keras, numpy as np, tensor_operator
+from keras.layers import BatchNormalization, Dense
+
+model = keras.Sequential([Dense(300), BatchNormalization(), Dense(1)])
+model.compile("adam", "mse")
+x = np.random.rand(8000, 300)
+with tensor_operator.connect("demo", gateway=sys.argv[1]) as cluster:
+    callbacks = [keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: print(flush=True))]
+    cluster.fit(model, x, x[:, 0], 8, epochs=20, verbose=0, callbacks=callbacks, shards=2)
 """
 BUFFERED = """
 import resource, sys
@@ -125,3 +152,24 @@ def test_with_a_buffer_ten_times_the_items_take_no_more_memory(operator, still_a
     few, many = map(int, subprocess.check_output(command, cwd=PACKAGE).split())
     print("peak KiB:", few, "then", many)
     assert many < 1.01 * few
+
+
+@pytest.mark.full
+def test_a_model_of_2_2_gb_trains(operator, still_alive):
+    """One of its tensors alone is larger than a message may be."""
+    for index in (0, 1):
+        operator.add("worker", index)
+    still_alive(900)
+    subprocess.run([sys.executable, "-c", HUGE, operator.address], cwd=PACKAGE, check=True)
+
+
+@pytest.mark.full
+def test_workers_memory_is_level_from_step_2000_to_step_20000(operator, still_alive):
+    workers = [operator.add("worker", it) for it in (0, 1)]
+    still_alive(1200)
+    command = [sys.executable, "-c", LONG, operator.address]
+    with subprocess.Popen(command, cwd=PACKAGE, text=True, stdout=subprocess.PIPE) as client:
+        kib = [[threads_and_memory(it)[1] for it in workers] for _ in client.stdout]
+    print("KiB after each 1,000 steps:", kib)
+    assert (client.returncode, len(kib)) == (0, 20)
+    assert all(last < 1.03 * first for first, last in zip(kib[1], kib[19], strict=True))

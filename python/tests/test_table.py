@@ -13,8 +13,8 @@ import tensorflow as tf
 from tensor_operator._graph import table
 from tensor_operator._graph.builder import Builder
 from tensor_operator._graph.cutting import Wiring
-from tensor_operator._graph.owners import write
 from tensor_operator._graph.facts import Facts
+from tensor_operator._graph.owners import write
 from tensor_operator._graph.planning import plan_for
 from tensor_operator._graph.shards import Shards
 from tensor_operator._graph.tracing import program_of

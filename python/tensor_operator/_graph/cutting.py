@@ -221,14 +221,14 @@ class Writer:
     def _loop(self, node: Node, shard: int) -> str:
         """Adds one shard's copy of a loop, which has the shards' rows as one more variable."""
         loop, device, after = self._plan.loops[node.name], self._shards.devices[shard], []
-        inputs = [
-            self.share(it, known.layout, shard)
-            for it, known in zip(node.inputs, loop.variables, strict=True)
-        ]
-        for at, tensor in enumerate(node.inputs):
+        inputs = []
+        for tensor, known in zip(node.inputs, loop.variables, strict=True):
             if self._dtype(tensor) == tf.resource and not self._plan.is_at_hand(tensor):
-                inputs[at], filled = self._variable_for(node, tensor, device)
+                copy, filled = self._variable_for(node, tensor, device)
+                inputs.append(copy)
                 after.append(filled)
+            else:
+                inputs.append(self.share(tensor, known.layout, shard))
         types = [it.as_datatype_enum for it in [*node.dtypes, tf.int32]]
         attr = node.attr | {"T": AttrValue(list={"type": types})}
         attr["output_shapes"] = AttrValue(list={})

@@ -7,10 +7,9 @@ call that is repeated after a fault would draw other numbers than its first atte
 import itertools
 import secrets
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import tensorflow as tf
-from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
@@ -27,8 +26,9 @@ from .nodes import (
     BRANCHES,
     CALLS,
     LOOPS,
-    AttrLike,
     Library,
+    add_constant,
+    add_node,
     attribute,
     called_functions,
     default_attributes,
@@ -127,10 +127,12 @@ def keyed(name: str, library: Library, depth: int = 0, *, returns_key: bool = Fa
     if returns_key:
         # The depth keeps an inner loop's keys apart from those of the outer one's next rounds.
         salted = _salted(function, _KEY, [depth, -1])
-        shape = _constant(function, f"{_KEY}/shape", [2], tf.int32)
+        shape = add_constant(function, f"{_KEY}/shape", [2], tf.int32)
         op, types = "StatelessRandomUniformFullInt", {"dtype": tf.int64, "Tseed": tf.int64}
         function.signature.output_arg.add(name=f"next_{_KEY}", type=tf.int64.as_datatype_enum)
-        function.ret[f"next_{_KEY}"] = _add(function, f"{_KEY}/next", op, [shape, salted], **types)
+        function.ret[f"next_{_KEY}"] = add_node(
+            function, f"{_KEY}/next", op, [shape, salted], **types
+        )
     library[function.signature.name] = function
     return str(function.signature.name)
 
@@ -139,27 +141,15 @@ def _is_seeded(node: NodeDef) -> bool:
     return any(node.attr[it].i for it in ("seed", "seed2") if it in node.attr)
 
 
-def _add(function: FunctionDef, name: str, op: str, inputs: Sequence[str], **attr: AttrLike) -> str:
-    """Adds a node, and returns the name of its first output."""
-    values = default_attributes(op) | {key: attribute(it) for key, it in attr.items()}
-    function.node_def.add(name=name, op=op, input=inputs, attr=values)
-    return f"{name}:{op_definition(op).output_arg[0].name}:0"
-
-
-def _constant(function: FunctionDef, name: str, value: int | list[int], dtype: tf.DType) -> str:
-    tensor = AttrValue(tensor=tf.make_tensor_proto(value, dtype))
-    return _add(function, name, "Const", [], value=tensor, dtype=dtype)
-
-
 def _salted(function: FunctionDef, scope: str, salt: list[int]) -> str:
     """The key mixed with a salt, which is hashed first, or two keys could swap two ops' draws."""
     inputs = [
-        _constant(function, f"{scope}/two", [2], tf.int32),
-        _constant(function, f"{scope}/salt", salt, tf.int64),
+        add_constant(function, f"{scope}/two", [2], tf.int32),
+        add_constant(function, f"{scope}/salt", salt, tf.int64),
     ]
     types = {"dtype": tf.int64, "Tseed": tf.int64}
-    hashed = _add(function, f"{scope}/hashed", "StatelessRandomUniformFullInt", inputs, **types)
-    return _add(function, f"{scope}/salted", "BitwiseXor", [_KEY, hashed], T=tf.int64)
+    hashed = add_node(function, f"{scope}/hashed", "StatelessRandomUniformFullInt", inputs, **types)
+    return add_node(function, f"{scope}/salted", "BitwiseXor", [_KEY, hashed], T=tf.int64)
 
 
 def _make_stateless(node: NodeDef, function: FunctionDef) -> None:
@@ -169,16 +159,18 @@ def _make_stateless(node: NodeDef, function: FunctionDef) -> None:
     seeds = [_salted(function, scope, salt)]
     definition = op_definition(op)
     if definition.input_arg[place].name == "key":
-        key = _add(function, f"{scope}/key", "StatelessRandomGetKeyCounter", seeds, Tseed=tf.int64)
-        algorithm = _constant(function, f"{scope}/algorithm", _PHILOX, tf.int32)
+        key = add_node(
+            function, f"{scope}/key", "StatelessRandomGetKeyCounter", seeds, Tseed=tf.int64
+        )
+        algorithm = add_constant(function, f"{scope}/algorithm", _PHILOX, tf.int32)
         seeds = [key, f"{scope}/key:counter:0", algorithm]
     inputs = list(node.input)
     if node.op in ("RandomGamma", "RandomPoissonV2"):
         # These draw that shape for each value of their parameter, and the stateless ones in all.
         kind, rate = attr["S"], attr["T" if node.op == "RandomGamma" else "R"]
-        each = _add(function, f"{scope}/each", "Shape", [inputs[1]], T=rate, out_type=kind)
-        parts = [inputs[0], each, _constant(function, f"{scope}/axis", 0, tf.int32)]
-        inputs[0] = _add(function, f"{scope}/all", "ConcatV2", parts, N=2, T=kind)
+        each = add_node(function, f"{scope}/each", "Shape", [inputs[1]], T=rate, out_type=kind)
+        parts = [inputs[0], each, add_constant(function, f"{scope}/axis", 0, tf.int32)]
+        inputs[0] = add_node(function, f"{scope}/all", "ConcatV2", parts, N=2, T=kind)
         attr = {"dtype": rate} | attr | {"T": kind, "Rtype": rate}
     attr = {"Tshape": attr["T"], "dtype": attr.get("Tout")} | attr | {"Tseed": attribute(tf.int64)}
     kept = {it.name: attr[it.name] for it in definition.attr if it.name in attr}

@@ -97,6 +97,20 @@ def output_ports(op: str, attr: Mapping[str, AttrValue]) -> Iterator[tuple[str, 
         yield from ((f"{output.name}:{at}", tf.as_dtype(it)) for at, it in enumerate(types))
 
 
+def add_node(
+    function: FunctionDef, name: str, op: str, inputs: Sequence[str], **attr: AttrLike
+) -> str:
+    """Adds a node to a function, and returns the name of its first output."""
+    values = default_attributes(op) | {key: attribute(it) for key, it in attr.items()}
+    function.node_def.add(name=name, op=op, input=inputs, attr=values)
+    return f"{name}:{op_definition(op).output_arg[0].name}:0"
+
+
+def add_constant(function: FunctionDef, name: str, value: int | list[int], dtype: tf.DType) -> str:
+    tensor = AttrValue(tensor=tf.make_tensor_proto(value, dtype))
+    return add_node(function, name, "Const", [], value=tensor, dtype=dtype)
+
+
 def called_functions(attr: Mapping[str, AttrValue]) -> list[str]:
     """The names of the functions in a node's attributes, such as a loop's condition and body."""
     values = [attr[key] for key in sorted(attr)]

@@ -167,7 +167,8 @@ class _Owners(Writer):
         if node.op in SCATTERS:
             inputs += self._rows_within(given[0], given[1], owned.slicing, at)
         for tensor in () if node.op in SCATTERS else given:
-            is_broadcast = node.op not in DENSE_USES and self._shape(tensor) != node.shapes[0]
+            may_broadcast = node.op not in (*DENSE_USES, "AddN")
+            is_broadcast = may_broadcast and self._shape(tensor) != node.shapes[0]
             if is_broadcast:
                 inputs.append(self.whole(tensor, owned.devices[at]))
             else:

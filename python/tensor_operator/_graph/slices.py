@@ -103,11 +103,15 @@ def families_of(program: Program) -> list[Family]:
             own = members.get(node.inputs[0].node)
         elif node.op in _ELEMENTWISE and not op_definition(node.op).is_stateful:
             own, given = node.shapes[0], [shape(it) for it in node.inputs]
-            own = own if all(it == own or has_one_element(it) for it in given) else None
+            is_aligned = node.op == "AddN" or all(it == own or has_one_element(it) for it in given)
+            own = own if is_aligned else None
         if own and None not in own:
             members[node.name] = tuple(it or 0 for it in own)
             for tensor in node.inputs[: 1 if node.op in SCATTERS else None]:
-                if members.get(tensor.node) == own:
+                # Those that take one gradient belong together too, but not those of one constant.
+                if members.get(tensor.node) == own or (
+                    shape(tensor) == own and _is_computed(nodes[tensor.node])
+                ):
                     leader[find(tensor.node)] = find(node.name)
 
     families: dict[str, Family] = {}
@@ -118,6 +122,10 @@ def families_of(program: Program) -> list[Family]:
         if find(name) in families:
             families[find(name)].nodes.append(nodes[name])
     return list(families.values())
+
+
+def _is_computed(node: Node) -> bool:
+    return node.op not in ("Const", "Fill") and len(node.dtypes) == 1
 
 
 def has_one_element(shape: StaticShape) -> bool:

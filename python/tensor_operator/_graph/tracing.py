@@ -24,6 +24,7 @@ from .nodes import (
     output_ports,
     reachable_functions,
 )
+from .order import fix_order_of_sums
 from .program import Program
 from .scalars import without_repeated_scalars
 
@@ -53,7 +54,7 @@ def captures_of(concrete: ConcreteFunction, library: Library) -> list[Capture]:
 def program_of(concrete: ConcreteFunction) -> Program:
     library = library_of(concrete)
     for function in library.values():
-        _fix_order_of_sums(function)
+        fix_order_of_sums(function)
         for node in function.node_def:
             node.ClearField("device")
     name = concrete.function_def.signature.name
@@ -134,22 +135,6 @@ def _name_callees_in_attributes(function: FunctionDef, library: Library) -> None
     for node in function.node_def if renamed else ():
         node.input[:] = [renamed.get(it, it) for it in node.input]
     function.ret.update({key: renamed.get(it, it) for key, it in function.ret.items()})
-
-
-def _fix_order_of_sums(function: FunctionDef) -> None:
-    """Has `AddN` add two tensors at a time.
-
-    Of more, it starts with whichever it may overwrite. That depends on timing and on who else holds
-    them, and so would its rounding.
-    """
-    for node in [it for it in function.node_def if it.op == "AddN" and it.attr["N"].i > 2]:
-        count, total = node.attr["N"].i, node.input[0]
-        node.attr["N"].i = 2
-        for at in range(1, count - 1):
-            name, inputs = f"{node.name}/first_{at}", [total, node.input[at]]
-            function.node_def.add(name=name, op="AddN", input=inputs, attr=dict(node.attr))
-            total = f"{name}:sum:0"
-        node.input[:] = [total, *node.input[count - 1 :]]
 
 
 class _Inliner:

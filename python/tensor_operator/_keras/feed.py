@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from .._packing import Nest, Spec, leaves, rebuild
 from .._tensorflow import CLIENT_DEVICE, view_of
+from .._transport.messages import check_size
 from .._transport.rows import RowCache
 from .batches import Batch, as_tensors, spec_for
 
@@ -47,6 +48,7 @@ class Arrays:
     ) -> None:
         self._numbers, self.spec = numbers, spec
         self.arrays = [view_of(it) for it in arrays]
+        self.row_bytes = sum(it[:1].nbytes for it in self.arrays)
         self.cache = RowCache(self.arrays) if is_cached and len(self.arrays[0]) < 2**31 else None
 
     def __iter__(self) -> "_RowIterator":
@@ -66,6 +68,7 @@ class _RowIterator:
 
     def next_rows(self) -> Rows:
         numbers, source = view_of(next(self._numbers)), self._source
+        check_size("a batch", len(numbers) * source.row_bytes)
         return Rows(
             source.arrays, source.cache, numbers.astype("int32") if source.cache else numbers
         )

@@ -206,6 +206,9 @@ class History:
 
     def _make_safe(self, snapshot: Snapshot) -> None:
         if snapshot.position > self.safe.position:
+            for holding, value in self.safe.values.items():
+                if value is not snapshot.values[holding]:
+                    value.at_client = None  # The recent snapshot would keep it in memory.
             self.safe, self._safe_since = snapshot, self._clock()
             if snapshot.position == self.position:
                 self.spool = Spool()
@@ -235,10 +238,12 @@ class History:
         if old and old is not vault:
             old.close()
         self._trim()
-        needed = [self.recent, *([self._backup.snapshot] if self._backup else [])]
         for shelf, values in shelved.items():
-            spent = [it for it in values if all(on.values[it] is not values[it] for on in needed)]
-            for holding in spent:
+            spent = [it for it in values if snapshot.values[it] is not values[it]]
+            # The client is fetching these from their owners, so only the second copies can go.
+            awaited = self._backup.snapshot.values if self._backup else {}
+            kept = [it for it in spent if awaited.get(it) is values[it]]
+            for holding in [it for it in spent if awaited.get(it) is not values[it]]:
                 values.pop(holding).shelf = None
             if spent:
-                placement.enqueue(placement.transfers.drop(spent, shelf))
+                placement.enqueue(placement.transfers.drop(spent, shelf, but_owners_of=kept))

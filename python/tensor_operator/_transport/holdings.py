@@ -11,7 +11,7 @@ from .._graph.builder import Builder
 from .._graph.captures import Capture
 from .._graph.nodes import Tensor
 from .._graph.slices import WHOLE, Slicing
-from .._tensorflow import CLIENT_DEVICE, variable_spec, view_of
+from .._tensorflow import CLIENT_DEVICE, blank, variable_spec, view_of
 from .master import Contents
 from .messages import check_size, size_of
 
@@ -34,19 +34,18 @@ class Holding:
         self.handle, self.dtypes, self.slicing = handle, dtypes, slicing
         self.name = f"held_{next(_numbers)}"
         self.contents = self._read()
+        self._shape = self.contents[-1].shape
         self.size = sum(map(size_of, self.contents))
         self.parts = range(len(slicing.owners))
-        check_size(f"a tensor of shape {self.contents[-1].shape}", self.size // len(self.parts))
+        check_size(f"a tensor of shape {self._shape}", self.size // len(self.parts))
 
     def name_of(self, part: int) -> str:
         return f"{self.name}/{part}" if self.parts[1:] else self.name
 
     def slices(self) -> Slices:
         """The client's value as it is now, without a copy."""
-        contents, slicing = self.contents, self.slicing
-        if not slicing.bounds:
-            return lambda _: contents
-        return lambda at: [contents[0][(slice(None),) * slicing.axis + (slicing.ranges()[at],)]]
+        contents = self.contents
+        return lambda at: [contents[0][self._index(at)]] if self.parts[1:] else contents
 
     def has_changed(self) -> bool:
         """Reads the client's value again, and says whether it differs from the one known."""
@@ -56,10 +55,18 @@ class Holding:
         return not all(map(_is_same, old, self.contents))
 
     def set(self, slices: Slices) -> None:
-        with tf.device(CLIENT_DEVICE):
-            parts = [[*map(tf.constant, slices(it), self.dtypes)] for it in self.parts]
-            whole = [tf.concat([it[0] for it in parts], self.slicing.axis)] if parts[1:] else None
-        self._write(whole or parts[0])
+        if not self.parts[1:]:
+            with tf.device(CLIENT_DEVICE):
+                values = [*map(tf.constant, slices(0), self.dtypes)]
+        else:
+            # The old value goes first, and the new one is filled in place, to take no more memory.
+            self.contents, dtype = [], self.dtypes[0]
+            self._write([blank([0], dtype)[0]])
+            whole, view = blank(self._shape, dtype)
+            for at in self.parts:
+                view[self._index(at)] = slices(at)[0]
+            values = [whole]
+        self._write(values)
         self.contents = self._read()
 
     def resource(self, build: Builder, device: str, name: str) -> Tensor:
@@ -76,6 +83,9 @@ class Holding:
     def writer(self, build: Builder, device: str, name: str, values: Sequence[Tensor]) -> str:
         inputs = [self.resource(build, device, name), *values]
         return build.shared("AssignVariableOp", inputs, device, dtype=self.dtypes[0]).node
+
+    def _index(self, part: int) -> tuple[slice, ...]:
+        return (slice(None),) * self.slicing.axis + (self.slicing.ranges()[part],)
 
     def _read(self) -> Contents:
         return [view_of(tf.raw_ops.ReadVariableOp(resource=self.handle, dtype=self.dtypes[0]))]

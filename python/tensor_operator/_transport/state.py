@@ -47,6 +47,7 @@ _CALM_STEPS = 2
 _UNDO_SPACING = 10
 # Along with a variable come those made after it, up to these bytes, or those fetched just before.
 _FETCH_BYTES = 64 * 2**10
+_SCALAR_BYTES = 8  # So do all counters and metrics.
 _PAUSE_SECONDS = 1
 _CLOSE_SECONDS = 2
 
@@ -273,7 +274,7 @@ class RemoteState:
             if (room := room - it.size) < 0:
                 break
             chosen.append(it)
-        return chosen
+        return [*{*chosen, *(it for it in self._stale if it.size <= _SCALAR_BYTES)}]
 
     def _fetch(self, holdings: Iterable[Holding]) -> None:
         if not (wanted := sorted(holdings, key=lambda it: age_of(it.handle))):

@@ -67,13 +67,16 @@ class Transfers:
             ],
         )
 
-    def drop(self, holdings: Sequence[Holding], shelf: Shelf) -> Request:
+    def drop(
+        self, holdings: Sequence[Holding], shelf: Shelf, but_owners_of: Sequence[Holding]
+    ) -> Request:
+        kept = frozenset(but_owners_of)
         return self._targets(
-            ("drop", shelf, *holdings),
+            ("drop", shelf, kept, *holdings),
             lambda: [
                 self._destroy(handle, self.session.cpu(task))
                 for part in parts_of(holdings)
-                for task in shelf.vault.holders(part)
+                for task in shelf.vault.holders(part)[part.holding in kept :]
                 for handle in self._on(shelf, part, task)
             ],
         )
