@@ -10,7 +10,7 @@ from harness import ROOT, cluster, run
 from harness.manual import blocks
 
 ELSEWHERE = {"cli.md", "tfjob.md", "connecting.md", "worker.md", "monitoring.md"}
-ELSEWHERE |= {"federation.md", "storage.md"}
+ELSEWHERE |= {"federation.md", "storage.md", "sweeps.md"}
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 IMAGES = {
     "OPERATOR_IMAGE": "registry.example/operator:1",
@@ -86,8 +86,12 @@ def test_a_page_works_as_written(kube, tmp_path, page):
                 "apply", "-f", "-", input=text.replace("my-trainer", "localhost/pause:local")
             )
         elif language == "python":
-            printed = run(sys.executable, "-c", text, env=environment, cwd=tmp_path).stdout
-            assert "Epoch 2/2" in printed
+            ended = run(sys.executable, "-c", text, env=environment, cwd=tmp_path)
+            assert "Epoch 2/2" in ended.stdout
+            # TensorFlow's lines on being imported aside, these are all that it says.
+            said = ended.stderr[ended.stderr.index("the train step") :].splitlines()
+            assert all(re.fullmatch(r"running on [1-4] workers?", it) for it in said[1:]), said
+            assert said[1:] and kube.get("tp", "demo-worker")["spec"]["replicas"] == 4
         else:
             for line in text.replace("\\\n", "").splitlines():
                 check_command(line, environment, unpushed)

@@ -136,8 +136,14 @@ def test_the_membership_has_the_fields_in_the_manual(demo):
     assert fields(served) == fields(json.loads(code_under("## The gateway", "json")))
 
 
-def test_the_resolver_gets_its_workers_from_the_readmes_cluster(kube):
-    kube.kubectl("apply", "-f", "-", input=code_under("# tensor-operator", "yaml", "../README.md"))
+def test_the_resolver_gets_its_workers_from_a_pool_at_zero(kube):
+    manifest = yaml.safe_load(code_under("# tensor-operator", "yaml", "../README.md"))
+    manifest["spec"]["jobs"].append({"name": "ps"})
+    # With such a target, the resolver has to ask for far more than its workers.
+    manifest["spec"]["jobs"][0]["autoscaling"]["metrics"][0]["external"]["target"][
+        "averageValue"
+    ] = 25
+    kube.apply(manifest)
     start = code_under("## ParameterServerStrategy", "python").replace('"ml"', repr(kube.namespace))
     program = "import tensor_operator, tensorflow as tf\n" + start + COUNTING
     with Program.python("-c", program) as user:

@@ -2,6 +2,7 @@
 
 import random
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,9 @@ from tensor_operator._gateway import Route
 from tensor_operator._gateway.membership import Membership, Task
 from tensor_operator._gateway.tunnels import Replay
 from tensor_operator._kube.manage import unmet_conditions
+from tensor_operator._transport import spool
 from tensor_operator._transport.eager.resolver import snapshot
+from tensor_operator._transport.pace import Pace, too_slow
 
 PS = Task("ps", 0, "p-0", "10.0.0.1:2222", "ps-0")
 W0, W1, W2 = (Task("worker", at, "w-0", f"10.0.1.{at}:2222", f"worker-{at}") for at in range(3))
@@ -120,3 +123,35 @@ def test_readiness_of_an_older_generation_does_not_count():
     assert unmet_conditions(pool(2, "True")) == []
     assert unmet_conditions(pool(2, "False")) == ["p: 1 of 2"]
     assert "not yet seen" in unmet_conditions(pool(1, "True"))[0]
+
+
+@pytest.mark.parametrize(
+    ("seconds", "shards", "spare", "slow"),
+    [
+        ([0.2, 0.2, 0.2, 2], 4, 0, {3}),
+        ([0.2, 0.2, 2, 2], 4, 0, {2, 3}),
+        ([1, 2.9], 4, 0, set()),  # The other would take twice as long alone.
+        ([1, 2.9], 4, 1, {1}),
+        ([0.01, 0.2], 4, 0, set()),  # That may be the way to another site.
+        ([5, 5], 4, 0, set()),
+        ([5], 4, 0, set()),
+    ],
+)
+def test_which_workers_are_too_slow(seconds, shards, spare, slow):
+    assert too_slow(dict(enumerate(seconds)), shards, spare) == slow
+
+
+def test_workers_are_timed_at_first_when_steps_slow_down_and_now_and_then():
+    pace = Pace()
+    timed = [at for at, it in enumerate([3, 1, 1.4, 1.6, *[1.6] * 13]) if pace.calls_for_timing(it)]
+    assert timed == [0, 3, 15]
+
+
+@pytest.mark.parametrize("disk", ["has room", "is full", "is missing"])
+def test_a_spool_gives_back_what_it_was_given(monkeypatch, disk):
+    monkeypatch.setattr(spool, "_IN_MEMORY_BYTES", 100)
+    if disk != "has room":
+        path = "/dev/full" if disk == "is full" else "/no/such/file"
+        monkeypatch.setattr(spool.tempfile, "TemporaryFile", partial(open, path, "r+b"))
+    kept, values = spool.Spool(), [bytes([it]) * 60 for it in range(5)]
+    assert [it() for it in reversed([kept.put(it) for it in values])] == values[::-1]

@@ -122,22 +122,25 @@ def test_neither_weights_nor_arrays_cross_the_link_when_workers_come_go_or_die(o
     assert [counts[0], *counts[-3:]] == ["1", "3", "2", "1"]
 
 
-def test_after_every_worker_is_lost_it_goes_on_from_the_clients_snapshot(operator, monkeypatch):
+@pytest.mark.parametrize("count", [1, 2])
+def test_after_every_worker_is_lost_it_goes_on_from_the_clients_snapshot(
+    operator, monkeypatch, count
+):
     def restore(self, snapshot, sources):
         positions.append(snapshot.position)
         plain_restore(self, snapshot, sources)
 
     def kill_all(epoch, logs):
-        for index in (0, 1) if epoch == 3 else ():
+        for index in range(count * (epoch == 3)):
             operator.workers["worker", index].kill()
-        for index in (0, 1) if epoch == 3 else ():
+        for index in range(count * (epoch == 3)):
             operator.add("worker", index)
 
     positions, plain_restore = [], placement.Placement.restore
     for module, name in [(state, "_SNAPSHOT"), (history, "_BACKUP")]:
         monkeypatch.setattr(module, f"{name}_SECONDS", 0.05)
         monkeypatch.setattr(module, f"{name}_SPACING", 0)
-    for index in (0, 1):
+    for index in range(count):
         operator.add("worker", index)
     data = tf.data.Dataset.from_tensor_slices((WIDE["x"], WIDE["y"])).batch(20)
     with connect(operator) as cluster:

@@ -29,7 +29,7 @@ class Certificate:
         self._secret: list[str] = []
         self._context: ssl.SSLContext | None = None
         self._read_at = 0.0
-        self._doubted = False
+        self._is_invalid = False
         self._lock = asyncio.Lock()
 
     @property
@@ -41,9 +41,9 @@ class Certificate:
         self._folder = self._folder or os.environ.get("TENSOR_TLS_DIR")
         self._secret = secret.split("/", 1)
 
-    def doubt(self, error: ssl.SSLError) -> str:
+    def invalidate(self, error: ssl.SSLError) -> str:
         """Returns what the error means."""
-        self._doubted = True
+        self._is_invalid = True
         source = self._folder or f"the Secret {'/'.join(self._secret)}"
         if error.reason in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"):
             return "`tls` was given, but the gateway does not speak TLS"
@@ -53,14 +53,14 @@ class Certificate:
 
     async def context(self) -> ssl.SSLContext | None:
         async with self._lock:
-            stale = self._doubted and time.monotonic() - self._read_at > _RELOAD_SECONDS
+            stale = self._is_invalid and time.monotonic() - self._read_at > _RELOAD_SECONDS
             if self.in_use and (self._context is None or stale):
                 try:
                     self._context = await self._read()
                 except CertificateError:
                     if self._context is None:
                         raise
-                self._read_at, self._doubted = time.monotonic(), False
+                self._read_at, self._is_invalid = time.monotonic(), False
             return self._context
 
     async def _read(self) -> ssl.SSLContext:

@@ -10,7 +10,7 @@ from http import HTTPStatus
 
 from .certificate import Certificate, CertificateError
 from .route import Route, split_address
-from .wire import Answer, Stream
+from .wire import Response, Stream
 
 _FORWARDING = re.compile(r"Forwarding from 127\.0\.0\.1:(\d+)")
 
@@ -35,7 +35,7 @@ class Dialer:
         body: bytes = b"",
         headers: Mapping[str, str] | None = None,
         timeout: float | None = None,
-    ) -> tuple[Stream, Answer]:
+    ) -> tuple[Stream, Response]:
         """Makes a new connection's first request, which is when a certificate is refused."""
         tls = await self.certificate.context()
         await self._open.wait()
@@ -43,9 +43,11 @@ class Dialer:
             try:
                 stream = await Stream.open(*self._address, tls)
                 on_failure.callback(stream.close)
-                answer = await asyncio.wait_for(stream.ask(method, target, body, headers), timeout)
+                answer = await asyncio.wait_for(
+                    stream.request(method, target, body, headers), timeout
+                )
             except ssl.SSLError as error:
-                meaning = self.certificate.doubt(error)
+                meaning = self.certificate.invalidate(error)
                 # A Secret may be in the middle of a change, but a wrong folder stays wrong.
                 hopeless = self._route.tls and not self._has_answered
                 raise (CertificateError if hopeless else ConnectionError)(meaning) from None
@@ -70,7 +72,7 @@ class Dialer:
                 self._kubectl.kill()
 
     async def _forward(self) -> str:
-        """Runs kubectl until it ends, and returns its last words."""
+        """Runs kubectl until it ends, and returns its last line."""
         self._kubectl = kubectl = await asyncio.create_subprocess_exec(
             *self._route.command,
             stdin=asyncio.subprocess.DEVNULL,
@@ -78,7 +80,7 @@ class Dialer:
             stderr=asyncio.subprocess.STDOUT,
         )
         assert kubectl.stdout is not None
-        last_words = ""
+        last_line = ""
         try:
             async for raw in kubectl.stdout:
                 line = raw.decode(errors="replace").strip()
@@ -87,14 +89,14 @@ class Dialer:
                     self.last_heard = time.monotonic()
                     self._open.set()
                 elif line and not line.startswith("Handling connection"):
-                    last_words = line
+                    last_line = line
         finally:
             self._open.clear()
             if not kubectl.stdout.at_eof():
                 with suppress(ProcessLookupError):
                     kubectl.kill()
             await kubectl.wait()
-        return last_words or f"status {kubectl.returncode}"
+        return last_line or f"status {kubectl.returncode}"
 
 
 class Session:
@@ -104,13 +106,15 @@ class Session:
         self._dialer = dialer
         self._stream: Stream | None = None
 
-    async def ask(self, method: str, target: str, body: bytes = b"", *, timeout: float) -> Answer:
+    async def request(
+        self, method: str, target: str, body: bytes = b"", *, timeout: float
+    ) -> Response:
         stream, self._stream = self._stream, None
         if stream is None:
             stream, answer = await self._dialer.open(method, target, body, timeout=timeout)
         else:
             try:
-                answer = await asyncio.wait_for(stream.ask(method, target, body), timeout)
+                answer = await asyncio.wait_for(stream.request(method, target, body), timeout)
             except BaseException:
                 stream.close()
                 raise

@@ -13,7 +13,7 @@ from typing import Any
 from .dialer import Dialer, Session
 from .route import Route, split_address
 from .tunnels import Tunnel, serve_connect
-from .wire import BROKEN, CHUNK_BYTES, Answer, Stream
+from .wire import BROKEN, CHUNK_BYTES, Response, Stream
 
 _HEARTBEAT_SECONDS = 2
 _SILENCE_SECONDS = 8
@@ -65,7 +65,7 @@ class ClientProcess:
             died = self._context is not None and error is None
             target = f"{self._path}?context={self._context}" if died else self._path
             with closing(Session(self._dialer)) as session, suppress(*BROKEN):
-                await asyncio.wait_for(session.ask("DELETE", target, timeout=1), 1)
+                await asyncio.wait_for(session.request("DELETE", target, timeout=1), 1)
         forward.cancel()
         await asyncio.gather(forward, return_exceptions=True)
 
@@ -134,7 +134,7 @@ class ClientProcess:
             report = self._report | ({"context": self._context} if self._route.direct else {})
             report["pure"] = is_pure = not self._has_server.is_set()
             try:
-                answer = await session.ask(
+                answer = await session.request(
                     "PUT", self._path, json.dumps(report).encode(), timeout=_SILENCE_SECONDS
                 )
                 document = _document(answer)
@@ -153,7 +153,7 @@ class ClientProcess:
         """Returns None after a failure. The heartbeat meets the same one, and reports it."""
         query = "" if after is None else f"?after={after}&timeout={_POLL_SECONDS}"
         try:
-            return _document(await session.ask("GET", path + query, timeout=_POLL_SECONDS + 10))
+            return _document(await session.request("GET", path + query, timeout=_POLL_SECONDS + 10))
         except (*BROKEN, ValueError):
             await asyncio.sleep(_RETRY_SECONDS)
             return None
@@ -185,7 +185,7 @@ class ClientProcess:
             await Tunnel(self._dialer, f"{self._path}/tunnels/{tunnel}", local).run()
 
 
-def _document(answer: Answer) -> Any:
+def _document(answer: Response) -> Any:
     if answer.status != 200:
         raise ConnectionError(str(answer))
     return json.loads(answer.body)

@@ -57,7 +57,7 @@ class Tunnel:
                     await self._relay(remote)
                 remote = None
         with closing(Session(self._dialer)) as session, suppress(*BROKEN):
-            await session.ask("DELETE", self._path, timeout=5)
+            await session.request("DELETE", self._path, timeout=5)
 
     async def _resume(self) -> Stream | None:
         while True:

@@ -11,7 +11,7 @@ BROKEN = (OSError, EOFError, asyncio.TimeoutError, asyncio.LimitOverrunError)
 
 
 @dataclass
-class Answer:
+class Response:
     status: int
     headers: dict[str, str]
     body: bytes
@@ -36,9 +36,9 @@ class Stream:
         fields = (line.partition(":") for line in lines)
         return first.split(), {name.lower(): value.strip() for name, _, value in fields}
 
-    async def ask(
+    async def request(
         self, method: str, target: str, body: bytes = b"", headers: Mapping[str, str] | None = None
-    ) -> Answer:
+    ) -> Response:
         fields = {"Host": "gateway", "Content-Length": str(len(body)), **(headers or {})}
         head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
         self.writer.write(f"{method} {target} HTTP/1.1\r\n{head}\r\n".encode() + body)
@@ -47,7 +47,7 @@ class Stream:
             status, length = int(words[1]), int(answered.get("content-length", 0))
         except (IndexError, ValueError):
             raise ConnectionError("the answer is not HTTP") from None
-        return Answer(status, answered, await self.reader.readexactly(length))
+        return Response(status, answered, await self.reader.readexactly(length))
 
     def close(self) -> None:
         self.writer.close()

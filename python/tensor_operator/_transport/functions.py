@@ -54,11 +54,8 @@ def is_pure(concrete: ConcreteFunction) -> bool:
     library = library_of(concrete)
     nodes = (node for function in library.values() for node in function.node_def)
     captures = captures_of(concrete, library)
-    return all(map(_runs_anywhere, nodes)) and all(
-        can_hold(it) and not it.is_written
-        for it in captures
-        if it.used_by or it.handle.dtype != tf.resource
-    )
+    can_copy = all(can_hold(it) and not it.is_written for it in captures)
+    return can_copy and all(map(_runs_anywhere, nodes))
 
 
 def _runs_anywhere(node: NodeDef) -> bool:

@@ -21,6 +21,7 @@ from .master import Contents, Request, Session
 from .placement import Placement, hand_out
 from .snapshots import Shelf, Snapshot, Value, Vault, sources_for
 from .spool import Spool
+from .workers import Workers
 
 # The client fetches a snapshot after this long, or after so many times what that would take.
 _BACKUP_SECONDS = 10
@@ -104,7 +105,7 @@ class History:
 
     @property
     def is_backing_up(self) -> bool:
-        return self._backup is not None
+        return bool(self._backup and self._backup.is_alive())
 
     def __getitem__(self, position: int) -> Entry:
         return self._journal[position - self._first]
@@ -142,6 +143,7 @@ class History:
     def restore(self, placement: Placement) -> int:
         """Gives a new placement the latest snapshot that can be had, and returns its position."""
         roster = placement.workers.roster
+        self._take_backup(placement.workers)
         self._abandon_backup()
         holders = [it for it in (self._vault.leases if self._vault else ()) if roster.answers(it)]
         for snapshot in (self.recent, self.safe):
@@ -153,25 +155,18 @@ class History:
 
     def save(self, placement: Placement) -> None:
         """Takes a snapshot on workers that have taken every entry, and no more."""
+        self._take_backup(placement.workers)  # That frees its shelf.
         self._shelve(placement, self._now())
 
     def back_up(self, placement: Placement) -> None:
-        """Starts to fetch the recent snapshot when that is due, and takes it once it is here."""
-        backup, workers = self._backup, placement.workers
-        if backup and not backup.is_alive():
-            self._backup, values = None, backup.received.values()
-            if backup.seconds is not None:
-                for holding, slices in values.items():
-                    backup.snapshot.values[holding].at_client = slices
-                workers.note_transfer(sum(it.size for it in values), backup.seconds)
-                self._make_safe(backup.snapshot)
+        """Starts to fetch the recent snapshot when that is due."""
         if self._backup or self.recent.position <= self.safe.position:
             return
         wanted = {
             it: value.shelf for it, value in self.recent.values.items() if not value.at_client
         }
         size = sum(it.size for it in wanted)
-        spacing = max(_BACKUP_SECONDS, _BACKUP_SPACING * size / workers.rate)
+        spacing = max(_BACKUP_SECONDS, _BACKUP_SPACING * size / placement.workers.rate)
         is_full = self.spool.size > max(_JOURNAL_BYTES, _BACKUP_SPACING * size)
         if is_full or self._clock() > self._safe_since + spacing:
             transfers, self.spool = placement.transfers, Spool()
@@ -191,6 +186,16 @@ class History:
         self._abandon_backup()
         if self._vault:
             self._vault.close()
+
+    def _take_backup(self, workers: Workers) -> None:
+        backup = self._backup
+        if backup and not backup.is_alive():
+            self._backup, values = None, backup.received.values()
+            if backup.seconds is not None:
+                for holding, slices in values.items():
+                    backup.snapshot.values[holding].at_client = slices
+                workers.note_transfer(sum(it.size for it in values), backup.seconds)
+                self._make_safe(backup.snapshot)
 
     def _abandon_backup(self) -> None:
         if self._backup:
@@ -245,5 +250,5 @@ class History:
             kept = [it for it in spent if awaited.get(it) is values[it]]
             for holding in [it for it in spent if awaited.get(it) is not values[it]]:
                 values.pop(holding).shelf = None
-            if spent:
+            if len(spent) > len(kept) or (kept and len(vault.leases) > 1):
                 placement.enqueue(placement.transfers.drop(spent, shelf, but_owners_of=kept))

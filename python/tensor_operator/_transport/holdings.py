@@ -54,14 +54,15 @@ class Holding:
         old, self.contents = self.contents, self._read()
         return not all(map(_is_same, old, self.contents))
 
-    def set(self, slices: Slices) -> None:
+    def set(self, slices: Slices, *, is_guarded: bool = False) -> None:
+        """A variable that nothing can use meanwhile gives up its old value first."""
         if not self.parts[1:]:
             with tf.device(CLIENT_DEVICE):
                 values = [*map(tf.constant, slices(0), self.dtypes)]
         else:
-            # The old value goes first, and the new one is filled in place, to take no more memory.
             self.contents, dtype = [], self.dtypes[0]
-            self._write([blank([0], dtype)[0]])
+            if is_guarded and self.size > _MESSAGE_BYTES:
+                self._write([blank([0], dtype)[0]])
             whole, view = blank(self._shape, dtype)
             for at in self.parts:
                 view[self._index(at)] = slices(at)[0]

@@ -26,7 +26,7 @@ from . import messages
 
 T = TypeVar("T")
 _CONTAINERS = "tensor-client-"
-_LOST = (tf.errors.UNAVAILABLE, tf.errors.ABORTED, tf.errors.CANCELLED, tf.errors.DEADLINE_EXCEEDED)
+_LOST = (tf.errors.UNAVAILABLE, tf.errors.ABORTED, tf.errors.CANCELLED)
 _OPTIONS = {
     "grpc.max_receive_message_length": -1,
     "grpc.max_metadata_size": 2**16,  # An error's message travels as metadata.
@@ -83,8 +83,9 @@ class Call(Generic[T]):
     def result(self) -> T:
         return self._read(self._response.result())
 
-    def on_success(self, action: Callable[[], object]) -> None:
-        self._response.add_done_callback(lambda it: it.exception() or action())
+    def on_done(self, action: Callable[[bool], object]) -> None:
+        """Has `action` told whether it succeeded."""
+        self._response.add_done_callback(lambda it: action(it.exception() is None))
 
     def settle(self, receive: Callable[[], Message]) -> Exception | None:
         """Gives it its response, or else the error that came instead, which it also returns."""
@@ -130,7 +131,13 @@ class Link:
                 wait_for_ready=timeout is not None,
                 compression=compression,
             )
-        future.add_done_callback(lambda it: call.settle(lambda: response.FromString(it.result())))
+
+        def receive() -> Message:
+            if timeout and future.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
+                raise SessionLostError(f"{self.task} does not answer")
+            return response.FromString(future.result())
+
+        future.add_done_callback(lambda _: call.settle(receive))
         return call
 
     def hold(self, *, handle: str = "", is_master: bool = False, container: str = "") -> "Lease":

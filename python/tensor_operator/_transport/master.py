@@ -131,8 +131,7 @@ class Session:
                     lambda _: None,
                     timeout=_CLOSE_SECONDS,
                 )
-                # If it fails, the leases end with the last reference to them.
-                closing.on_success(end_leases)
+                closing.on_done(lambda _: end_leases())
                 return closing
         end_leases()
         return None

@@ -57,7 +57,7 @@ class RowCache:
         call = placement.enqueue(
             session.request(dict(zip(given, arrays, strict=True)), [], targets)
         )
-        call.on_success(lambda: stored.put(new, True))
+        call.on_done(lambda has_succeeded: stored.put(new, has_succeeded))
         self._sent[new] = True
 
     def close(self) -> None:

@@ -1,11 +1,12 @@
 """Keeps arrays that are needed only after a fault, or not yet, out of this process's memory."""
 
+import io
 import pickle
 import tempfile
 import threading
 import weakref
 from collections.abc import Callable
-from typing import TypeVar, cast
+from typing import IO, TypeVar, cast
 
 T = TypeVar("T")
 _IN_MEMORY_BYTES = 16 * 2**20
@@ -15,21 +16,34 @@ class Spool:
     """A temporary file with no name, which lasts for as long as anything in it is needed."""
 
     def __init__(self) -> None:
-        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
+        self._file: IO[bytes] | None = None
         self._lock = threading.Lock()
         self.size = 0
-        weakref.finalize(self, self._file.close)
 
     def put(self, value: T) -> Callable[[], T]:
         """Returns a function that reads the value back."""
+        data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
         with self._lock:
-            self._file.seek(start := self.size)
-            pickle.dump(value, self._file, pickle.HIGHEST_PROTOCOL)
-            self.size = self._file.tell()
+            self.size += len(data)
+            read = self._written(data) if self.size > _IN_MEMORY_BYTES else None
+        load = read or io.BytesIO(data).getvalue
+        return lambda: cast(T, pickle.loads(load()))
 
-        def get() -> T:
+    def _written(self, data: bytes) -> Callable[[], bytes] | None:
+        """With no room on the disk it stays in memory, as it may be a training's only result."""
+        try:
+            if self._file is None:
+                self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+                weakref.finalize(self, self._file.close)
+            file, start, size = self._file, self._file.seek(0, io.SEEK_END), len(data)
+            if file.write(data) != size:
+                return None
+        except OSError:
+            return None
+
+        def read() -> bytes:
             with self._lock:
-                self._file.seek(start)
-                return cast(T, pickle.load(self._file))
+                file.seek(start)
+                return file.read(size)
 
-        return get
+        return read

@@ -283,8 +283,9 @@ class RemoteState:
         received = Received(Spool())
         self.attempt(lambda it: it.download(wanted, received.keep))
         self._history.note_fetched(values := received.values())
+        unguarded = set(map(id, self._watch.unguarded()))
         for holding, slices in values.items():
-            holding.set(slices)
+            holding.set(slices, is_guarded=id(holding.handle) not in unguarded)
             self._stale.discard(holding)
             self._fetched_bytes += holding.size
 
@@ -331,7 +332,7 @@ class RemoteState:
             seconds = _AHEAD_SECONDS_IN_A_BACKUP if self._history.is_backing_up else _AHEAD_SECONDS
             is_calm = self._calm_steps > _CALM_STEPS and self._no_guess_until < now
             # A snapshot and a move both need the guesses to have run out.
-            if not is_calm or now > self._snapshot_due or not self._sent:
+            if not is_calm or now > self._snapshot_due or len(self._sent) <= count:
                 return None
             if count >= max(2, min(_MOST_AHEAD, seconds / max(1e-3, self._workers.step_seconds))):
                 return None
@@ -349,7 +350,6 @@ class RemoteState:
 
     def _snapshot(self, placement: Placement) -> None:
         began, steps = self._clock(), self._history.position - self._history.recent.position
-        self._history.back_up(placement)  # One that has arrived frees its shelf.
         self._history.save(placement)
         spacing = max(_SNAPSHOT_SECONDS, _SNAPSHOT_SPACING * (self._clock() - began))
         if steps and self._pace.calls_for_timing((began - self._snapshot_at) / steps):

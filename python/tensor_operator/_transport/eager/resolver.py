@@ -22,7 +22,7 @@ class ClusterResolver(tf.distribute.cluster_resolver.SimpleClusterResolver):  # 
 
     It waits for every `ps` and for workers 0 to n-1, and keeps the way to them open until the
     process ends. TensorFlow's coordinator does not follow scaling: for that, use `connect`, whose
-    other arguments these are. A process uses one of the two.
+    other arguments these are. Beside a resolver, that can do only pure work.
 
     Args:
         workers: n. Defaults to the pool's size, and is at least 1.
