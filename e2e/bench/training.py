@@ -100,11 +100,11 @@ def against_peers(repeats: int) -> list[Row]:
                 "alike normalised": partial(alike, **normalised),
             }
             rates = alternate(repeats, runs)
-        for workers in (1, 8):
+        for workers, steps in [(1, 1), (8, 8)]:
             demo.resize(workers)
-            rates[str(workers)] = list(ours.epochs(model="waiting", epochs=3, steps=2, shards=8))[
-                1:
-            ]
+            rates[str(workers)] = list(
+                ours.epochs(model="waiting", epochs=1 + repeats, steps=steps, shards=8)
+            )[1:]
     measure, mirrored = (
         "`fit` of convolutions on 2 workers",
         "tf_keras under MultiWorkerMirroredStrategy",
@@ -215,7 +215,7 @@ def from_a_laptop(repeats: int) -> list[Row]:
     ]
 
 
-def traffic(_: int) -> list[Row]:
+def traffic(repeats: int) -> list[Row]:
     """It is the mean of all the steps after the first epoch, and so counts snapshots too."""
 
     def sent(worker: Program) -> int:
@@ -227,14 +227,14 @@ def traffic(_: int) -> list[Row]:
         for count in (2, 4, 8):
             demo.resize(count)
             workers = workers_of(demo)
-            first, _, last = ours.samples(
+            first, *_, last = ours.samples(
                 lambda: list(map(sent, workers)),  # noqa: B023
                 model="resnet",
-                epochs=3,
+                epochs=1 + repeats,
                 steps=steps,
                 shards=max(4, count),
             )
-            most = max(b - a for a, b in zip(first, last, strict=True)) / (2 * steps) / 1e6
+            most = max(b - a for a, b in zip(first, last, strict=True)) / (repeats * steps) / 1e6
             measure = f"The most that one of {count} workers sends in a step of ResNet-18"
             rows.append(
                 Row(measure, "MB", [most], "its weights", [RESNET_BYTES / 1e6], at_most=2.5)

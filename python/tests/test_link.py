@@ -1,6 +1,7 @@
 """What a training sends over the laptop's link, and what the program sees of its weights."""
 
 import copy
+import itertools
 import os
 import re
 import signal
@@ -19,7 +20,7 @@ from keras.callbacks import LambdaCallback
 from loopback import wait_until
 from models import LABELS, TARGETS, X, assert_alike, bytes_of, classifier, noisy, stack, state_of
 from slow_link import SlowLink
-from tensor_operator._transport import history, placement, rows, state
+from tensor_operator._transport import history, pipeline, placement, rows
 
 WIDE_X = np.random.default_rng(0).random((400, 700), "float32")
 WIDE = {"x": WIDE_X, "y": WIDE_X[:, :2], "batch_size": 20, "verbose": 0}
@@ -56,13 +57,13 @@ def no_backups(monkeypatch):
 @pytest.fixture
 def most_ahead(monkeypatch):
     """Notes the most steps that were ever sent ahead."""
-    seen, send = [0], state.RemoteState._send
+    seen, send = [0], pipeline.Pipeline._send
 
     def noting(self, *arguments):
         send(self, *arguments)
-        seen[0] = max(seen[0], self._guesses())
+        seen[0] = max(seen[0], self.guesses)
 
-    monkeypatch.setattr(state.RemoteState, "_send", noting)
+    monkeypatch.setattr(pipeline.Pipeline, "_send", noting)
     return lambda: seen[0]
 
 
@@ -137,7 +138,7 @@ def test_after_every_worker_is_lost_it_goes_on_from_the_clients_snapshot(
             operator.add("worker", index)
 
     positions, plain_restore = [], placement.Placement.restore
-    for module, name in [(state, "_SNAPSHOT"), (history, "_BACKUP")]:
+    for module, name in [(pipeline, "_SNAPSHOT"), (history, "_BACKUP")]:
         monkeypatch.setattr(module, f"{name}_SECONDS", 0.05)
         monkeypatch.setattr(module, f"{name}_SPACING", 0)
     for index in range(count):
@@ -150,6 +151,21 @@ def test_after_every_worker_is_lost_it_goes_on_from_the_clients_snapshot(
         cluster.fit(model := wide(), data, epochs=5, verbose=0, callbacks=callbacks)
     assert bytes_of(model) == bytes_of(calm)
     assert positions[0] == 0 and positions[-1] > 20
+
+
+def test_the_state_waits_in_the_client_while_the_only_worker_is_replaced(operator):
+    def replace(batch, logs):
+        if next(steps) == 30:
+            operator.drain("worker", 0)
+            operator.add("worker", 0)
+
+    operator.add("worker", 0)
+    steps, callbacks = itertools.count(), [LambdaCallback(on_train_batch_end=replace)]
+    with connect(operator) as cluster:
+        cluster.fit(calm := wide(), **WIDE, epochs=2)
+        cluster.fit(model := wide(), **WIDE, epochs=2, callbacks=callbacks)
+    assert bytes_of(model) == bytes_of(calm)
+    assert operator.workers["worker", 0].metric("tensor_worker_requests_total") < 100
 
 
 def test_with_no_worker_left_the_model_has_a_whole_snapshot(operator):
@@ -337,7 +353,7 @@ def test_a_slow_worker_is_left_out(operator, caplog, monkeypatch):
             "worker-0 is much slower" in caplog.text and len({*requests[-2:]}) == 1
         )
 
-    monkeypatch.setattr(state, "_SNAPSHOT_SECONDS", 1)
+    monkeypatch.setattr(pipeline, "_SNAPSHOT_SECONDS", 1)
     slow, _ = (operator.add("worker", it).process for it in (0, 1))
     done, requests, fit = (
         threading.Event(),

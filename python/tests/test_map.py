@@ -202,7 +202,19 @@ def test_python_numbers_do_not_retrace(cluster):
     double = tf.function(lambda x: 2 * x)
     assert values(cluster.map(double, range(10))) == list(range(0, 20, 2))
     assert double.experimental_get_tracing_count() == 1
-    mixed = [1, 2**40, 3, 0.5, np.float64(0.1), np.int8(2), np.float32([1, 2]), np.int32([1, 2])]
+    mixed = [
+        1,
+        2**40,
+        -(2**31),
+        3,
+        0.5,
+        1e-300,
+        np.inf,
+        np.float64(0.1),
+        np.int8(2),
+        np.float32([1, 2]),
+        np.int32([1, 2]),
+    ]
     found, expected = cluster.map(double, mixed * 2), [2 * tf.constant(it) for it in mixed * 2]
     assert list(map(repr, found)) == list(map(repr, expected))
 

@@ -9,6 +9,7 @@ from tensorflow.core.framework.node_def_pb2 import NodeDef
 
 from .._tensorflow import ConcreteFunction, definitions_with_shapes, op_definition, variable_spec
 from . import draws
+from .broadcasts import with_late_broadcasts
 from .captures import READERS, Capture, Users
 from .nodes import (
     CALLS,
@@ -68,6 +69,7 @@ def program_of(concrete: ConcreteFunction) -> Program:
     nodes, results, effects = _flattened(library, name, [*arguments, *filter(None, [key])])
     _fix_shapes_of_variables(nodes, captures)
     nodes, results = without_repeated_scalars(nodes, results)
+    nodes = needed(with_late_broadcasts(nodes), [*effects, *(it.node for it in results)])
     used = {it.name for it in nodes}
     return Program(
         nodes,

@@ -86,10 +86,8 @@ class Predictor:
         is_ahead = bool(self._ahead) and self._ahead[0].drawn is drawn
         pending = self._ahead[0] if is_ahead else self._prepare(drawn)
         if is_ahead and not any(it.trace.program.writes for it in self._ahead):
-            state.notice_changes()
-            state.most_workers = _MOST_WORKERS
-            state.follow_workers()
-            contents = state.attempt(self._first_result)
+            state.ask_for(_MOST_WORKERS)
+            contents = state.read_only(self._first_result)
         else:  # Each batch may depend on the one before, as in a stateful RNN.
             contents = state.run(FedStep(Cut(pending.trace.program), pending.batch, pending.key))
             state.expose()

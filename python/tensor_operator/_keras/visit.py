@@ -65,7 +65,7 @@ class Visit:
 
     def ask_for(self, shards: int) -> None:
         """Has the session and the pool sized for the most shards that any step has had."""
-        self._workers.demand.count = self.state.most_workers = max(self.state.most_workers, shards)
+        self._workers.demand.count = self.state.ask_for(shards)
 
     def close(self) -> None:
         try:

@@ -42,7 +42,7 @@ class FlatRunner(Runner, Protocol):
 
     specs: Sequence[tf.TensorSpec]
 
-    def prepare(self, tensors: Sequence[tf.Tensor]) -> object: ...
+    def prepare(self, arrays: Sequence[np.ndarray]) -> object: ...
 
 
 class Joined(Protocol):
@@ -131,11 +131,10 @@ class Tracer:
             )
             if not is_flat or not (runner := self._runner(concrete, (args, kwargs), flat)):
                 return Item(self._join().unpacked(concrete, (args, kwargs)), None, concrete)
-            if shortcut and len(tensors) == len(args):
+            if shortcut and len(tensors) == len(tf.nest.flatten(args)):
                 found = runner, weakref.ref(concrete), bool(keyed)
                 self._shortcuts.setdefault(function, {})[shortcut] = found
-        with tf.device(CLIENT_DEVICE):
-            return Item(runner, runner.prepare(tensors), concrete)
+        return Item(runner, runner.prepare(local), concrete)
 
     def _by_shortcut(
         self, function: Function, shortcut: Hashable, args: Sequence[object]
@@ -143,16 +142,12 @@ class Tracer:
         if not (found := self._shortcuts.get(function, {}).get(shortcut)):
             return None
         runner, concrete, is_keyed = found[0], found[1](), found[2]
-        with tf.device(CLIENT_DEVICE):
-            values = [_convert(it) for it in args]
-            # The types of Python's numbers depend on their size.
-            if not concrete or [it.dtype for it in values] != [
-                it.dtype for it in runner.specs[is_keyed:]
-            ]:
-                return None
-            return Item(
-                runner, runner.prepare([_key(function), *values] if is_keyed else values), concrete
-            )
+        values = [_as_array(it) for it in tf.nest.flatten(args)]
+        # The types of Python's numbers depend on their size.
+        if not concrete or not all(map(_fits, values, runner.specs[is_keyed:])):
+            return None
+        key = [view_of(_key(function))] if is_keyed else []
+        return Item(runner, runner.prepare([*key, *values]), concrete)
 
     def _known_of(self, concrete: ConcreteFunction) -> _Known:
         if concrete not in self._known:
@@ -281,8 +276,22 @@ def _as_specified(value: object, spec: Spec, convert: Callable[[object], object]
     return tf.nest.map_structure(convert, value)
 
 
-def _shortcut_for(args: Sequence[object]) -> Hashable:
-    """What tells apart the traces for arguments that are all plain numbers or arrays."""
-    if all(type(it) in (int, float) or isinstance(it, np.ndarray | np.number) for it in args):
-        return tuple((type(it), getattr(it, "shape", ())) for it in args)
-    return None
+def _shortcut_for(value: object) -> Hashable:
+    """What tells apart the traces for plain numbers and arrays, also in lists and tuples."""
+    if isinstance(value, list | tuple) and type(value) in (list, tuple):
+        parts = tuple(map(_shortcut_for, value))
+        return None if None in parts else (type(value), parts)
+    if isinstance(value, np.ndarray | np.number) and value.dtype.kind in "biufc":
+        return value.dtype, value.shape
+    return type(value).__name__ if type(value) in (int, float) else None
+
+
+def _as_array(value: int | float | np.ndarray) -> np.ndarray:
+    """A copy of a number or an array, of the type that TensorFlow would give it."""
+    if type(value) is int:
+        return np.array(value, np.int32 if -(2**31) <= value < 2**31 else None)
+    return np.array(value, np.float32 if type(value) is float and abs(value) < 1e38 else None)
+
+
+def _fits(array: np.ndarray, spec: tf.TensorSpec) -> bool:
+    return bool(array.dtype == spec.dtype.as_numpy_dtype and array.ndim == spec.shape.rank)

@@ -31,7 +31,6 @@ from .._tensorflow import (
     change_lock,
     is_local,
     op_definition,
-    view_of,
 )
 from .holdings import Holding, Part, can_hold, holding_for, in_messages
 from .link import Call, Link, SessionLostError
@@ -241,10 +240,10 @@ class PureRunner:
         self._single = _Graph(lambda *it: _within_limit(leaves(body(*it))), specs, hosts.copy_of)
         self.chunking = Chunking() if may_chunk and specs and self._types else None
 
-    def prepare(self, tensors: Sequence[tf.Tensor]) -> Contents:
+    def prepare(self, arrays: Sequence[np.ndarray]) -> Contents:
         for copy in self._single.copies:
             touch(copy.holding.handle)  # A training that is under way may have it.
-        return [view_of(it) for it in tensors]
+        return list(arrays)
 
     def run(self, task: Task, arguments: Sequence[object]) -> list[object]:
         items = cast(Sequence[Contents], arguments)

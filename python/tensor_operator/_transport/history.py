@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
-from typing import Protocol
+from typing import Protocol, cast
 
 import tensorflow as tf
 
@@ -46,7 +46,7 @@ class Assignment:
         return placement.upload(self.values)
 
 
-class Received:
+class _Received:
     """Collects slices as they arrive, without keeping them in memory."""
 
     def __init__(self, spool: Spool) -> None:
@@ -71,7 +71,7 @@ class _Backup(threading.Thread):
     ) -> None:
         super().__init__(name="snapshot", daemon=True)
         self.snapshot, self._session, self._requests = snapshot, session, requests
-        self.received, self.is_wanted = Received(Spool()), True
+        self.received, self.is_wanted = _Received(Spool()), True
         self.seconds: float | None = None  # This is set once it has all.
 
     def run(self) -> None:
@@ -124,7 +124,7 @@ class History:
         self._journal[-1:] = [step] if step else []
 
     def add_assignment(self, holdings: Sequence[Holding]) -> None:
-        received = Received(self.spool)
+        received = _Received(self.spool)
         for holding in holdings:
             for at in holding.parts:
                 received.keep(Part(holding, at), holding.slices()(at))
@@ -132,13 +132,21 @@ class History:
         self._values |= {it: Value(slices) for it, slices in values.items()}
         self._written -= values.keys()
 
-    def note_fetched(self, values: Mapping[Holding, Slices]) -> None:
-        """The client has these as of the journal's end. If it now has all, that is a snapshot."""
-        now = self._now()
-        for holding, slices in values.items():
-            now.values[holding].at_client = slices
+    def fetch(self, placement: Placement, holdings: Iterable[Holding]) -> dict[Holding, Slices]:
+        """Their values as of the journal's end. If the client then has all, that is a snapshot."""
+        now, received = self._now(), _Received(Spool())
+        wanted = {it: now.values[it] for it in holdings}
+        if missing := [it for it, value in wanted.items() if not value.at_client]:
+            placement.download(missing, received.keep)
+        for holding, slices in received.values().items():
+            wanted[holding].at_client = slices
         if all(it.at_client for it in now.values.values()):
             self._make_safe(now)
+        return {holding: cast(Slices, it.at_client) for holding, it in wanted.items()}
+
+    def bring_home(self, placement: Placement) -> None:
+        """Makes the state as of the journal's end the safe snapshot."""
+        self.fetch(placement, list(self._values))
 
     def restore(self, placement: Placement) -> int:
         """Gives a new placement the latest snapshot that can be had, and returns its position."""
@@ -175,7 +183,7 @@ class History:
 
     def fall_back(self) -> None:
         """Forgets all that came after the safe snapshot."""
-        self.close()
+        self._leave_vault()
         self._journal, self._first, self.recent = [], self.safe.position, self.safe
         self._values, self._written = dict(self.safe.values), set()
 
@@ -183,6 +191,12 @@ class History:
         return vault is self._vault
 
     def close(self) -> None:
+        """Frees the vault, and the client's own files."""
+        self.safe = Snapshot(self.position, {})
+        self.fall_back()
+        self.spool, self._shelved = Spool(), {}
+
+    def _leave_vault(self) -> None:
         self._abandon_backup()
         if self._vault:
             self._vault.close()

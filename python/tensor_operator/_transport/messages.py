@@ -4,6 +4,8 @@ TensorFlow's wheels lack these messages, so the fields that we use are declared 
 same numbers. Those of `tensor.Sessions` are in `worker/wire.proto`.
 """
 
+from functools import cache
+
 import numpy as np
 import tensorflow as tf
 from google.protobuf import descriptor_pb2, descriptor_pool
@@ -19,6 +21,7 @@ from .._tensorflow import CLIENT_DEVICE, view_of
 
 # Protobuf allows a message 2 GiB, and this leaves room for the names in it.
 MOST_BYTES = 2**31 - 2**24
+_FEW_ELEMENTS = 64
 _KNOWN = {
     it.__name__: it.DESCRIPTOR for it in (GraphDef, ConfigProto, NamedTensorProto, DeviceAttributes)
 }
@@ -83,8 +86,13 @@ def check_size(what: str, size: int) -> None:
         )
 
 
+@cache
+def _number_of(dtype: np.dtype) -> int:
+    return int(tf.as_dtype(dtype).as_datatype_enum)
+
+
 def encode(array: np.ndarray, into: TensorProto) -> None:
-    into.dtype = tf.as_dtype(array.dtype).as_datatype_enum
+    into.dtype = _number_of(array.dtype)
     into.tensor_shape.SetInParent()
     for size in array.shape:
         into.tensor_shape.dim.add(size=size)
@@ -93,7 +101,7 @@ def encode(array: np.ndarray, into: TensorProto) -> None:
         return
     content = array.tobytes()
     # A tensor without content is all zeros, as a new optimizer's state is.
-    if np.frombuffer(content, np.uint8).any():
+    if array.size < _FEW_ELEMENTS or np.frombuffer(content, np.uint8).any():
         into.tensor_content = content
 
 

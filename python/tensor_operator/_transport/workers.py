@@ -165,7 +165,8 @@ class Workers:
         slow = set(tasks if timed[1:] else ())
         for _ in range(2):
             if slow:
-                slow &= too_slow(self._timed(timed), shards, len(spare))
+                found = too_slow(self._timed(timed), shards, len(spare))
+                slow &= found
         for task in sorted(slow):
             times = self._benched.get(task, (0, 0))[1]
             seconds = _BENCH_SECONDS * 2**times
@@ -200,14 +201,14 @@ class Workers:
         spare = [it for it in self.ready() if it not in tasks][:1]
         answers = {it: self.roster.probe(it, _ANSWER_SECONDS) for it in {*tasks, *spare}}
         began, is_link_up = time.monotonic(), False
-        while not all(it.done() for it in answers.values()):
-            if call.is_done_within(_LOOK_SECONDS / 10):
-                return []
+        while True:
+            is_over = all(it.done() for it in answers.values())
             if time.monotonic() - began < _ANSWER_SECONDS / 2:
                 is_link_up = any(it.done() and it.result() for it in answers.values())
-        is_link_up |= time.monotonic() - began < _ANSWER_SECONDS / 2 and any(
-            it.result() for it in answers.values()
-        )
+            if is_over:
+                break
+            if call.is_done_within(_LOOK_SECONDS / 10):
+                return []
         return sorted({it for it in tasks if not answers[it].result()}) if is_link_up else []
 
     def _timed(self, tasks: Sequence[Task]) -> dict[Task, float]:

@@ -5,13 +5,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import cast
 
+import numpy as np
 import tensorflow as tf
+from tensorflow.core.framework.tensor_pb2 import TensorProto
 
 from ..._gateway.membership import Task
 from ..._packing import Nest, leaves, pack, packed_spec, rebuild, spec_of, unpack
 from ..._scheduling.events import Chunking, Failure
 from ..._tensorflow import CLIENT_DEVICE, ConcreteFunction, PolymorphicFunction, change_lock
 from ..calls import Arguments, is_plain, is_small, may_chunk
+from ..messages import encode
 from .context import classify, for_workers, needs_wrapper, own_executor
 from .journal import Journal, run_noting
 
@@ -94,8 +97,11 @@ class _Packed(_JoinedRunner):
         self._journals: list[Journal] = []  # These are free.
         self.chunking = Chunking() if may_chunk(concrete, specs) else None
 
-    def prepare(self, tensors: Sequence[tf.Tensor]) -> _Row:
-        return _Row([tf.io.serialize_tensor(it).numpy() for it in tensors])
+    def prepare(self, arrays: Sequence[np.ndarray]) -> _Row:
+        tensors = [TensorProto() for _ in arrays]
+        for array, tensor in zip(arrays, tensors, strict=True):
+            encode(array, tensor)
+        return _Row([it.SerializeToString() for it in tensors])
 
     def _run(self, task: Task, arguments: Sequence[object]) -> list[object]:
         rows = cast(Sequence[_Row], arguments)
