@@ -20,7 +20,7 @@ from keras.callbacks import LambdaCallback
 from loopback import wait_until
 from models import LABELS, TARGETS, X, assert_alike, bytes_of, classifier, noisy, stack, state_of
 from slow_link import SlowLink
-from tensor_operator._transport import history, pipeline, placement, rows
+from tensor_operator._transport import history, link, pipeline, placement, rows
 
 WIDE_X = np.random.default_rng(0).random((400, 700), "float32")
 WIDE = {"x": WIDE_X, "y": WIDE_X[:, :2], "batch_size": 20, "verbose": 0}
@@ -52,6 +52,14 @@ def connect(operator):
 @pytest.fixture
 def no_backups(monkeypatch):
     monkeypatch.setattr(history, "_BACKUP_SECONDS", 1000)
+
+
+@pytest.fixture(autouse=True)
+def ctrl_c_works():
+    """A shell's background job ignores the signal, and hands that down."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture
@@ -308,20 +316,40 @@ def test_after_ctrl_c_on_a_slow_link_the_model_has_the_last_finished_step(steady
             threading.Timer(delay, os.kill, [os.getpid(), signal.SIGINT]).start()
 
     data, finished = tf.data.Dataset.from_tensors((X, LABELS)).repeat(), []
-    # A shell's background job ignores the signal, and hands that down.
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     with (
-        closing(SlowLink(steady_cluster.operator.address.rpartition(":")[2])) as link,
-        tensor_operator.connect("demo", gateway=f"127.0.0.1:{link.port}") as cluster,
+        closing(SlowLink(steady_cluster.operator.address.rpartition(":")[2])) as slow,
+        tensor_operator.connect("demo", gateway=f"127.0.0.1:{slow.port}") as cluster,
         pytest.raises(KeyboardInterrupt),
     ):
         callbacks = [LambdaCallback(on_train_batch_end=note)]
         cluster.fit(model := noisy(), data, steps_per_epoch=10**6, verbose=0, callbacks=callbacks)
-    signal.signal(signal.SIGINT, before)
     steps = int(model.optimizer.iterations)
     assert steps - len(finished) in (0, 1)
     steady_cluster.fit(calm := noisy(), data, steps_per_epoch=steps, verbose=0)
     assert bytes_of(model) == bytes_of(calm)
+
+
+def test_ctrl_c_before_the_first_step_needs_no_worker(operator):
+    def interrupt():
+        wait_until(lambda: operator.load()["pendingTasks"]["worker"] == 2)
+        signal.raise_signal(signal.SIGINT)
+
+    model = noisy()
+    before = model.get_weights()
+    with connect(operator) as cluster, pytest.raises(KeyboardInterrupt):
+        threading.Thread(target=interrupt).start()
+        # It asks for 4 workers, and for 2 once it has traced a step for so many rows.
+        cluster.fit(model, X[:2], LABELS[:2], verbose=0)
+    assert_alike(model.get_weights(), before)
+
+
+def test_workers_without_our_service_run_items_and_refuse_a_training(operator, monkeypatch):
+    monkeypatch.setattr(link, "_SESSIONS", "/tensor.Unknown/")
+    operator.add("worker", 0)
+    with connect(operator) as cluster:
+        assert cluster.submit(tf.function(tf.square), 3).result() == 9
+        with pytest.raises(tensor_operator.ClusterError, match="`kubectl tensor restart demo`"):
+            cluster.fit(noisy(), X, LABELS, verbose=0)
 
 
 def test_a_long_transfer_shows_its_progress(steady_cluster, capfd):
@@ -329,8 +357,8 @@ def test_a_long_transfer_shows_its_progress(steady_cluster, capfd):
     model = keras.Sequential([keras.Input([700]), layers.Dense(8000), layers.Dense(2)])
     model.compile("sgd", "mse")
     with (
-        closing(SlowLink(steady_cluster.operator.address.rpartition(":")[2])) as link,
-        tensor_operator.connect("demo", gateway=f"127.0.0.1:{link.port}") as cluster,
+        closing(SlowLink(steady_cluster.operator.address.rpartition(":")[2])) as slow,
+        tensor_operator.connect("demo", gateway=f"127.0.0.1:{slow.port}") as cluster,
     ):
         cluster.fit(model, WIDE_X[:8], WIDE_X[:8, :2], verbose=2)
     said = capfd.readouterr().err

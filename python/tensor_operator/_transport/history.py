@@ -94,6 +94,7 @@ class History:
         # These are the values as of the journal's end, but for those that steps have written since.
         self._values: dict[Holding, Value] = {}
         self._written: set[Holding] = set()
+        self._first_written: Set[Holding] = set()  # The last step added these to them.
         self._vault: Vault | None = None
         self._shelved: dict[Shelf, dict[Holding, Value]] = {}
         self._backup: _Backup | None = None
@@ -117,11 +118,17 @@ class History:
             snapshot.values[holding] = value
 
     def add_step(self, step: Entry, writes: Set[Holding]) -> None:
-        self._written |= writes
+        self._first_written = writes - self._written
+        self._written |= self._first_written
         self._journal.append(step)
 
-    def replace_last(self, step: Entry | None) -> None:
-        self._journal[-1:] = [step] if step else []
+    def replace_last(self, step: Entry) -> None:
+        self._journal[-1] = step
+
+    def drop_last(self) -> None:
+        """Forgets the step that was added last, and has not finished."""
+        self._journal.pop()
+        self._written -= self._first_written
 
     def add_assignment(self, holdings: Sequence[Holding]) -> None:
         received = _Received(self.spool)
@@ -131,6 +138,12 @@ class History:
         self._journal.append(Assignment(values := received.values()))
         self._values |= {it: Value(slices) for it, slices in values.items()}
         self._written -= values.keys()
+
+    def at_client(self, holdings: Sequence[Holding]) -> dict[Holding, Slices] | None:
+        """Their values as of the journal's end, if the client has them all already."""
+        found = {it: self._values[it].at_client for it in holdings if it not in self._written}
+        values = {holding: it for holding, it in found.items() if it}
+        return values if len(values) == len(holdings) else None
 
     def fetch(self, placement: Placement, holdings: Iterable[Holding]) -> dict[Holding, Slices]:
         """Their values as of the journal's end. If the client then has all, that is a snapshot."""

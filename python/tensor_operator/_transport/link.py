@@ -25,6 +25,7 @@ from .._tensorflow import error_for
 from . import messages
 
 T = TypeVar("T")
+_SESSIONS = "/tensor.Sessions/"
 _CONTAINERS = "tensor-client-"
 _LOST = (tf.errors.UNAVAILABLE, tf.errors.ABORTED, tf.errors.CANCELLED)
 _OPTIONS = {
@@ -143,12 +144,12 @@ class Link:
     def hold(self, *, handle: str = "", is_master: bool = False, container: str = "") -> "Lease":
         request = messages.Hold(handle=handle, is_master=is_master, container=container)
         with self._open() as channel:
-            call = channel.unary_stream("/tensor.Sessions/Hold")(request.SerializeToString())
+            call = channel.unary_stream(f"{_SESSIONS}Hold")(request.SerializeToString())
         return Lease(call, container)
 
     def stream(self) -> "Stream":
         with self._open() as channel:
-            return Stream(channel.stream_stream("/tensor.Sessions/Run"))
+            return Stream(channel.stream_stream(f"{_SESSIONS}Run"))
 
     def close(self) -> None:
         self._channel.close()

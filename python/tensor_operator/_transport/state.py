@@ -132,7 +132,7 @@ class RemoteState:
             with self._lock:
                 if pipeline.results is None and history.safe.position < history.position:
                     pipeline.leave(is_sound=False)
-                    history.replace_last(None)
+                    history.drop_last()
             raise
         assert pipeline.results is not None
         return pipeline.results
@@ -221,8 +221,9 @@ class RemoteState:
     def _fetch(self, holdings: Iterable[Holding]) -> None:
         if not (wanted := sorted(holdings, key=lambda it: age_of(it.handle))):
             return
-        self._disturb()
-        values = self._pipeline.attempt(lambda it: self._history.fetch(it, wanted))
+        if (values := self._history.at_client(wanted)) is None:
+            self._disturb()
+            values = self._pipeline.attempt(lambda it: self._history.fetch(it, wanted))
         unguarded = set(map(id, self._watch.unguarded()))
         for holding, slices in values.items():
             holding.set(slices, is_guarded=id(holding.handle) not in unguarded)
