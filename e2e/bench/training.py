@@ -84,7 +84,8 @@ def workers_of(demo: Demo) -> list[Program]:
 
 def against_peers(repeats: int) -> list[Row]:
     plain, normalised = (
-        {"model": it, "epochs": 2, "steps": 6} for it in ("convolutions", "normalised")
+        {"model": it, "epochs": 2, "steps": 8, "within": True}
+        for it in ("convolutions", "normalised")
     )
     with demo_cluster(workers=2) as demo, trainer("cluster", demo.namespace) as ours:
         with (
@@ -152,7 +153,7 @@ def from_a_laptop(repeats: int) -> list[Row]:
             step_bytes[model].append(moved / trainings[model]["steps"] / 1000)
             return statistics.harmonic_mean([it for it, _ in epochs[1:]])
 
-        runs = {"local": partial(local.rate, model="small", **trainings["small"])}
+        runs = {"local": partial(local.rate, model="small", within=True, **trainings["small"])}
         for model, training in trainings.items():
             runs |= {
                 f"far {model}": partial(far, model),

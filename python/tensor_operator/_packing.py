@@ -1,13 +1,15 @@
 """Takes structures of tensors apart, and packs them into one, which is one round trip."""
 
-from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias, TypeVar
 
 import tensorflow as tf
 
 # These are nested in lists, tuples and dicts, as Keras and `tf.function` take them.
 Nest: TypeAlias = "tf.Tensor | Sequence[Nest] | Mapping[str, Nest] | None"
 Spec: TypeAlias = "tf.TypeSpec | Sequence[Spec] | Mapping[str, Spec] | None"
+T = TypeVar("T")
+_SMALL_ELEMENTS = 4096
 
 
 def spec_of(structure: Nest) -> Spec:
@@ -47,3 +49,35 @@ def rebuild(spec: Spec, tensors: Sequence[tf.Tensor]) -> Nest:
     flat = tf.nest.flatten(spec, expand_composites=True)
     filled = [None if it is None else next(remaining) for it in flat]
     return tf.nest.pack_sequence_as(spec, filled, expand_composites=True)
+
+
+def is_small(specs: Sequence[tf.TensorSpec]) -> bool:
+    sizes = [None if it.dtype == tf.string else it.shape.num_elements() for it in specs]
+    return None not in sizes and sum(size or 0 for size in sizes) <= _SMALL_ELEMENTS
+
+
+class Stacks:
+    """Stacks those of some tensors or arrays that are small and alike, as each costs the same."""
+
+    def __init__(self, specs: Sequence[tf.TensorSpec]) -> None:
+        groups: dict[object, list[int]] = {}
+        for at, it in enumerate(specs):
+            groups.setdefault((it.dtype, *it.shape) if is_small([it]) else at, []).append(at)
+        self._groups = list(groups.values())
+        self.specs = [
+            tf.TensorSpec([len(it), *specs[it[0]].shape], specs[it[0]].dtype)
+            if it[1:]
+            else specs[it[0]]
+            for it in self._groups
+        ]
+
+    def stacked(self, values: Sequence[T], stack: Callable[[list[T]], T]) -> list[T]:
+        return [
+            stack([values[at] for at in it]) if it[1:] else values[it[0]] for it in self._groups
+        ]
+
+    def unstacked(self, stacks: Sequence[T], unstack: Callable[[T], Sequence[T]]) -> list[T]:
+        values: dict[int, T] = {}
+        for group, stack in zip(self._groups, stacks, strict=True):
+            values |= zip(group, unstack(stack) if group[1:] else [stack], strict=True)
+        return [values[at] for at in range(len(values))]

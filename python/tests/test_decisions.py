@@ -13,7 +13,7 @@ from tensor_operator._gateway.tunnels import Replay
 from tensor_operator._kube.manage import unmet_conditions
 from tensor_operator._transport import spool
 from tensor_operator._transport.eager.resolver import snapshot
-from tensor_operator._transport.pace import Pace, too_slow
+from tensor_operator._transport.pace import QUICK, THOROUGH, Pace, too_slow
 
 PS = Task("ps", 0, "p-0", "10.0.0.1:2222", "ps-0")
 W0, W1, W2 = (Task("worker", at, "w-0", f"10.0.1.{at}:2222", f"worker-{at}") for at in range(3))
@@ -138,13 +138,13 @@ def test_readiness_of_an_older_generation_does_not_count():
     ],
 )
 def test_which_workers_are_too_slow(seconds, shards, spare, slow):
-    assert too_slow(dict(enumerate(seconds)), shards, spare) == slow
+    assert too_slow(dict(enumerate(seconds)), THOROUGH, shards, spare) == slow
 
 
 def test_workers_are_timed_at_first_when_steps_slow_down_and_now_and_then():
     pace = Pace()
-    timed = [at for at, it in enumerate([3, 1, 1.4, 1.6, *[1.6] * 13]) if pace.calls_for_timing(it)]
-    assert timed == [0, 3, 15]
+    trials = map(pace.trials_for, [3, 1, 1.4, 1.6, *[1.6] * 13])
+    assert {at: it[0] for at, it in enumerate(trials) if it} == {0: QUICK, 3: THOROUGH, 15: QUICK}
 
 
 @pytest.mark.parametrize("disk", ["has room", "is full", "is missing"])

@@ -80,6 +80,8 @@ def test_items_with_a_variable_share_calls_and_none_runs_twice_after_an_error(
 
 def test_twenty_scalars_travel_as_one(operator, cluster):
     each = tf.function(lambda numbers: [number + 1 for number in numbers])
+    mixed = [1, 0.5, np.int32([2, 3]), 4, np.int32([5, 6]), 7.5]
+    assert values(cluster.submit(each, mixed).result()) == [2, 1.5, [3, 4], 5, [6, 7], 8.5]
 
     def requests(count):
         def work():

@@ -107,11 +107,18 @@ def train(
     epochs: int,
     steps: int,
     optimizer: str = "adam",
+    within: bool = False,
     **options: object,
 ) -> None:
+    """With `within`, an epoch is timed from the end of its first step, and so without its edges."""
+
+    def note(batch: int, logs: object) -> None:
+        if within and batch == 0:
+            ends.append(time.perf_counter())
+
     def tell(epoch: int, logs: object) -> None:
         ends.append(time.perf_counter())
-        print(steps / (ends[-1] - ends[-2]), flush=True)
+        print((steps - within) / (ends[-1] - ends[-2]), flush=True)
 
     with scope():
         made, rows = MODELS[model](library)
@@ -121,8 +128,7 @@ def train(
     x = random.random([rows * steps, *made.input_shape[1:]], "float32")
     y = random.integers(CLASSES, size=len(x))
     options |= {"load": slow_load} if model == "waiting" else {}
-    # Users' callbacks may act after each batch, so this one does.
-    hooks = {"on_epoch_end": tell, "on_train_batch_end": lambda batch, logs: None}
+    hooks = {"on_epoch_end": tell, "on_train_batch_end": note}
     ends, callbacks = [time.perf_counter()], [library.callbacks.LambdaCallback(**hooks)]
     fit(made, x, y, batch_size=rows, epochs=epochs, verbose=0, callbacks=callbacks, **options)
 

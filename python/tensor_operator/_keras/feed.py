@@ -46,7 +46,10 @@ class Arrays:
     def __init__(
         self, numbers: tf.data.Dataset, arrays: Sequence[tf.Tensor], spec: Spec, *, is_cached: bool
     ) -> None:
-        self._numbers, self.spec = numbers, spec
+        # There is nothing to tune, and an iterator's end can wait seconds for the tuner's thread.
+        options = tf.data.Options()
+        options.autotune.enabled = False
+        self._numbers, self.spec = numbers.with_options(options), spec
         self.arrays = [view_of(it) for it in arrays]
         self.row_bytes = sum(it[:1].nbytes for it in self.arrays)
         self.cache = RowCache(self.arrays) if is_cached and len(self.arrays[0]) < 2**31 else None

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from .._graph.draws import next_key, with_key
-from .._packing import Nest, Spec, leaves, rebuild, spec_of
+from .._packing import Nest, Spec, is_small, leaves, rebuild, spec_of
 from .._scheduling.scheduler import Runner
 from .._tensorflow import (
     CLIENT_DEVICE,
@@ -27,8 +27,6 @@ from .messages import check_size, size_of
 Function: TypeAlias = "ConcreteFunction | PolymorphicFunction"
 Arguments = tuple[Sequence[object], Mapping[str, object]]
 _CONVERTED = (int, float, complex, str, bytes, np.ndarray, np.generic)
-# Items go several to a call only while they are this small.
-_SMALL_ELEMENTS = 4096
 # Other ops with state, such as queues and collectives, may wait for an item of the same call.
 _VARIABLE_OR_CONTROL = re.compile(
     r"\w*Variable\w*|Resource\w+|\w*Random\w*|Assert|While|If|Case|StatefulPartitionedCall"
@@ -75,11 +73,6 @@ def check_function(function: object) -> None:
         function, "get_concrete_function"
     ):
         raise TypeError(f"workers run graphs, not Python: decorate {function!r} with @tf.function")
-
-
-def is_small(specs: Sequence[tf.TensorSpec]) -> bool:
-    sizes = [None if it.dtype == tf.string else it.shape.num_elements() for it in specs]
-    return None not in sizes and sum(size or 0 for size in sizes) <= _SMALL_ELEMENTS
 
 
 def may_chunk(concrete: ConcreteFunction, specs: Sequence[tf.TensorSpec]) -> bool:

@@ -22,7 +22,7 @@ from .._gateway.membership import Task
 from .._graph.captures import READERS, Capture
 from .._graph.nodes import Tensor
 from .._graph.tracing import captures_of, library_of
-from .._packing import Nest, Spec, leaves, rebuild
+from .._packing import Nest, Spec, Stacks, leaves, rebuild
 from .._scheduling.events import Chunking, Failure
 from .._tensorflow import (
     CLIENT_DEVICE,
@@ -237,7 +237,8 @@ class PureRunner:
     ) -> None:
         self._hosts, self._body, self.specs, self._results = hosts, body, specs, results
         self._types = [it.dtype for it in leaves(results)]
-        self._single = _Graph(lambda *it: _within_limit(leaves(body(*it))), specs, hosts.copy_of)
+        self._given, self._returned = Stacks(specs), Stacks(leaves(results))
+        self._single = _Graph(self._one, self._given.specs, hosts.copy_of)
         self.chunking = Chunking() if may_chunk and specs and self._types else None
 
     def prepare(self, arrays: Sequence[np.ndarray]) -> Contents:
@@ -251,14 +252,19 @@ class PureRunner:
             stacked = self._hosts.run(
                 self._several, task, [*map(np.stack, zip(*items, strict=True))]
             )
-            rows = [[it[at, ...] for it in stacked] for at in range(len(items))]
+            rows = [list(it) for it in zip(*map(_rows_of, stacked), strict=True)]
         else:
-            rows = [self._hosts.run(self._single, task, items[0])]
+            stacked = self._hosts.run(self._single, task, self._given.stacked(items[0], np.array))
+            rows = [self._returned.unstacked(stacked, _rows_of)]
         with tf.device(CLIENT_DEVICE):
             return [rebuild(self._results, [*map(tf.constant, it, self._types)]) for it in rows]
 
     def classify(self, error: Exception) -> Failure:
         return Failure.UNREACHABLE if isinstance(error, SessionLostError) else Failure.OWN
+
+    def _one(self, *stacks: tf.Tensor) -> list[tf.Tensor]:
+        results = leaves(self._body(*self._given.unstacked(stacks, tf.unstack)))
+        return self._returned.stacked(_within_limit(results), tf.stack)
 
     @cached_property
     def _several(self) -> _Graph:
@@ -272,6 +278,11 @@ class PureRunner:
 
         specs = [tf.TensorSpec([None, *it.shape], it.dtype) for it in self.specs]
         return _Graph(each, specs, self._hosts.copy_of)
+
+
+def _rows_of(array: np.ndarray) -> Contents:
+    """Arrays even of no dimension, as TensorFlow would keep the tensor of a number for good."""
+    return [array[at, ...] for at in range(len(array))]
 
 
 def _within_limit(results: list[tf.Tensor]) -> list[tf.Tensor]:

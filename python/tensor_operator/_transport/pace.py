@@ -6,33 +6,41 @@ Every worker waits for the slowest, so a step's time shows that one is slow, but
 import math
 import statistics
 from collections.abc import Mapping
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 T = TypeVar("T")
 _SLOWER = 1.5
 _MOST_UNTIMED = 12
-# A smaller difference may be the way to another site, or chance.
-_LEAST_SECONDS = 0.25
+
+
+class Trial(NamedTuple):
+    """Some work that each worker is timed on. A smaller difference is chance, or distance."""
+
+    products: int
+    least_seconds: float
+
+
+QUICK, THOROUGH = Trial(3, 0.03), Trial(32, 0.25)
 
 
 class Pace:
     """Follows the time for a step on one set of workers."""
 
     def __init__(self) -> None:
-        self._best = 0.0
-        self._untimed = 0
+        self._best = math.inf
+        self._untimed = _MOST_UNTIMED  # A worker may be slow from the start.
 
-    def calls_for_timing(self, seconds_a_step: float) -> bool:
-        """Takes a stretch's average. The first calls for it, as a worker may be slow all along."""
-        self._untimed += 1
-        if seconds_a_step > _SLOWER * self._best or self._untimed >= _MOST_UNTIMED:
-            self._best, self._untimed = seconds_a_step, 0
-            return True
-        self._best = min(self._best, seconds_a_step)
-        return False
+    def trials_for(self, seconds_a_step: float) -> list[Trial]:
+        """Given a stretch's average, the trials to hold now. A slow worker fails them all."""
+        is_slower, self._untimed = seconds_a_step > _SLOWER * self._best, self._untimed + 1
+        if not is_slower and self._untimed < _MOST_UNTIMED:
+            self._best = min(self._best, seconds_a_step)
+            return []
+        self._best, self._untimed = seconds_a_step, 0
+        return [QUICK] * (not is_slower) + [THOROUGH] * 2
 
 
-def too_slow(seconds: Mapping[T, float], shards: int, spare: int) -> set[T]:
+def too_slow(seconds: Mapping[T, float], trial: Trial, shards: int, spare: int) -> set[T]:
     """Those without which a step would be clearly quicker, given their times for the same work.
 
     Args:
@@ -45,5 +53,5 @@ def too_slow(seconds: Mapping[T, float], shards: int, spare: int) -> set[T]:
                 math.ceil(shards / it) for it in (len(seconds), len(others) + spare)
             )
             limit = statistics.median_low(others) * max(2, _SLOWER * without / with_it)
-            slow |= {worker} if own > limit + _LEAST_SECONDS else set()
+            slow |= {worker} if own > limit + trial.least_seconds else set()
     return slow

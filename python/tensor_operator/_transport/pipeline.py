@@ -161,8 +161,8 @@ class Pipeline:
         began, steps = self._clock(), self._history.position - self._history.recent.position
         self._history.save(placement)
         spacing = max(_SNAPSHOT_SECONDS, _SNAPSHOT_SPACING * (self._clock() - began))
-        if steps and self._pace.calls_for_timing((began - self._snapshot_at) / steps):
-            self._workers.bench_slow(self.most_workers)
+        if steps and (trials := self._pace.trials_for((began - self._snapshot_at) / steps)):
+            self._workers.bench_slow(trials, self.most_workers)
         self._history.back_up(placement)
         self._snapshot_at = self._clock()
         self._snapshot_due = self._snapshot_at + spacing

@@ -18,7 +18,7 @@ from .._scheduling.scheduler import Demand
 from . import messages
 from .link import Call, SessionLostError
 from .master import Request, Session, explained
-from .pace import too_slow
+from .pace import Trial, too_slow
 from .roster import Roster
 
 T = TypeVar("T")
@@ -28,8 +28,8 @@ _CHECK_SECONDS = 1
 _ANSWER_SECONDS = 3
 # A slow worker is left out for this long, and twice as long each further time.
 _BENCH_SECONDS = 60
-# The work by which workers are timed is so many products of square matrices of this size.
-_PRODUCTS, _SIDE = 32, 512
+# The work by which workers are timed is products of square matrices of this size.
+_SIDE = 512
 _TIMING_SECONDS = 5
 # A transfer of more bytes is timed, and shows its progress once it has taken this long.
 LARGE_BYTES = 2**20
@@ -157,15 +157,15 @@ class Workers:
         self.roster.leave_out(silent)
         return [it for it in dict.fromkeys(self._chosen) if not self.roster.answers(it)]
 
-    def bench_slow(self, shards: int) -> None:
-        """Times the chosen workers, and leaves out for a while any that is too slow twice over."""
+    def bench_slow(self, trials: Sequence[Trial], shards: int) -> None:
+        """Times the chosen workers, and leaves out for a while any that fails every trial."""
         tasks = list(dict.fromkeys(self._chosen))
         spare = [it for it in dict.fromkeys(self.ready()) if it not in tasks]
         timed = tasks if tasks[1:] else tasks + spare[:1]
         slow = set(tasks if timed[1:] else ())
-        for _ in range(2):
+        for trial in trials:
             if slow:
-                found = too_slow(self._timed(timed), shards, len(spare))
+                found = too_slow(self._timed(timed, trial), trial, shards, len(spare))
                 slow &= found
         for task in sorted(slow):
             times = self._benched.get(task, (0, 0))[1]
@@ -211,7 +211,7 @@ class Workers:
                 return []
         return sorted({it for it in tasks if not answers[it].result()}) if is_link_up else []
 
-    def _timed(self, tasks: Sequence[Task]) -> dict[Task, float]:
+    def _timed(self, tasks: Sequence[Task], trial: Trial) -> dict[Task, float]:
         """The seconds that each takes for the same work, from asking to its answer."""
         began, seconds = time.monotonic(), {}
 
@@ -220,7 +220,7 @@ class Workers:
                 # It uses no variable, and names a container only so as not to be optimized.
                 session = Session([self.roster.link(task)], container="none")
                 try:
-                    session.run(_products(session, session.device(task))).result()
+                    session.run(_products(session, session.device(task), trial.products)).result()
                     seconds[task] = time.monotonic() - began
                 finally:
                     session.close(is_sound=True)
@@ -231,11 +231,11 @@ class Workers:
         return dict.fromkeys(tasks, time.monotonic() - began) | seconds
 
 
-def _products(session: Session, device: str) -> Request:
+def _products(session: Session, device: str, count: int) -> Request:
     build = session.builder
     shape = build.constant([_SIDE, _SIDE], tf.int32, device)
     each = build.constant(np.float32(1 / _SIDE), tf.float32, device)
     matrix = build.add("Fill", [shape, each], device, T=tf.float32)
-    for _ in range(_PRODUCTS):
+    for _ in range(count):
         matrix = build.add("MatMul", [matrix, matrix], device, T=tf.float32)
     return session.request({}, [], [matrix.node])

@@ -10,10 +10,10 @@ import tensorflow as tf
 from tensorflow.core.framework.tensor_pb2 import TensorProto
 
 from ..._gateway.membership import Task
-from ..._packing import Nest, leaves, pack, packed_spec, rebuild, spec_of, unpack
+from ..._packing import Nest, is_small, leaves, pack, packed_spec, rebuild, spec_of, unpack
 from ..._scheduling.events import Chunking, Failure
 from ..._tensorflow import CLIENT_DEVICE, ConcreteFunction, PolymorphicFunction, change_lock
-from ..calls import Arguments, is_plain, is_small, may_chunk
+from ..calls import Arguments, is_plain, may_chunk
 from ..messages import encode
 from .context import classify, for_workers, needs_wrapper, own_executor
 from .journal import Journal, run_noting
