@@ -66,7 +66,9 @@ def unpack_image(file, folder):
 
 
 def run_the_readmes_cluster(kube):
-    kube.kubectl("apply", "-f", "-", input=MANIFEST)
+    # At zero, it would have no pod of the worker's image.
+    kube.kubectl("apply", "-f", "-", input=MANIFEST.replace("minReplicas: 0", "minReplicas: 1"))
+    kube.settle(1)
     kube.wait()
     assert {pod["spec"]["containers"][0]["image"] for pod in kube.list("pod")} == {
         f"{REGISTRY}/tensor-{name}:{VERSION}" for name in IMAGES
@@ -126,7 +128,7 @@ def test_the_cli_runs_where_there_is_no_other_file(cli, tmp_path):
         return run(*jail, "/kubectl-tensor", *arguments, env=environment, **options)
 
     assert alone("--version").stdout == f"{VERSION}\n"
-    assert "name: demo-ps-0" in alone("render", "-f", "-", input=MANIFEST).stdout
+    assert "name: demo-gateway" in alone("render", "-f", "-", input=MANIFEST).stdout
     assert alone("render", "-f", "missing", check=False).returncode == 1
     assert list((tmp_path / "tmp").iterdir()) == []
     assert os.environ["TOOLS_DIR"].encode() not in (cli / "kubectl-tensor").read_bytes()
@@ -140,7 +142,7 @@ def test_install_yaml_needs_no_helm(dist, cli, kube, no_crds):
         run_the_readmes_cluster(kube)
         on_path = os.environ | {"PATH": f"{cli}:{os.environ['PATH']}"}
         assert (
-            "ps"
+            "worker-0"
             in run("kubectl", "tensor", "status", "demo", "-n", kube.namespace, env=on_path).stdout
         )
         completed = run(

@@ -226,5 +226,6 @@ class Pipeline:
         if silent := self._workers.check():
             return f"lost {', '.join(map(str, silent))}"
         if isinstance(error, SessionLostError):
-            return str(error).partition("\n")[0]
+            first_line = str(error).partition("\n")[0]
+            return f"lost the connection to a worker ({first_line})"
         raise self._workers.explained(error)
