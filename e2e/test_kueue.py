@@ -167,8 +167,11 @@ def test_connect_names_the_queue_and_a_rollout_is_not_wedged(kube, caplog):
     kube.apply(queued(cluster({"name": "ps"}, {"replicas": 2}, gateway=True)))
     kube.wait("Progressing", reason="Queued")
     eventually(lambda: kube.get("deployment", "demo-gateway")["status"]["readyReplicas"], "gateway")
-    with pytest.raises(tensor_operator.ClusterTimeoutError, match="waiting in the queue team"):
-        tensor_operator.connect("demo", namespace=kube.namespace, timeout=8)
+    with (
+        tensor_operator.connect("demo", namespace=kube.namespace, timeout=8) as connection,
+        pytest.raises(tensor_operator.ClusterTimeoutError, match="waiting in the queue team"),
+    ):
+        connection.devices()
     assert "job 'ps' of cluster 'demo'" in caplog.text and "in the queue team" in caplog.text
     assert kube.pods() == {}
     kube.delete("tc", "blocker")
