@@ -16,7 +16,7 @@ import tensorflow as tf
 from certificates import Authority, reply_to, trusting
 from loopback import Loopback, wait_until
 from models import bytes_of, noisy
-from test_fit_changes import FIT, Disturb
+from test_fit_changes import FIT, Disturb, events
 
 REQUESTS = "tensor_worker_requests_total"
 
@@ -68,6 +68,29 @@ def test_fit_uses_both_sites_and_outlives_a_silent_cut(sites):
         actions = [lambda: None, lambda: None, cut, mend, west.restart_gateway, lambda: None]
         cluster.fit(spread, **FIT, epochs=6, callbacks=[Disturb(actions, beside, random.Random(0))])
         assert kept.numpy() == 7
+    assert bytes_of(spread) == bytes_of(alone)
+
+
+@pytest.mark.full
+@pytest.mark.usefixtures("fine_slices")
+@pytest.mark.parametrize("seed", range(3))
+def test_any_schedule_of_events_at_two_sites_gives_the_weights_of_one_worker(sites, seed):
+    def kill_every_task():
+        tasks = [(site, task) for site in sites for task in site.workers]
+        for site, task in tasks:
+            site.workers[task].kill()
+        for site, task in tasks:
+            site.add(*task)
+
+    chance, kinds = random.Random(seed), [it for site in sites for it in events(site).values()]
+    actions = [kill_every_task, *chance.sample(kinds, 5)]
+    chance.shuffle(actions)
+    with ThreadPoolExecutor(1) as beside, connect(sites[0]) as cluster:
+        cluster.fit(alone := noisy(), **FIT, epochs=6)
+        join(*sites)
+        cluster.fit(
+            spread := noisy(), **FIT, epochs=6, callbacks=[Disturb(actions, beside, chance)]
+        )
     assert bytes_of(spread) == bytes_of(alone)
 
 

@@ -21,7 +21,7 @@ from certificates import (
 )
 from loopback import BIN, NO_CLOUD, Loopback, wait_until
 from models import bytes_of, noisy
-from test_fit_changes import FIT, Disturb, start
+from test_fit_changes import FIT, Disturb, events, start
 
 HTTP2 = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0"
 GET = b"GET /v1/membership HTTP/1.0\r\n\r\n"
@@ -119,12 +119,13 @@ def test_a_renewal_and_a_change_of_ca_during_fit_lose_nothing(
         change_with_laggards,
         lambda: secured.replace("worker", 0),
         secured.restart_gateway,
+        events(secured)["kill every task"],
     ]
     with ThreadPoolExecutor(1) as beside, connect(secured) as cluster:
         calm, disturbed = noisy(), noisy()
-        cluster.fit(calm, **FIT, epochs=6)
-        events = Disturb([*actions, lambda: None], beside, random.Random(0))
-        cluster.fit(disturbed, **FIT, epochs=6, callbacks=[events])
+        cluster.fit(calm, **FIT, epochs=7)
+        disturb = Disturb([*actions, lambda: None], beside, random.Random(0))
+        cluster.fit(disturbed, **FIT, epochs=7, callbacks=[disturb])
         assert len(cluster.devices(at_least=2)) == 2
     assert bytes_of(disturbed) == bytes_of(calm)
 
