@@ -114,7 +114,7 @@ def against_peers(repeats: int) -> list[Row]:
         Row(measure, "steps/s", rates["ours"], "Keras' own", rates["local"], at_least=0.8),
         Row(measure, "steps/s", rates["ours"], mirrored, rates["shipped"], at_least=1),
         Row(
-            "The same with BatchNormalization",
+            "`fit` of convolutions with BatchNormalization",
             "steps/s",
             rates["ours normalised"],
             f"{mirrored}, with our kernels and synchronised statistics",
@@ -179,7 +179,7 @@ def from_a_laptop(repeats: int) -> list[Row]:
             for it, bound in [("resnet", 0.9), ("small", 0.8)]
         ),
         Row(
-            "That small model's step",
+            "A small model's step over the slow link",
             "ms",
             milliseconds["far small"],
             "Keras' own",
