@@ -10,7 +10,7 @@ from models import state_of
 from tensor_operator._graph import table
 
 TOLERANCE = 1e-5
-SEEDS = [pytest.param(seed, marks=[pytest.mark.full] * (seed >= 16)) for seed in range(500)]
+SEEDS = [pytest.param(seed, marks=[pytest.mark.full] * (seed >= 10)) for seed in range(500)]
 pytestmark = pytest.mark.filterwarnings("ignore:Layer .* mask")
 
 
