@@ -21,8 +21,6 @@ from ._scheduling.scheduler import Scheduler
 from ._tensorflow import change_lock, check_version, device_is_chosen, tf
 from ._transport.calls import Function, Tracer
 from ._transport.functions import Hosts
-from ._transport.link import SessionLostError
-from ._transport.master import explained
 from ._transport.roster import Roster
 from ._transport.workers import Workers
 
@@ -124,7 +122,7 @@ class Connection:
             if self.closed.is_set():
                 raise ClusterError("the connection is closed")
             if self._member is None:
-                self._member = Member(self.gateway, self.scheduler, self._explain, need)
+                self._member = Member(self.gateway, self.scheduler, self._roster.explained, need)
                 self._wait_for_ps()
             return self._member
 
@@ -167,11 +165,6 @@ class Connection:
         for task in [*devices] * self._slots:
             slots.append(Slot(task, next(counts.setdefault(task, itertools.count()))))
         self.scheduler.send(WorkersChanged(slots, living))
-
-    def _explain(self, error: Exception, task: Task) -> Exception:
-        with suppress(SessionLostError):
-            return explained(error, self._roster.link(task))
-        return error
 
     def _has_every_ps(self) -> bool:
         return bool(self._member and self._member.reconciler.has_every_ps())

@@ -34,7 +34,7 @@ from .._tensorflow import (
 )
 from .holdings import Holding, Part, can_hold, holding_for, in_messages
 from .link import Call, Link, SessionLostError
-from .master import Contents, Session, explained
+from .master import Contents, Session
 from .messages import MOST_BYTES
 from .roster import Roster
 from .watch import touch
@@ -181,7 +181,7 @@ class Hosts:
             try:
                 return host.start(graph, task, arguments).result()
             except tf.errors.OpError as error:
-                raise explained(error, host.link) from None
+                raise self._roster.explained(error, task) from None
 
     def close(self) -> None:
         with self._lock:

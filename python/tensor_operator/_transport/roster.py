@@ -13,6 +13,7 @@ from .._gateway import GatewayClient, View
 from .._gateway.membership import DRAINING, READY, Task
 from . import messages
 from .link import Link, SessionLostError
+from .master import explained
 
 _ANSWER_SECONDS = 5
 _RETRY_SECONDS = 0.25
@@ -84,6 +85,12 @@ class Roster:
 
         threading.Thread(target=find_out, name="probe", daemon=True).start()
         return answer
+
+    def explained(self, error: Exception, task: Task) -> Exception:
+        """The same error, or a clearer one if the task can still be asked what it lacks."""
+        with suppress(SessionLostError):
+            return explained(error, self.link(task))
+        return error
 
     def leave_out(self, tasks: Iterable[Task]) -> None:
         """Stops listing these tasks, until they answer again."""

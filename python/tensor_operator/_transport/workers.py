@@ -17,7 +17,7 @@ from .._gateway.membership import Task
 from .._scheduling.scheduler import Demand
 from . import messages
 from .link import Call, SessionLostError
-from .master import Request, Session, explained
+from .master import Request, Session
 from .pace import Trial, too_slow
 from .roster import Roster
 
@@ -61,7 +61,6 @@ class Workers:
         self.step_seconds = 0.0
         # The last large transfer had this many bytes a second. Until one, we take the link as slow.
         self.rate = 1e6
-        roster.follow(self._job)
 
     def say(self, line: str) -> None:
         log.info("%s", line)
@@ -142,9 +141,7 @@ class Workers:
         return call.result()
 
     def explained(self, error: Exception) -> Exception:
-        with suppress(SessionLostError):
-            return explained(error, self.roster.link(self._chosen[0]))
-        return error
+        return self.roster.explained(error, self._chosen[0])
 
     def check(self) -> list[Task]:
         """Returns the tasks in use that do not answer, and leaves them out until they do."""
