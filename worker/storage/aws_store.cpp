@@ -6,6 +6,7 @@
 
 #include <aws/core/Aws.h>
 #include <aws/core/client/RetryStrategy.h>
+#include <aws/core/utils/HashingUtils.h>
 #include <aws/core/utils/stream/PreallocatedStreamBuf.h>
 #include <aws/s3/S3Client.h>
 #include <aws/s3/model/AbortMultipartUploadRequest.h>
@@ -103,6 +104,14 @@ struct InPlace : Aws::Utils::Stream::PreallocatedStreamBuf, Aws::IOStream {
         Aws::IOStream(this) {}
 };
 
+// A bucket with Object Lock takes no body without a checksum, and MD5 is the one that all know.
+void set_body(auto& request, std::span<const char> bytes) {
+  using Aws::Utils::HashingUtils;
+  InPlace hashed(bytes);
+  request.SetContentMD5(HashingUtils::Base64Encode(HashingUtils::CalculateMD5(hashed)));
+  request.SetBody(std::make_shared<InPlace>(bytes));
+}
+
 std::string variable(std::initializer_list<const char*> names) {
   for (const char* name : names) {
     if (const char* value = std::getenv(name); value != nullptr && *value != '\0') return value;
@@ -178,7 +187,7 @@ class AwsStore final : public ObjectStore {
 
   void put(const ObjectName& name, std::span<const char> bytes) override {
     auto request = about<s3::PutObjectRequest>(name);
-    request.SetBody(std::make_shared<InPlace>(bytes));
+    set_body(request, bytes);
     request.SetContentType("application/octet-stream");
     result_of(client_.PutObject(request));
   }
@@ -202,7 +211,7 @@ class AwsStore final : public ObjectStore {
     auto request = about<s3::UploadPartRequest>(upload.name);
     request.SetUploadId(upload.id);
     request.SetPartNumber(static_cast<int>(upload.etags.size()) + 1);
-    request.SetBody(std::make_shared<InPlace>(bytes));
+    set_body(request, bytes);
     upload.etags.push_back(result_of(client_.UploadPart(request)).GetETag());
   }
 

@@ -1,6 +1,7 @@
 #include "worker/storage/buckets.hpp"
 
 #include <algorithm>
+#include <filesystem>
 #include <set>
 
 #include <fnmatch.h>
@@ -12,7 +13,6 @@ namespace {
 
 constexpr std::string_view scheme = "s3://";
 constexpr std::size_t blocks_ahead = 3;
-constexpr std::size_t first_part_bytes = std::size_t{8} << 20U;
 // A server may say nothing until its copy is done, which for more could pass for a stall.
 constexpr std::uint64_t largest_copy_on_server = std::uint64_t{128} << 20U;
 
@@ -31,11 +31,18 @@ ObjectName file_at(const std::string& url) {
 
 }  // namespace
 
+std::size_t part_bytes(std::size_t parts_before) {
+  constexpr std::size_t equal_parts = 9000;
+  const auto doublings = parts_before < equal_parts ? 0 : 1 + (parts_before - equal_parts) / 125;
+  return std::size_t{8} << (20 + std::min<std::size_t>(doublings, 9));
+}
+
 ObjectName parse_object_url(std::string_view url) {
   const auto rest = url.substr(std::min(url.size(), scheme.size()));
   const auto slash = rest.find('/');
-  ObjectName name{std::string(rest.substr(0, slash)),
-                  std::string(slash == rest.npos ? "" : rest.substr(slash + 1))};
+  // As on a disk, a//b and a/./b are a/b. The SDK would make them so in some requests alone.
+  const auto path = std::filesystem::path(slash == rest.npos ? "/" : rest.substr(slash));
+  ObjectName name{std::string(rest.substr(0, slash)), path.lexically_normal().relative_path()};
   if (name.bucket.empty() || name.bucket.find_first_of("*?[:@") != name.bucket.npos) {
     throw StorageError(TF_INVALID_ARGUMENT, "expected s3://BUCKET/KEY");
   }
@@ -97,10 +104,11 @@ void ObjectWriter::append(std::span<const char> bytes) {
   guarded([&] {
     size_ += bytes.size();
     while (!bytes.empty()) {
-      // An upload has at most 10,000 parts, so they grow.
-      const auto part_bytes = first_part_bytes << (upload_ ? upload_->etags.size() / 1000 : 0);
-      if (buffer_.size() == part_bytes) send_part();
-      const auto count = std::min(bytes.size(), part_bytes - buffer_.size());
+      const auto room = [&] {
+        return part_bytes(upload_ ? upload_->etags.size() : 0) - buffer_.size();
+      };
+      if (room() == 0) send_part();
+      const auto count = std::min(bytes.size(), room());
       buffer_.append(bytes.data(), count);
       bytes = bytes.subspan(count);
     }
@@ -201,7 +209,7 @@ void Buckets::copy(const std::string& from, const std::string& to) {
 }
 
 void Buckets::rename(const std::string& from, const std::string& to) {
-  if (from == to) return static_cast<void>(stat(from));
+  if (parse_object_url(from) == parse_object_url(to)) return static_cast<void>(stat(from));
   copy(from, to);
   store_.remove(file_at(from));
 }

@@ -11,6 +11,9 @@ namespace tensor::worker {
 
 inline constexpr std::size_t block_bytes = std::size_t{4} << 20U;
 
+// R2 takes only parts of one size, and S3 only 10,000. So parts grow only in the last thousand.
+[[nodiscard]] std::size_t part_bytes(std::size_t parts_before);
+
 [[nodiscard]] ObjectName parse_object_url(std::string_view url);
 
 // Reads one version of an object: the one that was there when it was opened.
@@ -46,6 +49,7 @@ class ObjectWriter {
   void append(ObjectReader& source);
   void close();
   [[nodiscard]] std::uint64_t size() const { return size_; }
+  [[nodiscard]] bool is_closed() const { return closed_; }
 
  private:
   void guarded(const std::function<void()>& work);

@@ -9,6 +9,7 @@
 
 #include "lib/support/logging.hpp"
 #include "worker/storage/buckets.hpp"
+#include "worker/storage/record_writes.hpp"
 
 // libtensorflow ships without the interface's header. Its version 0 is tables of functions in a
 // fixed order, of which a null one gets TensorFlow's default.
@@ -50,16 +51,13 @@ Buckets& buckets() {
   return *loaded;
 }
 
-// Turns an exception into a status that names the URL.
 template <class Work>
 auto reporting(const std::string& url, TF_Status* status, const Work& work) -> decltype(work()) {
   TF_SetStatus(status, TF_OK, "");
   try {
     return work();
   } catch (const std::exception& error) {
-    const auto* ours = dynamic_cast<const StorageError*>(&error);
-    TF_SetStatus(status, ours == nullptr ? TF_INTERNAL : ours->code,
-                 (url + ": " + error.what()).c_str());
+    set_failure(status, url, error);
   }
   return decltype(work())();
 }
@@ -99,12 +97,13 @@ void close(const Writer* handle, TF_Status* status) {
   reporting(handle->open->url, status, [&] { handle->open->file->close(); });
 }
 
-// Some ops, such as the one that writes TFRecords, never close their file but by dropping it.
+// An op may close its file by dropping it, as on a disk.
 void close_and_release(Writer* handle) {
+  auto& [url, file] = *handle->open;
   try {
-    handle->open->file->close();
+    if (!await_outcome(url, file)) file->close();
   } catch (const std::exception& error) {
-    log::warning("a file was not written", {{"url", handle->open->url}, {"error", error.what()}});
+    log::warning("a file was not written", {{"url", url}, {"error", error.what()}});
   }
   Writer::release(handle);
 }
@@ -216,6 +215,12 @@ void register_s3(std::size_t cache_bytes) {
   const auto status = tensorflow::filesystem_registration::RegisterFilesystemPluginImpl(&info);
   if (absl::IsAlreadyExists(status)) return log::info("a plugin serves s3://");
   if (!status.ok()) throw std::runtime_error("cannot serve s3://: " + status.ToString());
+}
+
+void set_failure(TF_Status* status, const std::string& url, const std::exception& error) {
+  const auto* ours = dynamic_cast<const StorageError*>(&error);
+  TF_SetStatus(status, ours == nullptr ? TF_INTERNAL : ours->code,
+               (url + ": " + error.what()).c_str());
 }
 
 CacheCounts block_cache_counts() { return cache->counts(); }

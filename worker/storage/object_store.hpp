@@ -21,6 +21,7 @@ struct StorageError : std::runtime_error {
 struct ObjectName {
   std::string bucket;
   std::string key;
+  bool operator==(const ObjectName&) const = default;
 };
 
 struct ObjectInfo {

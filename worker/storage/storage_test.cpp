@@ -124,6 +124,28 @@ TEST_CASE("a failed write leaves neither an object nor an upload") {
   CHECK((store.objects.empty() && store.uploads.empty()));
 }
 
+TEST_CASE("parts have one size up to 70 GiB, and an object may have 500") {
+  std::uint64_t total = 0;
+  for (std::size_t part = 0; part < 10'000; ++part) {
+    if (total < std::uint64_t{70} << 30U) REQUIRE(part_bytes(part) == 8 * mib);
+    total += part_bytes(part);
+  }
+  CHECK(total > std::uint64_t{500} << 30U);
+}
+
+TEST_CASE("a key is read as a path on a disk is") {
+  for (const char* url : {"s3://b/a/c", "s3://b//a///c", "s3://b/a/./c", "s3://b/../a/x/../c"}) {
+    CHECK(parse_object_url(url).key == "a/c");
+  }
+  CHECK(parse_object_url("s3://b/a//").key == "a/");
+  CHECK(parse_object_url("s3://b//").key.empty());
+  MemoryStore store;
+  BlockCache cache(0);
+  store.objects["a/c"] = "kept";
+  Buckets(store, cache).rename("s3://b/a//c", "s3://b/a/c");
+  CHECK(store.objects["a/c"] == "kept");
+}
+
 TEST_CASE("keys are globbed as files and folders are") {
   MemoryStore store;
   BlockCache cache(0);
