@@ -4,6 +4,7 @@ tensor_library(planners pool/snapshot.cpp pool/advance.cpp pool/plan.cpp pool/re
   cluster/membership_pacer.cpp cluster/report.cpp autoscaler/readings.cpp autoscaler/step.cpp
   autoscaler/read_schedule.cpp federation/records.cpp LINKS view hpa re2::re2)
 tensor_library(controllers common/context.cpp common/children.cpp common/scraper.cpp
+  common/defaults.cpp common/default_queues.cpp pool/device_classes.cpp
   pool/drain_watch.cpp pool/history.cpp pool/executor.cpp pool/reconciler.cpp pool/finalizers.cpp
   cluster/pod_group.cpp cluster/certificates.cpp federation/registry.cpp federation/site.cpp
   cluster/reconciler.cpp autoscaler/sampler.cpp autoscaler/reconciler.cpp

@@ -39,6 +39,18 @@ spec:
             is a DNS-1035 label of at most 55 characters that does not end in -gateway.
           required: [spec]
           x-kubernetes-validations:
+            # What the spec asks for, if anything, must be what is in force.
+            - rule: >-
+                (has(self.spec.tls) && has(self.spec.tls.enabled) ? [self.spec.tls.enabled] :
+                has(self.spec.federation) ? [true] : []).all(asked, asked == (
+                has(oldSelf.spec.tls) && has(oldSelf.spec.tls.enabled) ? oldSelf.spec.tls.enabled :
+                has(oldSelf.spec.federation) ||
+                has(oldSelf.status) && has(oldSelf.status.conditions) &&
+                oldSelf.status.conditions.exists(c, c.type == 'Encrypted' && c.status == 'True')))
+              fieldPath: .spec.tls
+              message: >-
+                tls is immutable, as old and new tasks could not reach each other, and federation
+                needs it; delete the cluster, and apply it again
             - rule: self.metadata.name.matches('^[a-z]([-a-z0-9]{0,53}[a-z0-9])?$')
               message: >-
                 metadata.name becomes a DNS name: use at most 55 lower-case letters, digits and
@@ -69,13 +81,11 @@ spec:
                   fieldPath: .runPolicy
                   message: runPolicy cannot be added or removed; make a new cluster
                 - rule: >-
-                    (has(self.tls) && self.tls.enabled ? [self.tls.secretName] : []) ==
-                    (has(oldSelf.tls) && oldSelf.tls.enabled ? [oldSelf.tls.secretName] : [])
-                  fieldPath: .tls
-                  message: >-
-                    tls is immutable, as old and new tasks could not reach each other; make a new
-                    cluster, or change what the Secret holds
-                - rule: "!has(self.federation) || has(self.tls) && self.tls.enabled"
+                    (has(self.tls) ? self.tls.secretName : '') ==
+                    (has(oldSelf.tls) ? oldSelf.tls.secretName : '')
+                  fieldPath: .tls.secretName
+                  message: tls is immutable; make a new cluster, or change what the Secret holds
+                - rule: "!has(self.federation) || !has(self.tls) || !has(self.tls.enabled) || self.tls.enabled"
                   fieldPath: .federation
                   message: federation needs tls.enabled, because it opens the gateway to the outside
                 - rule: >-
@@ -665,14 +675,16 @@ spec:
                   type: object
                   description: Mutual TLS for Native tasks and the gateway. Immutable.
                   x-kubernetes-validations:
-                    - rule: self.enabled || self.secretName == ''
+                    - rule: "!has(self.enabled) || self.enabled || self.secretName == ''"
                       fieldPath: .enabled
                       message: secretName does nothing unless enabled is true
                   properties:
                     enabled:
                       type: boolean
-                      description: Demands a certificate of this cluster from whoever connects.
-                      default: false
+                      description: >-
+                        Demands a certificate of this cluster from whoever connects. If it is left
+                        out, a new cluster that has a Native job, a secretName or a federation does
+                        so, and a running one stays as it is.
                     secretName:
                       type: string
                       description: >-
@@ -748,12 +760,6 @@ spec:
                       name: {type: string, description: The job.}
                       replicas: {type: integer, description: How many tasks it wants.}
                       readyReplicas: {type: integer, description: How many are ready.}
-                gateway:
-                  type: object
-                  description: The gateway's image, which moves at its next change of settings.
-                  properties:
-                    image: {type: string, description: The pinned image.}
-                    settingsHash: {type: string, description: The settings it was pinned with.}
                 startTime:
                   type: string
                   format: date-time
@@ -779,8 +785,8 @@ spec:
                 conditions:
                   type: array
                   description: >-
-                    Ready, Progressing and Degraded. A run adds Succeeded and Failed, and a
-                    federation adds Federated.
+                    Ready, Progressing, Degraded and Encrypted. A run adds Succeeded and Failed,
+                    and a federation adds Federated.
                   x-kubernetes-list-type: map
                   x-kubernetes-list-map-keys: [type]
                   items:

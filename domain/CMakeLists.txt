@@ -27,9 +27,11 @@ target_compile_definitions(hpa-vectors PRIVATE
 set_tests_properties(hpa-vectors PROPERTIES SKIP_RETURN_CODE 4)
 
 tensor_library(view view/pod.cpp view/view.cpp view/group.cpp view/run.cpp view/revision.cpp
-  view/gang.cpp  LINKS api topology)
+  view/gang.cpp view/worker_image.cpp LINKS api topology)
 tensor_library(resources resources/objects.cpp resources/gateway.cpp resources/task_pod.cpp
   resources/pod_template.cpp resources/limit_range.cpp resources/drift.cpp resources/desired.cpp
   resources/scheduling.cpp  LINKS view server-def)
 tensor_test(view-test view/view_test.cpp view/gang_test.cpp resources/objects_test.cpp
   LINKS resources)
+set_source_files_properties(resources/gateway.cpp PROPERTIES
+  COMPILE_DEFINITIONS TENSOR_VERSION="${PROJECT_VERSION}")

@@ -1,6 +1,6 @@
 """The autoscaler on real pods."""
 
-from harness import INPUTS, busybox, cluster, eventually, scaler
+from harness import INPUTS, PLAIN, busybox, cluster, eventually, scaler
 from harness.checks import most_within, size_changes
 from harness.clients import computing
 from harness.manifests import pods_metric, resource_metric, template
@@ -10,7 +10,7 @@ from test_validation import PENDING
 def test_cpu_load_grows_a_pool_and_idleness_shrinks_it_within_the_policies(kube):
     rules = scaler(resource_metric("cpu", averageUtilization=50), up=(1, 3), down=(2, 4))
     worker = {"autoscaling": rules, "template": template(resources={"requests": {"cpu": "100m"}})}
-    kube.apply(cluster(worker))
+    kube.apply(cluster(worker, tls=PLAIN))
     kube.settle(1)
     with kube.record("tp") as states:
         with computing(kube, kube.pods()[0], seconds=300):

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import ROOT, chart, cluster, run
+from harness import PLAIN, ROOT, chart, cluster, run
 from harness.manifests import template
 from harness.releases import VERSION
 
@@ -86,6 +86,8 @@ def test_make_is_all_that_the_readme_needs(debian):
         return run(*enter, "sh", "-ec", command, cwd=debian, env=variables, timeout=HOUR)
 
     inside("! command -v micromamba && ! command -v conda && ! command -v python3")
+    # As on GitHub's runners, a fresh Miniconda would stop to ask about its terms of service.
+    inside("printf '#!/bin/sh\\nexit 1' >/usr/bin/conda && chmod +x /usr/bin/conda")
     demo = inside("make demo")
     assert "Keras accuracy" in demo.stdout and "Cleaning up" in demo.stdout
     assert "Installing py-rattler" in demo.stderr and "fetching and unpacking" in demo.stderr
@@ -128,7 +130,7 @@ def test_the_builder_stages_images_train_with_stock_tensorflow(debian, scratch, 
     chart.install(*(f"--set={value}={image}" for value, image in images.items()))
     try:
         ps = {"name": "ps", "replicas": 1, "template": template(image=images["gpuWorkerImage"])}
-        kube.apply(cluster(ps, {"replicas": 2}))
+        kube.apply(cluster(ps, {"replicas": 2}, tls=PLAIN))
         kube.wait()
         assert kube.pods()[0]["spec"]["containers"][0]["image"] == images["workerImage"]
         spec = scratch / "cluster.json"

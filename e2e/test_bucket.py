@@ -12,6 +12,7 @@ from elastic.steering import Program
 from harness import ROOT, cluster, eventually
 from harness.clients import metric
 from harness.etcd import NODE_IP
+from harness.manifests import template
 from loopback import DIES_WITH_US, NO_CLOUD, free_port
 from s3 import S3Server
 
@@ -23,6 +24,20 @@ IN_PODS_NETWORK = [ROOT / "e2e/local-cluster", "client"]
 def s3(tmp_path_factory):
     with closing(S3Server(tmp_path_factory.mktemp("s3"), NODE_IP, IN_PODS_NETWORK)) as server:
         yield server
+
+
+def test_a_checkpoint_goes_to_a_volume_of_ps_or_else_to_our_disk(kube, volume, tmp_path):
+    mounts = [{"name": "kept", "mountPath": "/kept"}]
+    pod = template(volumeMounts=mounts)
+    pod["spec"]["volumes"] = [{"name": "kept", "hostPath": {"path": str(volume)}}]
+    kube.apply(cluster({"name": "ps", "template": pod}, gateway=True))
+    with tf.device("CPU"):
+        saved = tf.Variable(7)
+    with tensor_operator.connect("demo", namespace=kube.namespace) as connection:
+        for prefix in ("/kept/model", tmp_path / "model"):
+            connection.save(prefix, saved)
+    for folder in (volume, tmp_path):
+        assert tf.train.load_variable(str(folder / "model"), "0") == 7
 
 
 @pytest.mark.full

@@ -10,6 +10,8 @@ from harness import ROOT, Kube, busybox, chart, cluster, condition, eventually, 
 from harness.kube import CHILDREN, LABEL, call
 from harness.manifests import resource_metric, scaler, template
 
+from cli import tensor
+
 
 def variables(pod):
     (container,) = (each for each in pod["spec"]["containers"] if each["name"] == "tensorflow")
@@ -192,6 +194,34 @@ def test_the_template_reaches_the_pod_and_a_wasted_gpu_is_named(kube):
     eventually(
         lambda: "nvidia.com/gpu" in kube.wait("Progressing")["message"], "scheduler's reason"
     )
+
+
+def claiming(name):
+    pod = template(resources={"claims": [{"name": "device"}]})
+    pod["spec"]["resourceClaims"] = [{"name": "device", "resourceClaimTemplateName": name}]
+    return {"name": name, "replicas": 0, "template": pod}
+
+
+def test_a_gpu_that_is_claimed_by_its_device_class_is_named(kube):
+    for name, device_class in [("gpu", "gpu.nvidia.com"), ("network", "dra.net")]:
+        requests = [{"name": "one", "exactly": {"deviceClassName": device_class}}]
+        claim = {"apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaimTemplate"}
+        spec = {"spec": {"devices": {"requests": requests}}}
+        kube.apply(claim | {"metadata": {"name": name}, "spec": spec})
+    manifest = cluster(claiming("network"), claiming("gpu"), claiming("absent"))
+    kube.apply(manifest)
+    kube.wait()
+
+    def warnings():
+        return {it["message"].partition(", but")[0] for it in kube.events("GpuUnused")}
+
+    eventually(lambda: len(warnings()) >= 2, "warnings")
+    assert warnings() == {
+        "the job gpu asks for a GPU",
+        "the job absent may ask for a GPU through absent, which cannot be read",
+    }
+    rendered = tensor("render", "-f", "-", input=json.dumps(manifest))
+    assert "through gpu, whose device class cannot be known offline" in rendered.stderr
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """Deleting, restoring and restarting clusters that are in use."""
 
 import pytest
-from harness import busybox, cluster, eventually
+from harness import PLAIN, busybox, cluster, eventually
 from harness.kube import CHILDREN, LABEL, call
 
 from cli import tensor
@@ -13,13 +13,13 @@ def ours(kube):
 
 
 @pytest.mark.parametrize(
-    "orphaned",
-    [["tc/demo"], ["tc/demo", "tp/demo-worker", "tp/demo-fixed"]],
-    ids=["cluster", "pools too"],
+    ("orphaned", "first"),
+    [(["tc/demo"], {}), (["tc/demo", "tp/demo-worker", "tp/demo-fixed"], {"tls": PLAIN})],
+    ids=["an encrypted cluster", "a plain one, pools too"],
 )
-def test_orphans_are_adopted_without_a_restart(kube, orphaned):
+def test_orphans_are_adopted_without_a_restart(kube, orphaned, first):
     manifest = cluster({"replicas": 2}, {"name": "fixed", "replicas": 2, **busybox()}, gateway=True)
-    kube.apply(manifest)
+    kube.apply(manifest | {"spec": manifest["spec"] | first})
     kube.settle(2)
     tasks, pods = kube.identities(), {pod["metadata"]["uid"] for pod in kube.list("pod")}
     for name in orphaned:
@@ -27,6 +27,7 @@ def test_orphans_are_adopted_without_a_restart(kube, orphaned):
     kube.apply(manifest)
     kube.settle(2)
     kube.settle(2, "demo-fixed")
+    kube.wait("Encrypted", str(not first))
     assert [each["name"] for each in ours(kube).values() if not each.get("ownerReferences")] == []
     assert ({pod["metadata"]["uid"] for pod in kube.list("pod")}, kube.identities()) == (
         pods,
@@ -34,6 +35,15 @@ def test_orphans_are_adopted_without_a_restart(kube, orphaned):
     )
     kube.delete("tc", "demo")
     eventually(lambda: not ours(kube), "end of the adopted objects")
+
+
+def test_plain_orphans_are_replaced_in_a_cluster_that_asks_for_tls(kube):
+    kube.apply(cluster({"drainSeconds": 0}, tls=PLAIN))
+    kube.settle(1)
+    kube.kubectl("delete", "tc/demo", "--cascade=orphan")
+    kube.apply(cluster({"drainSeconds": 0}, tls={"enabled": True}))
+    eventually(lambda: "grpc+tls" in str(kube.pods()[0]["spec"]), "an encrypted worker")
+    kube.settle(1)
 
 
 def test_applying_the_same_manifest_after_a_restart_rolls_nothing(kube):

@@ -10,9 +10,8 @@ import sys
 
 import pytest
 import yaml
-from elastic.steering import Demo, Program, gateway_get, port_forward
+from elastic.steering import Demo, Program, gateway_get, tensor_forward
 from harness import ROOT, chart, cluster, eventually, run
-from harness.kube import PROGRAMS
 from plugins import compile_plugin
 
 COUNTING = """
@@ -89,7 +88,7 @@ def test_the_package_installs_outside_the_checkout(demo, tmp_path, source):
         assert user.finish() == f"{installed}/__init__.py 328350\n"
 
 
-def test_in_the_pods_network_it_needs_neither_kubectl_nor_credentials(demo):
+def test_in_the_pods_network_it_needs_only_the_certificate(demo, tmp_path):
     as_in_a_pod = [
         "env",
         "-i",
@@ -97,30 +96,26 @@ def test_in_the_pods_network_it_needs_neither_kubectl_nor_credentials(demo):
         "NO_GCE_CHECK=true",
         "AWS_EC2_METADATA_DISABLED=true",
         "PATH=/no",
+        f"TENSOR_TLS_DIR={demo.save_secret(tmp_path)}",
     ]
     python = [f"PYTHONPATH={ROOT}/python", sys.executable, "-c", first_program(demo.namespace)]
     with Program(ROOT / "e2e" / "local-cluster", "client", *as_in_a_pod, *python) as user:
         assert user.finish().endswith(" 328350\n")
 
 
-def test_stock_tensorflow_computes_by_the_steps_in_the_helm_notes(demo, tmp_path):
+def test_the_program_in_the_helm_notes_computes(demo):
     notes = chart.helm("get", "notes", chart.RELEASE).stdout
-    steps = re.search(r"(.*port-forward.*)\n((?:.*\n)*?END\n)", notes)
-    assert steps[1].split()[3:] == ["port-forward", "service/demo-gateway", "8080", "&"]
-    with port_forward(demo) as port:  # The same, but on a port that is sure to be free.
-        script = steps[2].replace(f"-n {chart.RELEASE}", f"-n {demo.namespace}")
-        with Program("bash", "-ec", script.replace("8080", str(port)), cwd=tmp_path) as user:
-            assert "tf.Tensor(45," in user.finish()
+    program = re.search(r"python - <<END\n(.*?)END\n", notes, re.DOTALL)[1]
+    with Program.python("-c", program.replace(f'"{chart.RELEASE}"', repr(demo.namespace))) as user:
+        assert "tf.Tensor(45," in user.finish()
 
 
 def test_stock_tensorflow_computes_by_the_steps_in_the_manual(demo, tmp_path):
     forward, steps = code_under("## Stock TensorFlow", "sh").split("\n", 1)
     assert forward == "kubectl tensor forward demo &"
     program = "import json, tensorflow as tf\n" + code_under("## Stock TensorFlow", "python")
-    command = [PROGRAMS / "kubectl-tensor", "-n", demo.namespace, "forward", "demo", "--port=0"]
-    with Program(*command) as forwarding:
-        port = forwarding.expect(r"grpc_proxy=\S+:(\d+)")[1]
-        script = steps.replace("8080", port) + f"python - <<'END'\n{program}END"
+    with tensor_forward(demo) as port:
+        script = steps.replace("8080", str(port)) + f"python - <<'END'\n{program}END"
         environment = os.environ | kubeconfig_for(demo.namespace, tmp_path)
         with Program("bash", "-ec", script, cwd=tmp_path, env=environment) as user:
             assert "tf.Tensor(45," in user.finish()
@@ -131,7 +126,7 @@ def test_the_membership_has_the_fields_in_the_manual(demo):
         job = document["jobs"]["worker"]
         return [{key: type(part[key]) for key in part} for part in (document, job, job["tasks"][0])]
 
-    with port_forward(demo) as port:
+    with tensor_forward(demo) as port:
         served = json.loads(gateway_get(port, "/v1/membership"))
     assert fields(served) == fields(json.loads(code_under("## The gateway", "json")))
 
@@ -160,7 +155,7 @@ def test_parameter_server_strategy_runs_on_the_resolver(demo):
 
 
 def test_the_c_api_client_keeps_its_tensor_while_the_pool_changes(demo):
-    with port_forward(demo) as port:
+    with tensor_forward(demo) as port:
         environment = {**os.environ, "grpc_proxy": f"http://127.0.0.1:{port}", "no_grpc_proxy": ""}
         program = ROOT / "build" / "bin" / "c-api-client"
         with Program(program, stdin=subprocess.PIPE, env=environment) as user:

@@ -14,7 +14,7 @@ import pytest
 import tensor_operator
 import tensorflow as tf
 from elastic import computations
-from elastic.steering import Demo, Program, gateway_metrics, port_forward
+from elastic.steering import Demo, Program, gateway_metrics, tensor_forward
 from harness import ROOT, eventually
 from tensorflow.python.data.experimental.ops.testing import sleep
 
@@ -155,9 +155,9 @@ def flood(port, target, callers):
 def test_two_clients_work_at_once_while_a_third_floods_the_gateway(namespace):
     demo = Demo(namespace, workers=1, gateway={"maxConnections": 12, "queueLengthLimit": 4})
     predict = ROOT / "examples" / "batch_inference" / "predict.py"
-    with port_forward(demo) as port, flood(port, f"ps-0.demo.{namespace}.svc:2222", callers=20):
+    with tensor_forward(demo) as port, flood(port, f"ps-0.demo.{namespace}.svc:2222", callers=20):
         full = ["tensor_gateway_connections 12\n", "tensor_gateway_queued_connections 4\n"]
-        eventually(lambda: all(line in gateway_metrics(port) for line in full))
+        eventually(lambda: all(line in gateway_metrics(demo) for line in full))
         with (
             Program.python(predict, "demo", f"--namespace={namespace}") as other,
             demo.connect() as cluster,
@@ -168,15 +168,15 @@ def test_two_clients_work_at_once_while_a_third_floods_the_gateway(namespace):
             while other.process.poll() is None:
                 assert [int(y) for y in cluster.map(triple, range(10))] == list(range(0, 30, 3))
             assert "1797 agree" in other.finish()
-        assert 'outcome="overloaded"} 0\n' not in gateway_metrics(port)
+        assert 'outcome="overloaded"} 0\n' not in gateway_metrics(demo)
 
 
 def test_a_notebook_manages_a_cluster_and_gets_clear_errors(namespace):
     where = {"namespace": namespace}
     with pytest.raises(tensor_operator.ClusterError, match=r'unknown field "spec.jbos"'):
         tensor_operator.create("demo", {"jobs": [{"name": "worker"}], "jbos": []}, **where)
-    with pytest.raises(tensor_operator.ClusterTimeoutError, match='"demo-gateway" not found'):
-        tensor_operator.connect("demo", timeout=4, **where)
+    with pytest.raises(tensor_operator.ClusterError, match="there is no cluster 'demo'"):
+        tensor_operator.connect("demo", **where)
 
     tensor_operator.create("demo", {"jobs": [{"name": "cpu", "replicas": 0}]}, **where)
     with tensor_operator.connect("demo", **where) as cluster:

@@ -6,7 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from elastic.steering import Demo, Program, cut_port_forward, gateway_metrics, port_forward
+from elastic.steering import Demo, Program, cut_port_forward, gateway_metrics
 from harness import ROOT, eventually
 
 EXAMPLE = ROOT / "examples" / "elastic_training"
@@ -31,8 +31,7 @@ def test_training_survives_scaling_a_roll_a_kill_and_a_cut(namespace, tmp_path, 
     chance = random.Random(seed)
     demo = Demo(namespace, workers=0)
     with train("demo", namespace, tmp_path, seed) as training:
-        with port_forward(demo) as port:
-            eventually(lambda: 'tensor_job="worker"} 100' in gateway_metrics(port))
+        eventually(lambda: 'tensor_job="worker"} 100' in gateway_metrics(demo))
 
         def resize(workers):
             demo.resize(workers)

@@ -3,7 +3,7 @@
 import json
 import sys
 
-from harness import ROOT, cluster, eventually, run
+from harness import PLAIN, ROOT, cluster, eventually, run
 from harness.kube import PROGRAMS
 
 from cli import running
@@ -32,7 +32,7 @@ def tasks_with_readings():
 
 
 def test_it_follows_a_cluster_that_grows_and_shrinks(kube):
-    kube.apply(cluster({"drainSeconds": 1}))
+    kube.apply(cluster({"drainSeconds": 1}, tls=PLAIN))
     kube.settle(1)
     flags = ("--cluster=demo", f"--namespace={kube.namespace}")
     second = f"CONNECT worker-1.demo.{kube.namespace}.svc:2222"

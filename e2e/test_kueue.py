@@ -2,6 +2,7 @@
 
 import json
 import signal
+import time
 
 import pytest
 import tensor_operator
@@ -9,7 +10,7 @@ from elastic.steering import Program
 from harness import ROOT, busybox, cluster, eventually
 from harness.kube import LABEL
 from harness.manifests import shell, template, version
-from harness.schedulers import apply, kueue, kueue_object
+from harness.schedulers import RECOVERY_SECONDS, apply, kueue, kueue_object
 
 from cli import tensor
 
@@ -97,6 +98,55 @@ def test_two_runs_of_three_quarters_go_one_after_the_other(kube, volume):
         }
         assert len(holders) <= 1
     assert len((volume / "starts").read_text().split()) == 4
+
+
+def test_a_gang_runs_on_after_one_member_has_finished(kube, volume):
+    def is_ready():
+        (workload,) = workloads(kube)
+        found = {it["type"]: it["status"] for it in workload["status"]["conditions"]}
+        assert "Evicted" not in found
+        return found["PodsReady"] == "True"
+
+    job = shell(volume, "until [ -e /data/$I ]; do sleep 0.1; done; echo done", replicas=2)
+    kube.apply(queued(cluster({"name": "ps"}, job, runPolicy={"successPolicy": "AllWorkers"})))
+    kube.wait()
+    eventually(is_ready, "a ready Workload")
+    tasks = kube.identities(), kube.identities("ps")
+    (volume / "1").touch()
+    eventually(lambda: kube.get("tp", "demo-worker")["status"]["run"]["succeeded"] == [1])
+    deadline = time.monotonic() + RECOVERY_SECONDS + 5
+    eventually(lambda: is_ready() and time.monotonic() > deadline, "a Workload that stays")
+    assert (kube.identities(), kube.identities("ps")) == tasks
+    kube.delete("pod", "demo-ps-0")  # What is left of the gang can still be replaced.
+    eventually(lambda: kube.identities("ps") != tasks[1] and admitted(kube, "ps"), "a new ps")
+    (volume / "0").touch()
+    kube.wait("Succeeded")
+    eventually(
+        lambda: (
+            not json.loads(kube.kubectl("get", "localqueue/team", "-o", "json").stdout)["status"][
+                "admittedWorkloads"
+            ]
+        ),
+        "the quota's return",
+    )
+    assert kube.kubectl("logs", "demo-worker-1").stdout == "done\n"
+
+
+def test_a_default_queue_takes_the_gang_whole_and_leaves_the_gateway_out(kube):
+    spec, here = {"clusterQueue": kube.namespace}, {"namespace": kube.namespace}
+    apply(kueue_object("LocalQueue", "default", metadata=here, spec=spec))
+    kube.kubectl("wait", "localqueue/default", "--for=condition=Active")
+    manifest = queued(cluster({"name": "ps"}, {"replicas": 4, **busybox()}, gateway=True))
+    del manifest["metadata"]["labels"]
+    kube.apply(manifest)
+    assert "in the queue default" in kube.wait("Progressing", reason="Queued")["message"]
+    eventually(lambda: kube.get("deployment", "demo-gateway")["status"]["readyReplicas"], "gateway")
+    (workload,) = eventually(lambda: workloads(kube), "a Workload")
+    assert sum(it["count"] for it in workload["spec"]["podSets"]) == 5
+    assert admitted(kube, "ps") + admitted(kube, "worker") == []
+    manifest["spec"]["jobs"][1]["replicas"] = 3
+    kube.apply(manifest)
+    kube.settle(3)
 
 
 def test_a_gang_is_replaced_rolled_resized_and_deleted_while_it_waits(kube):

@@ -1,6 +1,8 @@
 """spec.scheduling, with no gang scheduler and with the real ones."""
 
+import copy
 import json
+from contextlib import ExitStack
 
 import pytest
 from harness import busybox, cluster, eventually, run
@@ -8,6 +10,11 @@ from harness.schedulers import scheduler_plugins, volcano
 
 KINDS = {"Volcano": "scheduling.volcano.sh", "SchedulerPlugins": "scheduling.x-k8s.io"}
 SLOT = "example.com/slot"
+
+
+def offer_slots(count):
+    slots = json.dumps({"status": {"capacity": {SLOT: count}, "allocatable": {SLOT: count}}})
+    run("kubectl", "patch", "node/node", "--subresource=status", "--type=merge", "-p", slots)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -41,8 +48,7 @@ def test_a_gang_starts_all_together_or_not_at_all(kube, tmp_path, kind, schedule
     def placed(pods):
         return {name.split("-")[0] for name, pod in pods.items() if "nodeName" in pod["spec"]}
 
-    slots = json.dumps({"status": {"capacity": {SLOT: "4"}, "allocatable": {SLOT: "4"}}})
-    run("kubectl", "patch", "node/node", "--subresource=status", "--type=merge", "-p", slots)
+    offer_slots(4)
     with scheduler(tmp_path):
         kube.apply(gang("first", 2))
         kube.wait(of="tc/first")
@@ -67,3 +73,36 @@ def test_a_gang_starts_all_together_or_not_at_all(kube, tmp_path, kind, schedule
         kube.settle(3, "second-worker")
         kube.delete("tc", "second")
         eventually(lambda: not group("first") and not group("second") and not kube.list("pod"))
+
+
+@pytest.mark.full
+def test_volcano_preempts_no_ps_and_keeps_the_queue_that_it_assigned(kube, tmp_path):
+    job = busybox(resources={"limits": {SLOT: 1}, "requests": {"cpu": "10m"}}) | {"drainSeconds": 1}
+    elastic, scheduling = job | {"elastic": True}, {"podGroup": "Volcano"}
+    # Of the tasks that it may take, Volcano takes the one of the lowest priority.
+    elastic["template"] = copy.deepcopy(job["template"])
+    elastic["template"]["spec"]["priorityClassName"] = "high"
+    group = ["podgroups.scheduling.volcano.sh", "demo"]
+
+    def apply(servers):
+        jobs = {"name": "ps", "replicas": servers, **job}, {"replicas": 2, **elastic}
+        kube.apply(cluster(*jobs, scheduling=scheduling))
+        kube.settle(servers, "demo-ps")
+
+    offer_slots(4)
+    with volcano(tmp_path, "enqueue, allocate, preempt"), ExitStack() as stack:
+        for name, value in [("high", 10), ("urgent", 100)]:
+            run("kubectl", "create", "priorityclass", name, f"--value={value}")
+            stack.callback(run, "kubectl", "delete", "priorityclass", name)
+        apply(1)
+        # Volcano's webhook does this to a new group, by its namespace's annotation.
+        kube.kubectl("patch", *group, "--type=merge", "-p", '{"spec": {"queue": "research"}}')
+        apply(2)
+        spec = json.loads(kube.kubectl("get", *group, "-o", "json").stdout)["spec"]
+        assert (spec["minMember"], spec["queue"]) == (2, "research")
+        ps = kube.identities("ps")
+        urgent = scheduling | {"queue": "research", "priorityClassName": "urgent"}
+        kube.apply(cluster(job | {"name": "other"}, name="urgent", scheduling=urgent))
+        kube.wait(of="tc/urgent")
+        assert kube.identities("ps") == ps
+        kube.kubectl("delete", "tc", "--all", "--cascade=foreground")

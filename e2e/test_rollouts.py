@@ -1,7 +1,7 @@
 """Draining, rolling, rolling back and healing."""
 
 import pytest
-from harness import busybox, cluster, condition, eventually
+from harness import PLAIN, busybox, cluster, condition, eventually
 from harness.checks import fewest_serving, seconds
 from harness.clients import computing
 from harness.kube import LABEL, call
@@ -16,7 +16,7 @@ def revisions(kube, job="worker"):
 
 @pytest.mark.parametrize("removal", ["scaled away", "rolled", "deleted"])
 def test_a_long_call_returns_its_result(kube, removal):
-    kube.apply(cluster({"replicas": 2}, gateway=removal == "rolled"))
+    kube.apply(cluster({"replicas": 2}, gateway=removal == "rolled", tls=PLAIN))
     kube.settle(2)
     old = kube.identities()[1]
     with computing(kube, kube.pods()[1], seconds=10) as client:
@@ -28,7 +28,7 @@ def test_a_long_call_returns_its_result(kube, removal):
                 if removal == "scaled away"
                 else {"replicas": 2, "template": version(2)}
             )
-            kube.apply(cluster(job, gateway=removal == "rolled"))
+            kube.apply(cluster(job, gateway=removal == "rolled", tls=PLAIN))
             eventually(lambda: "demo-worker-1 to drain" in kube.wait("Progressing")["message"])
         eventually(
             lambda: (
@@ -42,10 +42,10 @@ def test_a_long_call_returns_its_result(kube, removal):
 
 
 def test_a_busy_pod_goes_at_its_deadline(kube):
-    kube.apply(cluster({"drainSeconds": 3}))
+    kube.apply(cluster({"drainSeconds": 3}, tls=PLAIN))
     kube.settle(1)
     with computing(kube, kube.pods()[0], seconds=600), kube.record("pod") as states:
-        kube.apply(cluster({"drainSeconds": 3}, suspend=True))
+        kube.apply(cluster({"drainSeconds": 3}, suspend=True, tls=PLAIN))
         eventually(lambda: not states[-1][1], "end of the pod")
     deleted_at, pod = next(
         (time, pod)

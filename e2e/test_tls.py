@@ -1,17 +1,19 @@
 """spec.tls on real pods, with the Secrets that the operator makes and those that users bring."""
 
-import base64
 import json
 import os
+import shutil
 import subprocess
 import sys
+from contextlib import ExitStack
 
 import pytest
 import tensor_operator
 import yaml
 from certificates import FILES, Authority
-from elastic.steering import Demo, Program, gateway_get
-from harness import ROOT, busybox, cluster, eventually, run, scaler
+from conftest import new_namespace
+from elastic.steering import Demo, Program, gateway_get, port_forward
+from harness import PLAIN, ROOT, Kube, busybox, cluster, eventually, python_task, run, scaler
 from harness.kube import PROGRAMS
 
 from cli import tensor
@@ -29,6 +31,13 @@ with tensor_operator.connect("demo", namespace=sys.argv[1]) as cluster:
     joined = cluster.submit(tf.function(lambda: on_ps + on_client)).result()
     assert joined == 2 * marked
 """
+STAY_JOINED = """
+import sys, tensor_operator
+with tensor_operator.connect("demo", namespace=sys.argv[1]) as cluster:
+    cluster.devices(at_least=1)
+    print("reached at", cluster._connection.gateway.view.client_address)
+    sys.stdin.read()
+"""
 STOCK = """
 import sys, tensorflow as tf
 tf.config.experimental_connect_to_cluster(tf.train.ClusterSpec({"worker": [sys.argv[1]]}))
@@ -37,18 +46,62 @@ with tf.device("/job:worker/task:0"):
 """
 
 
-def save_secret(kube, name, folder):
-    for key, value in kube.get("secret", name)["data"].items():
-        (folder / key).write_bytes(base64.b64decode(value))
-    return folder
-
-
 def put_secret(kube, name, folder):
     data = {key: (folder / key).read_text() for key in FILES}
     metadata = {"name": name}
     kube.apply({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data})
 
 
+def test_a_stranger_runs_nothing_unless_tls_is_turned_off(kube, volume, tmp_path):
+    """This node enforces no NetworkPolicy."""
+    shutil.copy(ROOT / "e2e/programs/stranger.py", volume)
+    (tmp_path / "private").write_text("a laptop's file")
+    ways = {}
+    with ExitStack() as stack:
+        other = Kube(stack.enter_context(new_namespace("plain")))
+        clusters = {"default": kube, "plain": other}
+        kube.apply(cluster({}, gateway=True))
+        other.apply(cluster({}, gateway=True, tls=PLAIN))
+        for name, each in clusters.items():
+            client = Program.python("-uc", STAY_JOINED, each.namespace, stdin=subprocess.PIPE)
+            ways[name] = {"client": stack.enter_context(client), "namespace": each.namespace}
+        for way in ways.values():
+            way["client"] = way["client"].expect(r"reached at (\S+)")[1]
+        job = python_task(volume, "stranger.py", json.dumps(ways), str(tmp_path / "private"))
+        kube.apply(cluster(job, name="stranger", runPolicy={"backoffLimit": 0}))
+        kube.wait("Succeeded", of="tc/stranger")
+        with port_forward(kube) as port:
+            assert "<title>" in gateway_get(port, "/")
+            assert "worker-0" in gateway_get(port, "/page/membership")
+            assert "takes only TLS" in gateway_get(port, "/v1/membership")
+        assert "delete the cluster" in other.wait("Encrypted", "False", "Open")["message"]
+        assert "Not encrypted" in tensor("-n", other.namespace, "status", "demo").stdout
+    reached = {"task": 45, "gateway": 45, "client": "a laptop's file", "page": 200}
+    assert json.loads((volume / "got").read_text()) == {
+        "default": dict.fromkeys(reached) | {"page": 426},
+        "plain": reached,
+    }
+
+
+def test_a_run_that_fails_beside_encrypted_tasks_is_told_of_the_setting(kube):
+    chief = {"name": "chief", **busybox("exit 1")}
+    kube.apply(cluster(chief, {"replicas": 0}, runPolicy={"backoffLimit": 0}))
+    assert "spec.tls.enabled: false" in kube.wait("Failed")["message"]
+
+
+@pytest.mark.full
+def test_a_secret_whose_ca_is_an_intermediate_gives_a_working_cluster(kube, tmp_path):
+    authority = Authority(tmp_path)
+    files = authority.issue()
+    shutil.copy(authority.folder / "issuer.crt", files / "ca.crt")
+    put_secret(kube, "team", files)
+    kube.apply(cluster({"name": "ps"}, {}, gateway=True, tls={"secretName": "team"}))
+    kube.wait()
+    with Program.python("-c", MOVE_MARKER, kube.namespace) as client:
+        client.finish()
+
+
+@pytest.mark.full
 @pytest.mark.parametrize("tls", [True, False])
 def test_a_capture_between_pods_shows_a_tensor_only_without_tls(namespace, tls):
     Demo(namespace, workers=1, tls={"enabled": tls})
@@ -77,7 +130,7 @@ def test_a_pool_wakes_for_a_client_in_the_pods_network_that_has_the_files(kube, 
         "KUBECONFIG": "",
         "HOME": str(tmp_path),
         "PYTHONPATH": str(ROOT / "python"),
-        "TENSOR_TLS_DIR": str(save_secret(kube, "demo-tls", tmp_path)),
+        "TENSOR_TLS_DIR": str(kube.save_secret(tmp_path)),
     }
     program = [sys.executable, "-c", MOVE_MARKER, kube.namespace]
     run(*IN_PODS_NETWORK, *program, env=os.environ | in_a_pod)
@@ -123,7 +176,7 @@ def test_someone_who_may_not_read_the_secret_is_told_so(kube, tmp_path, monkeypa
     config = yaml.safe_load(run("kubectl", "config", "view", "--raw").stdout)
     config["users"][0]["user"] = {"token": kube.kubectl("create", "token", "user").stdout.strip()}
     (tmp_path / "config").write_text(yaml.safe_dump(config))
-    folder = save_secret(kube, "demo-tls", tmp_path)
+    folder = kube.save_secret(tmp_path)
     with monkeypatch.context() as patch:
         patch.setenv("KUBECONFIG", str(tmp_path / "config"))
         told = tensor("-n", kube.namespace, "forward", "demo", "--port=0", check=False).stderr
@@ -146,4 +199,3 @@ def test_the_operator_can_neither_list_secrets_nor_overwrite_a_strangers(kube):
     kube.apply(cluster({"replicas": 0}, tls=TLS))
     kube.wait("Degraded", reason="NameTaken")
     assert list(kube.get("secret", "demo-tls")["data"]) == ["a"]
-    assert "tls is immutable" in kube.apply(cluster({"replicas": 0}), check=False).stderr

@@ -1,4 +1,4 @@
-"""Upgrading from each release to today's chart, and that release's clients against today's."""
+"""Upgrading from each release to today's chart, and that release's examples on today's package."""
 
 import copy
 import json
@@ -7,17 +7,22 @@ import re
 import signal
 import subprocess
 import sys
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
 import pytest
+import yaml
 from conftest import new_namespace
-from elastic.steering import Program, gateway_metrics, port_forward
-from harness import ROOT, Kube, busybox, chart, cluster, eventually, releases, run, scaler
+from elastic.steering import Program, gateway_metrics, tensor_forward
+from harness import PLAIN, ROOT, Kube, busybox, chart, cluster, eventually, releases, run, scaler
 from harness.clients import metric
+from harness.etcd import NODE_IP
 from harness.kube import CHILDREN, LABEL, call, is_serving
 from harness.manifests import resource_metric, version
+from loopback import DIES_WITH_US, NO_CLOUD, free_port
+from s3 import S3Server
 from test_cli_offline import full_manifest, mutations
 from test_validation import ACCEPTED
 
@@ -25,12 +30,25 @@ from cli import tensor
 
 pytestmark = [pytest.mark.bare, pytest.mark.full]
 LOCAL_CLUSTER = ROOT / "e2e/local-cluster"
-STORED = ["tc", *(kind for kind in CHILDREN if kind != "pod")]
+IN_PODS_NETWORK = [LOCAL_CLUSTER, "client"]
+BUCKET = ("bucket", "s3://data/digits")
+STORED = ["tc", "secret", *(kind for kind in CHILDREN if kind != "pod")]
 SIZES = {"demo-ps": 1, "demo-worker": 2, "scaled-worker": 2, "custom-worker": 2, "custom-fixed": 2}
 # It fails once, which the run must go on counting, and then works until it is told to finish.
 RUN = """
 [ -e /data/failed ] || { touch /data/failed; exit 3; }
 until [ -e /data/finish ]; do sleep 0.2; done
+"""
+# It keeps a count on `ps`, and adds to it in rounds. A round that is repeated does no harm.
+COUNTING = """
+import sys, tensorflow as tf, tensor_operator
+with tensor_operator.connect("demo", namespace=sys.argv[1], timeout=300) as cluster:
+    highest = tf.Variable(0)
+    step = tf.function(lambda x: highest.assign(tf.maximum(highest, x)) * 0 + x, autograph=False)
+    for count in range(1, 10**6):
+        assert cluster.submit(step, count).result() == count
+        if count % 50 == 0:
+            print("round", count, flush=True)
 """
 
 
@@ -46,6 +64,9 @@ class Upgrade:
     objects: dict
     manifest: dict
     accepted: set
+    records: dict
+    etcd: "Etcd"
+    work: Program
 
 
 def load_images(source, tag):
@@ -58,6 +79,67 @@ def load_images(source, tag):
         run(LOCAL_CLUSTER, "load", ROOT / archive)
 
 
+def demo_manifest(text):
+    return cluster({"name": "ps"}, {"template": version(text)}, gateway=True)
+
+
+def has_tls(release):
+    """That release also brought federation and buckets."""
+    return release != "0.1.0"
+
+
+class Etcd:
+    """One member, in the node's network."""
+
+    def __init__(self, folder):
+        self.url, peer = f"http://{NODE_IP}:{free_port()}", f"http://127.0.0.1:{free_port()}"
+        flags = [f"--{it}-client-urls={self.url}" for it in ("listen", "advertise")]
+        flags += [f"--listen-peer-urls={peer}", f"--data-dir={folder}", "--log-level=fatal"]
+        self._process = subprocess.Popen([*IN_PODS_NETWORK, *DIES_WITH_US, "etcd", *flags])
+
+    def records(self):
+        command = [
+            "env",
+            "no_proxy=*",
+            "etcdctl",
+            f"--endpoints={self.url}",
+            "get",
+            "--prefix",
+            "/",
+        ]
+        lines = run(*IN_PODS_NETWORK, *command).stdout.splitlines()
+        return dict(zip(lines[::2], lines[1::2], strict=True))
+
+    def close(self):
+        self._process.kill()
+        self._process.wait()
+
+
+def example(source, kube, name, *arguments, package=ROOT, cwd=None):
+    variables = {"PYTHONPATH": str(package / "python")}
+    where = f"--namespace={kube.namespace}"
+    return Program.python(source / "examples" / name, *arguments, where, env=variables, cwd=cwd)
+
+
+def start_encrypted_clusters(kube, source, s3):
+    """One is federated, and the other has the release's package leave a checkpoint in a bucket."""
+    literals = [f"--from-literal={key}={value}" for key, value in (s3.variables | NO_CLOUD).items()]
+    kube.kubectl("create", "secret", "generic", "bucket", *literals)
+    bucket = yaml.safe_load((source / "examples/bucket/cluster.yaml").read_text())
+    bucket["spec"]["tls"] = tls = {"enabled": True}
+    federation = {"name": "shared", "serviceType": "NodePort"}
+    for manifest in (
+        bucket,
+        cluster({}, name="wide", gateway=True, tls=tls, federation=federation),
+    ):
+        kube.apply(manifest)
+        kube.wait(of="tc/" + manifest["metadata"]["name"])
+    kube.wait("Federated", of="tc/wide")
+    for name, *options in [("upload.py",), ("train.py", "--epochs=1")]:
+        with example(source, kube, f"bucket/{name}", *BUCKET, *options, package=source) as program:
+            program.finish()
+
+
 def start_clusters(kube, volume):
     """Leaves something in every part of the status: revisions, a scale event and outcomes."""
     training = busybox(RUN, volumeMounts=[{"name": "data", "mountPath": "/data"}])
@@ -65,7 +147,7 @@ def start_clusters(kube, volume):
     growing = scaler(resource_metric("memory", averageValue="1Mi"), most=2)
     elastic, fixed = {"elastic": True, "replicas": 2}, {"name": "fixed", "replicas": 2}
     for manifest in (
-        cluster({"name": "ps"}, {"template": version("é<1>")}, gateway=True),
+        demo_manifest("é<1>"),
         cluster({"autoscaling": growing}, name="scaled"),
         cluster(elastic | busybox(), fixed | busybox(), name="custom"),
         cluster(training, name="run", runPolicy={}),
@@ -73,7 +155,7 @@ def start_clusters(kube, volume):
     ):
         kube.apply(manifest)
     kube.settle(1)
-    kube.apply(cluster({"name": "ps"}, {"template": version(2)}, gateway=True))
+    kube.apply(demo_manifest(2))
     kube.scale("demo-worker", 2)
     eventually(lambda: kube.get("tc", "run")["status"]["failures"] == 1, "counted failure")
     kube.wait("Succeeded", of="tc/done")
@@ -94,14 +176,14 @@ def scale_events(kube):
 
 
 def pods_of(kube):
-    """What changes if a pod is drained, replaced or restarted."""
+    """What changes if a task's pod is drained, replaced or restarted."""
     return {
         pod["metadata"]["name"]: (
             pod["metadata"]["uid"],
             is_serving(pod),
             [(each["containerID"], each["state"]) for each in pod["status"]["containerStatuses"]],
         )
-        for pod in kube.list("pod")
+        for pod in kube.list("pod", f"{LABEL}/component=task")
     }
 
 
@@ -119,7 +201,17 @@ def objects_of(kube):
         for condition in status.get("conditions", []):
             if condition["type"] in ("AbleToScale", "ScalingLimited"):
                 del condition["reason"], condition["message"]
-        status.get("conditions", []).sort(key=lambda condition: condition["type"])
+            if each.get("spec", {}).get("gateway", {}).get("enabled"):  # It restarts.
+                del condition["lastTransitionTime"]
+        # The operator may add to these lists.
+        for part, field, key in [
+            (status, "conditions", "type"),
+            (each.get("spec", {}), "ports", "name"),
+        ]:
+            part[field] = {it[key]: it for it in part.get(field, [])}
+        status.pop("gateway", None)  # This pinned the gateway's image.
+    for key in [it for it in found if it[0] == "deployment"]:
+        found[key] = {"uid": found[key]["metadata"]["uid"]}
     return found
 
 
@@ -174,39 +266,72 @@ def await_reconciles(kube):
 
 
 @pytest.fixture(scope="module", params=releases.RELEASES)
-def upgrade(request, installed_operator, module_volume):
+def upgrade(request, installed_operator, module_volume, tmp_path_factory):
     release = request.param
     source = releases.build(release)
     load_images(source, release)
     run("kubectl", "delete", "-f", ROOT / "crds", "--ignore-not-found")
-    images = "image=localhost/tensor-operator:{0},workerImage=localhost/tensor-worker:{0}"
-    chart.install("--set", images.format(release), chart=source / "helm")
     volume = module_volume / release
     volume.mkdir()
     volume.chmod(0o777)
-    with new_namespace("upgrade") as namespace:
-        kube = Kube(namespace)
+    with ExitStack() as stack:
+        etcd = stack.enter_context(closing(Etcd(tmp_path_factory.mktemp("etcd"))))
+        s3 = S3Server(tmp_path_factory.mktemp("s3"), NODE_IP, IN_PODS_NETWORK)
+        stack.callback(s3.close)
+        values = "image=localhost/tensor-operator:TAG,workerImage=localhost/tensor-worker:TAG"
+        if has_tls(release):
+            values += (
+                f",federation.site=east,federation.domain=x,federation.endpoints[0]={etcd.url}"
+            )
+        chart.install("--set", values.replace("TAG", release), chart=source / "helm")
+        stack.callback(chart.uninstall)
+        kube = Kube(stack.enter_context(new_namespace("upgrade")))
+        if has_tls(release):
+            start_encrypted_clusters(kube, source, s3)
         start_clusters(kube, volume)
         manifest = fullest_manifest(kube)
         accepted = accepted_manifests(kube, manifest)
-        before = Upgrade(
-            kube, release, source, volume, pods_of(kube), objects_of(kube), manifest, accepted
+        package = {"PYTHONPATH": str(source / "python")}
+        work = stack.enter_context(Program.python("-c", COUNTING, kube.namespace, env=package))
+        work.expect("^round")
+        pods, objects, records = pods_of(kube), objects_of(kube), etcd.records()
+        chart.install(
+            "--values", source / "helm/values.yaml", "--set", values.replace("TAG", "dev")
         )
-        chart.install("--values", source / "helm/values.yaml", "--set", images.format("dev"))
         await_reconciles(kube)
+        for each in kube.list("deployment"):
+            kube.kubectl("rollout", "status", "deployment", each["metadata"]["name"])
+        for each in kube.list("tc"):
+            kube.wait("Progressing", "False", of="tc/" + each["metadata"]["name"])
         settle(kube)
-        yield before
-    chart.uninstall()
+        yield Upgrade(
+            kube, release, source, volume, pods, objects, manifest, accepted, records, etcd, work
+        )
 
 
-def test_no_pod_restarts(upgrade):
-    assert len(upgrade.pods) == sum(SIZES.values()) + 3  # The two runs' pods, and the gateway's.
+def test_gateways_move_to_the_new_image_and_running_work_goes_on(upgrade):
+    pods = upgrade.kube.list("pod", f"{LABEL}/component=gateway")
+    assert len(pods) == (3 if has_tls(upgrade.release) else 1)
+    assert {pod["spec"]["containers"][0]["image"] for pod in pods} == {
+        "localhost/tensor-operator:dev"
+    }
+    for _ in range(2):
+        upgrade.work.expect_next("^round")
+    upgrade.work.process.kill()
+
+
+def test_no_task_restarts(upgrade):
+    assert len(upgrade.pods) >= sum(SIZES.values()) + 2  # The runs have these two.
     assert pods_of(upgrade.kube) == upgrade.pods
 
 
 def test_every_stored_object_reads_whole(upgrade):
+    if has_tls(upgrade.release):
+        upgrade.kube.wait("Federated", of="tc/wide")
+        assert len(upgrade.records) == 3  # These are the site's, its worker's and its gateway's.
+        eventually(lambda: upgrade.etcd.records() == upgrade.records, "the same records")
     after = objects_of(upgrade.kube)
-    assert {kind for kind, _ in upgrade.objects} == set(STORED)
+    assert {kind for kind, _ in upgrade.objects} | {"secret"} == set(STORED)
     assert after.keys() == upgrade.objects.keys()
     assert not (changed := lost(upgrade.objects, after)), "\n".join(changed)
 
@@ -216,73 +341,85 @@ def test_every_manifest_that_the_release_took_is_taken(upgrade):
     assert upgrade.accepted - accepted_manifests(upgrade.kube, upgrade.manifest) == set()
 
 
-def gateway_image(kube, name="demo"):
-    (pod,) = kube.list("pod", f"{LABEL}/cluster={name},{LABEL}/component=gateway")
-    return pod["spec"]["containers"][0]["image"]
-
-
-def await_second_batch(port):
+def await_second_batch(kube):
     """Returns once the pending items have risen, fallen and risen again."""
     seen = [0]
 
     def risen_again():
-        found = re.search(r'pending_tasks{.*"worker"} (\d+)', gateway_metrics(port))
+        found = re.search(r'pending_tasks{.*"worker"} (\d+)', gateway_metrics(kube))
         seen.append(int(found[1]) if found else 0)
         return "-+" in "".join("+" if b > a else "-" for a, b in pairwise(seen) if a != b)
 
     eventually(risen_again, "second batch")
 
 
-def run_examples(source, kube, tmp_path):
-    """Runs the examples in `source` with the package beside them, on the cluster `demo`."""
-    examples, package = source / "examples", {"PYTHONPATH": str(source / "python")}
-
-    def python(*arguments):
-        return Program.python(*arguments, env=package, cwd=tmp_path)
-
-    with python("-c", "import tensor_operator; print(tensor_operator.__file__)") as check:
-        assert Path(check.finish()).is_relative_to(source / "python")
-    demo = ("demo", f"--namespace={kube.namespace}")
-    with python(examples / "batch_inference/predict.py", *demo) as inference:
+def classify(source, kube, name):
+    with example(source, kube, "batch_inference/predict.py", name) as inference:
         assert "classified 1797 images; 1797 agree" in inference.finish()
-    with python(examples / "elastic_training/train.py", *demo, f"--checkpoint={tmp_path}") as train:
-        assert float(train.expect(r"^held-out accuracy: (\S+)", seconds=300)[1]) > 0.9
-        train.finish()
-    with python(examples / "burn_cpu.py", "demo", kube.namespace) as load:
-        with port_forward(kube) as port:
-            await_second_batch(port)
-        load.process.send_signal(signal.SIGTERM)
-        assert int(load.expect(r"^(\d+) items were computed")[1]) >= 16
 
 
-def test_todays_package_works_with_the_releases_gateway(upgrade, tmp_path):
-    assert gateway_image(upgrade.kube).endswith(":" + upgrade.release)
-    run_examples(ROOT, upgrade.kube, tmp_path)
+def test_an_open_cluster_says_so_and_stays_as_it_is(upgrade):
+    kube = upgrade.kube
+    for orphans in (False, True):
+        if orphans:
+            kube.kubectl("delete", "tc/demo", "--cascade=orphan")
+        kube.apply(demo_manifest(2))
+        kube.settle(2)
+        assert "spec.tls.enabled: true" in kube.wait("Encrypted", "False", "Open")["message"]
+        assert pods_of(kube) == upgrade.pods
+    classify(upgrade.source, kube, "demo")
 
 
-def test_the_releases_package_and_examples_work_with_todays_gateway(upgrade, kube, tmp_path):
-    examples, programs = upgrade.source / "examples", upgrade.source / "build/bin"
+def test_an_encrypted_cluster_goes_on_from_the_releases_checkpoint(upgrade):
+    kube, source = upgrade.kube, upgrade.source
+    if not has_tls(upgrade.release):
+        pytest.skip("this release had neither TLS nor buckets")
+    classify(source, kube, "wide")
+    tensor("restart", "bucket", "worker", "-n", kube.namespace)
+    tensor("rollout", "status", "bucket", "--timeout=3m", "-n", kube.namespace)
+    for done in (1, 2):
+        with example(source, kube, "bucket/train.py", *BUCKET, f"--epochs={done + 1}") as program:
+            assert f"{done} epochs are done" in program.finish()
+
+
+def test_the_releases_examples_run_on_todays_package(upgrade, kube, tmp_path):
+    source = upgrade.source
+    examples = source / "examples"
     for manifest in examples.rglob("*.yaml"):
         kube.kubectl("apply", "--dry-run=server", "-f", manifest)
     kube.kubectl("apply", "-f", examples / "cluster.yaml")
     kube.settle(2)
-    assert gateway_image(kube).endswith(":dev")
-    assert (
-        "worker-1"
-        in run(programs / "kubectl-tensor", "status", "demo", "-n", kube.namespace).stdout
-    )
-
+    kube.wait("Encrypted")
     spec = kube.get("configmap", "demo-membership")["data"]["cluster.json"]
-    with port_forward(kube) as port:
+    with tensor_forward(kube) as port:
         proxied = os.environ | {"grpc_proxy": f"http://127.0.0.1:{port}", "no_grpc_proxy": ""}
-        with Program(programs / "c-api-client", stdin=subprocess.PIPE, env=proxied) as client:
+        program = source / "build/bin/c-api-client"
+        with Program(program, stdin=subprocess.PIPE, env=proxied) as client:
             print(spec, file=client.process.stdin, flush=True)
             client.expect("^2 workers, total 2$")
+    classify(source, kube, "demo")
+    training = ("elastic_training/train.py", "demo", f"--checkpoint={tmp_path}")
+    with example(source, kube, *training, cwd=tmp_path) as train:
+        assert float(train.expect(r"^held-out accuracy: (\S+)", seconds=300)[1]) > 0.9
+        train.finish()
+    if (examples / "keras_fit").exists():
+        with example(source, kube, "keras_fit/train.py", "demo") as train:
+            assert float(train.expect(r"^Keras accuracy: (\S+);", seconds=300)[1]) > 0.9
+    with Program.python(examples / "burn_cpu.py", "demo", kube.namespace) as load:
+        await_second_batch(kube)
+        load.process.send_signal(signal.SIGTERM)
+        assert int(load.expect(r"^(\d+) items were computed")[1]) >= 16
+
+    # Stock TensorFlow in the pods' network needs the one line that the changelog gives.
+    kube.kubectl("delete", "tc/demo", "--cascade=foreground")
+    manifest = yaml.safe_load((examples / "cluster.yaml").read_text())
+    manifest["spec"]["tls"] = PLAIN
+    kube.apply(manifest)
+    kube.settle(2)
     (tmp_path / "cluster.json").write_text(spec)
     training = (sys.executable, examples / "train_digits.py", tmp_path / "cluster.json")
-    with Program(LOCAL_CLUSTER, "client", *training) as stock:
+    with Program(*IN_PODS_NETWORK, *training) as stock:
         assert float(stock.expect(r"^held-out accuracy: (\S+)", seconds=300)[1]) > 0.9
-    run_examples(upgrade.source, kube, tmp_path)
 
 
 def test_the_operator_goes_on_from_what_the_release_stored(upgrade):

@@ -1,9 +1,10 @@
 """What `kubectl apply` refuses. Every supported version of Kubernetes runs these."""
 
+import json
 import os
 
 import pytest
-from harness import Kube, busybox, cluster, scaler
+from harness import PLAIN, Kube, busybox, cluster, scaler
 from harness.kube import call
 from harness.manifests import pods_metric, resource_metric
 
@@ -66,16 +67,18 @@ REFUSED = [
     (cluster({}, runPolicy={}), "spec.runPolicy"),
     (cluster({"restartPolicy": "Never", **busybox()}), "restartPolicy needs spec.runPolicy"),
     (cluster({"replica": 1}), "jobs[0].replica"),
-    (cluster({}, gateway=True, federation={"name": "a"}), "federation needs tls"),
+    (cluster({}, gateway=True, tls=PLAIN, federation={"name": "a"}), "federation needs tls"),
     (cluster({}, tls={"enabled": True}, federation={"name": "a"}), "federation needs the gateway"),
     (cluster(busybox() | {"rollout": {"maxSurge": 1}}), "cannot surge"),
     (cluster({"rollout": {"maxSurge": "101%"}}), "rollout.maxSurge"),
     (cluster({}, scheduling={"podGroup": "SchedulerPlugins", "queue": "a"}), "scheduling.queue"),
     (cluster({}, scheduling={"podGroup": "Volcano", "scheduleTimeoutSeconds": 1}), "this timeout"),
-    (cluster({}, tls={"secretName": "a"}), "tls.enabled"),
+    (cluster({}, tls=PLAIN | {"secretName": "a"}), "tls.enabled"),
     (cluster({}, federation={"name": "a", "address": "host:65536"}), "federation.address"),
 ]
 ACCEPTED = [
+    cluster({}, tls={"secretName": "a"}),
+    cluster({}, gateway=True, federation={"name": "a"}),
     *(cluster({"rollout": {"maxUnavailable": count}}) for count in (0, 7, "0%", "100%")),
     *(
         cluster(scaled(resource_metric("cpu", averageValue=quantity)))
@@ -113,3 +116,23 @@ def test_the_smallest_cluster_gets_the_defaults_and_keeps_its_port(kube):
     manifest["spec"]["port"] = 3333
     assert "port is immutable" in kube.apply(manifest, check=False).stderr
     assert "Pins the size" in kube.kubectl("explain", "tc.spec.jobs.replicas").stdout
+
+
+@pytest.mark.parametrize(
+    ("job", "first", "encrypted"),
+    [({}, {}, True), ({}, {"tls": PLAIN}, False), (busybox(), {}, False)],
+    ids=["default", "plain", "custom"],
+)
+def test_a_running_cluster_takes_only_the_tls_that_it_has(kube, job, first, encrypted):
+    def takes(**spec):
+        manifest = cluster(job | {"replicas": 0}, gateway=True, **spec)
+        command = ["apply", "--dry-run=server", "-f", "-"]
+        refusal = kube.kubectl(*command, input=json.dumps(manifest), check=False).stderr
+        assert not refusal or "tls is immutable" in refusal
+        return not refusal
+
+    kube.apply(cluster(job | {"replicas": 0}, **first))
+    kube.wait("Encrypted", str(encrypted))
+    assert takes() and takes(tls={"enabled": encrypted})
+    assert not takes(tls={"enabled": not encrypted}) and not takes(tls={"secretName": "a"})
+    assert takes(federation={"name": "a"}) == encrypted

@@ -4,6 +4,8 @@ kind: TensorCluster
 metadata:
   name: demo
 spec:
+  # Stock TensorFlow in a pod, as train_digits.py, speaks no TLS. Without this, a cluster is encrypted.
+  tls: {enabled: false}
   jobs:
     - name: ps
       replicas: 1

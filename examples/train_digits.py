@@ -1,6 +1,6 @@
 """Trains a digit classifier with stock TensorFlow's ParameterServerStrategy, by DNS name.
 
-Run it inside the cluster:
+Run it inside Kubernetes, on a cluster with `tls: {enabled: false}` such as cluster.yaml:
 
     kubectl get configmap demo-membership -o 'jsonpath={.data.cluster\\.json}' > cluster.json
     python train_digits.py cluster.json

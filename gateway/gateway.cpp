@@ -59,6 +59,14 @@ std::optional<Request> implied_request(const Socket& caller) {
   return Request{.method = "CONNECT", .target = target->text()};
 }
 
+// A port-forward ends inside the pod. Istio's sidecar passes strangers on from 127.0.0.6, so not
+// all of loopback counts.
+bool is_port_forward(const Socket& caller) {
+  std::error_code gone;
+  const auto address = caller.tcp.remote_endpoint(gone).address().to_string();
+  return address == "127.0.0.1" || address == "::ffff:127.0.0.1" || address == "::1";
+}
+
 }  // namespace
 
 class Gateway::State {
@@ -77,8 +85,13 @@ class Gateway::State {
       throw std::runtime_error("POD_IP must be an IP address, not \"" + options_.pod_ip + "\"");
     }
     if (!options_.tls_folder.empty()) follow_certificate();
-    listen(for_clients, options_.port, &State::serve_client);
-    listen(for_operator, options_.metrics_port, &State::serve_operator);
+    listen(for_clients, options_.port, securely(&State::serve_client));
+    if (const auto port = options_.keyed_port) listen(keyed_, *port, securely(&State::serve_keyed));
+    // The kubelet and Prometheus have no certificate, and their port leads to no task.
+    listen(for_operator, options_.metrics_port,
+           [server = server_for(&State::serve_operator)](Socket caller) {
+             HttpConnection::serve(std::move(caller), server);
+           });
   }
 
   // The table is built on the caller's thread, so that a large one does not hold up the tunnels.
@@ -113,8 +126,8 @@ class Gateway::State {
     keep_recording();
   }
 
-  void listen(std::optional<net::Listener>& listener, std::uint16_t port, Handler handler) {
-    const auto server = std::make_shared<HttpServer>();
+  std::shared_ptr<HttpServer> server_for(Handler handler) {
+    auto server = std::make_shared<HttpServer>();
     server->request_timeout = options_.request_timeout;
     server->handle = [this, handler](const HttpConnectionPtr& connection, const Request& request) {
       try {
@@ -123,17 +136,26 @@ class Gateway::State {
         connection->respond(error.response);
       }
     };
+    return server;
+  }
+
+  Security::Then securely(Handler handler) {
+    const auto admitted = [server = server_for(handler)](Socket caller) {
+      const auto implied = implied_request(caller);
+      HttpConnection::serve(std::move(caller), server, implied);
+    };
+    const auto plain = [this, handler, page = server_for(&State::serve_browser)](Socket caller) {
+      if (handler == &State::serve_client && is_port_forward(caller)) {
+        return HttpConnection::serve(std::move(caller), page);
+      }
+      security_.refuse(std::move(caller), demand_for_tls_);
+    };
+    return [=, this](Socket caller) { security_.admit(std::move(caller), admitted, plain); };
+  }
+
+  void listen(std::optional<net::Listener>& listener, std::uint16_t port, Security::Then accept) {
     try {
-      listener.emplace(io, options_.listen_address, port, [this, server, handler](Socket socket) {
-        // The kubelet and Prometheus have no certificate, and their port leads to no task.
-        if (handler == &State::serve_operator) {
-          return HttpConnection::serve(std::move(socket), server);
-        }
-        security_.admit(std::move(socket), demand_for_tls_, [server](Socket caller) {
-          const auto implied = implied_request(caller);
-          HttpConnection::serve(std::move(caller), server, implied);
-        });
-      });
+      listener.emplace(io, options_.listen_address, port, std::move(accept));
     } catch (const std::system_error& error) {
       throw std::runtime_error("cannot listen on port " + std::to_string(port) + ": " +
                                error.code().message());
@@ -165,13 +187,35 @@ class Gateway::State {
     expect_method(request, "GET");
     if (request.target == "/v1/membership") return serve_membership(connection, request);
     if (request.target == "/metrics") return connection->respond(metrics());
-    if (request.target == "/page/state")
-      return connection->respond(json_response(observer_.state()));
-    for (const auto& [path, content_type, text] : page_files) {
-      if (request.target != path) continue;
-      return connection->respond({200, std::string(text), std::string(content_type)});
+    connection->respond(
+        page(request).value_or(Response{404, "there is nothing here; see /v1/membership\n"}));
+  }
+
+  void serve_keyed(const HttpConnectionPtr& connection, const Request& request) {
+    expect_membership();
+    if (request.header("tensor-key") == routes_->membership().uid) {
+      return serve_client(connection, request);
     }
-    connection->respond({404, "there is nothing here; see /v1/membership\n"});
+    connection->respond({401, "this port is for the process that forwarded it\n"});
+  }
+
+  // Whoever may forward a port may see an encrypted cluster's page, which leads to no task.
+  void serve_browser(const HttpConnectionPtr& connection, const Request& request) {
+    if (request.method == "GET" && !request.target.starts_with("/v1/")) {
+      expect_membership();
+      if (const auto response = page(request)) return connection->respond(*response);
+    }
+    security_.refuse(connection->hand_over().socket, demand_for_tls_);
+  }
+
+  std::optional<Response> page(const Request& request) {
+    if (request.target == "/page/state") return json_response(observer_.state());
+    if (request.target == "/page/membership") return json_response(routes_->document());
+    for (const auto& [path, content_type, text] : page_files) {
+      if (request.target == path)
+        return Response{200, std::string(text), std::string(content_type)};
+    }
+    return std::nullopt;
   }
 
   void serve_operator(const HttpConnectionPtr& connection, const Request& request) {
@@ -291,6 +335,7 @@ class Gateway::State {
   Options options_;
   std::string demand_for_tls_ = demand_for_tls(options_.tls_secret);
   Security security_;
+  std::optional<net::Listener> keyed_;
   Relay relay_;
   Clients clients_;
   Observer observer_;

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "domain/api/cluster.hpp"
@@ -21,6 +22,7 @@ struct Options {
   std::string tls_secret;      // Callers without TLS are told this NAMESPACE/NAME.
   std::uint16_t port = topology::gateway_port;
   std::uint16_t metrics_port = topology::metrics_port;
+  std::optional<std::uint16_t> keyed_port;  // See topology::keyed_port.
   std::size_t max_connections = api::Gateway().max_connections;
   std::size_t queue_length_limit = api::Gateway().queue_length_limit;
   std::chrono::milliseconds request_timeout = std::chrono::seconds(10);

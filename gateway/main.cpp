@@ -67,7 +67,7 @@ void serve(Options options, const std::string& cluster, const std::string& ns) {
 int main(int argc, char** argv) {
   CLI::App app("Relays between a TensorCluster's clients and its tasks. The operator runs it.");
   app.set_version_flag("--version", TENSOR_VERSION);
-  tensor::gateway::Options options;
+  tensor::gateway::Options options{.keyed_port = tensor::topology::keyed_port};
   std::string cluster;
   std::string ns;
   app.add_option("--cluster", cluster, "Name of the TensorCluster")->required();

@@ -1,4 +1,4 @@
-# The operator's image, which holds the gateway too.
+# The operator's image, which holds the gateway too. A change restarts every gateway, and no task.
 image: localhost/tensor-operator:dev
 # The default image of Native tasks. A running pool keeps its own until its template changes.
 workerImage: localhost/tensor-worker:dev
@@ -29,6 +29,8 @@ federation:
   pathPrefix: /tensor-operator
   # A Secret in this namespace, with ca.crt, tls.crt and tls.key, for etcd's mutual TLS.
   clientCertSecret: ""
+  # A Secret in this namespace, with the username and password of a user of etcd.
+  loginSecret: ""
   # Where DNS records go for CoreDNS's etcd plugin, and their zone. Without a zone, none is made.
   corednsPath: /skydns
   domain: ""
@@ -43,6 +45,7 @@ logLevel: info
 resources:
   requests: {cpu: 150m, memory: 64Mi}
   limits: {memory: 512Mi}
+# This is added to kubernetes.io/arch: amd64, which the images need.
 nodeSelector: {}
 tolerations: []
 affinity: {}

@@ -44,8 +44,10 @@ void add_options(CLI::App& app, tensor::OperatorOptions& options) {
   app.add_option("--federation-path-prefix", federation.path_prefix, "Where sites register");
   app.add_option("--federation-coredns-path", federation.coredns_path, "Where DNS records go");
   app.add_option("--federation-domain", federation.domain, "Their zone; without one, none is made");
-  app.add_option("--federation-cert-dir", federation.certificate_folder,
+  app.add_option("--federation-cert-dir", federation.credentials.certificate_folder,
                  "Holds ca.crt, tls.crt and tls.key for etcd");
+  app.add_option("--federation-login-dir", federation.credentials.login_folder,
+                 "Holds the username and the password of a user of etcd");
   app.add_flag("--leader-elect", options.leader_election, "Work only while holding a Lease");
   app.add_option("--lease-namespace", options.lease_namespace, "Where; by default, our namespace");
   app.add_option("--probe", options.probe,

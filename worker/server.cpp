@@ -68,6 +68,7 @@ void start_server(const Settings& settings, Activity& activity) {
   checked(failure, [&](TF_Status* status) {
     server = TF_NewServer(settings.server_def.data(), settings.server_def.size(), status);
   });
+  if (settings.tls) confirm_tls();
   checked(failure, [&](TF_Status* status) { TF_ServerStart(server, status); });
   if (!settings.priming_request.empty()) {
     call_self(settings.port, "/tensorflow.eager.EagerService/CreateContext",

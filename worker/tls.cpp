@@ -3,15 +3,17 @@
 
 #include "worker/tls.hpp"
 
+#include <atomic>
+#include <mutex>
 #include <system_error>
 
-#include <dlfcn.h>
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/security/tls_credentials_options.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "lib/tls/watcher.hpp"
+#include "worker/library_version.hpp"
 
 namespace tensor::worker {
 namespace {
@@ -39,10 +41,38 @@ class MemoryFile {
   int descriptor_ = -1;
 };
 
+// gRPC verifies a peer's chain, of any length. This adds that one of our issuers signed the peer's
+// certificate itself. No name is checked, as tasks are dialled by IP.
+class IssuerCheck final : public rpc::ExternalCertificateVerifier {
+ public:
+  static void set_issuers(std::string pem) {
+    const std::lock_guard lock(mutex);
+    issuers = std::move(pem);
+  }
+
+  bool Verify(rpc::TlsCustomVerificationCheckRequest* request, std::function<void(grpc::Status)>,
+              grpc::Status* verdict) override {
+    const std::lock_guard lock(mutex);
+    const auto peer = request->peer_cert();
+    if (!tls::is_issued_by(issuers, {peer.data(), peer.size()})) {
+      *verdict = {grpc::UNAUTHENTICATED, "the certificate was not issued for this cluster"};
+    }
+    return true;
+  }
+
+  void Cancel(rpc::TlsCustomVerificationCheckRequest*) override {}
+
+ private:
+  static inline std::mutex mutex;
+  static inline std::string issuers;
+};
+
 struct Secured {
   explicit Secured(const TlsSettings& given)
       : settings(given), watcher(given.folder, [this](const tls::Identity& identity) {
-          roots.replace(identity.ca);
+          const auto issuers = tls::issuers(identity);
+          IssuerCheck::set_issuers(issuers);
+          roots.replace(issuers);
           chain_and_key.replace(identity.certificate + "\n" + identity.key);
         }) {
     const auto provider = std::make_shared<rpc::FileWatcherCertificateProvider>(
@@ -51,10 +81,9 @@ struct Secured {
     serving.set_cert_request_type(GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
     rpc::TlsChannelCredentialsOptions calling;
     calling.set_certificate_provider(provider);
-    // The chain is still verified. Only the name goes unchecked, as tasks are dialled by IP.
-    calling.set_certificate_verifier(std::make_shared<rpc::NoOpCertificateVerifier>());
     calling.set_check_call_host(false);
     for (auto* options : std::initializer_list<rpc::TlsCredentialsOptions*>{&serving, &calling}) {
+      options->set_certificate_verifier(rpc::ExternalCertificateVerifier::Create<IssuerCheck>());
       options->watch_root_certs();
       options->watch_identity_key_cert_pairs();
       options->set_min_tls_version(TLS1_3);
@@ -72,18 +101,18 @@ struct Secured {
 };
 
 const Secured* secured = nullptr;
-
-// Returns gRPC's own definition of a function that this file defines too.
-template <class Function>
-Function* library_version(Function* ours) {
-  Dl_info info{};
-  dladdr(reinterpret_cast<void*>(ours), &info);
-  return reinterpret_cast<Function*>(dlsym(RTLD_NEXT, info.dli_sname));
-}
+std::atomic<bool> has_secured_server = false;
 
 }  // namespace
 
 void use_tls(const TlsSettings& settings) { secured = new Secured(settings); }
+
+void confirm_tls() {
+  if (has_secured_server) return;
+  throw std::runtime_error(
+      "refusing to serve in the clear: this libtensorflow did not ask the shared gRPC library for "
+      "its credentials, so TLS could not be put in their place");
+}
 
 }  // namespace tensor::worker
 
@@ -93,7 +122,9 @@ using tensor::worker::library_version;
 using tensor::worker::secured;
 
 std::shared_ptr<ServerCredentials> InsecureServerCredentials() {
-  return secured != nullptr ? secured->server : library_version(&InsecureServerCredentials)();
+  if (secured == nullptr) return library_version(&InsecureServerCredentials)();
+  tensor::worker::has_secured_server = true;
+  return secured->server;
 }
 
 std::shared_ptr<ChannelCredentials> InsecureChannelCredentials() {

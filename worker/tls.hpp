@@ -9,4 +9,7 @@ namespace tensor::worker {
 // Follows the certificate's files for good. Throws InputError if they are unusable now.
 void use_tls(const TlsSettings& settings);
 
+// Call this once the server is made, and before it starts. Throws unless it took our credentials.
+void confirm_tls();
+
 }  // namespace tensor::worker

@@ -1,4 +1,4 @@
-# Publishes a release when a tag such as v0.2.0 is pushed. See docs/development.md.
+# Publishes a release when a tag such as v1.2.3 is pushed. See docs/development.md.
 name: release
 on:
   push:

@@ -28,7 +28,7 @@ class Forwarder {
           throw InputError(session_.key.name + " has no gateway; see spec.gateway.enabled");
         }
         if (!announced_ && !cluster_.spec.tls.enabled && !options_.tls_folder.empty()) {
-          throw InputError("--tls was given, but " + session_.key.name + " has no spec.tls");
+          throw InputError("--tls was given, but " + session_.key.name + " is not encrypted");
         }
         const auto pod = session_.gateway_pod();
         if (pod && pod->ready) {

@@ -7,6 +7,7 @@
 #include "cli/output.hpp"
 #include "domain/resources/desired.hpp"
 #include "domain/resources/scheduling.hpp"
+#include "domain/view/worker_image.hpp"
 
 namespace tensor::cli {
 namespace {
@@ -21,8 +22,12 @@ ClusterView fresh_view(api::Cluster cluster) {
   return view;
 }
 
+WorkerImage offline_image(const api::Job& job, const Settings& settings) {
+  return choose_worker_image(job, settings, [](const DeviceClaim&) { return std::nullopt; });
+}
+
 RevisionSpec first_revision_spec(const api::Job& job, const Settings& settings) {
-  return pinned_revision_spec(job, {}, {}, settings);
+  return pinned_revision_spec(job, {}, {}, offline_image(job, settings).image);
 }
 
 // The API server would store these, and the operator would then report InvalidTemplate.
@@ -41,7 +46,13 @@ void check_templates(const Manifest& manifest, const ClusterView& view, const Se
     const auto pointer = fmt::format("/spec/jobs/{}/template", position++);
     const auto revision_spec = first_revision_spec(job, settings);
     try_to(pointer, [&] { return task_pod(view, job, revision_spec, 0, settings); });
-    if (wastes_gpu(revision_spec, settings)) {
+    if (const auto chosen = offline_image(job, settings); !chosen.unread_claim.empty()) {
+      tell("warning",
+           manifest.describe({pointer, "claims a device through " + chosen.unread_claim +
+                                           ", whose device class cannot be known offline; this "
+                                           "shows the image for an NVIDIA GPU, and the operator "
+                                           "will go by the class"}));
+    } else if (chosen.wastes_gpu) {
       tell("warning",
            manifest.describe({pointer,
                               "asks for a GPU, but the default worker image is "

@@ -64,7 +64,8 @@ Json job_report(const ClusterView& view, const api::Job& job, const Load& load, 
 }
 
 Tone tone_of(const std::string& state) {
-  if (state == "Ready" || state == "Succeeded" || state == "Connected" || state == "Federated")
+  if (state == "Ready" || state == "Succeeded" || state == "Connected" || state == "Federated" ||
+      state == "Encrypted")
     return Tone::Good;
   return state == "Failed" || state == "Failing" || state == "Degraded" ? Tone::Bad : Tone::Busy;
 }
@@ -87,6 +88,8 @@ std::vector<Row> condition_rows(const Json& report) {
       type = "Waiting";
     } else if (!holds && type == condition::federated) {
       type = "Not federated";
+    } else if (reason == reason::open) {
+      type = "Not encrypted";
     } else if (!holds) {
       continue;
     }

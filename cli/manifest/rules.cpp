@@ -55,16 +55,18 @@ const std::map<std::string, Rule>& rules() {
                   return !job.contains("restartPolicy");
                 });
        }},
-      {"!has(self.federation) || has(self.tls) && self.tls.enabled",
+      {"!has(self.federation) || !has(self.tls) || !has(self.tls.enabled) || self.tls.enabled",
        [](const Json& self) {
-         return !self.contains("federation") || flag_at(self, {"tls", "enabled"});
+         return !self.contains("federation") || flag_at(self, {"tls", "enabled"}, true);
        }},
       {"!has(self.federation) || self.gateway.enabled",
        [](const Json& self) {
          return !self.contains("federation") || flag_at(self, {"gateway", "enabled"});
        }},
-      {"self.enabled || self.secretName == ''",
-       [](const Json& self) { return flag_at(self, {"enabled"}) || is(self, "secretName", ""); }},
+      {"!has(self.enabled) || self.enabled || self.secretName == ''",
+       [](const Json& self) {
+         return flag_at(self, {"enabled"}, true) || is(self, "secretName", "");
+       }},
       {"!has(self.rollout.maxSurge) || self.runtime == 'Native' || "
        "has(self.autoscaling) || has(self.elastic) && self.elastic",
        [](const Json& self) {

@@ -69,8 +69,10 @@ class Keeper {
       return made;
     });
     store(name, secret, identity);
-    context.events.record(api::clusters, cluster.meta,
-                          {false, "CertificateIssued", "wrote a new certificate to " + name});
+    if (!secret.is_null()) {
+      context.events.record(api::clusters, cluster.meta,
+                            {false, "CertificateIssued", "wrote a new certificate to " + name});
+    }
     return identity;
   }
 
@@ -157,7 +159,9 @@ std::optional<Problem> Certificates::ensure(Context& context, const api::Cluster
   } catch (const kube::ApiError& error) {
     problem_ = problem_of(kube::secrets, cluster.tls_secret(), error);
     if (error.mentions("cannot get resource")) {
-      problem_->message += "; set the chart's manageSecrets, or give tls.secretName";
+      problem_->message +=
+          "; set the chart's manageSecrets, or make the cluster with tls.secretName or with "
+          "tls.enabled: false";
     }
   }
   if (identity) {

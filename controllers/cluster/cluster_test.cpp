@@ -104,9 +104,6 @@ TEST_CASE("a busy operator puts off only saying that a cluster is still starting
        {status("Starting", true), status("Starting", false, true), status("RollingUpdate")}) {
     CHECK(status_delay(news, starting, true) == Duration());
   }
-  auto pinned = starting;
-  pinned.gateway.image = "image";
-  CHECK(status_delay(pinned, starting, true) == Duration());
   auto edited = starting;
   edited.observed_generation = edited.conditions[0].generation = 2;
   CHECK(status_delay(edited, starting, true) == Duration());

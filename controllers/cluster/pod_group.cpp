@@ -8,7 +8,7 @@ namespace tensor::controllers {
 namespace {
 
 std::optional<Problem> write(kube::Client& client, const kube::Resource& resource,
-                             const kube::Meta& owner, const Json& wanted) try {
+                             const kube::Meta& owner, Json wanted) try {
   const auto live = client.find(resource.path(owner.key));
   if (live.is_null()) {
     client.create(resource.collection(owner.key.ns), wanted);
@@ -20,6 +20,10 @@ std::optional<Problem> write(kube::Client& client, const kube::Resource& resourc
           ? text_at(live, {"metadata", "labels", topology::cluster_label}) != owner.key.name
           : its_owner != owner.uid) {
     return name_taken(resource, owner.key.name);
+  }
+  // Volcano gives a new group its namespace's queue, and one that is replaced the default one.
+  if (const auto& queue = at(live, {"spec", "queue"}); queue.is_string()) {
+    wanted["spec"].emplace("queue", queue);
   }
   if (has_drifted(live, wanted)) client.replace(resource.path(owner.key), repaired(live, wanted));
   return std::nullopt;
@@ -38,7 +42,7 @@ std::optional<Problem> PodGroup::ensure(kube::Client& client, const ClusterView&
   const auto hash = short_hash(dump(wanted));
   if (hash == hash_ && now < due_) return problem_;
   wanted["metadata"]["annotations"][hash_annotation] = hash;
-  problem_ = write(client, pod_group_resource(scheduling), view.cluster->meta, wanted);
+  problem_ = write(client, pod_group_resource(scheduling), view.cluster->meta, std::move(wanted));
   hash_ = hash;
   due_ = now + Seconds(problem_ ? 3 : 30);
   return problem_;

@@ -1,6 +1,7 @@
 #include "controllers/cluster/reconciler.hpp"
 
 #include "controllers/common/adoption.hpp"
+#include "controllers/common/defaults.hpp"
 #include "domain/view/gang.hpp"
 #include "lib/support/logging.hpp"
 
@@ -8,6 +9,25 @@ namespace tensor::controllers {
 namespace {
 
 constexpr Seconds retry_interval{3};
+
+// The Service comes before the pools, because it says whether their pods should be encrypted.
+void adopt_orphans(Context& context, const kube::Meta& cluster) {
+  auto& caches = context.caches;
+  const auto& [ns, name] = cluster.key;
+  Adopter adopter(context.client, api::clusters, cluster);
+  const std::set ours{name, topology::membership_name(name), topology::gateway_name(name),
+                      topology::site_name(name)};
+  for (auto* children : caches.cluster_children()) {
+    for (const auto& child : children->informer.orphans(ns)) {
+      if (child->cluster == name && ours.contains(child->meta.key.name)) {
+        adopter.adopt(children->informer, child->meta);
+      }
+    }
+  }
+  for (const auto& pool : caches.pools.orphans(ns)) {
+    if (pool->spec.cluster == name) adopter.adopt(caches.pools, pool->meta);
+  }
+}
 
 }  // namespace
 
@@ -17,7 +37,7 @@ class ClusterReconciler::Reconcile {
       : context_(context),
         caches_(context.caches),
         state_(state),
-        view_(caches_.view_of(std::move(cluster))),
+        view_(with_defaults(context, caches_.view_of(std::move(cluster)))),
         cluster_(*view_.cluster),
         now_(context.clock()) {}
 
@@ -32,7 +52,6 @@ class ClusterReconciler::Reconcile {
       state_.retry_at = now_ + retry_interval;
       state_.retry_generation = cluster_.meta.generation;
     }
-    adopt_orphans();
     for (auto& [name, job] : view_.jobs) caches_.add_pods(job);
     state_.gate.charge(view_.count_pods());
     const auto deployment = gateway_deployment();
@@ -54,7 +73,7 @@ class ClusterReconciler::Reconcile {
     }
     ensure_pools(children.pools);
     ensure(children.membership);
-    ensure_gateway(children.gateway, around, is_protected);
+    ensure_gateway(children.gateway, is_protected);
     publish();
     wake_at(deadline);
     if (const auto since = gang_queued_since(view_); since && cluster_.status.start_time) {
@@ -91,25 +110,6 @@ class ClusterReconciler::Reconcile {
   void note(const std::optional<Problem>& problem, const auto& child) {
     if (problem) children_.problems.push_back(*problem);
     wake_at(child.due());
-  }
-
-  void adopt_orphans() {
-    const auto& [ns, name] = cluster_.meta.key;
-    Adopter adopter(context_.client, api::clusters, cluster_.meta);
-    for (const auto& pool : caches_.pools.orphans(ns)) {
-      if (pool->spec.cluster != name) continue;
-      adopter.adopt(caches_.pools, pool->meta);
-      view_ = caches_.view_of(view_.cluster);
-    }
-    const std::set ours{name, topology::membership_name(name), topology::gateway_name(name),
-                        topology::site_name(name)};
-    for (auto* children : caches_.cluster_children()) {
-      for (const auto& child : children->informer.orphans(ns)) {
-        if (child->cluster == name && ours.contains(child->meta.key.name)) {
-          adopter.adopt(children->informer, child->meta);
-        }
-      }
-    }
   }
 
   bool holds_claim() {
@@ -219,14 +219,12 @@ class ClusterReconciler::Reconcile {
     return caches_.deployments.find(cluster_.meta, topology::gateway_name(cluster_.meta.key.name));
   }
 
-  void ensure_gateway(const std::vector<DesiredObject>& objects, const GatewaySurroundings& around,
-                      bool is_protected) {
+  void ensure_gateway(const std::vector<DesiredObject>& objects, bool is_protected) {
     // The gateway leads to every task, so it waits for the NetworkPolicy as they do.
     const bool ensured = (is_protected || !cluster_.runs_gateway()) &&
                          std::ranges::all_of(objects, [&](auto& each) { return ensure(each); });
     if (!cluster_.runs_gateway()) return;
     const auto deployment = gateway_deployment();
-    children_.gateway = gateway_pin(cluster_, context_.settings, around);
     children_.gateway_ready = ensured && deployment && deployment->available;
     if (!deployment || deployment->available) return;
     auto pods = caches_.pods.named(deployment->meta.key);
@@ -296,7 +294,10 @@ kube::Requeue ClusterReconciler::reconcile(const kube::Key& key) {
     return std::nullopt;
   }
   auto& state = states_.of(cluster->meta);
-  return state.gate.run([&] { return Reconcile(context_, state, std::move(cluster)).run(); });
+  return state.gate.run([&] {
+    adopt_orphans(context_, cluster->meta);
+    return Reconcile(context_, state, std::move(cluster)).run();
+  });
 }
 
 }  // namespace tensor::controllers

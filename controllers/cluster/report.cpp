@@ -103,6 +103,22 @@ Condition federated(const FederationStatus& status) {
           "connected to " + counted(std::ssize(status.sites) - 1, "other site")};
 }
 
+Condition encrypted(const api::ClusterSpec& spec) {
+  if (spec.tls.enabled) {
+    const bool is_mixed = spec.has(api::Runtime::Native) && spec.has(api::Runtime::Custom);
+    return {condition::encrypted, true, reason::mutual_tls,
+            std::string("Native tasks and the gateway take only this cluster's certificates") +
+                (is_mixed ? std::string("; ") + stock_tensorflow_needs : "")};
+  }
+  if (!spec.has(api::Runtime::Native)) {
+    return {condition::encrypted, false, reason::no_native_job,
+            "a Custom job's traffic is its own affair"};
+  }
+  return {condition::encrypted, false, reason::open,
+          "whoever reaches a task or the gateway can run any code there, and on connected clients; "
+          "to encrypt it, delete the cluster and apply it again with spec.tls.enabled: true"};
+}
+
 // An ending is final, whatever becomes of the pools.
 std::optional<Condition> ending(const ClusterView& view, Time now) {
   const auto& stored = view.cluster->status.conditions;
@@ -160,8 +176,7 @@ void add_sites(FederationStatus& status, const topology::Federation& federation,
 api::ClusterStatus report(const ClusterView& view, const ChildrenStatus& children, Time now) {
   const auto& cluster = *view.cluster;
   const auto end = ending(view, now);
-  api::ClusterStatus status{.observed_generation = cluster.meta.generation,
-                            .gateway = children.gateway};
+  api::ClusterStatus status{.observed_generation = cluster.meta.generation};
   for (const auto& job : cluster.spec.jobs) {
     const auto* pool = view.pool(job.name);
     status.jobs.push_back(pool == nullptr
@@ -187,6 +202,11 @@ api::ClusterStatus report(const ClusterView& view, const ChildrenStatus& childre
     status.sites = children.federation->sites;
     conditions.push_back(federated(*children.federation));
   }
+  // This settles the matter for good, so it waits until an earlier cluster's pools are gone or
+  // ours.
+  if (!view.jobs.empty() || cluster.spec.tls.source != api::Tls::Source::Default) {
+    conditions.push_back(encrypted(cluster.spec));
+  }
   status.conditions =
       api::stamped(std::move(conditions), cluster.status.conditions, cluster.meta.generation, now);
   return status;
@@ -194,7 +214,6 @@ api::ClusterStatus report(const ClusterView& view, const ChildrenStatus& childre
 
 Duration status_delay(const api::ClusterStatus& status, const api::ClusterStatus& stored,
                       bool busy) {
-  if (status.gateway != stored.gateway) return {};
   const bool still_starting =
       is_merely_starting(status) && status.start_time == stored.start_time &&
       (stored.conditions.empty() ||

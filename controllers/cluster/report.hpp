@@ -20,7 +20,6 @@ void add_sites(FederationStatus& status, const topology::Federation& federation,
 // Says how ensuring the cluster's own objects went in this reconcile.
 struct ChildrenStatus {
   std::vector<Problem> problems;
-  api::GatewayPin gateway;
   bool gateway_ready = true;
   std::optional<Problem> gateway_problem;
   std::optional<FederationStatus> federation;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "controllers/common/children.hpp"
+#include "controllers/common/default_queues.hpp"
 #include "controllers/common/outages.hpp"
 #include "controllers/common/scraper.hpp"
 #include "controllers/federation/registry.hpp"
@@ -57,6 +58,7 @@ struct Context {
   std::function<bool()> busy;  // This is true while a work queue has a backlog.
   Outages& outages;
   Registry& registry;
+  DefaultQueues default_queues;
 
   // Returns false if another release has claimed the cluster. See common/claim.hpp.
   [[nodiscard]] bool manages(const api::Cluster& cluster);

@@ -12,7 +12,7 @@ inline constexpr std::size_t max_sites = 16;
 // Holds the chart's federation values.
 struct FederationSettings {
   std::vector<std::string> endpoints;
-  std::string certificate_folder;
+  etcd::Credentials credentials;
   std::string path_prefix = "/tensor-operator";
   std::string coredns_path = "/skydns";
   std::string domain;  // If this is empty, there are no DNS records.

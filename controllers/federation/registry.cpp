@@ -36,8 +36,7 @@ Problem taken(const std::string& key) {
 }  // namespace
 
 Registry::Registry(FederationSettings settings)
-    : settings_(std::move(settings)),
-      etcd_(endpoints_of(settings_), settings_.certificate_folder) {}
+    : settings_(std::move(settings)), etcd_(endpoints_of(settings_), settings_.credentials) {}
 
 Registry::Outcome Registry::publish(const kube::Key& cluster, Registration registration) {
   if (settings_.endpoints.empty()) {

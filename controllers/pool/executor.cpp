@@ -209,4 +209,10 @@ void Executor::perform(const Inputs& inputs, const CloseGang& action) {
                  {{kueue_retry_annotation, "false"}, {kueue_serving_annotation, "false"}});
 }
 
+void Executor::perform(const Inputs& inputs, const RecountGang& action) {
+  Json annotations{{kueue_size_annotation, std::to_string(action.size)}};
+  if (action.leaves) annotations[kueue_role_annotation] = finished_role;
+  patch_metadata(inputs.context, *action.pod, "annotations", std::move(annotations));
+}
+
 }  // namespace tensor::controllers

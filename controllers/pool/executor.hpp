@@ -28,6 +28,7 @@ class Executor {
   void perform(const Inputs& inputs, const Relabel& action);
   void perform(const Inputs& inputs, const AnnotatePeers& action);
   void perform(const Inputs& inputs, const CloseGang& action);
+  void perform(const Inputs& inputs, const RecountGang& action);
   [[nodiscard]] std::optional<Problem> make_pod(const Inputs& inputs, const Create& action,
                                                 bool name_was_taken);
 

@@ -1,6 +1,7 @@
-// Takes Kueue's finalizer off our pods once they have stopped. In a pod group, Kueue keeps it until
-// a replacement comes, which cannot while the old pod has the name; after a deletion, none ever
-// does.
+// Takes our pods out of Kueue's hands where it would keep them for ever. A stopped member of a pod
+// group keeps its finalizer until a replacement comes, which cannot while it has the name. A
+// gateway is gated if the namespace has a default queue, where it could wait behind its own
+// workers.
 #pragma once
 
 #include "controllers/common/context.hpp"

@@ -1,6 +1,7 @@
 #include "controllers/pool/history.hpp"
 
 #include "controllers/pool/advance.hpp"
+#include "controllers/pool/device_classes.hpp"
 #include "domain/resources/objects.hpp"
 #include "lib/support/files.hpp"
 #include "lib/support/text.hpp"
@@ -21,10 +22,13 @@ void store(Context& context, const api::Pool& pool, const RevisionSpec& revision
   revisions.create_or_fetch(key, object);
 }
 
-void warn_of_gpu(Context& context, const Snapshot& snapshot) {
+void warn_of_gpu(Context& context, const Snapshot& snapshot, const std::string& unread_claim) {
+  const auto asks = unread_claim.empty()
+                        ? " asks for a GPU"
+                        : " may ask for a GPU through " + unread_claim + ", which cannot be read";
   const kube::Event event{true, "GpuUnused",
-                          "the job " + snapshot.job.name +
-                              " asks for a GPU, but the default worker image is CPU-only; set the "
+                          "the job " + snapshot.job.name + asks +
+                              ", but the default worker image is CPU-only; set the "
                               "chart's gpuWorkerImage for NVIDIA's, or name an "
                               "image in its template"};
   context.events.record(api::pools, snapshot.pool().meta, event);
@@ -37,19 +41,20 @@ void RevisionHistory::prepare(Context& context, Snapshot& snapshot) {
   const auto& pool = snapshot.pool();
   const auto stored = context.caches.revisions.owned_by(pool.meta);
   if (job_hash_ != snapshot.job.hash) {
+    default_ = choose_worker_image(snapshot.job, context.settings,
+                                   class_reader(context.client, pool.meta.key.ns));
     job_hash_ = snapshot.job.hash;
-    update_ = pinned_revision_spec(snapshot.job, pool.status, stored, context.settings);
-    default_image_ = default_image(snapshot.job, context.settings);
+    update_ = pinned_revision_spec(snapshot.job, pool.status, stored, default_.image);
     revision_ = update_.hash();
   }
   snapshot.revision = revision_;
   snapshot.worker_image = update_.worker_image;
-  if (default_image_ != update_.worker_image) snapshot.newer_worker_image = default_image_;
+  if (default_.image != update_.worker_image) snapshot.newer_worker_image = default_.image;
   const auto* newest = newest_revision(stored);
   if (newest == nullptr || newest->hash != revision_) {
     store(context, pool, update_, newest == nullptr ? 1 : newest->number + 1);
-    if (pool.status.rollout.update_revision != revision_ && wastes_gpu(update_, context.settings)) {
-      warn_of_gpu(context, snapshot);
+    if (pool.status.rollout.update_revision != revision_ && default_.wastes_gpu) {
+      warn_of_gpu(context, snapshot, default_.unread_claim);
     }
   }
   ensure_current(context, snapshot, stored);

@@ -4,6 +4,7 @@
 
 #include "controllers/common/context.hpp"
 #include "controllers/pool/snapshot.hpp"
+#include "domain/view/worker_image.hpp"
 
 namespace tensor::controllers {
 
@@ -25,7 +26,7 @@ class RevisionHistory {
   std::string job_hash_;
   std::string revision_;
   RevisionSpec update_;
-  std::string default_image_;  // This is what the job would get if it had pinned no image.
+  WorkerImage default_;  // This is what the job would get if it had pinned no image.
   std::optional<RevisionSpec> current_;  // This also lets a deleted revision be put back.
   std::string current_revision_;
   std::int64_t checked_generation_ = -1;

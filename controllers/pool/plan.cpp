@@ -28,7 +28,7 @@ class Planner {
     remove_unwanted();
     if (is_done(snapshot_.view, job_, snapshot_.now)) return std::move(plan_);
     // While no pod may be created, none is taken down to be replaced either.
-    if (!snapshot_.awaits_policy && !requeue()) {
+    if (!snapshot_.awaits_policy && !retire_misfits()) {
       job_.elastic ? heal_and_roll() : clear_old_group();
       fill_gaps();
       surge();
@@ -88,24 +88,38 @@ class Planner {
         unwanted.push_back(pod.get());
       } else if (!pod->labels_intact) {
         plan_.actions.emplace_back(Relabel{pod.get()});
-      } else if (!pod->gang.empty() && !pod->gang_closed &&
-                 (snapshot_.view.cluster->finished() ||
-                  (has_succeeded(pod->index) && is_of_old_gang(snapshot_.view, *pod)))) {
-        plan_.actions.emplace_back(CloseGang{pod.get()});
+      } else if (!pod->gang.empty() && !pod->gang_closed) {
+        tell_kueue(*pod);
       }
     }
     std::ranges::sort(unwanted, std::greater(), &Pod::index);
     for (const auto* pod : unwanted) retire(*pod);
   }
 
+  void tell_kueue(const Pod& pod) {
+    const auto& view = snapshot_.view;
+    const bool is_over = has_succeeded(pod.index) && pod.exit;
+    const int size = gang_size(view);
+    const bool is_superseded =
+        is_of_old_gang(view, pod) || (pod.left_gang && pod.gang != kueue_group(view));
+    if (view.cluster->finished() || (is_over && (is_superseded || size == 0))) {
+      plan_.actions.emplace_back(CloseGang{&pod});
+    } else if (!is_superseded && size > 0 &&
+               (pod.gang_size != size || (is_over && !pod.left_gang))) {
+      plan_.actions.emplace_back(RecountGang{&pod, size, is_over});
+    }
+  }
+
   [[nodiscard]] bool has_succeeded(int index) const {
     return snapshot_.pool().status.run.succeeded.contains(index);
   }
 
-  // Takes away the pods that must go back to a queue, and returns whether there were any.
-  bool requeue() {
+  // Takes away the pods that must go back to a queue, or that could not reach the others, as an
+  // adopted one may not. Returns whether there were any.
+  bool retire_misfits() {
     const auto& view = snapshot_.view;
-    const auto& queue = view.cluster->spec.queue;
+    const auto& spec = view.cluster->spec;
+    const auto queue = spec.queue.empty() ? api::default_queue : spec.queue;
     // Workers that hold quota while their gang waits could keep it waiting for ever.
     const auto since = awaits_gang(snapshot_) ? gang_queued_since(view) : std::nullopt;
     const bool gives_way = since && reached(*since + long_wait);
@@ -114,7 +128,8 @@ class Planner {
       if (pod == nullptr || pod->leaving()) continue;
       const bool in_wrong_queue = pod->queued && !pod->queue.empty() && pod->queue != queue &&
                                   job_.pod_template.find(api::queue_label) == std::string::npos;
-      if (gives_way || in_wrong_queue || is_of_old_gang(view, *pod)) retire(*pod);
+      const bool has_wrong_tls = pod->native && pod->encrypted != spec.tls.enabled;
+      if (gives_way || in_wrong_queue || has_wrong_tls || is_of_old_gang(view, *pod)) retire(*pod);
     }
     return plan_.actions.size() > before;
   }

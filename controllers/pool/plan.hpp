@@ -43,7 +43,15 @@ struct CloseGang {
   const Pod* pod;
   bool operator==(const CloseGang&) const = default;
 };
-using Action = std::variant<Create, Drain, Delete, Relabel, AnnotatePeers, CloseGang>;
+// Tells Kueue how many members a group has left, and that one has succeeded. It evicts a group with
+// a member that is not ready, even one whose work is done.
+struct RecountGang {
+  const Pod* pod;
+  int size;
+  bool leaves;
+  bool operator==(const RecountGang&) const = default;
+};
+using Action = std::variant<Create, Drain, Delete, Relabel, AnnotatePeers, CloseGang, RecountGang>;
 
 struct Plan {
   std::vector<Action> actions;

@@ -7,6 +7,8 @@
 #include "controllers/pool/report.hpp"
 #include "controllers/pool/step.hpp"
 #include "domain/view/fixtures_test.hpp"
+#include "domain/view/gang.hpp"
+#include "domain/view/group.hpp"
 #include "lib/support/text.hpp"
 
 namespace tensor::controllers {
@@ -218,6 +220,34 @@ TEST_CASE("workers wait for their gang's quota, and give theirs back if it waits
   CHECK(describe(snapshot) == "drain 0");
   ps = share({ready_pod(0)});
   CHECK(describe(snapshot) == "create 1 new");
+}
+
+TEST_CASE("a member that has succeeded leaves its Kueue group, and the others are recounted") {
+  const auto job = custom_job("worker", 2);
+  Snapshot snapshot{
+      noon,
+      view_of({.jobs = {job, custom_job("chief", 1)}, .run = api::RunPolicy{}, .queue = "team"}),
+      job, "new"};
+  const auto member = [&, gang = kueue_group(snapshot.view)](int index) {
+    return with(ready_pod(index), [&](Pod& pod) {
+      std::tie(pod.gang, pod.gang_size, pod.native) = std::tuple(gang, 3, false);
+      pod.group = group_of(snapshot.view, job).key;
+      if (index == 1) pod.exit = Exit();
+    });
+  };
+  auto& pods = snapshot.view.jobs.at("worker").pods = share({member(0), member(1)});
+  edit_pool(snapshot.view, "worker").status.run.succeeded = {1};
+  CHECK(plan(snapshot).actions == std::vector<Action>{RecountGang{pods[0].get(), 2, false},
+                                                      RecountGang{pods[1].get(), 2, true}});
+}
+
+TEST_CASE("an adopted Native pod is replaced if it could not reach the others") {
+  const api::Job job{.name = "worker", .replicas = 1};
+  Snapshot snapshot{noon, view_of({.jobs = {job}, .tls = {true}}), job, "new"};
+  auto& pods = snapshot.view.jobs.at("worker").pods = share({ready_pod(0)});
+  CHECK(describe(snapshot) == "drain 0");
+  pods = share({with(ready_pod(0), [](Pod& pod) { pod.encrypted = true; })});
+  CHECK(describe(snapshot).empty());
 }
 
 TEST_CASE("only time in which the operator could act counts toward the deadline") {

@@ -1,6 +1,7 @@
 #include "controllers/pool/reconciler.hpp"
 
 #include "controllers/common/adoption.hpp"
+#include "controllers/common/defaults.hpp"
 #include "controllers/pool/step.hpp"
 #include "domain/resources/objects.hpp"
 
@@ -101,6 +102,7 @@ kube::Requeue PoolReconciler::reconcile(const kube::Key& key) {
   if (!job) return std::nullopt;
   return state.gate.run([&] {
     adopt_orphans(context_, *view->pool(job->name));
+    view = with_defaults(context_, *std::move(view));
     for (auto& [name, each] : view->jobs) {
       const bool needs_all =
           job->runtime == api::Runtime::Custom || !view->cluster->spec.queue.empty();

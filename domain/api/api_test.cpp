@@ -53,6 +53,28 @@ TEST_CASE("maxSurge rounds up, and only with it may no task be down") {
   CHECK(Rollout().allowed_down(3, 1) == 0);
 }
 
+TEST_CASE("TLS goes by the spec, else by the status, else by whether a job is Native") {
+  const std::string native = R"("jobs": [{"name": "a"}])";
+  const std::string custom = R"("jobs": [{"name": "a", "runtime": "Custom"}])";
+  const auto [spec, recorded, enabled] = GENERATE_COPY(table<std::string, std::string, bool>({
+      {native, "", true},
+      {custom, "", false},
+      {native + R"(, "tls": {})", "", true},
+      {native, "False", false},
+      {custom, "True", true},
+      {native + R"(, "tls": {"enabled": false})", "True", false},
+      {native + R"(, "tls": {"enabled": true})", "False", true},
+      {custom + R"(, "tls": {"secretName": "mine"})", "", true},
+      {custom + R"(, "federation": {"name": "wide"})", "", true},
+  }));
+  auto object = parse_json(R"({"spec": {)" + spec + "}}");
+  if (!recorded.empty()) {
+    object["status"]["conditions"][0] = {{"type", "Encrypted"}, {"status", recorded}};
+  }
+  CAPTURE(spec, recorded);
+  CHECK(parse_cluster(object).spec.tls.enabled == enabled);
+}
+
 TEST_CASE("a job's defaults depend on its name and runtime") {
   const auto spec = parse_cluster(parse_json(R"({"spec": {"jobs": [
       {"name": "ps"}, {"name": "fixed", "runtime": "Custom"},
@@ -74,13 +96,9 @@ TEST_CASE("a job's defaults depend on its name and runtime") {
 TEST_CASE("statuses read back as they were written") {
   const Time time(Seconds(1'700'000'000));
   const Conditions ready{{"Ready", true, "Why", "because", 3, time}};
-  const ClusterStatus cluster{3,
-                              {{"ps", 2, 1}},
-                              {"image", "hash"},
-                              time,
-                              time,
-                              4,
-                              {{"east", "gw:1", true, 2}, {"west", "", false, 0, "why"}},
+  const ClusterStatus cluster{3,    {{"ps", 2, 1}},
+                              time, time,
+                              4,    {{"east", "gw:1", true, 2}, {"west", "", false, 0, "why"}},
                               ready};
   CHECK(parse_cluster({{"status", status_json(cluster)}}).status == cluster);
 

@@ -107,6 +107,15 @@ RunPolicy parse_run_policy(const Json& json) {
           .wait_for_evaluator = flag_at(json, {"waitForEvaluator"})};
 }
 
+Tls parse_tls(const Json& spec, bool has_native_job) {
+  const auto secret = text_at(spec, {"tls", "secretName"});
+  const bool is_needed = !secret.empty() || at(spec, {"federation"}).is_object();
+  if (is_needed || at(spec, {"tls", "enabled"}).is_boolean()) {
+    return {flag_at(spec, {"tls", "enabled"}, true), secret};
+  }
+  return {.enabled = has_native_job, .source = Tls::Source::Default};
+}
+
 ClusterSpec parse_spec(const Json& json) {
   ClusterSpec spec;
   spec.port = int_at(json, {"port"}).value_or(spec.port);
@@ -122,7 +131,7 @@ ClusterSpec parse_spec(const Json& json) {
   gateway.pod_template = dump(members_at(json, {"gateway", "template"}));
   spec.network_policy = flag_at(json, {"networkPolicy", "enabled"}, spec.network_policy);
   spec.allow_from = dump(items_at(json, {"networkPolicy", "allowFrom"}));
-  spec.tls = {flag_at(json, {"tls", "enabled"}), text_at(json, {"tls", "secretName"})};
+  spec.tls = parse_tls(json, spec.has(Runtime::Native));
   if (const auto& part = at(json, {"federation"}); part.is_object() && spec.tls.enabled) {
     spec.federation = {text_at(part, {"name"}), text_at(part, {"address"}),
                        text_at(part, {"serviceType"}), flag_at(part, {"overflow"})};
@@ -134,16 +143,15 @@ ClusterSpec parse_spec(const Json& json) {
 }
 
 ClusterStatus parse_status(const Json& json) {
-  ClusterStatus status{
-      .observed_generation = int_at(json, {"observedGeneration"}).value_or(0),
-      .gateway = {text_at(json, {"gateway", "image"}), text_at(json, {"gateway", "settingsHash"})},
-      .start_time = time_at(json, {"startTime"}),
-      .completion_time = time_at(json, {"completionTime"}),
-      .failures = int_at(json, {"failures"}).value_or(0),
-      .sites = parse_sites(at(json, {"sites"})),
-      .conditions =
-          parse_conditions(json, {condition::ready, condition::progressing, condition::degraded,
-                                  condition::succeeded, condition::failed, condition::federated})};
+  ClusterStatus status{.observed_generation = int_at(json, {"observedGeneration"}).value_or(0),
+                       .start_time = time_at(json, {"startTime"}),
+                       .completion_time = time_at(json, {"completionTime"}),
+                       .failures = int_at(json, {"failures"}).value_or(0),
+                       .sites = parse_sites(at(json, {"sites"})),
+                       .conditions = parse_conditions(
+                           json, {condition::ready, condition::progressing, condition::degraded,
+                                  condition::succeeded, condition::failed, condition::federated,
+                                  condition::encrypted})};
   for (const auto& job : items_at(json, {"jobs"})) {
     status.jobs.push_back({text_at(job, {"name"}), int_at(job, {"replicas"}).value_or(0),
                            int_at(job, {"readyReplicas"}).value_or(0)});
@@ -190,6 +198,10 @@ const Job* ClusterSpec::job(const std::string& name) const {
   return found == jobs.end() ? nullptr : &*found;
 }
 
+bool ClusterSpec::has(Runtime runtime) const {
+  return std::ranges::find(jobs, runtime, &Job::runtime) != jobs.end();
+}
+
 Cluster parse_cluster(const Json& object) {
   Cluster cluster{kube::parse_meta(object), parse_spec(at(object, {"spec"})),
                   parse_status(at(object, {"status"}))};
@@ -197,6 +209,10 @@ Cluster parse_cluster(const Json& object) {
       text_at(object, {"metadata", "annotations", restart_annotation});
   cluster.spec.queue = text_at(object, {"metadata", "labels", queue_label});
   cluster.spec.queue_priority = text_at(object, {"metadata", "labels", queue_priority_label});
+  if (const auto* recorded = find(cluster.status.conditions, condition::encrypted);
+      recorded != nullptr && cluster.spec.tls.source == Tls::Source::Default) {
+    cluster.spec.tls = {.enabled = recorded->holds, .source = Tls::Source::Status};
+  }
   return cluster;
 }
 
@@ -233,10 +249,6 @@ Json status_json(const ClusterStatus& status) {
     total.ready += job.ready;
   }
   json["tasks"] = std::to_string(total.ready) + "/" + std::to_string(total.replicas);
-  if (!status.gateway.image.empty()) {
-    json["gateway"] = {{"image", status.gateway.image},
-                       {"settingsHash", status.gateway.settings_hash}};
-  }
   set_if_any(json, "startTime", status.start_time);
   set_if_any(json, "completionTime", status.completion_time);
   if (status.failures > 0) json["failures"] = status.failures;

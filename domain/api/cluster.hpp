@@ -21,6 +21,8 @@ inline constexpr const char* restart_annotation = "kubectl.kubernetes.io/restart
 inline constexpr const char* job_restart_annotation = "tensor-operator.dev/restarted-at";
 
 inline constexpr const char* queue_label = "kueue.x-k8s.io/queue-name";
+// Kueue puts every pod that names no queue into the LocalQueue of this name, if there is one.
+inline constexpr const char* default_queue = "default";
 inline constexpr const char* queue_priority_label = "kueue.x-k8s.io/priority-class";
 
 enum class Runtime { Native, Custom };
@@ -94,9 +96,13 @@ struct Gateway {
   bool operator==(const Gateway&) const = default;
 };
 
+// The schema has no default for `enabled`, which would also reach the clusters that run without it.
 struct Tls {
-  bool enabled = false;
+  bool enabled = false;     // This is what is in force.
   std::string secret_name;  // If this is empty, the operator makes the Secret.
+  // What decided `enabled`: the spec, else the condition Encrypted. Until there is one, the
+  // controllers go by the cluster's children.
+  enum class Source { Spec, Status, Default } source = Source::Spec;
   bool operator==(const Tls&) const = default;
 };
 
@@ -132,12 +138,13 @@ struct ClusterSpec {
   Tls tls;
   std::optional<Federation> federation;
   std::optional<Scheduling> scheduling;
-  // These two come from Kueue's labels on the cluster.
+  // These two come from Kueue's labels on the cluster. Controllers fill in a default queue.
   std::string queue;
   std::string queue_priority;
   bool operator==(const ClusterSpec&) const = default;
 
   [[nodiscard]] const Job* job(const std::string& name) const;
+  [[nodiscard]] bool has(Runtime runtime) const;
 };
 
 struct JobStatus {
@@ -145,12 +152,6 @@ struct JobStatus {
   int replicas = 0;
   int ready = 0;
   bool operator==(const JobStatus&) const = default;
-};
-
-struct GatewayPin {
-  std::string image;
-  std::string settings_hash;
-  bool operator==(const GatewayPin&) const = default;
 };
 
 struct SiteStatus {
@@ -165,7 +166,6 @@ struct SiteStatus {
 struct ClusterStatus {
   std::int64_t observed_generation = 0;
   std::vector<JobStatus> jobs;
-  GatewayPin gateway;
   std::optional<Time> start_time;
   std::optional<Time> completion_time;
   int failures = 0;

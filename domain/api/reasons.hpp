@@ -9,6 +9,7 @@ inline constexpr auto degraded = "Degraded";
 inline constexpr auto succeeded = "Succeeded";
 inline constexpr auto failed = "Failed";
 inline constexpr auto federated = "Federated";
+inline constexpr auto encrypted = "Encrypted";
 inline constexpr auto able_to_scale = "AbleToScale";
 inline constexpr auto scaling_active = "ScalingActive";
 inline constexpr auto scaling_limited = "ScalingLimited";
@@ -52,6 +53,10 @@ inline constexpr auto federation_off = "FederationOff";
 inline constexpr auto no_address = "NoAddress";
 inline constexpr auto site_taken = "SiteTaken";
 inline constexpr auto etcd_unreachable = "EtcdUnreachable";
+// These belong to Encrypted.
+inline constexpr auto mutual_tls = "MutualTLS";
+inline constexpr auto open = "Open";
+inline constexpr auto no_native_job = "NoNativeJob";
 // These belong to a run's Succeeded and Failed.
 inline constexpr auto running = "Running";
 inline constexpr auto completed = "Completed";

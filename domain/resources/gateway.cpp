@@ -71,8 +71,6 @@ Json default_resources(const api::Gateway& gateway, const LimitRanges& ranges) {
 void complete_container(Json& spec, Json& container, const api::Cluster& cluster) {
   const auto& gateway = cluster.spec.gateway;
   container["command"] = Json::array({"/usr/local/bin/tensor-gateway"});
-  // A pinned, older image refuses flags that it does not know. So pass a new flag only while its
-  // feature is on, and add it to the hash in gateway_pin() only then, which moves the pin.
   container["args"] =
       Json::array({"--cluster=" + cluster.meta.key.name, "--namespace=" + cluster.meta.key.ns,
                    fmt::format("--max-connections={}", gateway.max_connections),
@@ -85,28 +83,44 @@ void complete_container(Json& spec, Json& container, const api::Cluster& cluster
   set_variable(container, "POD_IP", "valueFrom", {{"fieldRef", {{"fieldPath", "status.podIP"}}}});
   add_port(container, "gateway", topology::gateway_port);
   add_port(container, "metrics", topology::metrics_port);
+  add_port(container, "keyed", topology::keyed_port);
   add_health_probes(container);
   restrict(spec, container);
 }
 
+// A change in any of these restarts the gateway.
+std::string settings_hash(const api::Gateway& gateway, const Settings& settings) {
+  return short_hash(fmt::format("{} {} {} {} {} {}", TENSOR_VERSION, settings.image,
+                                gateway.max_connections, gateway.queue_length_limit,
+                                gateway.restarted_at, gateway.pod_template));
+}
+
+// Kueue has no way to opt a pod out of a default queue. It makes no Workload for a group that lacks
+// members, though, so the operator can take such a pod back and leave nothing behind in the queue.
+void keep_out_of_queues(Json& metadata, const api::Cluster& cluster) {
+  if (metadata["labels"].contains(api::queue_label)) return;
+  metadata["labels"][kueue_group_label] = topology::gateway_name(cluster.meta.key.name);
+  metadata["annotations"][kueue_size_annotation] = "1000";
+}
+
 Json gateway_pod(const api::Cluster& cluster, const Settings& settings,
                  const GatewaySurroundings& around) {
-  const auto pin = gateway_pin(cluster, settings, around);
+  const auto hash = settings_hash(cluster.spec.gateway, settings);
   auto pod = parse_json(cluster.spec.gateway.pod_template);
   auto& metadata = mapping(pod, "metadata", "");
   mapping(metadata, "labels", "metadata.").update(gateway_labels(cluster));
-  mapping(metadata, "annotations", "metadata.")[settings_annotation] = pin.settings_hash;
+  mapping(metadata, "annotations", "metadata.")[settings_annotation] = hash;
+  keep_out_of_queues(metadata, cluster);
   auto& spec = mapping(pod, "spec", "");
   spec["serviceAccountName"] = topology::gateway_name(cluster.meta.key.name);
   spec.erase("subdomain");  // Having one is what marks a task's pod.
   fill_in(spec, {{"enableServiceLinks", false}, {"terminationGracePeriodSeconds", 5}});
   auto& container = container_named(spec, "gateway");
-  container.emplace("image", pin.image);
+  if (container.emplace("image", settings.image).second) keep_to_our_architecture(spec);
   complete_container(spec, container, cluster);
 
-  // A gateway that works is not restarted for a new chart value, LimitRange or default of ours.
-  if (const auto live = around.available ? live_pod(around, pin.settings_hash) : Json();
-      live.is_object()) {
+  // A gateway that works is not restarted for a new pull secret or LimitRange alone.
+  if (const auto live = around.available ? live_pod(around, hash) : Json(); live.is_object()) {
     container.emplace("resources", members_at(gateway_container_of(live), {"resources"}));
     if (live.contains("imagePullSecrets")) spec["imagePullSecrets"] = live["imagePullSecrets"];
   } else {
@@ -117,19 +131,6 @@ Json gateway_pod(const api::Cluster& cluster, const Settings& settings,
 }
 
 }  // namespace
-
-api::GatewayPin gateway_pin(const api::Cluster& cluster, const Settings& settings,
-                            const GatewaySurroundings& around) {
-  const auto& gateway = cluster.spec.gateway;
-  if (!gateway.enabled) return {};
-  const auto hash = short_hash(fmt::format("{} {} {}{}{}", gateway.max_connections,
-                                           gateway.queue_length_limit, gateway.restarted_at,
-                                           gateway.pod_template == "{}" ? "" : gateway.pod_template,
-                                           cluster.spec.tls.enabled ? " tls" : ""));
-  if (cluster.status.gateway.settings_hash == hash) return cluster.status.gateway;
-  // A cluster that was restored or applied anew has lost its status.
-  return {text_at(gateway_container_of(live_pod(around, hash)), {"image"}, settings.image), hash};
-}
 
 Json gateway_service_account(const api::Cluster& cluster) {
   return gateway_object(kube::service_accounts, cluster);
@@ -161,8 +162,9 @@ Json gateway_service(const api::Cluster& cluster) {
   auto& spec = object["spec"];
   spec["type"] = "ClusterIP";
   spec["selector"] = gateway_labels(cluster);
-  for (const auto& [name, port] : {std::pair("gateway", topology::gateway_port),
-                                   std::pair("metrics", topology::metrics_port)}) {
+  for (const auto& [name, port] :
+       {std::pair("gateway", topology::gateway_port), std::pair("metrics", topology::metrics_port),
+        std::pair("keyed", topology::keyed_port)}) {
     spec["ports"].push_back({{"name", name}, {"port", port}, {"targetPort", port}});
   }
   spec["ports"][0]["appProtocol"] = "tcp";  // Istio would otherwise answer CONNECT itself.
@@ -173,7 +175,8 @@ Json site_service(const api::Cluster& cluster) {
   auto object = gateway_service(cluster);
   object["metadata"]["name"] = topology::site_name(cluster.meta.key.name);
   object["spec"]["type"] = cluster.spec.federation.value_or(api::Federation()).service_type;
-  object["spec"]["ports"].erase(1);  // The metrics are not encrypted.
+  auto& ports = object["spec"]["ports"];
+  ports.erase(ports.begin() + 1, ports.end());  // Other sites need only the first.
   return object;
 }
 

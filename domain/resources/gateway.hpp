@@ -14,9 +14,6 @@ struct GatewaySurroundings {
   bool available = false;
 };
 
-// Returns the gateway's image, which moves only when the cluster's own settings for it change.
-[[nodiscard]] api::GatewayPin gateway_pin(const api::Cluster& cluster, const Settings& settings,
-                                          const GatewaySurroundings& around);
 [[nodiscard]] Json gateway_service_account(const api::Cluster& cluster);
 [[nodiscard]] Json gateway_role(const api::Cluster& cluster);
 [[nodiscard]] Json gateway_role_binding(const api::Cluster& cluster);

@@ -66,6 +66,8 @@ Json headless_service(const api::Cluster& cluster, const Settings& settings) {
   if (!settings.operator_name.empty()) {
     object["metadata"]["annotations"][operator_annotation] = settings.operator_name;
   }
+  if (cluster.spec.tls.enabled)
+    object["metadata"]["annotations"][topology::tls_annotation] = "true";
   object["spec"] = {{"type", "ClusterIP"},
                     {"clusterIP", "None"},
                     {"publishNotReadyAddresses", true},

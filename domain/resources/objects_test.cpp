@@ -7,6 +7,7 @@
 #include "domain/resources/drift.hpp"
 #include "domain/resources/gateway.hpp"
 #include "domain/view/fixtures_test.hpp"
+#include "domain/view/worker_image.hpp"
 #include "lib/support/json.hpp"
 
 namespace tensor {
@@ -16,8 +17,11 @@ using Catch::Matchers::ContainsSubstring;
 
 Json pod_from(const std::string& pod_template, api::Job job = {.name = "worker"}) {
   job.pod_template = pod_template;
-  return task_pod(view_of({.jobs = {job}}), job,
-                  pinned_revision_spec(job, {}, {}, {.worker_image = "default"}), 0, {});
+  return task_pod(
+      view_of({.jobs = {job}}), job,
+      pinned_revision_spec(job, {}, {},
+                           choose_worker_image(job, {.worker_image = "default"}, nullptr).image),
+      0, {});
 }
 
 std::string with_container(const std::string& fields, const std::string& pod_fields = "") {
@@ -30,20 +34,19 @@ TEST_CASE("a revision's hash is fixed") {
   const auto job = api::parse_cluster(parse_json(R"({"spec": {"jobs": [{"name": "worker",
       "template": {"spec": {"priority": 1, "hostPID": false}, "metadata": {"labels": {"a": "<é>"}}}}]}})"))
                        .spec.jobs.at(0);
-  CHECK(pinned_revision_spec(job, {}, {}, {.worker_image = "worker:1"}).hash() == "17b908d56a");
+  CHECK(pinned_revision_spec(job, {}, {}, "worker:1").hash() == "17b908d56a");
   CHECK(RevisionSpec{.worker_image = "localhost/tensor-worker:dev"}.hash() == "c8bd099835");
 }
 
 TEST_CASE("the worker image moves only with the template") {
   api::Job job{.name = "worker"};
-  const auto first = pinned_revision_spec(job, {}, {}, {.worker_image = "worker:1"});
+  const auto first = pinned_revision_spec(job, {}, {}, "worker:1");
   const api::PoolStatus status{.worker_image = "worker:1", .rollout = {"", first.hash()}};
   const Revisions stored{std::make_shared<Revision>(kube::Meta(), first.hash(), 1, first)};
-  CHECK(pinned_revision_spec(job, status, {}, {.worker_image = "worker:2"}) == first);
-  CHECK(pinned_revision_spec(job, {}, stored, {.worker_image = "worker:2"}) == first);
+  CHECK(pinned_revision_spec(job, status, {}, "worker:2") == first);
+  CHECK(pinned_revision_spec(job, {}, stored, "worker:2") == first);
   job.pod_template = R"({"metadata":{}})";
-  CHECK(pinned_revision_spec(job, status, stored, {.worker_image = "worker:2"}).worker_image ==
-        "worker:2");
+  CHECK(pinned_revision_spec(job, status, stored, "worker:2").worker_image == "worker:2");
 }
 
 TEST_CASE("a job gets the GPU image only if it asks for an NVIDIA GPU, and the chart names one") {
@@ -64,12 +67,59 @@ TEST_CASE("a job gets the GPU image only if it asks for an NVIDIA GPU, and the c
     const Settings settings{.worker_image = "cpu", .gpu_worker_image = gpu_image};
     const api::Job job{.pod_template = R"({"spec": {"containers": [{"name": "tensorflow", )" +
                                        container + "}]}}"};
-    const auto revision_spec = pinned_revision_spec(job, {}, {}, settings);
-    CHECK(revision_spec.worker_image == chosen);
-    CHECK(wastes_gpu(revision_spec, settings) == is_wasted);
-    const api::PoolStatus running{.worker_image = chosen, .rollout = {"", revision_spec.hash()}};
-    CHECK(pinned_revision_spec(job, running, {}, {.gpu_worker_image = "new"}) == revision_spec);
+    const auto found = choose_worker_image(job, settings, nullptr);
+    CHECK(found.image == chosen);
+    CHECK(found.wastes_gpu == is_wasted);
   }
+}
+
+TEST_CASE("a claim's device class chooses the image") {
+  const auto [device_class, chosen, is_wasted] = GENERATE(table<std::string, std::string, bool>({
+      {"gpu.nvidia.com", "gpu", false},
+      {"mig.nvidia.com", "gpu", false},
+      {"compute-domain-default-channel.nvidia.com", "cpu", false},
+      {"gpu.amd.com", "cpu", true},
+      {"dra.net", "cpu", false},
+      {"", "gpu", false},
+  }));
+  const api::Job job{.pod_template = with_container(
+                         R"("resources": {"claims": [{"name": "used"}]})",
+                         R"("resourceClaims": [{"name": "other", "resourceClaimName": "no"},
+                            {"name": "used", "resourceClaimTemplateName": "one"}], )")};
+  const auto read = [name = device_class](const DeviceClaim& claim) {
+    CHECK((claim.name == "one" && claim.is_template));
+    Json object;
+    object["spec"]["spec"]["devices"]["requests"][0]["firstAvailable"][0]["deviceClassName"] = name;
+    return name.empty() ? std::nullopt : std::optional(device_classes(object));
+  };
+  const auto found =
+      choose_worker_image(job, {.worker_image = "cpu", .gpu_worker_image = "gpu"}, read);
+  CHECK(found.image == chosen);
+  CHECK(found.wastes_gpu == is_wasted);
+  CHECK(found.unread_claim == (device_class.empty() ? "one" : ""));
+}
+
+TEST_CASE("only pods that run our images keep off Arm nodes, unless the template says otherwise") {
+  const auto architecture = [](const Json& pod) {
+    return text_at(pod, {"spec", "nodeSelector", "kubernetes.io/arch"});
+  };
+  const auto own = with_container(R"("image": "mine")");
+  CHECK(architecture(pod_from("{}")) == "amd64");
+  CHECK(architecture(pod_from(own, custom_job("worker", 2))) == "amd64");  // It awaits its peers.
+  CHECK(architecture(pod_from(own, custom_job("worker", 1))).empty());
+  CHECK(architecture(pod_from(R"({"spec": {"nodeSelector": {"kubernetes.io/arch": "arm64"}}})")) ==
+        "arm64");
+  const auto gateway = gateway_deployment(*view_of({}).cluster, {}, {});
+  CHECK(architecture(at(gateway, {"spec", "template"})) == "amd64");
+}
+
+TEST_CASE("only a volume that outlives its pod is a lasting mount") {
+  const auto pod = pod_from(with_container(
+      R"("volumeMounts": [{"name": "a", "mountPath": "/a"}, {"name": "b", "mountPath": "/b"},
+                          {"name": "c", "mountPath": "/c"}, {"name": "d", "mountPath": "/d"}])",
+      R"("volumes": [{"name": "a", "persistentVolumeClaim": {}}, {"name": "b", "emptyDir": {}},
+                     {"name": "c", "ephemeral": {}}, {"name": "d"}], )"));
+  CHECK(lasting_mounts(pod) == std::vector<std::string>{"/a"});
 }
 
 TEST_CASE("the user's choices beat our defaults, but not our variables") {

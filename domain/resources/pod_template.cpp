@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "domain/topology/names.hpp"
+#include "domain/view/pod.hpp"
 #include "lib/support/files.hpp"
 #include "lib/support/json.hpp"
 #include "lib/tls/identity.hpp"
@@ -74,19 +75,23 @@ void add_pull_secret(Json& spec, const std::string& name) {
   if (!lists(secrets, "name", name)) secrets.push_back(Json{{"name", name}});
 }
 
+void keep_to_our_architecture(Json& spec) {
+  mapping(spec, "nodeSelector", in_spec).emplace("kubernetes.io/arch", "amd64");
+}
+
 void mount_tls(Json& spec, Json& container, const std::string& secret) {
-  Json volume{{"name", "tensor-tls"}, {"secret", {{"secretName", secret}}}};
+  Json volume{{"name", tls_volume}, {"secret", {{"secretName", secret}}}};
   // With the keys listed, the kubelet keeps the last whole set if one goes missing.
   for (const char* file : {tls::ca_file, tls::certificate_file, tls::key_file}) {
     volume["secret"]["items"].push_back({{"key", file}, {"path", file}});
   }
-  if (auto& volumes = list(spec, "volumes", in_spec); !lists(volumes, "name", "tensor-tls")) {
+  if (auto& volumes = list(spec, "volumes", in_spec); !lists(volumes, "name", tls_volume)) {
     volumes.push_back(std::move(volume));
   } else {
     throw InputError("template.spec.volumes must leave the name tensor-tls to spec.tls");
   }
   list(container, "volumeMounts", inside(container))
-      .push_back({{"name", "tensor-tls"}, {"mountPath", topology::tls_folder}, {"readOnly", true}});
+      .push_back({{"name", tls_volume}, {"mountPath", topology::tls_folder}, {"readOnly", true}});
   set_variable(container, "TENSOR_TLS_DIR", "value", topology::tls_folder);
 }
 

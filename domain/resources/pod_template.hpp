@@ -30,6 +30,8 @@ Json& container_named(Json& spec, const char* name);
 void set_variable(Json& container, const std::string& name, const char* field, Json value);
 void add_port(Json& container, const char* name, int port);
 void add_pull_secret(Json& spec, const std::string& name);
+// Keeps a pod that runs one of our images, which are built for x86-64 alone, off Arm nodes.
+void keep_to_our_architecture(Json& spec);
 // Mounts a Secret's three TLS files, and names their folder in TENSOR_TLS_DIR.
 void mount_tls(Json& spec, Json& container, const std::string& secret);
 void add_health_probes(Json& container);

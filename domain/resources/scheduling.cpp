@@ -21,7 +21,7 @@ void join_queue(Json& metadata, const ClusterView& view, const api::Job& job) {
   }
   if (const auto group = is_in_gang(job) ? kueue_group(view) : ""; !group.empty()) {
     metadata["labels"][kueue_group_label] = group;
-    metadata["annotations"][kueue_size_annotation] = group.substr(group.rfind('-') + 1);
+    metadata["annotations"][kueue_size_annotation] = std::to_string(gang_size(view));
     // Otherwise Kueue takes back, for good, the quota of a pod that exits with 0, as a drained task
     // does, and never admits its replacement.
     metadata["annotations"][kueue_serving_annotation] = "true";
@@ -41,8 +41,10 @@ void join_pod_group(Json& pod, const std::string& name, const api::Scheduling& s
     // Every task counts against the queue, and minTaskMember says which of them must start.
     metadata["annotations"][volcano_group_annotation] = name;
     metadata["annotations"]["volcano.sh/task-spec"] = job.name;
-    metadata["annotations"][volcano_queue_annotation] =
-        scheduling.queue.empty() ? "default" : scheduling.queue;
+    if (!scheduling.queue.empty())
+      metadata["annotations"][volcano_queue_annotation] = scheduling.queue;
+    // Preemption only counts members, so it would take `ps` as readily as an elastic worker.
+    if (is_in_gang(job)) metadata["annotations"].emplace("volcano.sh/preemptable", "false");
   } else if (is_in_gang(job) || scheduling.min_available) {
     // The plugins only count members, so an elastic worker could pass for `ps`.
     metadata["labels"][plugins_group_label] = name;

@@ -26,6 +26,7 @@ void make_native(Json& spec, Json& container, const api::Cluster& cluster,
   if (!revision_spec.worker_image.empty()) {
     container["image"] = revision_spec.worker_image;
     add_pull_secret(spec, settings.image_pull_secret);
+    keep_to_our_architecture(spec);
   }
   fill_in(spec, {{"automountServiceAccountToken", false}, {"enableServiceLinks", false}});
   add_port(container, "metrics", topology::metrics_port);
@@ -92,6 +93,7 @@ void await_peers(Json& spec, const Json& task, const topology::Addressing& addre
   volume["downwardAPI"]["items"].push_back(std::move(file));
   list(spec, "volumes", in_spec).push_back(std::move(volume));
   add_pull_secret(spec, settings.image_pull_secret);
+  keep_to_our_architecture(spec);
 }
 
 void make_custom(Json& spec, Json& container, const ClusterView& view, const api::Job& job,

@@ -1,5 +1,7 @@
 #include "domain/topology/membership.hpp"
 
+#include <algorithm>
+
 #include "lib/support/json.hpp"
 
 namespace tensor::topology {
@@ -11,7 +13,7 @@ void replace_first(std::string& text, std::string_view placeholder, const std::s
 }
 
 std::optional<Member> parse_member(const Json& row) {
-  if (!row.is_array() || row.size() < 4 || !row[0].is_number_integer()) return std::nullopt;
+  if (!row.is_array() || row.size() != 4 || !row[0].is_number_integer()) return std::nullopt;
   Member member{row[0].get<int>(), text_at(row[1], {}), TaskState::Starting, text_at(row[3], {})};
   for (const auto state : {TaskState::Ready, TaskState::Draining}) {
     if (text_at(row[2], {}) == to_string(state)) member.state = state;
@@ -45,6 +47,10 @@ std::string incarnation(std::string_view pod_uid, int restarts) {
   return std::string(pod_uid.substr(0, 8)) + "-" + std::to_string(restarts);
 }
 
+void keep_shared(std::vector<std::string>& volumes, const std::vector<std::string>& others) {
+  std::erase_if(volumes, [&](const auto& path) { return std::ranges::count(others, path) == 0; });
+}
+
 Json notes_json(const std::vector<Note>& notes) {
   auto list = Json::array();
   for (const auto& [state, cause, indices] : notes) {
@@ -63,6 +69,7 @@ std::string membership_json(const Membership& membership) {
     jobs[name] = {{"runtime", job.runtime}, {"replicas", job.replicas}, {"tasks", std::move(rows)}};
     if (job.port) jobs[name]["port"] = *job.port;
     if (job.capacity > 0) jobs[name]["capacity"] = job.capacity;
+    if (!job.volumes.empty()) jobs[name]["volumes"] = job.volumes;
     if (!job.notes.empty()) jobs[name]["notes"] = notes_json(job.notes);
   }
   Json json{{"uid", membership.uid},
@@ -99,6 +106,8 @@ std::optional<Membership> parse_membership(std::string_view text) {
     members.replicas = int_at(job, {"replicas"}).value_or(0);
     members.port = int_at(job, {"port"});
     members.capacity = int_at(job, {"capacity"}).value_or(0);
+    for (const auto& path : items_at(job, {"volumes"}))
+      members.volumes.push_back(text_at(path, {}));
     for (const auto& json_note : items_at(job, {"notes"})) {
       auto& note =
           members.notes.emplace_back(text_at(json_note, {"state"}), text_at(json_note, {"cause"}));

@@ -1,5 +1,5 @@
 // Encodes and parses the ConfigMap in which the operator lists the tasks for the gateway. Each task
-// is a JSON array. Add new fields only at its end, because older gateways still read it.
+// is a JSON array, so that thousands fit.
 #pragma once
 
 #include <cstdint>
@@ -44,6 +44,7 @@ struct JobMembers {
   // In a federation, this is how many pending items the job takes on before it is full.
   int capacity = 0;
   std::vector<Note> notes;
+  std::vector<std::string> volumes;  // Every task has a volume that outlives it at these paths.
   bool operator==(const JobMembers&) const = default;
 };
 
@@ -79,6 +80,9 @@ struct Membership {
 };
 
 [[nodiscard]] std::string incarnation(std::string_view pod_uid, int restarts);
+
+// Removes the volumes that `others` lacks.
+void keep_shared(std::vector<std::string>& volumes, const std::vector<std::string>& others);
 
 [[nodiscard]] Json notes_json(const std::vector<Note>& notes);
 [[nodiscard]] std::string membership_json(const Membership& membership);

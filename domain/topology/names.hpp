@@ -14,9 +14,15 @@ inline constexpr const char* index_label = "tensor-operator.dev/index";
 inline constexpr const char* revision_label = "tensor-operator.dev/revision";
 inline constexpr const char* component_label = "tensor-operator.dev/component";
 
+// The headless Service of an encrypted cluster has this, which outlasts the cluster's status.
+inline constexpr const char* tls_annotation = "tensor-operator.dev/tls";
+
 inline constexpr const char* main_container = "tensorflow";
 inline constexpr int metrics_port = 9090;
 inline constexpr int gateway_port = 8080;
+// The gateway serves the same here, to requests that name the cluster's UID. The Python package's
+// port-forward leads here, as any user of its machine can connect to that.
+inline constexpr int keyed_port = 8079;
 inline constexpr int max_tasks = 4000;
 inline constexpr const char* record_method = "/tensor.Ops/Record";  // See ops.proto.
 inline constexpr int max_recording_seconds = 30;

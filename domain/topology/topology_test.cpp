@@ -74,13 +74,6 @@ TEST_CASE("damaged membership is not read") {
   }
 }
 
-TEST_CASE("a later release's columns and fields do not keep a membership from being read") {
-  const auto membership = parse_membership(R"({"generation": 1, "sites": [], "jobs": {"worker":
-      {"queue": "a", "tasks": [[3, "10.0.0.1", "Ready", "abcd-0", "site-b", {"gpus": 2}]]}}})");
-  CHECK(membership.value().jobs.at("worker").tasks ==
-        std::vector<Member>{{3, "10.0.0.1", TaskState::Ready, "abcd-0"}});
-}
-
 TEST_CASE("the largest legal cluster fits a ConfigMap") {
   const Addressing longest{std::string(55, 'c'), std::string(63, 'n'), 65535, std::string(20, 'd')};
   Membership membership{std::string(36, 'u'), 1, longest.cluster, longest.ns, longest.pattern()};

@@ -13,16 +13,10 @@ std::vector<const Pod*> gang_pods(const ClusterView& view) {
     const auto* job = view.cluster->spec.job(name);
     if (job == nullptr || !is_in_gang(*job)) continue;
     for (const auto& pod : seen.pods) {
-      if (!pod->leaving()) pods.push_back(pod.get());
+      if (!pod->leaving() && !pod->left_gang) pods.push_back(pod.get());
     }
   }
   return pods;
-}
-
-int total(const topology::JobSizes& sizes) {
-  int sum = 0;
-  for (const auto& [name, size] : sizes) sum += size;
-  return sum;
 }
 
 std::string group_prefix(const ClusterView& view) {
@@ -53,13 +47,19 @@ topology::JobSizes gang_sizes(const ClusterView& view) {
   return sizes;
 }
 
+int gang_size(const ClusterView& view) {
+  int sum = 0;
+  for (const auto& [name, size] : gang_sizes(view)) sum += size;
+  return sum;
+}
+
 std::string kueue_group(const ClusterView& view) {
   const auto prefix = group_prefix(view);
   for (const auto* pod : gang_pods(view)) {
     if (pod->gang.starts_with(prefix)) return pod->gang;
     if (pod->gang.empty() && !pod->exit) return "";
   }
-  return prefix + std::to_string(total(gang_sizes(view)));
+  return prefix + std::to_string(gang_size(view));
 }
 
 bool is_of_old_gang(const ClusterView& view, const Pod& pod) {
@@ -69,7 +69,7 @@ bool is_of_old_gang(const ClusterView& view, const Pod& pod) {
 
 bool is_gang_admitted(const ClusterView& view) {
   const auto pods = gang_pods(view);
-  return std::ranges::none_of(pods, &Pod::queued) && std::ssize(pods) >= total(gang_sizes(view));
+  return std::ranges::none_of(pods, &Pod::queued) && std::ssize(pods) >= gang_size(view);
 }
 
 std::optional<Time> gang_queued_since(const ClusterView& view) {

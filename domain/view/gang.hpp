@@ -12,9 +12,10 @@ inline constexpr Seconds long_wait{30};
 [[nodiscard]] bool is_in_gang(const api::Job& job);
 // Returns each gang job's number of tasks that have yet to succeed.
 [[nodiscard]] topology::JobSizes gang_sizes(const ClusterView& view);
+[[nodiscard]] int gang_size(const ClusterView& view);
 
-// Returns the Kueue pod group for a new pod of the gang, whose name ends in its size. It is empty
-// while pods from before the cluster was queued run, as no group could then be complete.
+// Returns the Kueue pod group for a new pod of the gang, whose name ends in its first size. It is
+// empty while pods from before the cluster was queued run, as no group could then be complete.
 [[nodiscard]] std::string kueue_group(const ClusterView& view);
 // Kueue can neither resize a group nor move it, so after either the whole gang is replaced.
 [[nodiscard]] bool is_of_old_gang(const ClusterView& view, const Pod& pod);

@@ -118,9 +118,12 @@ void read_queueing(const Json& object, Pod& pod) {
   const auto& annotations = at(object, {"metadata", "annotations"});
   pod.queue = text_at(labels, {api::queue_label});
   pod.gang = text_at(labels, {kueue_group_label});
+  pod.gang_size =
+      static_cast<int>(parse_integer(text_at(annotations, {kueue_size_annotation})).value_or(0));
+  pod.left_gang = text_at(annotations, {kueue_role_annotation}) == finished_role;
   pod.gang_closed = annotations.contains(kueue_retry_annotation);
   for (const auto& finalizer : items_at(object, {"metadata", "finalizers"})) {
-    pod.held_by_kueue |= finalizer == kueue_finalizer;
+    pod.held_by_kueue |= finalizer == kueue_managed;
   }
   if (!pod.node.empty() || pod.exit) return;
   const auto& gates = items_at(object, {"spec", "schedulingGates"});
@@ -133,6 +136,7 @@ void read_queueing(const Json& object, Pod& pod) {
                                      : "behind the scheduling gate " + text_at(gates[0], {"name"});
   pod.problem = with_detail("waiting " + place, gates.empty() ? pod.problem : "");
   pod.queued = true;
+  pod.gated_by_kueue = !gates.empty() && labels.contains(kueue_managed);
   pod.unschedulable = false;
 }
 
@@ -161,6 +165,19 @@ std::optional<api::Milli> requested(const Json& object, bool native, std::string
 
 const Json& task_container(const Json& pod) {
   return find_by(items_at(pod, {"spec", "containers"}), "name", topology::main_container);
+}
+
+std::vector<std::string> lasting_mounts(const Json& pod) {
+  std::vector<std::string> paths;
+  for (const auto& mount : items_at(task_container(pod), {"volumeMounts"})) {
+    const auto name = text_at(mount, {"name"});
+    const auto& volume = find_by(items_at(pod, {"spec", "volumes"}), "name", name);
+    // A volume that has only a name is an emptyDir.
+    const bool ends_with_pod =
+        volume.size() < 2 || volume.contains("emptyDir") || volume.contains("ephemeral");
+    if (!ends_with_pod && name != tls_volume) paths.push_back(text_at(mount, {"mountPath"}));
+  }
+  return paths;
 }
 
 MetricsEndpoint metrics_endpoint(const Json& pod) {
@@ -211,6 +228,12 @@ Pod parse_pod(const Json& object) {
                       text_at(labels, {topology::component_label}) == "task" &&
                       text_at(labels, {topology::index_label}) == index &&
                       text_at(labels, {topology::revision_label}) == pod.revision;
+  if (pod.native) {
+    const auto& variables = items_at(task_container(object), {"env"});
+    const auto server_def = text_at(find_by(variables, "name", "TENSOR_SERVER_DEF"), {"value"});
+    pod.encrypted = server_def.find(topology::tls_protocol) != server_def.npos;
+    pod.volumes = lasting_mounts(object);
+  }
   pod.node = text_at(object, {"spec", "nodeName"});
   read_status(object, pod);
   read_queueing(object, pod);

@@ -22,13 +22,18 @@ inline constexpr const char* peers_annotation = "tensor-operator.dev/peers";
 // This holds PORT/PATH, because Istio overwrites a pod's prometheus.io annotations with its own.
 inline constexpr const char* metrics_annotation = "tensor-operator.dev/metrics";
 inline constexpr const char* await_peers_container = "await-peers";
+inline constexpr const char* tls_volume = "tensor-tls";
 
 // Kueue and the gang schedulers know a pod's group by these.
 inline constexpr const char* kueue_group_label = "kueue.x-k8s.io/pod-group-name";
 inline constexpr const char* kueue_size_annotation = "kueue.x-k8s.io/pod-group-total-count";
 inline constexpr const char* kueue_retry_annotation = "kueue.x-k8s.io/retriable-in-group";
 inline constexpr const char* kueue_serving_annotation = "kueue.x-k8s.io/pod-group-serving";
-inline constexpr const char* kueue_finalizer = "kueue.x-k8s.io/managed";
+inline constexpr const char* kueue_role_annotation = "kueue.x-k8s.io/role-hash";
+// This is both the finalizer and the label of a pod that Kueue manages.
+inline constexpr const char* kueue_managed = "kueue.x-k8s.io/managed";
+// Kueue passes over a member whose role its Workload lacks, as it does this one.
+inline constexpr const char* finished_role = "finished";
 inline constexpr const char* volcano_group_annotation = "scheduling.k8s.io/group-name";
 inline constexpr const char* volcano_queue_annotation = "scheduling.volcano.sh/queue-name";
 inline constexpr const char* plugins_group_label = "scheduling.x-k8s.io/pod-group";
@@ -59,6 +64,8 @@ struct Pod {
   std::string group;
   bool native = true;
   bool labels_intact = true;
+  bool encrypted = false;            // Only a Native task has these two.
+  std::vector<std::string> volumes;  // See lasting_mounts().
 
   std::string node;
   std::string ip;
@@ -78,7 +85,10 @@ struct Pod {
   Time scheduled;       // This is when it got its node.
   std::string queue;    // This is Kueue's.
   std::string gang;     // This names its pod group in Kueue.
+  int gang_size = 0;
+  bool left_gang = false;  // It has the finished_role.
   bool gang_closed = false;
+  bool gated_by_kueue = false;
   bool held_by_kueue = false;
 
   std::optional<Time> drain_deadline;
@@ -103,6 +113,9 @@ using Pods = std::vector<std::shared_ptr<const Pod>>;
 // Goes by a Custom pod's metrics_annotation, else by its or its template's prometheus.io
 // annotations, else by its port named metrics.
 [[nodiscard]] MetricsEndpoint metrics_endpoint(const Json& pod);
+
+// Returns the paths at which a pod's or a template's task has a volume that outlives the pod.
+[[nodiscard]] std::vector<std::string> lasting_mounts(const Json& pod);
 
 // Returns the container named tensorflow, or null.
 [[nodiscard]] const Json& task_container(const Json& pod);

@@ -2,31 +2,10 @@
 
 #include <algorithm>
 
-#include "domain/api/quantity.hpp"
-#include "domain/view/pod.hpp"
 #include "lib/support/hash.hpp"
 #include "lib/support/json.hpp"
 
 namespace tensor {
-namespace {
-
-// NVIDIA's device plugin also offers slices and shares of a GPU, as nvidia.com/mig-1g.5gb.
-bool is_nvidias(const std::string& resource) { return resource.starts_with("nvidia.com/"); }
-bool is_anothers_gpu(const std::string& resource) {
-  return resource.find("gpu") != resource.npos && !is_nvidias(resource);
-}
-
-bool asks_for(const Json& container, bool (*matches)(const std::string&)) {
-  for (const char* kind : {"limits", "requests"}) {
-    for (const auto& [resource, amount] : members_at(container, {"resources", kind})) {
-      if (matches(resource) && api::read_quantity(amount) > 0) return true;
-    }
-  }
-  return false;
-}
-
-}  // namespace
-
 Json RevisionSpec::json() const {
   return {{"runtime", api::to_string(runtime)},
           {"template", parse_json(pod_template)},
@@ -55,25 +34,8 @@ const Revision* newest_revision(const Revisions& revisions) {
   return found == revisions.end() ? nullptr : found->get();
 }
 
-std::string default_image(const api::Job& job, const Settings& settings) {
-  const auto pod = parse_json(job.pod_template);
-  const auto& container = task_container(pod);
-  if (job.runtime == api::Runtime::Custom || container.contains("image")) return "";
-  const bool gets_gpu = !settings.gpu_worker_image.empty() && asks_for(container, is_nvidias);
-  return gets_gpu ? settings.gpu_worker_image : settings.worker_image;
-}
-
-bool wastes_gpu(const RevisionSpec& revision_spec, const Settings& settings) {
-  if (revision_spec.worker_image.empty()) return false;
-  const auto pod = parse_json(revision_spec.pod_template);
-  const auto& container = task_container(pod);
-  return asks_for(container, is_anothers_gpu) ||
-         (asks_for(container, is_nvidias) &&
-          revision_spec.worker_image != settings.gpu_worker_image);
-}
-
 RevisionSpec pinned_revision_spec(const api::Job& job, const api::PoolStatus& status,
-                                  const Revisions& revisions, const Settings& settings) {
+                                  const Revisions& revisions, const std::string& default_image) {
   // Either record of the pin will do: a restore may lose the status, and a user the revision.
   RevisionSpec revision_spec{job.runtime, job.pod_template, status.worker_image};
   if (revision_spec.hash() == status.rollout.update_revision) return revision_spec;
@@ -81,7 +43,7 @@ RevisionSpec pinned_revision_spec(const api::Job& job, const api::PoolStatus& st
     revision_spec.worker_image = newest->spec.worker_image;
     if (revision_spec.hash() == newest->hash) return revision_spec;
   }
-  revision_spec.worker_image = default_image(job, settings);
+  revision_spec.worker_image = default_image;
   return revision_spec;
 }
 

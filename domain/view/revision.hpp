@@ -39,16 +39,11 @@ using Revisions = std::vector<std::shared_ptr<const Revision>>;
 [[nodiscard]] const Revision* find_revision(const Revisions& revisions, const std::string& hash);
 [[nodiscard]] const Revision* newest_revision(const Revisions& revisions);
 
-// Returns the image that a new revision of the job gets, or nothing if the job names its own.
-[[nodiscard]] std::string default_image(const api::Job& job, const Settings& settings);
-
-// Returns whether a job asks for a GPU that its default worker image cannot use.
-[[nodiscard]] bool wastes_gpu(const RevisionSpec& revision_spec, const Settings& settings);
-
-// Returns the job's spec. Until its template changes, it keeps the worker image that it had.
+// Returns the job's spec. Until its template changes, it keeps the worker image that it had, and
+// then it gets `default_image`.
 [[nodiscard]] RevisionSpec pinned_revision_spec(const api::Job& job, const api::PoolStatus& status,
                                                 const Revisions& revisions,
-                                                const Settings& settings);
+                                                const std::string& default_image);
 
 // Returns the oldest revisions that are not in use, past the job's history limit.
 [[nodiscard]] Revisions expired_revisions(Revisions revisions, const std::set<std::string>& in_use,

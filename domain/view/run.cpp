@@ -35,6 +35,14 @@ std::string describe(const std::string& job, const api::TaskFailure& failure) {
                      failure.exit_code, failure.message.empty() ? "" : ": ", failure.message);
 }
 
+// Stock TensorFlow meets TLS as a hang or a closed socket, and never learns the cause.
+api::Condition failed(const api::Cluster& cluster, const char* reason, std::string message) {
+  if (cluster.spec.tls.enabled && cluster.spec.has(api::Runtime::Native)) {
+    message += std::string("; ") + stock_tensorflow_needs;
+  }
+  return {condition::failed, true, reason, std::move(message)};
+}
+
 }  // namespace
 
 topology::JobSizes deciding_tasks(const ClusterView& view) {
@@ -84,7 +92,7 @@ std::optional<api::Condition> verdict(const ClusterView& view, Time now) {
   for (const auto& [name, job] : view.jobs) {
     const auto& failure = job.pool->status.run.last_failure;
     if (failure && failure->fatal && (!trained || name == evaluator)) {
-      return api::Condition{condition::failed, true, reason::task_failed, describe(name, *failure)};
+      return failed(cluster, reason::task_failed, describe(name, *failure));
     }
     if (failure && failure->time >= latest_time) {
       latest = describe(name, *failure);
@@ -92,15 +100,15 @@ std::optional<api::Condition> verdict(const ClusterView& view, Time now) {
     }
   }
   if (const int failures = count_failures(view); failures > policy->backoff_limit) {
-    return api::Condition{condition::failed, true, reason::backoff_limit_exceeded,
-                          fmt::format("after {}, {}", counted(failures, "failure"), latest)};
+    return failed(cluster, reason::backoff_limit_exceeded,
+                  fmt::format("after {}, {}", counted(failures, "failure"), latest));
   }
   const auto& started = cluster.status.start_time;
   if (policy->active_deadline && started && !cluster.spec.suspend && !gang_queued_since(view) &&
       now >= *started + *policy->active_deadline) {
-    return api::Condition{
-        condition::failed, true, reason::deadline_exceeded,
-        fmt::format("the run passed activeDeadlineSeconds, {}", policy->active_deadline->count())};
+    return failed(
+        cluster, reason::deadline_exceeded,
+        fmt::format("the run passed activeDeadlineSeconds, {}", policy->active_deadline->count()));
   }
   return std::nullopt;
 }

@@ -8,6 +8,10 @@
 
 namespace tensor {
 
+inline constexpr const char* stock_tensorflow_needs =
+    "stock TensorFlow can reach Native tasks only in a cluster that is made with "
+    "spec.tls.enabled: false";
+
 // Returns the tasks whose success is the run's, as the first so many of each job.
 [[nodiscard]] topology::JobSizes deciding_tasks(const ClusterView& view);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "lib/support/json.hpp"
 #include "lib/support/text.hpp"
 
 namespace tensor {
@@ -56,6 +57,19 @@ std::vector<topology::Note> notes_on(const Pods& pods) {
     (found == notes.end() ? notes.emplace_back(wanted) : *found).indices.push_back(index);
   }
   return notes;
+}
+
+// This goes by the pods, as one may have been made from an earlier template, or changed by a
+// webhook.
+std::vector<std::string> shared_volumes(const ClusterView& view, const api::Job& job) {
+  if (job.runtime != api::Runtime::Native) return {};
+  const auto found = view.jobs.find(job.name);
+  if (found == view.jobs.end() || found->second.pods.empty()) {
+    return lasting_mounts(parse_json(job.pod_template));
+  }
+  auto volumes = found->second.pods[0]->volumes;
+  for (const auto& pod : found->second.pods) topology::keep_shared(volumes, pod->volumes);
+  return volumes;
 }
 
 }  // namespace
@@ -116,7 +130,8 @@ topology::Membership current_membership(const ClusterView& view, const Settings&
     membership.jobs[name] = {.runtime = api::to_string(job.runtime),
                              .replicas = view.active() ? size : 0,
                              .port = job.port,
-                             .capacity = cluster.spec.federation ? capacity(view, job, size) : 0};
+                             .capacity = cluster.spec.federation ? capacity(view, job, size) : 0,
+                             .volumes = shared_volumes(view, job)};
   }
   for (const auto& [name, job] : view.jobs) {
     std::vector<std::pair<int, const Pod*>> listed;  // These sort faster than members.

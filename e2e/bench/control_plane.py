@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-from harness import ROOT, cluster, run
+from harness import PLAIN, ROOT, cluster, run
 from harness.kube import call
 from results import Row, alternate
 from rig import (
@@ -31,9 +31,9 @@ LIFTED = "StatefulSets, rate limit lifted"
 Objects = list[tuple[str, Json]]
 
 
-def ours(kube: Any, name: str, size: int) -> Objects:
+def ours(kube: Any, name: str, size: int, **spec: object) -> Objects:
     job = {"replicas": size, "template": {"spec": UNSCHEDULED}}
-    return [(kube.path("tc"), cluster(job, name=name))]
+    return [(kube.path("tc"), cluster(job, name=name, **spec))]
 
 
 def our_pod() -> Json:
@@ -163,9 +163,9 @@ def kib_written() -> float:
     return float(text.split("\ntensor_operator_api_sent_bytes_total ")[1].split()[0]) / 1024
 
 
-def cost(clusters: int, size: int, pod: Json | None = None) -> Cost:
+def cost(clusters: int, size: int, pod: Json | None = None, **spec: object) -> Cost:
     """Ours, or with `pod`, that of StatefulSets. Starting the controller is not counted."""
-    make = partial(stateful_set, pod) if pod else ours
+    make = partial(stateful_set, pod) if pod else partial(ours, **spec)
     controller = (
         stateful_set_controller(False) if pod else operator(f"--metrics-port={METRICS_PORT}")
     )
@@ -205,6 +205,12 @@ def compare_costs(repeats: int, clusters: int, size: int, tenth: tuple[int, int]
     ]
 
 
+def many_encrypted(repeats: int) -> list[Row]:
+    runs = {"ours": partial(cost, 200, 5), "plain": partial(cost, 200, 5, tls=PLAIN)}
+    mine, plain = (column(it, "seconds") for it in alternate(repeats, runs).values())
+    return [Row("200 clusters of 5: until Ready", "s", mine, "without TLS", plain, 1.1)]
+
+
 def foreign_pods(repeats: int) -> list[Row]:
     """In two blocks rather than in turn, because making 10,000 pods takes long."""
     alone = [cost(1, 200).peak_mib for _ in range(repeats)]
@@ -242,6 +248,7 @@ def reaction(repeats: int) -> list[Row]:
 MEASURES: dict[str, Callable[[int], list[Row]]] = {
     "creation": creation,
     "many-clusters": lambda repeats: compare_costs(repeats, 200, 5, tenth=(20, 5)),
+    "many-encrypted": many_encrypted,
     "many-pods": lambda repeats: compare_costs(repeats, 1, 2000, tenth=(1, 200)),
     "reaction": reaction,
     "foreign-pods": foreign_pods,

@@ -3,7 +3,6 @@
 Clients run in the pods' network, and are warmed up by one measurement that is not counted.
 """
 
-import base64
 import contextlib
 import itertools
 import json
@@ -22,7 +21,7 @@ from typing import Any
 
 from elastic.steering import Demo, process_of
 from elastic.steering import Program as Output
-from harness import ROOT, eventually, run, scaler
+from harness import PLAIN, ROOT, eventually, run, scaler
 from harness.kube import call, is_ready
 from loopback import IMAGE_VARIABLES
 from results import Row, alternate
@@ -39,6 +38,8 @@ print("serving", file=sys.stderr, flush=True)
 server.join()
 """
 Client = Callable[[str], float]
+# By namespace, this is where a client in the pods' network finds its certificate, as a pod would.
+certificates: dict[str, str] = {}
 
 
 @contextlib.contextmanager
@@ -64,6 +65,8 @@ def program(
         "TF_ENABLE_EAGER_CLIENT_STREAMING_ENQUEUE": "false",
         **others,
     }
+    if argument in certificates and "KUBECONFIG" not in others:
+        variables["TENSOR_TLS_DIR"] = certificates[argument]
     environment = ["env", "-i", *(f"{name}={value}" for name, value in variables.items())]
     command = [sys.executable, str(ROOT / "e2e/bench/programs" / name), kind, argument]
     network = [] if "KUBECONFIG" in others or kind == "local" else IN_PODS_NETWORK
@@ -93,7 +96,10 @@ def demo_cluster(workers: int, **spec: Any) -> Iterator[Any]:
     try:
         demo = Demo(name, workers, **spec)
         eventually(lambda: demo.get("deployment", "demo-gateway")["status"]["readyReplicas"])
-        yield demo
+        with tempfile.TemporaryDirectory() as folder:
+            if demo.get("secret", "demo-tls"):
+                certificates[name] = str(demo.save_secret(Path(folder)))
+            yield demo
     finally:
         run("kubectl", "delete", "namespace", name)
 
@@ -257,14 +263,13 @@ def gateway_process(demo: Any) -> int:
 
 
 @contextlib.contextmanager
-def wrapped_in_socat(demo: Any, secret: Any) -> Iterator[str]:
+def wrapped_in_socat(demo: Any, secured: str) -> Iterator[str]:
     """Yields a local address whose way to a plain gateway is in mutual TLS, as far as its pod."""
     with contextlib.ExitStack() as stack:
-        folder = stack.enter_context(tempfile.TemporaryDirectory())
-        for name, content in secret["data"].items():
-            Path(folder, name).write_bytes(base64.b64decode(content))
-        tls = "cert=tls.crt,key=tls.key,cafile=ca.crt,commonname=demo-gateway.{}.svc,nodelay"
-        tls = tls.format(secret["metadata"]["namespace"])
+        folder = certificates[secured]
+        tls = (
+            f"cert=tls.crt,key=tls.key,cafile=ca.crt,commonname=demo-gateway.{secured}.svc,nodelay"
+        )
         pod = ["nsenter", "--net", f"--target={gateway_process(demo)}"]
         far = [f"OPENSSL-LISTEN:{SOCAT_PORT},fork,reuseaddr,{tls}", "TCP:127.0.0.1:8080,nodelay"]
         stack.enter_context(started([*pod, "socat", "-b262144", *far], cwd=folder))
@@ -281,9 +286,9 @@ def wrapped_in_socat(demo: Any, secret: Any) -> Iterator[str]:
 
 def encryption(repeats: int) -> list[Row]:
     with contextlib.ExitStack() as stack:
-        plain = stack.enter_context(demo_cluster(workers=1))
-        secured = stack.enter_context(demo_cluster(workers=1, tls={"enabled": True}))
-        socat = stack.enter_context(wrapped_in_socat(plain, secured.get("secret", "demo-tls")))
+        plain = stack.enter_context(demo_cluster(workers=1, tls=PLAIN))
+        secured = stack.enter_context(demo_cluster(workers=1))
+        socat = stack.enter_context(wrapped_in_socat(plain, secured.namespace))
         ways = {
             "tls": {"namespace": secured.namespace},
             "the plain path in socat's TLS": {"gateway": socat},
@@ -303,7 +308,8 @@ def encryption(repeats: int) -> list[Row]:
 
 
 def relay(repeats: int) -> list[Row]:
-    with demo_cluster(workers=1) as demo, contextlib.ExitStack() as stack:
+    """This is stock TensorFlow's way, which needs a plain cluster."""
+    with demo_cluster(workers=1, tls=PLAIN) as demo, contextlib.ExitStack() as stack:
         (worker,) = endpoints(demo, "worker")
         gateway = gateway_process(demo)
         stack.enter_context(socat_beside(demo, gateway, worker))
@@ -340,8 +346,8 @@ def small_tasks(repeats: int) -> list[Row]:
         "busier": "that first sum 10,000 numbers",
         "pure": "without state",
     }
-    with demo_cluster(workers=2) as demo:
-        spec = json.dumps({job: endpoints(demo, job) for job in ("ps", "worker")})
+    with demo_cluster(workers=2) as demo, demo_cluster(workers=2, tls=PLAIN) as plain:
+        spec = json.dumps({job: endpoints(plain, job) for job in ("ps", "worker")})
         with client("package", demo.namespace) as ours, client("coordinator", spec) as stock:
             runs = {what: partial(ours, what) for what in (*kinds, "one", "twenty")}
             runs |= {f"stock {what}": partial(stock, what) for what in kinds}

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import tensor_operator
 from harness import ROOT, Kube, eventually
-from harness.kube import call
+from harness.kube import PROGRAMS, call
 from harness.manifests import version
 
 
@@ -62,8 +62,16 @@ def port_forward(kube):
         yield int(forward.expect(r"Forwarding from 127.0.0.1:(\d+)")[1])
 
 
-def gateway_metrics(port):
-    return gateway_get(port, "/metrics")
+@contextmanager
+def tensor_forward(kube):
+    """As `port_forward`, but it adds TLS for a stock client."""
+    command = [PROGRAMS / "kubectl-tensor", "-n", kube.namespace, "forward", "demo", "--port=0"]
+    with Program(*command) as forward:
+        yield int(forward.expect(r"grpc_proxy=\S+:(\d+)")[1])
+
+
+def gateway_metrics(kube):
+    return str(call("GET", kube.path("service", "demo-gateway") + ":9090/proxy/metrics")[1])
 
 
 def gateway_get(port, path):

@@ -12,9 +12,9 @@ NODE_IP = "10.244.0.1"
 
 
 class Etcd:
-    def __init__(self, folder, authority):
+    def __init__(self, folder, authority, common_name="demo"):
         self.folder = folder
-        self.client = authority.issue()
+        self.client = authority.issue(common_name=common_name)
         self._server = authority.issue(extension=f"subjectAltName=IP:127.0.0.1,IP:{NODE_IP}")
         self.ports = [free_port() for _ in range(3)]
         self._peers = [f"http://127.0.0.1:{free_port()}" for _ in self.ports]

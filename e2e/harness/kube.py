@@ -38,7 +38,7 @@ KINDS = {
     "role": "/apis/rbac.authorization.k8s.io/v1/roles",
     "rolebinding": "/apis/rbac.authorization.k8s.io/v1/rolebindings",
 }
-# These are what the operator makes for a cluster that has a gateway and no TLS.
+# These are what the operator makes for a cluster that has a gateway, besides its Secrets.
 CHILDREN = [kind for kind in KINDS if kind not in ("tc", "event", "lease", "secret")]
 
 
@@ -166,6 +166,11 @@ class Kube:
             )
             for index, pod in self.pods(job).items()
         }
+
+    def save_secret(self, folder, name="demo-tls"):
+        for key, value in self.get("secret", name)["data"].items():
+            (folder / key).write_bytes(base64.b64decode(value))
+        return folder
 
     def events(self, reason):
         return [event for event in self.list("event") if event["reason"] == reason]

@@ -3,6 +3,9 @@
 import os
 import sys
 
+# Stock TensorFlow in the pods' network needs this as a cluster's `tls`.
+PLAIN = {"enabled": False}
+
 
 def cluster(*jobs, name="demo", gateway=False, **spec):
     """Each job is named worker unless it says otherwise. Only tests that use a gateway get one."""

@@ -9,7 +9,10 @@ from .kube import ROOT, run
 
 VERSION = yaml.safe_load((ROOT / "helm/Chart.yaml").read_text())["version"]
 # Add each new release here, and the upgrade test covers it.
-RELEASES = {"0.1.0": "307b2baa85e5abf25e65a058815a34e46b3792c8"}
+RELEASES = {
+    "0.1.0": "307b2baa85e5abf25e65a058815a34e46b3792c8",
+    "0.2.0": "615a44a3d1c74feb0df7fd54eebb3798ebacff53",
+}
 
 
 def build(version):

@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import re
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,8 @@ from certificates import Authority
 from loopback import DIES_WITH_US, free_port
 
 from .kube import ROOT, eventually, run
+
+RECOVERY_SECONDS = 20
 
 
 def built(module, package):
@@ -57,7 +60,7 @@ def running(folder, *command, setup="true"):
 
 @contextmanager
 def kueue(folder):
-    home, port = built("sigs.k8s.io/kueue@v0.17.0", "cmd/kueue"), free_port()
+    home, port = built("sigs.k8s.io/kueue@v0.19.2", "cmd/kueue"), free_port()
     components = home / "source/config/components"
     files = Authority(folder).issue(extension="subjectAltName=IP:127.0.0.1")
     config = {
@@ -68,7 +71,9 @@ def kueue(folder):
         "webhook": {"port": port, "host": "127.0.0.1", "certDir": str(files)},
         "internalCertManagement": {"enable": False},
         "leaderElection": {"leaderElect": False},
-        "integrations": {"frameworks": ["pod"]},
+        "integrations": {"frameworks": ["pod", "deployment"]},
+        # By default it waits 30 minutes for a member that is no longer ready.
+        "waitForPodsReady": {"timeout": "30m", "recoveryTimeout": f"{RECOVERY_SECONDS}s"},
         "featureGates": {"VisibilityOnDemand": False},
     }
     (folder / "config").write_text(json.dumps(config))
@@ -76,7 +81,7 @@ def kueue(folder):
     for each in hooks:
         each["metadata"]["name"] = "kueue"
         each["webhooks"] = [
-            it for it in each["webhooks"] if "-v1-pod" in str(it) or "kueue-x" in str(it)
+            it for it in each["webhooks"] if re.search("-v1-pod|-v1-deployment|kueue-x", str(it))
         ]
         for hook in each["webhooks"]:
             hook["clientConfig"] = {
@@ -114,11 +119,15 @@ def kueue_object(kind, name, **fields):
 
 
 @contextmanager
-def volcano(folder):
+def volcano(folder, actions="enqueue, allocate, backfill"):
     home = built("volcano.sh/volcano@v1.14.1", "cmd/scheduler")
     crds = (home / "source/config/crd/volcano/bases").iterdir()
     command = [home / "scheduler", "--kubeconfig", os.environ["KUBECONFIG"], "--leader-elect=false"]
     command += ["--enable-metrics=false", "--enable-healthz=false"]
+    tiers = [["priority", "gang", "conformance"], ["drf", "predicates", "proportion", "nodeorder"]]
+    tiers = [{"plugins": [{"name": it} for it in tier]} for tier in tiers]
+    (folder / "config").write_text(yaml.safe_dump({"actions": actions, "tiers": tiers}))
+    command += ["--scheduler-conf", folder / "config"]
     with installed(crds), running(folder, *command, setup=f"cd {folder}"):
         for name in ("root", "default", "research"):
             queue = {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "Queue"}

@@ -2,7 +2,7 @@
 // input, follows each with TFE_ContextUpdateServerDef, and has every worker add 1 to a total that
 // stays on `ps` throughout.
 //
-//   kubectl port-forward service/demo-gateway 8080 &
+//   kubectl tensor forward demo &
 //   kubectl get configmap demo-membership --watch -o 'jsonpath={.data.cluster\.json}' |
 //     grpc_proxy=http://127.0.0.1:8080 build/bin/c-api-client
 

@@ -42,7 +42,7 @@ std::string Request::header(const std::string& name) const {
 
 std::variant<Incomplete, Parsed, Response> parse_request(std::string_view input) {
   // A TLS handshake has no blank line, so its sender would wait for its own timeout.
-  if (input.starts_with('\x16')) return Response{400, "this cluster has no spec.tls\n"};
+  if (input.starts_with('\x16')) return Response{400, "this cluster is not encrypted\n"};
   const auto length = head_length(input);
   if (!length) {
     if (input.size() < max_head_bytes) return Incomplete{};

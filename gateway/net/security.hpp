@@ -11,18 +11,28 @@
 namespace tensor::gateway {
 
 struct Security {
+  using Then = std::function<void(net::Socket)>;
+
   tls::Context context;
   std::uint64_t refused = 0;
 
-  // Passes a caller on if it may come in. One that does not speak TLS is sent `plain_refusal`.
-  void admit(net::Socket socket, const std::string& plain_refusal,
-             std::function<void(net::Socket)> then) {
+  // Passes a caller on if it may come in. One that ought to speak TLS, and does not, goes to
+  // `plain`.
+  void admit(net::Socket socket, Then then, Then plain = nullptr) {
     if (!context) return then(std::move(socket));
-    net::accept_tls(std::move(socket), context, plain_refusal,
+    if (!plain) plain = [this](net::Socket caller) { refuse(std::move(caller), ""); };
+    net::accept_tls(std::move(socket), context, std::move(plain),
                     [this, then = std::move(then)](const std::string& failure, net::Socket caller) {
                       if (failure.empty()) return then(std::move(caller));
                       ++refused;
                     });
+  }
+
+  void refuse(net::Socket caller, const std::string& last_words) {
+    ++refused;
+    std::error_code gone;
+    caller.write_some(last_words, gone);
+    net::close_gently(std::move(caller));
   }
 };
 

@@ -86,7 +86,7 @@ async function refresh() {
   if (document.hidden) {
     showLink("Paused");
   } else {
-    const answers = await Promise.all([get("v1/membership"), get("page/state")]).catch(() => undefined);
+    const answers = await Promise.all([get("page/membership"), get("page/state")]).catch(() => undefined);
     if (answers) {
       const [membership, state] = answers;
       // What the gateway read before this page was open, or long ago, is not shown as the present.

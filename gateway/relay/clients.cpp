@@ -26,7 +26,7 @@ Response Clients::report(HttpConnection& connection, const std::string& id, Repo
   if (!client.listener && !report.is_pure) {
     try {
       client.listener.emplace(io_, pod_ip_, 0, [this, id](Socket caller) {
-        security_.admit(std::move(caller), "",
+        security_.admit(std::move(caller),
                         [this, id](Socket task) { accept(id, std::move(task)); });
       });
     } catch (const std::system_error& error) {

@@ -52,15 +52,14 @@ RoutingTable::RoutingTable(Membership membership, std::vector<Peer> peers, std::
   add_own(jobs);
   for (const auto& peer : peers_) add_peer(peer, jobs);
   for (const auto& [name, job] : joined_.jobs) {
-    jobs[name].update({{"runtime", job.runtime}, {"replicas", job.replicas}});
+    jobs[name].update(
+        {{"runtime", job.runtime}, {"replicas", job.replicas}, {"volumes", job.volumes}});
     jobs[name].emplace("tasks", Json::array());
     if (!job.notes.empty()) jobs[name]["notes"] = topology::notes_json(job.notes);
   }
-  Json document{{"cluster", membership_.cluster},
-                {"namespace", membership_.ns},
-                {"uid", membership_.uid},
-                {"generation", joined_.generation},
-                {"jobs", std::move(jobs)}};
+  Json document{{"version", TENSOR_VERSION},        {"cluster", membership_.cluster},
+                {"namespace", membership_.ns},      {"uid", membership_.uid},
+                {"generation", joined_.generation}, {"jobs", std::move(jobs)}};
   if (membership_.federation) document["sites"] = api::sites_json(sites());
   document_ = dump(document);
 }
@@ -87,7 +86,11 @@ void RoutingTable::add_peer(const Peer& peer, Json& jobs) {
   for (const auto& [name, job] : peer.membership->jobs) {
     if (!index_of(peer, {name, 0})) continue;
     auto& members = joined_.jobs[name];
-    if (name == "ps") members.replicas = job.replicas;
+    if (name == "ps") {
+      members.replicas = job.replicas;
+      members.volumes = job.volumes;
+    }
+    topology::keep_shared(members.volumes, job.volumes);
     for (auto task : job.tasks) {
       if (task.ip.empty()) continue;
       task.index = index_of(peer, {name, task.index}).value_or(0);

@@ -1,5 +1,8 @@
 {{- /* `helm upgrade --reuse-values` brings no defaults for values that are newer than the release. */ -}}
 {{- $federation := .Values.federation | default dict -}}
+{{- $secrets := dict -}}
+{{- with $federation.clientCertSecret }}{{ $_ := set $secrets "cert" . }}{{ end -}}
+{{- with $federation.loginSecret }}{{ $_ := set $secrets "login" . }}{{ end -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "tensor.metadata" . | nindent 2 }}
@@ -16,14 +19,17 @@ spec:
       {{- with .Values.imagePullSecret }}
       imagePullSecrets: [{name: {{ quote . }}}]
       {{- end }}
-      {{- range $field := list "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
+      nodeSelector: {{ merge (dict) (.Values.nodeSelector | default dict) (dict "kubernetes.io/arch" "amd64") | toJson }}
+      {{- range $field := list "tolerations" "affinity" "priorityClassName" }}
       {{- with get $.Values $field }}
       {{ $field }}: {{ toJson . }}
       {{- end }}
       {{- end }}
-      {{- with $federation.clientCertSecret }}
+      {{- with $secrets }}
       volumes:
-        - {name: etcd, secret: {secretName: {{ quote . }}}}
+        {{- range $use, $secret := . }}
+        - {name: etcd-{{ $use }}, secret: {secretName: {{ quote $secret }}}}
+        {{- end }}
       {{- end }}
       containers:
         - name: operator
@@ -60,11 +66,15 @@ spec:
             {{- end }}
             {{- end }}
             {{- end }}
-            {{- if $federation.clientCertSecret }}
-            - --federation-cert-dir=/etc/tensor-etcd
-          volumeMounts:
-            - {name: etcd, mountPath: /etc/tensor-etcd, readOnly: true}
+            {{- range $use, $secret := $secrets }}
+            - --federation-{{ $use }}-dir=/etc/tensor-etcd/{{ $use }}
             {{- end }}
+          {{- with $secrets }}
+          volumeMounts:
+            {{- range $use, $secret := . }}
+            - {name: etcd-{{ $use }}, mountPath: /etc/tensor-etcd/{{ $use }}, readOnly: true}
+            {{- end }}
+          {{- end }}
           ports:
             - {name: metrics, containerPort: 9090}
           readinessProbe:

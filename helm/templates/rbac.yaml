@@ -82,6 +82,15 @@ rules:
   - apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io]
     resources: [podgroups]
     verbs: [get, create, update]
+  # A default queue applies to clusters that name none.
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [localqueues]
+    resourceNames: [default]
+    verbs: [get]
+  # A claim's device class chooses a job's image.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims, resourceclaimtemplates]
+    verbs: [get]
   - apiGroups: [metrics.k8s.io]
     resources: [pods]
     verbs: [list]

@@ -1,5 +1,6 @@
 #include "lib/etcd/client.hpp"
 
+#include "lib/support/files.hpp"
 #include "lib/support/json.hpp"
 #include "lib/support/text.hpp"
 #include "lib/tls/identity.hpp"
@@ -11,6 +12,10 @@ constexpr Seconds call_timeout{2};
 constexpr std::size_t max_transaction_writes = 128;  // This is etcd's default limit.
 constexpr std::size_t max_reply_bytes = 16U << 20U;
 
+struct Refusal : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
 // The gateway writes 64-bit numbers as text, and leaves out those that are 0.
 std::int64_t number_at(const Json& json, JsonPath path) {
   return parse_integer(text_at(json, path)).value_or(0);
@@ -18,8 +23,8 @@ std::int64_t number_at(const Json& json, JsonPath path) {
 
 }  // namespace
 
-Client::Client(std::vector<http::Url> endpoints, std::string certificate_folder)
-    : endpoints_(std::move(endpoints)), certificate_folder_(std::move(certificate_folder)) {}
+Client::Client(std::vector<http::Url> endpoints, Credentials credentials)
+    : endpoints_(std::move(endpoints)), credentials_(std::move(credentials)) {}
 
 Entries Client::list(const std::string& folder) {
   auto end = folder;
@@ -83,15 +88,41 @@ Json Client::call(const std::string& method, const Json& body) {
 }
 
 Json Client::call_current(const std::string& method, const Json& body) {
-  const auto& url = endpoints_[current_];
-  if (!connection_) {
-    const auto [ca, certificate, key] =
-        certificate_folder_.empty() ? tls::Identity() : tls::read_identity(certificate_folder_);
-    connection_ = std::make_unique<http::Connection>(http::Endpoint{url, ca, certificate, key});
+  if (connection_) {
+    try {
+      return post(method, body);
+    } catch (const Refusal&) {
+      // A token ends with its time, with a restart of etcd, and with any change to etcd's users.
+      if (token_.empty()) throw;
+    }
   }
+  connect();
+  return post(method, body);
+}
+
+void Client::connect() {
+  const auto& [certificates, login] = credentials_;
+  const auto [ca, certificate, key] =
+      certificates.empty() ? tls::Identity() : tls::read_identity(certificates);
+  connection_ = std::make_unique<http::Connection>(
+      http::Endpoint{endpoints_[current_], ca, certificate, key});
+  token_.clear();
+  if (login.empty()) return;
+  // `echo` ends a file with a line break, which etcdctl does not count either.
+  const auto read = [&](const char* file) {
+    return std::string(trim(read_text(login + "/" + file, max_reply_bytes)));
+  };
+  const Json who{{"name", read("username")}, {"password", read("password")}};
+  token_ = text_at(post("auth/authenticate", who), {"token"});
+}
+
+Json Client::post(const std::string& method, const Json& body) {
+  const auto& url = endpoints_[current_];
+  std::map<std::string, std::string> headers{{"Content-Type", "application/json"}};
+  if (!token_.empty()) headers["Authorization"] = token_;
   const auto response = connection_->send({.method = "POST",
                                            .target = "/v3/" + method,
-                                           .headers = {{"Content-Type", "application/json"}},
+                                           .headers = std::move(headers),
                                            .body = dump(body),
                                            .timeout = call_timeout,
                                            .max_body_bytes = max_reply_bytes});
@@ -99,9 +130,8 @@ Json Client::call_current(const std::string& method, const Json& body) {
   if (response.status == 200 && (reply.contains("header") || reply.contains("result"))) {
     return reply;
   }
-  throw std::runtime_error(host_port(url.host, url.port) + " answered " +
-                           std::to_string(response.status) + ": " +
-                           head(text_at(reply, {"message"}, trim(response.body)), 200));
+  throw Refusal(host_port(url.host, url.port) + " answered " + std::to_string(response.status) +
+                ": " + head(text_at(reply, {"message"}, trim(response.body)), 200));
 }
 
 }  // namespace tensor::etcd

@@ -27,10 +27,15 @@ struct Write {
   bool operator==(const Write&) const = default;
 };
 
+// Names folders of mounted Secrets, which are read anew for each connection. Either may be empty.
+struct Credentials {
+  std::string certificate_folder;  // This holds ca.crt, tls.crt and tls.key.
+  std::string login_folder;        // This holds username and password.
+};
+
 class Client {
  public:
-  // The folder, if any, holds a client's certificate. It is read anew for each connection.
-  Client(std::vector<http::Url> endpoints, std::string certificate_folder);
+  Client(std::vector<http::Url> endpoints, Credentials credentials);
 
   // Returns the keys in a folder, whose name ends in a slash.
   [[nodiscard]] Entries list(const std::string& folder);
@@ -44,9 +49,12 @@ class Client {
  private:
   Json call(const std::string& method, const Json& body);
   Json call_current(const std::string& method, const Json& body);
+  void connect();
+  Json post(const std::string& method, const Json& body);
 
   std::vector<http::Url> endpoints_;
-  std::string certificate_folder_;
+  Credentials credentials_;
+  std::string token_;
   std::size_t current_ = 0;
   std::unique_ptr<http::Connection> connection_;
 };

@@ -159,18 +159,17 @@ std::function<void()> dial(asio::io_context& io, const Dial& to, Opened done) {
   return [timed] { timed->expire(); };
 }
 
-void accept_tls(Socket socket, tls::Context context, std::string plain_refusal, Opened done) {
+void accept_tls(Socket socket, tls::Context context, std::function<void(Socket)> plain,
+                Opened done) {
   const auto timed = Timed::start(std::move(socket), handshake_timeout);
   timed->socket.when(Until::Readable, [timed, context = std::move(context),
-                                       refusal = std::move(plain_refusal), done = std::move(done)] {
+                                       plain = std::move(plain), done = std::move(done)] {
     constexpr char handshake_record = 0x16;
     char first = 0;
     std::error_code gone;
     timed->socket.tcp.receive(asio::buffer(&first, 1), tcp::socket::message_peek, gone);
-    if (first != handshake_record) {
-      timed->socket.write_some(refusal, gone);
-      return fail(*timed, "it does not speak TLS", done);
-    }
+    if (gone) return fail(*timed, gone.message(), done);
+    if (first != handshake_record) return plain(std::move(timed->socket));
     timed->socket.begin_as_server(context);
     shake_hands(timed, done);
   });

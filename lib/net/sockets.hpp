@@ -45,8 +45,9 @@ struct Dial {
 // Connects, or fails within a few seconds, and later calls `done`. Returns a way to fail sooner.
 std::function<void()> dial(asio::io_context& io, const Dial& to, Opened done);
 
-// Shakes hands with a client. One that does not speak TLS is sent `plain_refusal`.
-void accept_tls(Socket socket, tls::Context context, std::string plain_refusal, Opened done);
+// Shakes hands with a client. One that does not speak TLS is given to `plain`, with nothing read.
+void accept_tls(Socket socket, tls::Context context, std::function<void(Socket)> plain,
+                Opened done);
 
 // Sends a few bytes, and gives the peer a moment to act on them before the socket closes.
 void send_and_forget(Socket socket, const std::string& bytes);

@@ -17,14 +17,6 @@ void must(bool done) {
   if (!done) throw std::runtime_error("cannot make a certificate: " + last_failure());
 }
 
-std::string to_pem(const std::function<int(BIO*)>& write) {
-  const Owned<BIO, BIO_free> sink(BIO_new(BIO_s_mem()));
-  must(write(sink.get()) == 1);
-  char* text = nullptr;
-  const auto length = BIO_get_mem_data(sink.get(), &text);
-  return {text, static_cast<std::size_t>(length)};
-}
-
 void set_time(ASN1_TIME* field, Time time) {
   must(ASN1_TIME_set(field, std::chrono::floor<Seconds>(time).time_since_epoch().count()) !=
        nullptr);

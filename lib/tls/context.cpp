@@ -25,9 +25,12 @@ int choose_protocol(SSL*, const unsigned char** chosen, unsigned char* length,
 Context make_context(const Identity& identity) {
   Context owned(SSL_CTX_new(TLS_method()), SSL_CTX_free);
   auto* context = owned.get();
-  for (const auto& root : parse_certificates(identity.ca, ca_file)) {
-    X509_STORE_add_cert(SSL_CTX_get_cert_store(context), root.get());
+  for (const auto& issuer : parse_certificates(issuers(identity), ca_file)) {
+    X509_STORE_add_cert(SSL_CTX_get_cert_store(context), issuer.get());
   }
+  // An issuer need not be a root, and no other CA may stand between it and the peer.
+  X509_STORE_set_flags(SSL_CTX_get_cert_store(context), X509_V_FLAG_PARTIAL_CHAIN);
+  SSL_CTX_set_verify_depth(context, 0);
   const auto chain = parse_certificates(identity.certificate, certificate_file);
   bool usable = SSL_CTX_use_certificate(context, chain[0].get()) == 1 &&
                 SSL_CTX_use_PrivateKey(context, parse_key(identity.key, key_file).get()) == 1;

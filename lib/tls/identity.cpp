@@ -1,5 +1,6 @@
 #include "lib/tls/identity.hpp"
 
+#include <algorithm>
 #include <ctime>
 
 #include <fmt/format.h>
@@ -37,6 +38,7 @@ void verify(const std::vector<Certificate>& chain, const std::vector<Certificate
   const Owned<X509_STORE_CTX, X509_STORE_CTX_free> context(X509_STORE_CTX_new());
   X509_STORE_CTX_init(context.get(), nullptr, chain[0].get(), untrusted.get());
   X509_STORE_CTX_set0_trusted_stack(context.get(), trusted.get());
+  X509_STORE_CTX_set_flags(context.get(), X509_V_FLAG_PARTIAL_CHAIN);
   X509_STORE_CTX_set_purpose(context.get(), purpose);
   X509_STORE_CTX_set_time(context.get(), 0,
                           std::chrono::floor<Seconds>(now).time_since_epoch().count());
@@ -56,7 +58,22 @@ void verify(const std::vector<Certificate>& chain, const std::vector<Certificate
                                X509_verify_cert_error_string(error)));
 }
 
+bool has_signed(const Certificate& issuer, const Certificate& subject) {
+  const bool has = X509_check_issued(issuer.get(), subject.get()) == X509_V_OK &&
+                   X509_verify(subject.get(), X509_get0_pubkey(issuer.get())) == 1;
+  ERR_clear_error();
+  return has;
+}
+
 }  // namespace
+
+std::string to_pem(const std::function<int(BIO*)>& write) {
+  const Owned<BIO, BIO_free> sink(BIO_new(BIO_s_mem()));
+  if (write(sink.get()) != 1) throw std::runtime_error("cannot write PEM: " + last_failure());
+  char* text = nullptr;
+  const auto length = BIO_get_mem_data(sink.get(), &text);
+  return {text, static_cast<std::size_t>(length)};
+}
 
 std::vector<Certificate> parse_certificates(const std::string& pem, const std::string& file) {
   const auto source = source_of(pem);
@@ -94,6 +111,31 @@ Identity read_identity(const std::string& folder) {
 
 Time expiry(const std::string& certificate) {
   return expiry_of(parse_certificates(certificate, certificate_file)[0].get());
+}
+
+std::string issuers(const Identity& identity) {
+  auto known = parse_certificates(identity.certificate, certificate_file);
+  const auto own = std::move(known[0]);
+  known.erase(known.begin());
+  std::ranges::move(parse_certificates(identity.ca, ca_file), std::back_inserter(known));
+  std::string pem;
+  for (const auto& each : known) {
+    const bool is_above = std::ranges::any_of(known, [&](const Certificate& other) {
+      return X509_self_signed(other.get(), 0) != 1 && has_signed(each, other);
+    });
+    if (is_above && !has_signed(each, own)) continue;
+    pem += to_pem([&](BIO* sink) { return PEM_write_bio_X509(sink, each.get()); });
+  }
+  return pem;
+}
+
+bool is_issued_by(const std::string& issuers, const std::string& certificate) try {
+  const auto chain = parse_certificates(certificate, certificate_file);
+  return std::ranges::any_of(parse_certificates(issuers, ca_file), [&](const Certificate& each) {
+    return X509_cmp(each.get(), chain[0].get()) == 0 || has_signed(each, chain[0]);
+  });
+} catch (const InputError&) {
+  return false;
 }
 
 Time check(const Identity& identity, Time now) {

@@ -1,6 +1,7 @@
 // Owns OpenSSL's objects, and turns PEM text into them, for the other files of this folder.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -24,6 +25,9 @@ using Key = Owned<EVP_PKEY, EVP_PKEY_free>;
 [[nodiscard]] std::vector<Certificate> parse_certificates(const std::string& pem,
                                                           const std::string& file);
 [[nodiscard]] Key parse_key(const std::string& pem, const std::string& file);
+
+// Returns the text that `write` puts out, which is one of OpenSSL's PEM_write_bio functions.
+[[nodiscard]] std::string to_pem(const std::function<int(BIO*)>& write);
 
 // Returns the reason of this thread's last failure in OpenSSL, and forgets it.
 [[nodiscard]] std::string last_failure();

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from ._errors import ClusterError, ClusterTimeoutError, VariablesLostError, WorkerLostError
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from ._cluster import Cluster, connect

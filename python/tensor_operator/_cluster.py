@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from concurrent.futures import Future
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from numbers import Integral
 from types import TracebackType
 from typing import Any, Literal
 
@@ -14,6 +14,7 @@ from . import _tensorflow  # noqa: F401  It comes first, as it says what to do w
 
 # isort: split
 from . import _checkpoint, _keras
+from ._arguments import count, seconds
 from ._connection import Connection
 from ._gateway import Route
 from ._gateway.membership import PS
@@ -27,7 +28,7 @@ def connect(
     namespace: str | None = None,
     context: str | None = None,
     gateway: str | None = None,
-    timeout: float = 60,
+    timeout: float | None = 60,
     slots: int = 1,
     tls: str | os.PathLike[str] | None = None,
 ) -> "Cluster":
@@ -41,16 +42,18 @@ def connect(
         namespace: Defaults to the pod's own, or to that of the kubeconfig's context.
         context: The kubeconfig context to use.
         gateway: `HOST:PORT` of the gateway, if you have your own way to it.
-        timeout: Seconds to wait for the gateway, and later for a worker or a `ps`.
+        timeout: Seconds to wait for the gateway, and later for a worker or a `ps`. None
+            means no limit.
         slots: How many items a worker, or each of its GPUs, runs at once. With 2, it works while
             a result travels.
         tls: A folder with ca.crt, tls.crt and tls.key. By default, a cluster that asks for TLS
             gets those in `TENSOR_TLS_DIR`, or else those of its Secret.
 
     Raises:
+        ClusterError: At once, if there is no such cluster, or its gateway is of another release.
         ClusterTimeoutError: The gateway did not answer; the message says why.
     """
-    _check_count(slots=slots)
+    timeout, slots = seconds(timeout), count("slots", slots)
     return Cluster(Route.choose(name, namespace, context, gateway, tls=tls), timeout, slots)
 
 
@@ -99,8 +102,7 @@ class Cluster:
         """
         check_function(function)
         job = self._connection.choose_job(job)
-        if buffersize is not None:
-            _check_count(buffersize=buffersize)
+        buffersize = None if buffersize is None else count("buffersize", buffersize)
         inputs = (items, *more_items)
         length = min(filter(None, map(_length, inputs)), default=None)
         return results(
@@ -109,7 +111,7 @@ class Cluster:
             unsent=self._connection.scheduler.demand(job, (length or 0) if buffersize else 0),
             buffersize=buffersize,
             ordered=ordered,
-            timeout=timeout,
+            timeout=seconds(timeout),
             progress=progress,
         )
 
@@ -171,19 +173,20 @@ class Cluster:
         """
         return self._call(model, "predict", job, _keras.Options(shards, load), args, kwargs)
 
-    def save(self, prefix: str, variables: Any) -> None:
-        """Has `ps`, or else a worker, write a TensorFlow checkpoint, as to `s3://BUCKET/NAME`.
+    def save(self, prefix: str | os.PathLike[str], variables: _checkpoint.Variables) -> None:
+        """Writes a TensorFlow checkpoint. If it is cut short, the one before it still restores.
 
         Args:
-            variables: TensorFlow's or Keras', as a list, or as a dict by name.
+            prefix: A URL such as `s3://BUCKET/NAME`, or a path on one of its volumes, is written
+                by `ps`, or else by a worker. Any other path is on this machine's disk.
+            variables: A model, with its optimizer; or TensorFlow's or Keras' variables, as one, a
+                list, or a dict by name.
         """
-        self.submit(_checkpoint.saver(prefix, variables), job=self._job_for_checkpoints()).result()
+        _checkpoint.save(prefix, variables, self._keeper())
 
-    def restore(self, prefix: str, variables: Any) -> None:
+    def restore(self, prefix: str | os.PathLike[str], variables: _checkpoint.Variables) -> None:
         """Sets variables from what `save` wrote, or raises `tf.errors.NotFoundError`."""
-        self.submit(
-            _checkpoint.restorer(prefix, variables), job=self._job_for_checkpoints()
-        ).result()
+        _checkpoint.restore(prefix, variables, self._keeper())
 
     def devices(self, job: str | None = None, *, at_least: int = 0) -> list[str]:
         """Names, for `tf.device`, of the job's tasks that are ready now, in order of index.
@@ -193,7 +196,9 @@ class Cluster:
         Args:
             at_least: Waits for this many, up to the connection's timeout.
         """
-        return self._connection.devices(self._connection.choose_job(job), at_least)
+        return self._connection.devices(
+            self._connection.choose_job(job), count("at_least", at_least, 0)
+        )
 
     def close(self, *, wait: bool = True) -> None:
         """Disconnects, which discards this client's variables on the cluster.
@@ -225,8 +230,12 @@ class Cluster:
         closed = " closed" * self._connection.closed.is_set()
         return f"<tensor_operator.Cluster {self._connection.route.name}{closed}>"
 
-    def _job_for_checkpoints(self) -> str | None:
-        return PS if self._connection.membership.replicas.get(PS) else None
+    def _keeper(self) -> _checkpoint.Keeper:
+        membership = self._connection.membership
+        job = PS if membership.replicas.get(PS) else self._connection.default_job()
+        return _checkpoint.Keeper(
+            membership.volumes.get(job, ()), lambda it: self.submit(it, job=job).result()
+        )
 
     def _call(
         self,
@@ -238,15 +247,9 @@ class Cluster:
         kwargs: Mapping[str, object],
     ) -> object:
         if options.shards is not None:
-            _check_count(shards=options.shards)
+            options = replace(options, shards=count("shards", options.shards))
         workers = partial(self._connection.workers, self._connection.choose_job(job))
         return _keras.call_on_cluster(model, method, workers, options, args, kwargs)
-
-
-def _check_count(**values: Any) -> None:
-    for name, value in values.items():
-        if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
-            raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}")
 
 
 def _length(items: Iterable[Any]) -> int | None:

@@ -57,13 +57,15 @@ class Connection:
     def membership(self) -> Membership:
         return self.gateway.view.membership
 
+    def default_job(self) -> str:
+        others = self.membership.replicas.keys() - {PS}
+        return others.pop() if len(others) == 1 else "worker"
+
     def choose_job(self, job: str | None) -> str:
         if self.closed.is_set():
             raise ClusterError("the connection is closed")
         jobs = self.membership.replicas.keys()
-        if job is None:
-            others = jobs - {PS}
-            job = others.pop() if len(others) == 1 else "worker"
+        job = self.default_job() if job is None else job
         if job not in jobs:
             raise ValueError(
                 f"cluster {self.route.name!r} has no Native job {job!r};"

@@ -19,23 +19,37 @@ def openssl(folder, arguments):
 class Authority:
     """A root and an intermediate CA."""
 
-    def __init__(self, parent):
+    def __init__(self, parent, below=None, name="issuer"):
+        """With `below`, a CA's path without its suffix, that one takes the root's place."""
         self.folder = Path(tempfile.mkdtemp(dir=parent))
         new = f"req -x509 -nodes -days 9 -newkey {P256} -addext keyUsage=keyCertSign"
-        openssl(self.folder, f"{new} -subj /CN=root -keyout root.key -out root.crt")
+        if below:
+            for suffix in (".crt", ".key"):
+                shutil.copy(below.with_suffix(suffix), self.folder / f"root{suffix}")
+        else:
+            openssl(self.folder, f"{new} -subj /CN=root -keyout root.key -out root.crt")
         signed = "-CA root.crt -CAkey root.key"
-        openssl(self.folder, f"{new} -subj /CN=issuer -keyout issuer.key -out issuer.crt {signed}")
+        openssl(self.folder, f"{new} -subj /CN={name} -keyout issuer.key -out issuer.crt {signed}")
 
-    def issue(self, *, expired=False, key=P256, extension="keyUsage=digitalSignature"):
+    def issue(
+        self,
+        *,
+        expired=False,
+        key=P256,
+        extension="keyUsage=digitalSignature",
+        common_name="demo",
+        by="issuer",
+    ):
         """Returns a new folder with the three files."""
         folder = Path(tempfile.mkdtemp(dir=self.folder))
-        request = f"-subj /CN=demo -keyout tls.key -out request -addext {extension}"
+        subject = f"/CN={common_name}" if common_name else "/O=demo"
+        request = f"-subj {subject} -keyout tls.key -out request -addext {extension}"
         openssl(folder, f"req -new -nodes -newkey {key} {request}")
         dates = "-not_before 20200101000000Z -not_after 20200102000000Z" if expired else "-days 1"
-        signed = "-CA ../issuer.crt -CAkey ../issuer.key -copy_extensions copy"
+        signed = f"-CA ../{by}.crt -CAkey ../{by}.key -copy_extensions copy"
         openssl(folder, f"x509 -req -in request -out tls.crt {dates} {signed}")
         with (folder / "tls.crt").open("a") as chain:
-            chain.write((self.folder / "issuer.crt").read_text())
+            chain.write((self.folder / f"{by}.crt").read_text())
         shutil.copy(self.folder / "root.crt", folder / "ca.crt")
         return folder
 

@@ -1,5 +1,6 @@
 """Connects in a network of its own, and prints which of its ports a second network can reach."""
 
+import asyncio
 import json
 import socket
 import subprocess
@@ -10,13 +11,15 @@ from contextlib import closing
 import tensor_operator
 import tensorflow as tf
 from loopback import Loopback, listening
+from tensor_operator._gateway.wire import Stream
 from tensor_operator._transport.eager import context, loopback
 
 FROM_NEXT_DOOR = """
 ip link add there type veth peer here netns $PPID
 ip address add 192.0.2.2/24 dev there && ip link set there up
 nsenter --net --target $PPID sh -c 'ip address add 192.0.2.1/24 dev here && ip link set here up'
-for port; do socat /dev/null TCP:192.0.2.1:$port,connect-timeout=5 2>/dev/null; echo $?; done
+options=connect-timeout=5,reuseaddr,sourceport=$SOURCE
+for port; do socat /dev/null TCP:192.0.2.1:$port,$options 2>/dev/null; echo $?; done
 """
 
 subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
@@ -35,9 +38,14 @@ with closing(Loopback()) as operator, socket.create_server(("", 0)) as control:
         server = tf.distribute.Server({"chief": [f"localhost:{port}"]})
         for thread in [it for it in threading.enumerate() if it.name == "loopback"]:
             thread.join()
-    assert listening("127.0.0.1", port)
+    asyncio.run(Stream.open_from(loopback.source_port(), port))  # It does listen.
+    assert not listening("127.0.0.1", port)
     ports = [str(control.getsockname()[1]), str(port)]
-    codes = subprocess.check_output(["unshare", "--net", "sh", "-c", FROM_NEXT_DOOR, "sh", *ports])
+    # Another machine may choose any port to call from.
+    source = f"SOURCE={loopback.source_port()}"
+    codes = subprocess.check_output(
+        ["env", source, "unshare", "--net", "sh", "-c", FROM_NEXT_DOOR, "sh", *ports]
+    )
     reached = [code == b"0" for code in codes.split()]
     print(json.dumps(dict(zip(["an open port", "TensorFlow"], reached, strict=True))))
     if sys.argv[1] == "connect":

@@ -58,13 +58,6 @@ def test_custom_jobs_are_not_joined():
     assert Membership.parse(document) == Membership({}, {})
 
 
-def test_a_later_gateways_fields_are_passed_over():
-    row = {"index": 0, "incarnation": "c", "endpoint": "a:1", "address": "b:1", "state": "Ready"}
-    job = {"runtime": "Native", "replicas": 1, "tasks": [row | {"site": "far"}], "queue": "q"}
-    parsed = Membership.parse({"jobs": {"worker": job}, "sites": ["far"]})
-    assert parsed == Membership({"worker": 1}, {Task("worker", 0, "c", "a:1", "b:1"): "Ready"})
-
-
 def test_a_snapshot_has_no_gaps():
     membership = Membership({"ps": 1, "worker": 3}, dict.fromkeys([PS, W0, W2], "Ready"))
     assert snapshot(membership, None) is None
@@ -78,8 +71,8 @@ def test_a_pod_dials_the_service_and_a_laptop_forwards(tmp_path):
     with pytest.raises(ClusterError, match="kubectl is not on PATH"):
         Route.choose("demo", "ml", None, None, {"PATH": str(tmp_path)})
     (tmp_path / "kubectl").symlink_to(Path(sys.executable))
-    command = Route.choose("demo", "ml", "-far away", None, {**POD, "PATH": str(tmp_path)}).command
-    assert {"service/demo-gateway", "--namespace=ml", "--context=-far away"} <= set(command)
+    route = Route.choose("demo", "ml", "-far away", None, {**POD, "PATH": str(tmp_path)})
+    assert route.command("get")[1:] == ["get", "--namespace=ml", "--context=-far away"]
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ import tensorflow as tf
 from functions import square, values
 from loopback import NO_CLOUD
 from models import LABELS, X, bytes_of, noisy
+from tensor_operator._gateway import versions
 from tensor_operator._transport import functions, messages
 from tensor_operator._transport.eager import context, loopback
 
@@ -174,6 +175,34 @@ def test_where_the_server_cannot_be_confined_joining_is_refused_first(fresh, mon
             tensor_operator.ClusterError, match="On win32 its port cannot be closed"
         ):
             joining()
+
+
+def test_on_macos_joining_is_refused_beside_another_user(monkeypatch):
+    monkeypatch.setattr(loopback, "sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr(loopback.os, "getuid", lambda: 501)
+    for listed, is_refused in [("0 88 501 -2", False), ("0 501 502", True)]:
+        running = SimpleNamespace(run=lambda *_, it=listed, **__: SimpleNamespace(stdout=it))
+        monkeypatch.setattr(loopback, "subprocess", running)
+        assert bool(loopback.obstacle()) == is_refused
+
+
+def test_a_gateway_of_another_release_is_named_with_both_versions(steady_cluster, monkeypatch):
+    ours, address = tensor_operator.__version__, steady_cluster.operator.address
+    monkeypatch.setattr(versions, "__version__", ours.rpartition(".")[0] + ".99")
+    tensor_operator.connect("demo", gateway=address).close()
+    monkeypatch.setattr(versions, "__version__", "9.1.0")
+    with pytest.raises(tensor_operator.ClusterError, match=f"{ours}, and this package is 9.1.0"):
+        tensor_operator.connect("demo", gateway=address, timeout=None)
+
+
+@pytest.mark.parametrize("timeout", [None, float("inf"), np.int64(30), np.float32(30)])
+def test_numpys_numbers_and_endless_timeouts_are_taken(steady_cluster, timeout):
+    one, options = np.int64(1), {"gateway": steady_cluster.operator.address, "timeout": timeout}
+    with tensor_operator.connect("demo", slots=one, **options) as cluster:
+        assert list(cluster.map(square, [2, 3], buffersize=one, timeout=timeout)) == [4, 9]
+        assert list(cluster.map(square, [2], ordered=False, timeout=timeout)) == [4]
+    with pytest.raises(ValueError, match="timeout must be a number of seconds or None, not nan"):
+        tensor_operator.connect("demo", **options | {"timeout": float("nan")})
 
 
 def test_what_is_past_the_limit_is_refused_before_it_is_copied(fresh):

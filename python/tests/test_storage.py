@@ -1,18 +1,24 @@
 """s3:// on real workers, against a real S3 server. Small fakes stand in only to fail."""
 
+import base64
+import hashlib
 import http.client
 import http.server
+import itertools
 import json
+import math
 import os
+import re
 import signal
 import socket
 import ssl
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 import urllib.parse
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import keras
@@ -206,6 +212,181 @@ def test_a_checkpoint_outlives_ps(operator, s3):
             cluster.restore("s3://data/saved/one", {"step": tf.Variable([1, 2])})
 
 
+def write_records(url, count, bad_row=-1, compression=None):
+    def record(row):
+        with tf.control_dependencies([tf.debugging.assert_none_equal(row, np.int64(bad_row))]):
+            return tf.strings.as_string(row, width=1000)
+
+    rows = tf.data.Dataset.range(count).map(record)
+    tf.data.experimental.TFRecordWriter(url, compression).write(rows)
+    return True
+
+
+@pytest.mark.parametrize("count", [10, 10_000], ids=["in one request", "in parts"])
+@pytest.mark.parametrize("way", ["in a function", "op by op"])
+def test_no_failed_write_of_records_changes_an_object_or_succeeds(operator, s3, way, count):
+    def deny(request):
+        is_last = (request.command == "POST" and "uploadId" in request.path) or count == 10
+        return (403, error_body("AccessDenied")) if denying and is_last else None
+
+    def write(*arguments):
+        if way == "in a function":
+            return cluster.submit(tf.function(lambda: write_records(url, *arguments))).result()
+        with tf.device(cluster.devices(at_least=1)[0]):
+            write_records(url, *arguments)
+            tf.test.experimental.sync_devices()
+
+    url, denying = f"s3://data/{(key := f'written/{count}')}", False
+    with fake_server(proxy_to(s3, deny)) as port:
+        variables = s3.variables | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}"}
+        with connected(operator, variables) as cluster:
+            write(count + 1)
+            assert len(old := s3.curl(key)) == 1016 * (count + 1)
+            for compression in (None, "GZIP"):
+                with pytest.raises(tf.errors.InvalidArgumentError):
+                    write(count, count - 1, compression)
+            denying = True
+            with pytest.raises(tf.errors.PermissionDeniedError, match=f"{url}: AccessDenied"):
+                write(count)
+    assert s3.curl(key) == old
+
+
+def test_a_write_of_records_that_is_cancelled_changes_no_object(operator, s3):
+    def hold(request):
+        if "partNumber=1" in request.path:
+            has_begun.set()
+        if request.command == "DELETE" or (
+            "uploadId" in request.path and request.command == "POST"
+        ):
+            endings.append(request.command)
+
+    has_begun, endings = threading.Event(), []
+    s3.put("cancelled", b"old")
+    with fake_server(proxy_to(s3, hold)) as port:
+        variables = s3.variables | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}"}
+        with connected(operator, variables) as cluster:
+            cluster.submit(tf.function(lambda: write_records("s3://data/cancelled", 10**7)))
+            assert has_begun.wait(60)
+            cluster.close(wait=False)
+            assert wait_until(lambda: endings, 60) == ["DELETE"]
+    assert s3.curl("cancelled") == b"old"
+
+
+def test_bodies_have_the_checksum_that_object_lock_asks_for(operator, s3):
+    def check(request):
+        if request.command == "PUT":
+            digest = base64.b64encode(hashlib.md5(request.body).digest()).decode()
+            seen.append((len(request.body), request.headers["Content-MD5"] == digest))
+
+    seen = []
+    with fake_server(proxy_to(s3, check)) as port:
+        variables = s3.variables | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}"}
+        with connected(operator, variables) as cluster:
+            for size in (0, 17 * MIB):
+                cluster.submit(write, "s3://data/locked", b"n" * size).result()
+    assert seen == [(0, True), (8 * MIB, True), (8 * MIB, True), (MIB, True)]
+
+
+@pytest.mark.parametrize("variables", [1, pytest.param(3, marks=pytest.mark.full)])
+@pytest.mark.parametrize("cut", ["denied", pytest.param("killed", marks=pytest.mark.full)])
+def test_a_save_that_is_cut_at_any_request_leaves_a_checkpoint(
+    operator, s3, cut, variables, still_alive
+):
+    def count_down(request):
+        nonlocal left
+        left -= 1
+        if left < 0:
+            if cut == "killed" and left == -1:
+                operator.workers["worker", 0].kill()
+                operator.add("worker", 0, **settings)  # The save is run again there, and denied.
+            return 403, error_body("AccessDenied")
+
+    def save(value, requests):
+        """Returns whether it had all the requests that it needs."""
+        nonlocal left
+        for it in state:
+            it.assign(value)
+        left = requests
+        with (
+            tensor_operator.connect("demo", gateway=operator.address) as cluster,
+            suppress(tf.errors.OpError),
+        ):
+            cluster.save(prefix, state)
+            assert restored() == {value}
+        is_whole, left = left >= 0, math.inf
+        return is_whole
+
+    def restored():
+        """TensorFlow's own reader takes it, from what is in the bucket."""
+        with tempfile.TemporaryDirectory() as folder:
+            for key in s3.listed(f"{name}/"):
+                if re.search(r"\]\.(index|data-\d+-of-\d+)$", key):
+                    content = s3.curl(urllib.parse.quote(key))
+                    Path(folder, "it" + key.rpartition("]")[2]).write_bytes(content)
+            return {tf.train.load_variable(f"{folder}/it", str(at)) for at in range(variables)}
+
+    left, state = math.inf, [tf.Variable(0) for _ in range(variables)]
+    prefix = f"s3://data/{(name := f'{cut}-{variables}')}/model[1]"
+    with fake_server(proxy_to(s3, count_down)) as port:
+        settings = s3.variables | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}"}
+        operator.add("worker", 0, **settings)
+        assert save(0, math.inf)
+        last, values = 0, itertools.count(1)
+        for _ in ("from one file to two", "and back"):
+            for requests in itertools.count():
+                still_alive()
+                is_whole = save(value := next(values), requests)
+                found = restored()
+                assert found in ({last}, {value})
+                if is_whole:
+                    assert requests > 5 and found == {value}
+                    last = value
+                    break
+                if found == {value}:  # It got as far as the index, so we go back to before that.
+                    assert save(last, math.inf)
+
+
+def test_a_doubled_slash_names_the_same_checkpoint(operator, s3):
+    saved = tf.Variable(1.0)
+    with connected(operator, s3.variables) as cluster:
+        for value in (2.0, 3.0):
+            saved.assign(value)
+            cluster.save("s3://data/runs//first/weights", [saved])
+        for prefix in ("s3://data/runs//first/weights", Path("s3://data/runs/first/weights")):
+            saved.assign(0.0)
+            cluster.restore(prefix, saved)
+            assert saved.numpy() == 3.0
+
+
+def test_a_model_is_saved_to_our_disk_with_its_optimizer(operator, tmp_path, monkeypatch):
+    """The cluster has no task, so none can have a part in this."""
+    monkeypatch.chdir(tmp_path)
+    trained, fresh = classifier(), classifier()
+    with tensor_operator.connect("demo", gateway=operator.address) as cluster:
+        cluster.save("bare", trained.variables)
+        cluster.restore("bare", classifier())
+        for _ in range(3):
+            trained.fit(X, LABELS, verbose=0)
+            cluster.save(Path("new/model"), trained)
+            cluster.restore(f"file://{tmp_path}/new/model", fresh)
+            for ours, theirs in zip(
+                *(it.variables + it.optimizer.variables for it in (fresh, trained)), strict=True
+            ):
+                np.testing.assert_array_equal(ours, theirs)
+        weight = trained.weights[0]
+        for variables, kind, message in [
+            ({"": weight}, ValueError, "a name of its own, which '' is not"),
+            ({1: weight, "1": weight}, ValueError, "which '1' is not"),
+            ([weight, np.ones(2)], TypeError, r"variables\[1\] is no variable, but ndarray"),
+            (None, TypeError, "not NoneType"),
+            (keras.layers.Dense(1), ValueError, "must be built first"),
+        ]:
+            with pytest.raises(kind, match=message):
+                cluster.save("s3://data/never", variables)
+        with pytest.raises(tf.errors.NotFoundError):
+            cluster.restore("absent", fresh)
+
+
 @pytest.fixture(scope="module")
 def records(s3, tmp_path_factory):
     """Files of unequal length, two of which make up 20 rows."""
@@ -250,6 +431,20 @@ def test_fit_on_loaded_rows_gives_what_keras_gives_on_the_rows(operator, s3, rec
         (predicted, local.predict(X, verbose=0)),
     ]:
         np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+
+def test_a_file_that_load_fails_on_is_named(operator, s3, records):
+    s3.put("records/empty", b"")
+    urls, options = (
+        np.array([*records[:2], b"s3://data/records/empty"]),
+        {"load": load, "verbose": 0},
+    )
+    named = "^on the rows s3://data/records/empty: "
+    with connected(operator, s3.variables) as cluster:
+        with pytest.raises(tf.errors.InvalidArgumentError, match=named):
+            cluster.fit(classifier(), urls, batch_size=3, **options)
+        with pytest.raises(tf.errors.InvalidArgumentError, match=named):
+            cluster.predict(classifier(), urls, batch_size=2, **options)
 
 
 @pytest.mark.full

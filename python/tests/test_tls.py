@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 import tensor_operator
+import tensorflow as tf
 from certificates import (
     Authority,
     certificate_at,
@@ -19,8 +20,10 @@ from certificates import (
     reply_to,
     trusting,
 )
-from loopback import BIN, NO_CLOUD, Loopback, wait_until
+from functions import square
+from loopback import BIN, NO_CLOUD, Loopback, free_port, listening, wait_until
 from models import bytes_of, noisy
+from tensor_operator._transport.eager import context, loopback
 from test_fit_changes import FIT, Disturb, events, start
 
 HTTP2 = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0"
@@ -65,6 +68,92 @@ def test_every_port_refuses_all_but_the_clusters_certificates(secured, authority
             else:
                 assert plain[:1] in (b"", b"\x15")  # At most, it is a TLS alert.
     assert secured.gateway_metric("tensor_gateway_tls_refusals_total") >= 8
+
+
+def relatives_of(authority, tmp_path):
+    """Certificates that the root vouches for, and that are not the cluster's."""
+    root, issuer = authority.folder / "root", authority.folder / "issuer"
+    below = Authority(tmp_path, issuer, "below").issue()
+    with (below / "tls.crt").open("a") as chain:
+        chain.write(issuer.with_suffix(".crt").read_text())
+    namesake, sibling = (Authority(tmp_path, root, it).issue() for it in ("issuer", "sibling"))
+    return [namesake, sibling, below, authority.issue(by="root")]
+
+
+@pytest.mark.parametrize("listed", [["root"], ["issuer"], ["issuer", "root"]], ids=" and ".join)
+def test_only_the_clusters_own_intermediate_is_admitted(authority, tmp_path, listed):
+    def issue():
+        folder = authority.issue()
+        (folder / "ca.crt").write_text(
+            "".join((authority.folder / f"{it}.crt").read_text() for it in listed)
+        )
+        return folder
+
+    with closing(Loopback(issue())) as secured:
+        worker = secured.add("worker", 0)
+        ports = [(("127.0.0.1", worker.port), HTTP2), (address_of(secured.address), GET)]
+        with connect(secured, tls=issue()) as cluster:
+            assert cluster.submit(square, 3).result() == 9
+        for relative in relatives_of(authority, tmp_path):
+            assert [reply_to(*it, trusting(relative)) for it in ports] == [b"", b""]
+            # Nor does the client take one for its gateway, though that would let the client in.
+            with (relative / "ca.crt").open("a") as roots:
+                roots.write((authority.folder / "issuer.crt").read_text())
+            with (
+                closing(Loopback(relative)) as impostor,
+                pytest.raises(tensor_operator.ClusterError, match="does not vouch for the gateway"),
+            ):
+                connect(impostor, tls=issue())
+
+
+def test_another_sites_intermediate_is_admitted_once_it_is_listed(authority, tmp_path):
+    other = Authority(tmp_path, authority.folder / "root", "other")
+    ours, theirs = authority.issue(), other.issue()
+    for folder, peer in [(ours, other), (theirs, authority)]:
+        with (folder / "ca.crt").open("a") as roots:
+            roots.write((peer.folder / "issuer.crt").read_text())
+    with closing(Loopback(ours)) as secured:
+        secured.add("worker", 0, TENSOR_TLS_DIR=str(theirs))
+        with connect(secured, tls=theirs) as cluster:
+            assert cluster.submit(square, 3).result() == 9
+
+
+def test_a_worker_whose_hook_does_not_fire_refuses_to_serve(authority, tmp_path):
+    """The copy's hook has another name, so libtensorflow gets gRPC's own credentials."""
+    original, copy = (BIN / "tensor-worker").read_bytes(), tmp_path / "tensor-worker"
+    copy.write_bytes(original.replace(b"InsecureServerCredentials", b"InsecureServerCredentialz"))
+    copy.chmod(0o755)
+    job = {"name": "a", "tasks": {"0": f"localhost:{free_port()}"}}
+    variables = NO_CLOUD | {"TENSOR_TLS_DIR": str(authority.issue())}
+    variables["TENSOR_SERVER_DEF"] = json.dumps({"cluster": {"job": [job]}, "jobName": "a"})
+    ended = subprocess.run([copy], env=variables, capture_output=True, text=True, timeout=60)
+    assert (ended.returncode, "refusing to serve in the clear" in ended.stderr) == (1, True)
+
+
+def test_the_packages_ports_serve_its_own_process_alone(cluster):
+    cluster.devices(at_least=1)
+    gateway = cluster._connection.gateway
+    task = min(gateway.view.membership.states)
+    proxy = address_of(gateway.proxy)
+    for identity in ("", "Proxy-Authorization: Basic Z3Vlc3M=\r\n"):
+        request = f"CONNECT {task.endpoint} HTTP/1.0\r\n{identity}\r\n".encode()
+        assert reply_to(proxy, request).startswith(b"HTTP/1.1 407")
+    assert gateway.answers(task)
+    server, source = context.start_server(), loopback.source_port()
+    assert not listening("127.0.0.1", server) and not listening("::1", server)
+    take_source = f"""
+import os, socket
+os.setuid(65534)
+taken = socket.socket()
+for option in (socket.SO_REUSEADDR, socket.SO_REUSEPORT):
+    taken.setsockopt(socket.SOL_SOCKET, option, 1)
+taken.bind(("127.0.0.9", {source}))
+"""
+    other_user = subprocess.run([sys.executable, "-c", take_source], capture_output=True, text=True)
+    assert "Address already in use" in other_user.stderr
+    with tf.device("CPU"):
+        on_client = tf.Variable(1)
+    assert cluster.submit(tf.function(lambda: on_client.assign_add(1))).result() == 2
 
 
 def test_a_task_with_another_cas_certificate_gets_no_work(secured, tmp_path):

@@ -3,6 +3,7 @@
 import base64
 import dataclasses
 import json
+import logging
 import os
 import socket
 import subprocess
@@ -14,9 +15,12 @@ from pathlib import Path
 from typing import IO, Any, cast
 from urllib.parse import urlsplit
 
+from .._arguments import for_threads
 from .._errors import ClusterError, ClusterTimeoutError
+from .kubectl import find_key
 from .membership import Membership, Task
 from .route import Route
+from .versions import mismatch
 
 _PROBE_SECONDS = 5
 # The child sees the standard library and this very copy of the package, and nothing else.
@@ -54,12 +58,16 @@ class GatewayClient:
         self._listeners: list[Callable[[View], None]] = []
         self._ended = False
         self._reported: object = None
+        self._refusal: str | None = None
+        self._mismatch: str | None = None
+        key = find_key(route, timeout) if route.kubectl else ""
         settings = json.dumps(dataclasses.asdict(route))
         self._process = subprocess.Popen(
             [sys.executable, "-IS", "-c", _BOOT, str(Path(__file__).parents[2]), settings],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=_helpers_environment(),
+            # Other users can read a command line, but no environment.
+            env=_helpers_environment() | {"TENSOR_KEY": key},
             # Ctrl-C must leave it running. Each system heeds one of these.
             start_new_session=True,
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
@@ -71,13 +79,14 @@ class GatewayClient:
             self.close()
             raise
 
-    def take_calls(self, local_port: int | None, context: int | None) -> None:
+    def take_calls(self, local_port: int | None, source: int | None, context: int | None) -> None:
         """Has the gateway lease a port, at which tasks can call this process's TensorFlow server.
 
-        Their connections arrive at `local_port`, or at the leased number if that is None. If this
-        process dies, the tasks are told to free what they hold under `context`.
+        Their connections arrive at `local_port`, or at the leased number if that is None, and come
+        from the port `source`. If this process dies, the tasks are told to free what they hold
+        under `context`.
         """
-        self._send({"server": {"port": local_port, "context": context}})
+        self._send({"server": {"port": local_port, "source": source, "context": context}})
         self._await(lambda: bool(self.view.client_address))
 
     def on_change(self, listener: Callable[[View], None]) -> None:
@@ -128,7 +137,11 @@ class GatewayClient:
 
     def _await(self, condition: Callable[[], bool]) -> None:
         with self._changed:
-            is_met = self._changed.wait_for(lambda: self._ended or condition(), self.timeout)
+            is_met = self._changed.wait_for(
+                lambda: self._ended or self._refusal or condition(), for_threads(self.timeout)
+            )
+        if self._refusal:
+            raise ClusterError(self._refusal)
         if self._ended:
             raise ClusterError(f"cannot reach {self.route}: {self.problem}")
         if not is_met:
@@ -152,10 +165,20 @@ class GatewayClient:
             self.problem = self.problem or "the process that talks to the gateway has ended"
             self._changed.notify_all()
 
+    def _check_version(self, version: str | None) -> None:
+        """Work that is under way when the gateway is upgraded goes on."""
+        before, self._mismatch = self._mismatch, mismatch(self.route, version)
+        if not hasattr(self, "view"):
+            self._refusal = self._mismatch
+        elif self._mismatch and self._mismatch != before:
+            logging.getLogger("tensor_operator").warning("%s", self._mismatch)
+
     def _receive(self, message: Mapping[str, Any]) -> None:
         with self._changed:
             self.problem = message.get("problem", self.problem)
             if "membership" in message:
+                self._check_version(message["membership"].get("version"))
+            if "membership" in message and not self._refusal:
                 self.proxy, self.tls = message["proxy"], message["tls"]
                 self.view = View(Membership.parse(message["membership"]), message["address"])
                 for listener in self._listeners:

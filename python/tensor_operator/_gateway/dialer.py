@@ -1,22 +1,29 @@
 """Connections to the gateway, through a port-forward that is reopened whenever it ends."""
 
 import asyncio
+import os
 import re
+import socket
 import ssl
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from http import HTTPStatus
 
+from .._errors import ClusterError
 from .certificate import Certificate, CertificateError
-from .route import Route, split_address
+from .kubectl import find_key, pass_on
+from .route import KEYED_PORT, Route, split_address
 from .wire import Response, Stream
 
+# A new cluster's gateway gets its Service within this, and DNS forgets that it had none.
+_NAMING_SECONDS = 10
 _FORWARDING = re.compile(r"Forwarding from 127\.0\.0\.1:(\d+)")
 
 
 class Dialer:
-    def __init__(self, route: Route, on_problem: Callable[[str], None]) -> None:
+    def __init__(self, route: Route, key: str, on_problem: Callable[[str], None]) -> None:
+        self._key = key
         self.last_heard = time.monotonic()
         self.certificate = Certificate(route)
         self._has_answered = False
@@ -37,12 +44,15 @@ class Dialer:
         timeout: float | None = None,
     ) -> tuple[Stream, Response]:
         """Makes a new connection's first request, which is when a certificate is refused."""
-        tls = await self.certificate.context()
+        tls = await self.certificate.trust()
         await self._open.wait()
         with ExitStack() as on_failure:
             try:
-                stream = await Stream.open(*self._address, tls)
+                stream = await Stream.open(*self._address, tls.context if tls else None)
                 on_failure.callback(stream.close)
+                if tls:
+                    tls.check(stream.writer.get_extra_info("ssl_object"))
+                stream.headers = {"Tensor-Key": self._key} if self._key else {}
                 answer = await asyncio.wait_for(
                     stream.request(method, target, body, headers), timeout
                 )
@@ -51,6 +61,12 @@ class Dialer:
                 # A Secret may be in the middle of a change, but a wrong folder stays wrong.
                 hopeless = self._route.tls and not self._has_answered
                 raise (CertificateError if hopeless else ConnectionError)(meaning) from None
+            except socket.gaierror as error:
+                self._expect_name(error)
+                raise
+            if answer.status == HTTPStatus.UNAUTHORIZED and self._key:
+                await self._renew_key()
+                raise ConnectionError(str(answer))
             if answer.status != HTTPStatus.UPGRADE_REQUIRED or tls is not None:
                 self._has_answered = True
                 on_failure.pop_all()
@@ -58,9 +74,21 @@ class Dialer:
         self.certificate.demand(answer.headers.get("tensor-secret", "/"))
         return await self.open(method, target, body, headers, timeout)
 
+    def _expect_name(self, error: socket.gaierror) -> None:
+        """A cluster's own task may start before its gateway has a name, and so keeps waiting."""
+        is_unknown = error.errno != socket.EAI_AGAIN and not self._has_answered
+        is_late = time.monotonic() - self.last_heard > _NAMING_SECONDS
+        if is_unknown and is_late and "TF_CONFIG" not in os.environ:
+            raise ClusterError(f"there is no {self._address[0]}; check the name and the namespace")
+
+    async def _renew_key(self) -> None:
+        """The cluster has been made anew under its name."""
+        with suppress(ClusterError):
+            self._key = await asyncio.to_thread(find_key, self._route, _NAMING_SECONDS)
+
     async def keep_forwarding(self) -> None:
         delay = 0.0
-        while self._route.command:
+        while self._route.kubectl:
             started = time.monotonic()
             self._on_problem(f"kubectl port-forward ended: {await self._forward()}")
             delay = 0 if time.monotonic() - started > 2 else min(delay + 0.25, 2)
@@ -73,8 +101,9 @@ class Dialer:
 
     async def _forward(self) -> str:
         """Runs kubectl until it ends, and returns its last line."""
+        target = f"service/{self._route.name}-gateway", f":{KEYED_PORT}"
         self._kubectl = kubectl = await asyncio.create_subprocess_exec(
-            *self._route.command,
+            *self._route.command("port-forward", *target, "--address=127.0.0.1"),
             stdin=asyncio.subprocess.DEVNULL,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.STDOUT,
@@ -90,6 +119,8 @@ class Dialer:
                     self._open.set()
                 elif line and not line.startswith("Handling connection"):
                     last_line = line
+                    if not self._open.is_set():
+                        pass_on(line + "\n")
         finally:
             self._open.clear()
             if not kubectl.stdout.at_eof():
@@ -118,6 +149,9 @@ class Session:
             except BaseException:
                 stream.close()
                 raise
+        if answer.status == HTTPStatus.UNAUTHORIZED:
+            stream.close()  # The next connection renews the key.
+            return answer
         self._stream = stream
         self._dialer.last_heard = time.monotonic()
         return answer

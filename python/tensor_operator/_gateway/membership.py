@@ -1,7 +1,7 @@
 """The gateway's /v1/membership, and what a client concludes from it. No I/O."""
 
 import math
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -49,6 +49,8 @@ class Membership:
     states: Mapping[Task, str]
     causes: Mapping[str, str] = field(default_factory=dict)  # By job, why a task is not ready.
     queued: Mapping[str, str] = field(default_factory=dict)  # By job, where a task waits its turn.
+    # By job, these are the paths at which every task has a volume that outlives it.
+    volumes: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @staticmethod
     def parse(document: Mapping[str, Any]) -> "Membership":
@@ -62,7 +64,8 @@ class Membership:
         causes = {name: note["cause"] for name, note in reversed(notes) if note["cause"]}
         queued = {name: note["cause"] for name, note in notes if note["state"] == "Queued"}
         replicas = {name: job["replicas"] for name, job in jobs.items()}
-        return Membership(replicas, states, causes | queued, queued)
+        volumes = {name: job.get("volumes", ()) for name, job in jobs.items()}
+        return Membership(replicas, states, causes | queued, queued, volumes)
 
     def tasks(self, state: str) -> set[Task]:
         return {task for task, its_state in self.states.items() if its_state == state}

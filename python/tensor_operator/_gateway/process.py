@@ -26,13 +26,15 @@ class WrongClusterError(Exception):
 
 
 class ClientProcess:
-    def __init__(self, route: Route) -> None:
+    def __init__(self, route: Route, key: str) -> None:
         self._route = route
-        # These three are for a parent that runs a TensorFlow server.
+        # These four are for a parent that runs a TensorFlow server.
         self._has_server = asyncio.Event()
         self._local_port: int | None = None
+        self._source_port: int | None = None
         self._context: int | None = None
-        self._dialer = Dialer(route, self._set_problem)
+        self._password = secrets.token_hex(16)
+        self._dialer = Dialer(route, key, self._set_problem)
         self._client = secrets.token_hex(16)
         self._path = f"/v1/clients/{self._client}"
         self._report: dict[str, Any] = {"pending": {}, "released": []}
@@ -53,7 +55,7 @@ class ClientProcess:
         ]
         forward = asyncio.create_task(self._dialer.keep_forwarding())
         done, _ = await asyncio.wait(
-            [*duties, forward] if self._route.command else duties,
+            [*duties, forward] if self._route.kubectl else duties,
             return_when=asyncio.FIRST_COMPLETED,
         )
         for duty in duties:
@@ -71,7 +73,8 @@ class ClientProcess:
 
     async def _start_proxy(self) -> None:
         def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-            self._keep(serve_connect(self._dialer, self._client, Stream(reader, writer)))
+            local = Stream(reader, writer)
+            self._keep(serve_connect(self._dialer, self._client, self._password, local))
 
         self._proxy = await asyncio.start_server(
             serve, "127.0.0.1", 0, backlog=1024, limit=CHUNK_BYTES
@@ -81,7 +84,7 @@ class ClientProcess:
         if self._route.direct and not self._dialer.certificate.in_use:
             # The gateway tells clients apart by the user name.
             return f"http://{self._client}@{self._route.gateway}"
-        return f"http://127.0.0.1:{self._proxy.sockets[0].getsockname()[1]}"
+        return f"http://{self._password}@127.0.0.1:{self._proxy.sockets[0].getsockname()[1]}"
 
     def _keep(self, tunnel: Any) -> None:
         task = asyncio.create_task(tunnel)
@@ -121,6 +124,7 @@ class ClientProcess:
                 return
             if server := message.get("server"):
                 self._local_port, self._context = server["port"], server["context"]
+                self._source_port = server["source"]
                 self._has_server.set()
             self._report = message.get("report", self._report)
             self._report_changed.set()
@@ -181,7 +185,10 @@ class ClientProcess:
     async def _accept(self, tunnel: int) -> None:
         port = self._local_port or split_address(self._view["address"])[1]
         with suppress(*BROKEN):  # The gateway soon drops a tunnel that nobody takes.
-            local = await Stream.open("127.0.0.1", port)
+            source = self._source_port
+            local = await (
+                Stream.open_from(source, port) if source else Stream.open("127.0.0.1", port)
+            )
             await Tunnel(self._dialer, f"{self._path}/tunnels/{tunnel}", local).run()
 
 
@@ -193,7 +200,7 @@ def _document(answer: Response) -> Any:
 
 def main(route: str) -> None:
     async def run() -> None:
-        await ClientProcess(Route(**json.loads(route))).run()
+        await ClientProcess(Route(**json.loads(route)), os.environ.pop("TENSOR_KEY")).run()
 
     asyncio.run(run())
     os._exit(0)  # Python would complain of what it could not flush to a parent that has died.

@@ -7,10 +7,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
+from .._arguments import check_names
 from .._errors import ClusterError
-from .._names import check_names
 
 GATEWAY_PORT = 8080
+# Any user of this machine can connect to a port-forward, so ours leads to a port that wants a key.
+KEYED_PORT = 8079
 _HOST_AND_PORT = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+):(\d{1,5})")
 
 
@@ -18,8 +20,10 @@ _HOST_AND_PORT = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+):(\d{1,5})")
 class Route:
     name: str
     namespace: str | None = None
-    gateway: str | None = None  # HOST:PORT; without it, `command` opens a port-forward.
-    command: tuple[str, ...] = ()
+    gateway: str | None = None  # HOST:PORT; without it, `kubectl` opens a port-forward.
+    kubectl: tuple[
+        str, ...
+    ] = ()  # This is the program, with the options that choose the namespace.
     # In a pod there is no port-forward to drop, so TensorFlow dials a gateway without TLS itself.
     direct: bool = False
     context: str | None = None
@@ -56,10 +60,14 @@ class Route:
                 "kubectl is not on PATH, and outside a pod it opens the port-forward;"
                 " install it, or pass gateway='HOST:PORT'"
             )
-        options = {"namespace": namespace, "context": context, "address": "127.0.0.1"}
-        command = [kubectl, "port-forward", f"service/{name}-gateway", f":{GATEWAY_PORT}"]
-        command += [f"--{option}={value}" for option, value in options.items() if value]
-        return route(command=tuple(command))
+        options = {"namespace": namespace, "context": context}
+        return route(
+            kubectl=(kubectl, *(f"--{it}={value}" for it, value in options.items() if value))
+        )
+
+    def command(self, *words: str) -> list[str]:
+        program, *options = self.kubectl
+        return [program, *words, *options]
 
     def __str__(self) -> str:
         where = f" in namespace {self.namespace!r}" if self.namespace else ""

@@ -6,6 +6,8 @@ has received, and the other repeats the rest.
 """
 
 import asyncio
+import base64
+import hmac
 import time
 from collections import deque
 from contextlib import closing, suppress
@@ -114,11 +116,15 @@ class Tunnel:
                 return
 
 
-async def serve_connect(dialer: Dialer, client: str, local: Stream) -> None:
-    """Serves one connection of the local CONNECT proxy that TensorFlow is given."""
+async def serve_connect(dialer: Dialer, client: str, password: str, local: Stream) -> None:
+    """Serves one connection of the local CONNECT proxy, which any user of the machine can dial."""
     with closing(local), suppress(*BROKEN):
-        words, _ = await asyncio.wait_for(local.read_head(), 10)
+        words, headers = await asyncio.wait_for(local.read_head(), 10)
         if len(words) != 3 or words[0] != "CONNECT":
+            return
+        given = headers.get("proxy-authorization", "").encode("latin-1")
+        if not hmac.compare_digest(given, b"Basic " + base64.b64encode(password.encode())):
+            local.writer.write(b"HTTP/1.1 407 Proxy Authentication Required\r\n\r\n")
             return
         remote, tunnel = await asyncio.wait_for(_open(dialer, client, words[1]), _RESUME_SECONDS)
         with closing(remote):

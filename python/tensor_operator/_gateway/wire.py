@@ -1,9 +1,13 @@
 """Just enough HTTP for the gateway, whose tunnels take over the connection after the head."""
 
 import asyncio
+import secrets
+import socket
 import ssl
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from ipaddress import IPv4Address
 
 CHUNK_BYTES = 256 * 1024
 # Everything that a broken or slow connection raises.
@@ -24,11 +28,26 @@ class Response:
 class Stream:
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter
+    headers: Mapping[str, str] = field(default_factory=dict)  # Every request has these.
 
     @staticmethod
     async def open(host: str, port: int, tls: ssl.SSLContext | None = None) -> "Stream":
         opening = asyncio.open_connection(host, port, ssl=tls, limit=CHUNK_BYTES)
         return Stream(*await asyncio.wait_for(opening, 5))
+
+    @staticmethod
+    async def open_from(source_port: int, port: int) -> "Stream":
+        """Connects on Linux's loopback, whose many addresses tell such connections apart."""
+        with ExitStack() as on_failure:
+            end = on_failure.enter_context(socket.socket())
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+            end.bind((str(IPv4Address("127.1.0.0") + secrets.randbelow(2**23)), source_port))
+            end.setblocking(False)
+            connecting = asyncio.get_running_loop().sock_connect(end, ("127.0.0.1", port))
+            await asyncio.wait_for(connecting, 5)
+            end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            on_failure.pop_all()
+        return Stream(*await asyncio.open_connection(sock=end, limit=CHUNK_BYTES))
 
     async def read_head(self) -> tuple[list[str], dict[str, str]]:
         """The words of the first line, and the headers."""
@@ -39,7 +58,8 @@ class Stream:
     async def request(
         self, method: str, target: str, body: bytes = b"", headers: Mapping[str, str] | None = None
     ) -> Response:
-        fields = {"Host": "gateway", "Content-Length": str(len(body)), **(headers or {})}
+        fields = {"Host": "gateway", "Content-Length": str(len(body)), **self.headers}
+        fields.update(headers or {})
         head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
         self.writer.write(f"{method} {target} HTTP/1.1\r\n{head}\r\n".encode() + body)
         words, answered = await self.read_head()

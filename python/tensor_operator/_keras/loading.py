@@ -13,6 +13,7 @@ import tensorflow as tf
 from .._graph.nodes import Tensor
 from .._graph.program import Program
 from .._packing import Nest, Spec, leaves, rebuild
+from .._tensorflow import error_for
 from .._transport.link import Call
 from .._transport.master import Contents
 from .._transport.placement import Placement, Subgraph
@@ -20,6 +21,7 @@ from .._transport.spool import Spool
 from .batches import Batch, as_tensors, shares, widened
 from .step import Cut, Graph, Spooled, Trace
 
+_MOST_LISTED = 16
 Load = Callable[..., Nest]
 Shapes = list[tuple[int, ...]]  # This has one shape for each tensor that `load` returns.
 
@@ -39,6 +41,19 @@ def loaded(load: Load, references: Nest) -> Nest:
     if not leaves(batch):
         raise ValueError("load must return x, (x, y) or (x, y, sample_weight), not None")
     return batch
+
+
+def naming(references: Contents, error: tf.errors.OpError) -> Exception:
+    """TensorFlow's errors seldom say which file they are about."""
+    return error_for(error.error_code, f"on the rows {_listed(references)}: {error.message}")
+
+
+def _listed(references: Contents) -> str:
+    rows = np.atleast_1d(references[0])
+    shown = np.asarray(with_text_as_str(rows[:_MOST_LISTED])).tolist()
+    return ", ".join(map(str, shown)) + (
+        f" and {len(rows) - len(shown)} more" * (len(rows) > len(shown))
+    )
 
 
 def with_text_as_str(rows: Nest) -> Nest:
@@ -81,14 +96,15 @@ class _Loading:
                 self.subgraph.fetches.append(build.add("Shape", [tensor], device, T=kind.dtype))
                 stored.append(build.add("ReadVariableOp", [variable], device, dtype=kind.dtype))
 
-    def run(self, placement: Placement, parts: Sequence[Contents], key: int) -> list[Shapes]:
+    def run(
+        self, placement: Placement, parts: Sequence[Contents], key: int, in_order: bool = True
+    ) -> list[Shapes]:
         feeds: dict[Tensor, np.ndarray] = {}
         for shard, (graph, part) in enumerate(zip(self._graphs, parts, strict=True)):
             feeds |= zip(self._references[shard], part, strict=True)
             feeds |= graph.feeds([], key, stream=shard + 1)
-        shapes = [
-            tuple(map(int, it)) for it in placement.wait(placement.start(self.subgraph, feeds))
-        ]
+        call = placement.start(self.subgraph, feeds, in_order=in_order)
+        shapes = [tuple(map(int, it)) for it in placement.wait(call)]
         count = len(self.stored)
         return [shapes[at : at + count] for at in range(0, len(shapes), count)]
 
@@ -128,11 +144,11 @@ class LoadedStep:
         count = 1 if self.loader.program.writes else min(self.most_shards, self.references.rows)
         parts = self._parts(count)
         while True:
-            loading = placement.session.once(
-                (self.loader, len(parts)),
-                lambda: _Loading(self.loader, placement, len(parts)),  # noqa: B023
-            )
-            shapes = loading.run(placement, parts, self.key)
+            loading = self._loading(placement, len(parts))
+            try:
+                shapes = loading.run(placement, parts, self.key)
+            except tf.errors.OpError as error:
+                raise naming(self._first_failing(placement, parts), error) from None
             for each in shapes:
                 if len({it[0] for it in each}) > 1:
                     raise ValueError(
@@ -141,13 +157,29 @@ class LoadedStep:
                     )
             filled = [part for part, it in zip(parts, shapes, strict=True) if it[0][0]]
             if not filled:
-                raise ValueError("load returned no rows for a whole batch")
+                raise ValueError(
+                    f"load returned no rows for a whole batch: {_listed(self._parts(1)[0])}"
+                )
             if len(filled) < len(parts):
                 parts = filled
             elif len({tuple(it[1:] for it in each) for each in shapes}) > 1:
                 parts = self._parts(1)  # It pads, say, and only the whole batch shows how far.
             else:
                 return loading, shapes
+
+    def _loading(self, placement: Placement, count: int) -> _Loading:
+        return placement.session.once(
+            (self.loader, count), lambda: _Loading(self.loader, placement, count)
+        )
+
+    def _first_failing(self, placement: Placement, parts: Sequence[Contents]) -> Contents:
+        """The references of a shard that fails by itself, or else those of the whole batch."""
+        for part in parts if parts[1:] else ():
+            try:
+                self._loading(placement, 1).run(placement, [part], self.key, in_order=False)
+            except tf.errors.OpError:
+                return part
+        return self._parts(1)[0]
 
     def _parts(self, count: int) -> list[Contents]:
         pieces = self.references.pieces(count)

@@ -17,7 +17,7 @@ from .._transport.master import Contents
 from .._transport.placement import Placement
 from . import private
 from .batches import Batch, as_tensors, spec_for, widened
-from .loading import loaded
+from .loading import loaded, naming
 from .step import Cut, FedStep, Trace
 
 if TYPE_CHECKING:
@@ -82,9 +82,17 @@ class Predictor:
         return _Pending(drawn, self._trace, Batch.of(batch), self._visit.next_key())
 
     def _predict(self, drawn: Nest) -> Nest:
-        state = self._visit.state
         is_ahead = bool(self._ahead) and self._ahead[0].drawn is drawn
         pending = self._ahead[0] if is_ahead else self._prepare(drawn)
+        try:
+            return self._result(pending, is_ahead)
+        except tf.errors.OpError as error:
+            if not self._visit.options.load:
+                raise
+            raise naming([it[0] for it in pending.batch.pieces(1)], error) from None
+
+    def _result(self, pending: _Pending, is_ahead: bool) -> Nest:
+        state = self._visit.state
         if is_ahead and not any(it.trace.program.writes for it in self._ahead):
             state.ask_for(_MOST_WORKERS)
             contents = state.read_only(self._first_result)

@@ -1,31 +1,25 @@
 """Making, sizing and deleting clusters, for notebooks, on the official Kubernetes client."""
 
-import base64
 import json
-import os
 import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from http import HTTPStatus
-from pathlib import Path
+from os import PathLike, fspath
 from typing import Any
-from urllib.parse import unquote
 
 import urllib3
 from kubernetes import client, config
 
+from .._arguments import check_names, count, seconds
 from .._errors import ClusterError, ClusterTimeoutError
-from .._gateway.certificate import FILES
-from .._gateway.route import in_pod
-from .._names import check_names
-from .proxy import proxy_for
+from .connection import open_api
 
 _GROUP = "tensor-operator.dev"
 _VERSION = "v1alpha1"
 _CLUSTERS = "tensorclusters"
 _POOLS = "tensorpools"
-_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _POLL_SECONDS = 0.25
 _REQUEST_SECONDS = 30
 
@@ -46,7 +40,7 @@ def create(
         "apiVersion": f"{_GROUP}/{_VERSION}",
         "kind": "TensorCluster",
         "metadata": {"name": name},
-        "spec": {"jobs": [{"name": "worker"}]} if spec is None else dict(spec),
+        "spec": {"jobs": [{"name": "worker"}]} if spec is None else _plain(spec),
     }
     with _api("create", name, namespace, context) as api:
         api.call("create_namespaced_custom_object", _CLUSTERS, body, field_validation="Strict")
@@ -62,6 +56,7 @@ def scale(
 ) -> None:
     """Sets a job's size, and returns at once. An autoscaler may change it again."""
     check_names(job=job)
+    replicas = count("replicas", replicas, 0)
     with _api("scale", name, namespace, context) as api:
         cluster = api.get(_CLUSTERS, name)
         jobs = {entry["name"]: entry for entry in cluster["spec"]["jobs"]}
@@ -79,7 +74,11 @@ def scale(
 
 
 def wait(
-    name: str, *, namespace: str | None = None, context: str | None = None, timeout: float = 300
+    name: str,
+    *,
+    namespace: str | None = None,
+    context: str | None = None,
+    timeout: float | None = 300,
 ) -> None:
     """Waits until the cluster is Ready, with every job at its latest size.
 
@@ -87,6 +86,7 @@ def wait(
         ClusterError: At once, if it is a run that has ended.
         ClusterTimeoutError: With what the cluster's conditions say.
     """
+    timeout = seconds(timeout)
     with _api("wait for", name, namespace, context) as api:
         for _ in _until(timeout):
             objects = [api.get(_CLUSTERS, name), *api.pools(name)]
@@ -106,23 +106,14 @@ def delete(name: str, *, namespace: str | None = None, context: str | None = Non
         api.call("delete_namespaced_custom_object", _CLUSTERS, name)
 
 
-def save_secret(folder: str, context: str, namespace: str, name: str) -> None:
-    """A program of its own, for `connect`: saves a TLS Secret's files, or prints why it cannot."""
+def print_secret(context: str, namespace: str, name: str) -> None:
+    """A program of its own, for `connect`: prints a Secret's data as JSON, or why it cannot."""
     try:
         with _api("read the Secret of the", "tls", namespace, context or None) as api:
-            files = api.secret(name)
+            print(json.dumps(api.secret(name)))
     except ClusterError as error:
-        which = f"its Secret {name!r} in namespace {namespace!r}"
-        if getattr(error.__cause__, "status", None) == HTTPStatus.FORBIDDEN:
-            print(
-                f"it uses TLS, and you may not read {which}; ask for `get` on it, or pass a folder"
-                " with its files as `tls`"
-            )
-        else:
-            print(f"it uses TLS, and {which} cannot be read:{str(error).partition(':')[2]}")
+        print(str(error).partition(": ")[2])
         sys.exit(1)
-    for key in files.keys() & FILES:
-        Path(folder, key).write_bytes(base64.b64decode(files[key]))
 
 
 def unmet_conditions(resource: Mapping[str, Any]) -> list[str]:
@@ -139,8 +130,21 @@ def unmet_conditions(resource: Mapping[str, Any]) -> list[str]:
     return [f"{name}: {conditions.get(kind, {}).get('message', kind)}" for kind in unmet]
 
 
-def _until(seconds: float) -> Iterator[None]:
-    deadline = time.monotonic() + seconds
+def _plain(spec: Mapping[str, Any]) -> Any:
+    """Turns NumPy's numbers and arrays, and paths, into what JSON has."""
+
+    def convert(value: Any) -> object:
+        if isinstance(value, Mapping | PathLike):
+            return dict(value) if isinstance(value, Mapping) else fspath(value)
+        if hasattr(value, "tolist"):
+            return value.tolist()
+        return client.ApiClient().sanitize_for_serialization(value)  # It knows its own models.
+
+    return json.loads(json.dumps(spec, default=convert))
+
+
+def _until(timeout: float) -> Iterator[None]:
+    deadline = time.monotonic() + timeout
     yield
     while time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
@@ -188,43 +192,17 @@ class _Api:
 
 @contextmanager
 def _api(action: str, name: str, namespace: str | None, context: str | None) -> Iterator[_Api]:
-    """Finds credentials as `connect` does, and turns each failure into one line."""
+    """Turns each failure into one line."""
     check_names(name=name, namespace=namespace)
     failure = f"cannot {action} cluster {name!r}"
     try:
-        settings = client.Configuration()
-        if in_pod(context):
-            config.load_incluster_config(settings)
-            namespace = namespace or _POD_NAMESPACE.read_text().strip()
-            _use_proxy(settings, None)
-        else:
-            # The client itself reads this variable only once, when it is imported.
-            files = os.environ.get("KUBECONFIG") or "~/.kube/config"
-            config.load_kube_config(files, context, settings)
-            contexts, current = config.list_kube_config_contexts(files)
-            chosen = next((each for each in contexts if each["name"] == context), current)
-            namespace = namespace or chosen["context"].get("namespace", "default")
-            clusters = config.kube_config.KubeConfigMerger(files).config["clusters"]
-            cluster = clusters.get_with_name(chosen["context"]["cluster"])["cluster"]
-            _use_proxy(
-                settings, cluster.safe_get("proxy-url") or proxy_for(settings.host, os.environ)
-            )
-        with client.ApiClient(settings) as connection:
-            yield _Api(connection, namespace)
+        connection, default_namespace = open_api(context)
+        with connection:
+            yield _Api(connection, namespace or default_namespace)
     except client.ApiException as error:
         raise ClusterError(f"{failure}: {_message_of(error)}") from error
     except (config.ConfigException, urllib3.exceptions.HTTPError) as error:
         raise ClusterError(f"{failure}: {error}") from error
-
-
-def _use_proxy(settings: Any, proxy: str | None) -> None:
-    """Overrides the client's own choice, which ignores proxy-url, NO_PROXY and passwords."""
-    settings.proxy, settings.no_proxy = None, ""
-    if proxy:
-        url = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
-        settings.proxy = url._replace(auth=None).url
-        if url.auth:
-            settings.proxy_headers = urllib3.make_headers(proxy_basic_auth=unquote(url.auth))
 
 
 def _message_of(error: Any) -> str:

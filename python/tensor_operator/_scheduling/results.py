@@ -12,6 +12,7 @@ from typing import Any
 
 from tqdm import tqdm
 
+from .._arguments import for_threads
 from .scheduler import Demand
 
 
@@ -22,11 +23,11 @@ def results(
     unsent: AbstractContextManager[Demand],
     buffersize: int | None,
     ordered: bool,
-    timeout: float | None,
+    timeout: float,
     progress: bool,
 ) -> Iterator[Any]:
     """Each step of `submitting` submits one item. The first `buffersize` go before this returns."""
-    deadline = None if timeout is None else time.monotonic() + timeout
+    deadline = time.monotonic() + timeout
     held: OrderedDict[Future[Any], None] = OrderedDict()
     finished: SimpleQueue[Future[Any]] = SimpleQueue()
 
@@ -38,7 +39,7 @@ def results(
                 future.add_done_callback(finished.put)
 
     def take() -> Any:
-        left = None if deadline is None else max(0.0, deadline - time.monotonic())
+        left = for_threads(deadline - time.monotonic())
         try:
             future = next(iter(held)) if ordered else finished.get(timeout=left)
             future.exception(left)

@@ -18,7 +18,7 @@ _one_member = threading.Lock()
 
 
 def can_join() -> bool:
-    return loopback.can_confine() and not _one_member.locked()
+    return not loopback.obstacle() and not _one_member.locked()
 
 
 class Member:
@@ -41,7 +41,7 @@ class Member:
             undo.callback(_one_member.release)
             with change_lock, tf.init_scope():
                 port = context.start_server()
-            gateway.take_calls(port, context.context_id())
+            gateway.take_calls(port, loopback.source_port(), context.context_id())
             undo.callback(context.Environment(gateway.proxy, fail_fast=True).restore)
             self.reconciler = MembershipReconciler(gateway, scheduler)
             self.runners = Runners(explain)

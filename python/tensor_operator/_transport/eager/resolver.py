@@ -5,6 +5,7 @@ import socket
 import time
 from contextlib import ExitStack, suppress
 
+from ..._arguments import count, seconds
 from ..._errors import ClusterError, ClusterTimeoutError
 from ..._gateway import GatewayClient, Route, View
 from ..._gateway.membership import DRAINING, PS, READY, Membership
@@ -36,11 +37,10 @@ class ClusterResolver(tf.distribute.cluster_resolver.SimpleClusterResolver):  # 
         namespace: str | None = None,
         context: str | None = None,
         gateway: str | None = None,
-        timeout: float = 60,
+        timeout: float | None = 60,
         tls: str | os.PathLike[str] | None = None,
     ) -> None:
-        if workers is not None and workers < 1:
-            raise ValueError(f"workers must be at least 1, not {workers}")
+        timeout, workers = seconds(timeout), None if workers is None else count("workers", workers)
         loopback.check_system("ClusterResolver")
         route = Route.choose(name, namespace, context, gateway, tls=tls)
         deadline = time.monotonic() + timeout
@@ -103,7 +103,7 @@ def _open_client(route: Route, timeout: float) -> GatewayClient:
         with ExitStack() as on_failure:
             client = GatewayClient(route, timeout)
             on_failure.callback(client.close)
-            client.take_calls(None, None)
+            client.take_calls(None, loopback.source_port(), None)
             port = int(client.view.client_address.rpartition(":")[2])
             with suppress(OSError):
                 socket.create_server(("", port)).close()
