@@ -1,11 +1,11 @@
 """spec.scheduling, with no gang scheduler and with the real ones."""
 
-import copy
 import json
 from contextlib import ExitStack
 
 import pytest
 from harness import busybox, cluster, eventually, run
+from harness.manifests import template
 from harness.schedulers import scheduler_plugins, volcano
 
 KINDS = {"Volcano": "scheduling.volcano.sh", "SchedulerPlugins": "scheduling.x-k8s.io"}
@@ -77,32 +77,32 @@ def test_a_gang_starts_all_together_or_not_at_all(kube, tmp_path, kind, schedule
 
 @pytest.mark.full
 def test_volcano_preempts_no_ps_and_keeps_the_queue_that_it_assigned(kube, tmp_path):
-    job = busybox(resources={"limits": {SLOT: 1}, "requests": {"cpu": "10m"}}) | {"drainSeconds": 1}
-    elastic, scheduling = job | {"elastic": True}, {"podGroup": "Volcano"}
-    # Of the tasks that it may take, Volcano takes the one of the lowest priority.
-    elastic["template"] = copy.deepcopy(job["template"])
-    elastic["template"]["spec"]["priorityClassName"] = "high"
+    job = {"template": template(resources={"limits": {SLOT: 1}, "requests": {"cpu": "10m"}})}
+    scheduling = {"podGroup": "Volcano"}
     group = ["podgroups.scheduling.volcano.sh", "demo"]
 
-    def apply(servers):
-        jobs = {"name": "ps", "replicas": servers, **job}, {"replicas": 2, **elastic}
-        kube.apply(cluster(*jobs, scheduling=scheduling))
-        kube.settle(servers, "demo-ps")
+    def servers():
+        return [kube.get("pod", f"demo-ps-{at}")["metadata"]["uid"] for at in range(6)]
 
-    offer_slots(4)
+    def apply(count):
+        jobs = {"name": "ps", "replicas": count, **job}, {"replicas": 2, **job}
+        kube.apply(cluster(*jobs, scheduling=scheduling))
+        kube.settle(count, "demo-ps")
+
+    offer_slots(8)
     with volcano(tmp_path, "enqueue, allocate, preempt"), ExitStack() as stack:
-        for name, value in [("high", 10), ("urgent", 100)]:
-            run("kubectl", "create", "priorityclass", name, f"--value={value}")
-            stack.callback(run, "kubectl", "delete", "priorityclass", name)
+        run("kubectl", "create", "priorityclass", "urgent", "--value=100")
+        stack.callback(run, "kubectl", "delete", "priorityclass", "urgent")
         apply(1)
         # Volcano's webhook does this to a new group, by its namespace's annotation.
         kube.kubectl("patch", *group, "--type=merge", "-p", '{"spec": {"queue": "research"}}')
-        apply(2)
+        apply(6)
         spec = json.loads(kube.kubectl("get", *group, "-o", "json").stdout)["spec"]
-        assert (spec["minMember"], spec["queue"]) == (2, "research")
-        ps = kube.identities("ps")
+        assert (spec["minMember"], spec["queue"]) == (6, "research")
+        ps = servers()
+        # Left to itself, Volcano takes any two of the eight.
         urgent = scheduling | {"queue": "research", "priorityClassName": "urgent"}
-        kube.apply(cluster(job | {"name": "other"}, name="urgent", scheduling=urgent))
+        kube.apply(cluster(job | {"name": "ps", "replicas": 2}, name="urgent", scheduling=urgent))
         kube.wait(of="tc/urgent")
-        assert kube.identities("ps") == ps
+        assert servers() == ps
         kube.kubectl("delete", "tc", "--all", "--cascade=foreground")

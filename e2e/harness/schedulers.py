@@ -14,7 +14,7 @@ from loopback import DIES_WITH_US, free_port
 
 from .kube import ROOT, eventually, run
 
-RECOVERY_SECONDS = 20
+RECOVERY_SECONDS = 60  # A group that restarts may wait 30 s for DNS.
 
 
 def built(module, package):
