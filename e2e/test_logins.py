@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +13,7 @@ import pytest
 import tensor_operator
 import yaml
 from elastic.steering import gateway_get
-from harness import PLAIN, ROOT, Kube, cluster, eventually, run
+from harness import PLAIN, ROOT, Kube, cluster, eventually, python_task, run
 from tensor_operator._gateway import GatewayClient, Route
 
 CA = Path(os.environ["CLUSTER_DIR"]) / "pki/ca.crt"
@@ -62,6 +63,22 @@ def test_a_wrong_name_namespace_or_context_is_refused_without_a_wait(demo):
     ]:
         with pytest.raises(tensor_operator.ClusterError, match=message):
             open_gateway(*arguments)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("role", ["view", None])
+def test_a_wrong_name_is_refused_in_a_pod(kube, volume, role):
+    if role:
+        account = f"--serviceaccount={kube.namespace}:default"
+        kube.kubectl("create", "rolebinding", "it", f"--clusterrole={role}", account)
+    shutil.copytree(ROOT / "python/tensor_operator", volume / "tensor_operator")
+    # Only Kubernetes can tell within the shorter of these.
+    opening = f"GatewayClient(Route.choose('absent', None, None, None), {30 if role else 300})"
+    program = f"from tensor_operator._gateway import *; {opening}"
+    spec = python_task(volume, "-c", program)["template"]["spec"] | {"restartPolicy": "Never"}
+    kube.apply({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "user"}, "spec": spec})
+    eventually(lambda: kube.get("pod", "user")["status"]["phase"] == "Failed", "its end")
+    assert "there is no absent-gateway; check the name" in kube.kubectl("logs", "user").stdout
 
 
 def test_a_context_may_be_named_in_a_kubeconfig_that_has_no_current_one(demo, kubeconfig):

@@ -5,6 +5,7 @@ import os
 import re
 import socket
 import ssl
+import sys
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
@@ -16,8 +17,10 @@ from .kubectl import find_key, pass_on
 from .route import KEYED_PORT, Route, split_address
 from .wire import Response, Stream
 
-# A new cluster's gateway gets its Service within this, and DNS forgets that it had none.
-_NAMING_SECONDS = 10
+# DNS remembers for 30 s that a name was missing, as a new cluster's may just have been.
+_NAMING_SECONDS = 35
+_KEY_SECONDS = 10
+_PRINT_ABSENCE = "import sys, tensor_operator._kube.manage as it; it.print_absence(*sys.argv[1:])"
 _FORWARDING = re.compile(r"Forwarding from 127\.0\.0\.1:(\d+)")
 
 
@@ -26,7 +29,7 @@ class Dialer:
         self._key = key
         self.last_heard = time.monotonic()
         self.certificate = Certificate(route)
-        self._has_answered = False
+        self._has_answered = self._has_asked_kubernetes = False
         self._route = route
         self._on_problem = on_problem
         self._kubectl: asyncio.subprocess.Process | None = None
@@ -62,7 +65,7 @@ class Dialer:
                 hopeless = self._route.tls and not self._has_answered
                 raise (CertificateError if hopeless else ConnectionError)(meaning) from None
             except socket.gaierror as error:
-                self._expect_name(error)
+                await self._expect_name(error)
                 raise
             if answer.status == HTTPStatus.UNAUTHORIZED and self._key:
                 await self._renew_key()
@@ -74,17 +77,25 @@ class Dialer:
         self.certificate.demand(answer.headers.get("tensor-secret", "/"))
         return await self.open(method, target, body, headers, timeout)
 
-    def _expect_name(self, error: socket.gaierror) -> None:
-        """A cluster's own task may start before its gateway has a name, and so keeps waiting."""
-        is_unknown = error.errno != socket.EAI_AGAIN and not self._has_answered
-        is_late = time.monotonic() - self.last_heard > _NAMING_SECONDS
-        if is_unknown and is_late and "TF_CONFIG" not in os.environ:
+    async def _expect_name(self, error: socket.gaierror) -> None:
+        """Raises if the name is wrong. A cluster's own task knows that it is not."""
+        if error.errno == socket.EAI_AGAIN or self._has_answered or "TF_CONFIG" in os.environ:
+            return
+        route, is_absent = self._route, time.monotonic() - self.last_heard > _NAMING_SECONDS
+        if route.direct and not self._has_asked_kubernetes:
+            self._has_asked_kubernetes = True
+            command = [sys.executable, "-c", _PRINT_ABSENCE, route.name, route.namespace or ""]
+            asking = await asyncio.create_subprocess_exec(
+                *command, stdin=asyncio.subprocess.DEVNULL, stdout=asyncio.subprocess.PIPE
+            )
+            is_absent = bool((await asking.communicate())[0])
+        if is_absent:
             raise ClusterError(f"there is no {self._address[0]}; check the name and the namespace")
 
     async def _renew_key(self) -> None:
         """The cluster has been made anew under its name."""
         with suppress(ClusterError):
-            self._key = await asyncio.to_thread(find_key, self._route, _NAMING_SECONDS)
+            self._key = await asyncio.to_thread(find_key, self._route, _KEY_SECONDS)
 
     async def keep_forwarding(self) -> None:
         delay = 0.0

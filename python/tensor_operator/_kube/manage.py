@@ -116,6 +116,16 @@ def print_secret(context: str, namespace: str, name: str) -> None:
         sys.exit(1)
 
 
+def print_absence(name: str, namespace: str) -> None:
+    """Another such program: prints a line if the pod's account can see that there is no cluster."""
+    try:
+        with _api("find", name, namespace or None, None) as api:
+            api.get(_CLUSTERS, name)
+    except ClusterError as error:
+        if getattr(error.__cause__, "status", None) == HTTPStatus.NOT_FOUND:
+            print("absent")
+
+
 def unmet_conditions(resource: Mapping[str, Any]) -> list[str]:
     """Why a cluster or a pool is not yet what its spec asks for."""
     name = resource["metadata"]["name"]
