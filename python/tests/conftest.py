@@ -1,6 +1,5 @@
 import faulthandler
 import os
-import sys
 from contextlib import closing
 
 import pytest
@@ -20,15 +19,22 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda it: it.path in late)
 
 
+@pytest.fixture(scope="session")
+def terminal(pytestconfig):
+    """Standard error as it was before pytest captured it, which a dying process needs."""
+    with pytestconfig.pluginmanager.getplugin("capturemanager").global_and_fixture_disabled():
+        return os.dup(2)
+
+
 @pytest.fixture(autouse=True)
-def still_alive():
+def still_alive(terminal):
     """A hang inside TensorFlow can hold the GIL, so only this kind of timer is sure to fire.
 
     A long test calls this to start the timer again.
     """
 
     def restart(seconds=120):
-        faulthandler.dump_traceback_later(seconds, exit=True, file=sys.__stderr__)
+        faulthandler.dump_traceback_later(seconds, exit=True, file=terminal)
 
     restart()
     yield restart

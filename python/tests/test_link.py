@@ -312,7 +312,8 @@ def test_a_generators_error_comes_at_its_turn(steady_cluster, most_ahead):
 def test_after_ctrl_c_on_a_slow_link_the_model_has_the_last_finished_step(steady_cluster, delay):
     def note(batch, logs):
         finished.append(batch)
-        if batch == 10:
+        # Python drops an interrupt that lands in a finaliser, and a user then presses again.
+        if batch % 500 == 10:
             threading.Timer(delay, os.kill, [os.getpid(), signal.SIGINT]).start()
 
     data, finished = tf.data.Dataset.from_tensors((X, LABELS)).repeat(), []

@@ -18,6 +18,7 @@ import tempfile
 import threading
 import time
 import urllib.parse
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
@@ -298,7 +299,8 @@ def test_a_save_that_is_cut_at_any_request_leaves_a_checkpoint(
         if left < 0:
             if cut == "killed" and left == -1:
                 operator.workers["worker", 0].kill()
-                operator.add("worker", 0, **settings)  # The save is run again there, and denied.
+                # The save is run again there, and denied. A worker ends with its starter's thread.
+                starter.submit(operator.add, "worker", 0, **settings).result()
             return 403, error_body("AccessDenied")
 
     def save(value, requests):
@@ -327,7 +329,7 @@ def test_a_save_that_is_cut_at_any_request_leaves_a_checkpoint(
 
     left, state = math.inf, [tf.Variable(0) for _ in range(variables)]
     prefix = f"s3://data/{(name := f'{cut}-{variables}')}/model[1]"
-    with fake_server(proxy_to(s3, count_down)) as port:
+    with fake_server(proxy_to(s3, count_down)) as port, ThreadPoolExecutor(1) as starter:
         settings = s3.variables | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}"}
         operator.add("worker", 0, **settings)
         assert save(0, math.inf)
