@@ -8,7 +8,10 @@
 namespace tensor::controllers {
 namespace {
 
-constexpr Seconds longest_interval{10};
+constexpr Seconds usual_interval{10};
+// Among many clusters, each is looked at less often, so that all together cost a few reads a
+// second.
+constexpr Duration interval_per_cluster{250};
 constexpr auto authority_lifetime = std::chrono::days(3650);
 constexpr const char* certificate_annotation = "tensor-operator.dev/certificate";
 
@@ -49,6 +52,20 @@ class Keeper {
     return identity;
   }
 
+  // A new cluster's Secrets are seldom there already, so this does not ask first. Returns nothing
+  // if one was.
+  std::optional<tls::Identity> make_own() try {
+    const auto name = cluster.tls_secret();
+    const auto authority = make_authority();
+    auto identity = issue(authority);
+    store(name + "-ca", nullptr, authority);
+    store(name, nullptr, identity);
+    return identity;
+  } catch (const kube::ApiError& error) {
+    if (!error.already_exists()) throw;
+    return std::nullopt;
+  }
+
   tls::Identity keep_own() {
     const auto name = cluster.tls_secret();
     const auto secret = find(name);
@@ -57,26 +74,32 @@ class Keeper {
     const auto authority = keep_authority(authority_name);
     auto identity = kube::identity_in(secret);
     if (identity.ca == authority.ca && lasts(identity)) return identity;
-    const auto addressing = context.settings.addressing(cluster);
-    auto gateway = addressing;
-    gateway.cluster = topology::gateway_name(gateway.cluster);
     identity = blaming(authority_name, [&] {
-      auto made = tls::issue(authority, {cluster.meta.key.name,
-                                         {"*." + addressing.subdomain(), gateway.subdomain()},
-                                         now,
-                                         context.settings.certificate_lifetime});
+      auto made = issue(authority);
       tls::check(made, now);
       return made;
     });
     store(name, secret, identity);
-    if (!secret.is_null()) {
-      context.events.record(api::clusters, cluster.meta,
-                            {false, "CertificateIssued", "wrote a new certificate to " + name});
-    }
+    context.events.record(api::clusters, cluster.meta,
+                          {false, "CertificateIssued", "wrote a new certificate to " + name});
     return identity;
   }
 
  private:
+  [[nodiscard]] tls::Identity make_authority() const {
+    return tls::make_authority({cluster.meta.key.name + " CA", {}, now, authority_lifetime});
+  }
+
+  [[nodiscard]] tls::Identity issue(const tls::Identity& authority) const {
+    const auto addressing = context.settings.addressing(cluster);
+    auto gateway = addressing;
+    gateway.cluster = topology::gateway_name(gateway.cluster);
+    return tls::issue(authority, {cluster.meta.key.name,
+                                  {"*." + addressing.subdomain(), gateway.subdomain()},
+                                  now,
+                                  context.settings.certificate_lifetime});
+  }
+
   Json find(const std::string& name) {
     return context.client.find(kube::secrets.path({cluster.meta.key.ns, name}));
   }
@@ -111,7 +134,7 @@ class Keeper {
          blaming(name, expiry) - now > context.settings.certificate_lifetime)) {
       return authority;
     }
-    authority = tls::make_authority({cluster.meta.key.name + " CA", {}, now, authority_lifetime});
+    authority = make_authority();
     store(name, secret, authority);
     return authority;
   }
@@ -153,12 +176,14 @@ std::optional<Problem> Certificates::ensure(Context& context, const api::Cluster
   problem_.reset();
   try {
     Keeper keeper{context, cluster, now};
-    identity = cluster.spec.tls.secret_name.empty() ? keeper.keep_own() : keeper.check_users();
+    const bool is_own = cluster.spec.tls.secret_name.empty();
+    if (is_own && due_ == Time() && cluster.status.conditions.empty()) identity = keeper.make_own();
+    if (!identity) identity = is_own ? keeper.keep_own() : keeper.check_users();
   } catch (const Unusable& unusable) {
     problem_ = unusable.problem;
   } catch (const kube::ApiError& error) {
     problem_ = problem_of(kube::secrets, cluster.tls_secret(), error);
-    if (error.mentions("cannot get resource")) {
+    if (error.mentions("resource \"secrets\"")) {
       problem_->message +=
           "; set the chart's manageSecrets, or make the cluster with tls.secretName or with "
           "tls.enabled: false";
@@ -169,8 +194,10 @@ std::optional<Problem> Certificates::ensure(Context& context, const api::Cluster
     if (!seen_.empty() && hash != seen_) hurry_kubelets(context, cluster, hash);
     seen_ = hash;
   }
-  due_ = now + (problem_ ? Seconds(2)
-                         : std::min(longest_interval, context.settings.certificate_lifetime / 12));
+  const auto shared = interval_per_cluster * static_cast<int>(context.caches.clusters.all().size());
+  const auto interval = std::min<Duration>(std::max<Duration>(usual_interval, shared),
+                                           context.settings.certificate_lifetime / 12);
+  due_ = now + (problem_ ? Seconds(2) : interval);
   return problem_;
 }
 
