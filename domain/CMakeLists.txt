@@ -33,5 +33,3 @@ tensor_library(resources resources/objects.cpp resources/gateway.cpp resources/t
   resources/scheduling.cpp  LINKS view server-def)
 tensor_test(view-test view/view_test.cpp view/gang_test.cpp resources/objects_test.cpp
   LINKS resources)
-set_source_files_properties(resources/gateway.cpp PROPERTIES
-  COMPILE_DEFINITIONS TENSOR_VERSION="${PROJECT_VERSION}")

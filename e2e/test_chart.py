@@ -51,19 +51,18 @@ def test_kubectl_first_then_two_releases_under_any_domain(kube):
         assert asked.stdout.strip() == answer
 
 
-def test_new_images_restart_nothing_and_an_uninstall_spares_clusters(kube, tmp_path):
+def test_new_images_restart_the_gateway_alone_and_an_uninstall_spares_clusters(kube, tmp_path):
     """test_upgrade.py, which takes longer, upgrades from the real releases."""
     chart.install()
     run("kubectl", "apply", "-f", ROOT / "crds")
     kube.apply(cluster({"replicas": 2}, gateway=True))
     kube.wait()
 
-    def pods():
-        return {
-            pod["metadata"]["uid"]: pod["status"]["containerStatuses"] for pod in kube.list("pod")
-        }
+    def pods(selector=""):
+        listed = kube.list("pod", selector)
+        return {pod["metadata"]["uid"]: pod["status"]["containerStatuses"] for pod in listed}
 
-    before = pods()
+    before = pods("tensor-operator.dev/component=task")
     newer = Path(shutil.copytree(ROOT / "helm", tmp_path / "helm"))
     crd = newer / "crd-files/tensorclusters.yaml"
     crd.write_text(crd.read_text().replace("The cluster that you want.", "A newer one."))
@@ -82,6 +81,8 @@ def test_new_images_restart_nothing_and_an_uninstall_spares_clusters(kube, tmp_p
     kube.settle(3)
     assert before.items() <= pods().items()
     assert kube.pods()[2]["spec"]["containers"][0]["image"].endswith(":dev")
+    (gateway,) = kube.list("pod", "tensor-operator.dev/component=gateway")
+    assert gateway["spec"]["containers"][0]["image"].endswith(":next")
 
     kube.apply(cluster({"replicas": 1, "template": version(2), "drainSeconds": 0}, gateway=True))
     kube.settle(1)

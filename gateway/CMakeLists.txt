@@ -9,7 +9,6 @@ tensor_library(gateway-logic net/message.cpp relay/admission.cpp relay/close_con
   sites/exchange.cpp LINKS api topology http ${PROMETHEUS_CORE})
 tensor_library(gateway gateway.cpp net/http_connection.cpp net/splice.cpp relay/clients.cpp
   relay/relay.cpp relay/tunnel.cpp sites/sites.cpp LINKS gateway-logic net)
-target_compile_definitions(gateway-logic PRIVATE TENSOR_VERSION="${PROJECT_VERSION}")
 # Asio and the JSON library are then each compiled once.
 set_target_properties(gateway gateway-logic PROPERTIES UNITY_BUILD ON)
 tensor_program(tensor-gateway main.cpp LINKS gateway kube CLI11::CLI11)

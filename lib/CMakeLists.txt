@@ -1,4 +1,4 @@
-tensor_library(support support/clock.cpp support/text.cpp support/files.cpp support/hash.cpp
+tensor_library(support support/clock.cpp support/text.cpp support/version.cpp support/files.cpp support/hash.cpp
   support/json.cpp support/parallel.cpp support/process.cpp support/prometheus.cpp
   LINKS absl::strings absl::time simdutf::simdutf fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
 tensor_library(logging support/logging.cpp LINKS support spdlog::spdlog)
@@ -21,3 +21,5 @@ tensor_library(kube kube/config.cpp kube/credentials.cpp kube/client.cpp kube/de
 tensor_library(kube-control kube/controller.cpp kube/events.cpp kube/lease.cpp LINKS kube)
 tensor_test(kube-test kube/store_test.cpp kube/work_queue_test.cpp kube/election_test.cpp
   kube/config_test.cpp kube/client_test.cpp kube/decode_test.cpp LINKS kube)
+set_source_files_properties(support/version.cpp PROPERTIES
+  COMPILE_DEFINITIONS TENSOR_VERSION="${PROJECT_VERSION}")

@@ -8,27 +8,46 @@
 namespace tensor::controllers {
 namespace {
 
-constexpr kube::Resource local_queues{"kueue.x-k8s.io/v1beta2", "LocalQueue", "localqueues"};
 constexpr Seconds answer_lifetime{60};
+
+// Returns Kueue's API version, or nothing if it is not installed.
+std::string kueue_version(kube::Client& client) {
+  const auto installed = client.get("/apis");
+  for (const auto& group : items_at(installed, {"groups"})) {
+    if (text_at(group, {"name"}) != "kueue.x-k8s.io") continue;
+    return text_at(group, {"preferredVersion", "groupVersion"});
+  }
+  return "";
+}
 
 }  // namespace
 
 bool DefaultQueues::exists(kube::Client& client, const kube::Meta& cluster, Time now) {
+  const auto version =
+      remembered("/apis", cluster.created, now, [&] { return kueue_version(client); });
+  if (version.empty()) return false;
+  const kube::Resource local_queues{version.c_str(), "LocalQueue", "localqueues"};
+  const auto path = local_queues.path({cluster.key.ns, api::default_queue});
+  const auto find = [&] { return text_at(client.find(path), {"metadata", "name"}); };
+  return !remembered(path, cluster.created, now, find).empty();
+}
+
+std::string DefaultQueues::remembered(const std::string& question, Time earliest, Time now,
+                                      const std::function<std::string()>& ask) {
   std::unique_lock lock(mutex_);
-  auto answer = answers_[cluster.key.ns];
-  if (answer.asked >= cluster.created && now < answer.asked + answer_lifetime) return answer.exists;
+  auto [text, asked] = answers_[question];
+  if (asked >= earliest && now < asked + answer_lifetime) return text;
   lock.unlock();
   try {
-    answer.exists = !client.find(local_queues.path({cluster.key.ns, api::default_queue})).is_null();
+    text = ask();
   } catch (const kube::ApiError& error) {
     // A Kueue that is down must not hold up clusters, so the last answer stands.
     log::debug("cannot look for a default queue", {{"error", error.what()}});
   }
   lock.lock();
-  std::erase_if(answers_,
-                [&](auto& each) { return now > each.second.asked + 10 * answer_lifetime; });
-  answers_[cluster.key.ns] = {answer.exists, now};
-  return answer.exists;
+  std::erase_if(answers_, [&](auto& it) { return now > it.second.asked + 10 * answer_lifetime; });
+  answers_[question] = {text, now};
+  return text;
 }
 
 }  // namespace tensor::controllers

@@ -1,7 +1,8 @@
-// DefaultQueues remembers which namespaces have a LocalQueue named `default`. It asks by name, as
-// Kueue may not be installed. It is thread-safe.
+// DefaultQueues remembers which namespaces have a LocalQueue named `default`. It cannot watch them,
+// as Kueue may not be installed, and then it asks about no namespace. It is thread-safe.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <mutex>
 
@@ -17,9 +18,13 @@ class DefaultQueues {
 
  private:
   struct Answer {
-    bool exists = false;
+    std::string text;
     Time asked;
   };
+
+  std::string remembered(const std::string& question, Time earliest, Time now,
+                         const std::function<std::string()>& ask);
+
   std::mutex mutex_;
   std::map<std::string, Answer> answers_;
 };

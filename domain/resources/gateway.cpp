@@ -7,6 +7,7 @@
 #include "lib/support/files.hpp"
 #include "lib/support/hash.hpp"
 #include "lib/support/json.hpp"
+#include "lib/support/version.hpp"
 
 namespace tensor {
 namespace {
@@ -90,7 +91,7 @@ void complete_container(Json& spec, Json& container, const api::Cluster& cluster
 
 // A change in any of these restarts the gateway.
 std::string settings_hash(const api::Gateway& gateway, const Settings& settings) {
-  return short_hash(fmt::format("{} {} {} {} {} {}", TENSOR_VERSION, settings.image,
+  return short_hash(fmt::format("{} {} {} {} {} {}", release_version(), settings.image,
                                 gateway.max_connections, gateway.queue_length_limit,
                                 gateway.restarted_at, gateway.pod_template));
 }

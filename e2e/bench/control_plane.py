@@ -31,9 +31,9 @@ LIFTED = "StatefulSets, rate limit lifted"
 Objects = list[tuple[str, Json]]
 
 
-def ours(kube: Any, name: str, size: int, **spec: object) -> Objects:
+def ours(kube: Any, name: str, size: int, tls: Json | None = None) -> Objects:
     job = {"replicas": size, "template": {"spec": UNSCHEDULED}}
-    return [(kube.path("tc"), cluster(job, name=name, **spec))]
+    return [(kube.path("tc"), cluster(job, name=name, tls=tls or {}))]
 
 
 def our_pod() -> Json:
@@ -163,9 +163,9 @@ def kib_written() -> float:
     return float(text.split("\ntensor_operator_api_sent_bytes_total ")[1].split()[0]) / 1024
 
 
-def cost(clusters: int, size: int, pod: Json | None = None, **spec: object) -> Cost:
+def cost(clusters: int, size: int, pod: Json | None = None, tls: Json | None = None) -> Cost:
     """Ours, or with `pod`, that of StatefulSets. Starting the controller is not counted."""
-    make = partial(stateful_set, pod) if pod else partial(ours, **spec)
+    make = partial(stateful_set, pod) if pod else partial(ours, tls=tls)
     controller = (
         stateful_set_controller(False) if pod else operator(f"--metrics-port={METRICS_PORT}")
     )

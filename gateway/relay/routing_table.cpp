@@ -5,6 +5,7 @@
 #include "domain/topology/site_endpoint.hpp"
 #include "lib/support/json.hpp"
 #include "lib/support/text.hpp"
+#include "lib/support/version.hpp"
 
 namespace tensor::gateway {
 namespace {
@@ -57,7 +58,7 @@ RoutingTable::RoutingTable(Membership membership, std::vector<Peer> peers, std::
     jobs[name].emplace("tasks", Json::array());
     if (!job.notes.empty()) jobs[name]["notes"] = topology::notes_json(job.notes);
   }
-  Json document{{"version", TENSOR_VERSION},        {"cluster", membership_.cluster},
+  Json document{{"version", release_version()},     {"cluster", membership_.cluster},
                 {"namespace", membership_.ns},      {"uid", membership_.uid},
                 {"generation", joined_.generation}, {"jobs", std::move(jobs)}};
   if (membership_.federation) document["sites"] = api::sites_json(sites());

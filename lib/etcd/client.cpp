@@ -110,7 +110,8 @@ void Client::connect() {
   if (login.empty()) return;
   // `echo` ends a file with a line break, which etcdctl does not count either.
   const auto read = [&](const char* file) {
-    return std::string(trim(read_text(login + "/" + file, max_reply_bytes)));
+    const auto text = read_text(login + "/" + file, max_reply_bytes);
+    return text.substr(0, text.find_first_of("\r\n"));
   };
   const Json who{{"name", read("username")}, {"password", read("password")}};
   token_ = text_at(post("auth/authenticate", who), {"token"});

@@ -17,7 +17,7 @@ from functions import square, values
 from loopback import NO_CLOUD
 from models import LABELS, X, bytes_of, noisy
 from tensor_operator._gateway import versions
-from tensor_operator._transport import functions, messages
+from tensor_operator._transport import functions, messages, watch
 from tensor_operator._transport.eager import context, loopback
 
 PACKAGE = Path(tensor_operator.__file__).parents[1]
@@ -82,6 +82,22 @@ def test_threads_may_each_connect(steady_cluster):
     with ThreadPoolExecutor(3) as threads:
         results = list(threads.map(trained, [noisy() for _ in range(3)]))
     assert results == [(results[0][0], [0, 1, 4])] * 3
+
+
+def test_the_search_for_variables_holds_no_tuple_that_is_being_built(monkeypatch):
+    def items():
+        yield 0
+        # This stands for another thread, which is switched out while it has what it found.
+        watch._instances(tf.Variable)
+        yield from range(100)
+
+    held = []
+    for name in ("get_objects", "get_referrers"):
+        real = getattr(gc, name)
+        monkeypatch.setattr(gc, name, lambda *it, real=real: held.append(real(*it)) or held[-1])
+    variable = local_variable(0)
+    assert len(tuple(items())) == 101
+    assert any(it is variable for it in watch._instances(tf.Variable))
 
 
 def test_a_function_reads_the_clients_variables_and_tables_as_they_are_now(steady_cluster, fresh):

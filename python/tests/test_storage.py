@@ -223,7 +223,7 @@ def write_records(url, count, bad_row=-1, compression=None):
     return True
 
 
-@pytest.mark.parametrize("count", [10, 10_000], ids=["in one request", "in parts"])
+@pytest.mark.parametrize("count", [10, pytest.param(10_000, marks=pytest.mark.full)])
 @pytest.mark.parametrize("way", ["in a function", "op by op"])
 def test_no_failed_write_of_records_changes_an_object_or_succeeds(operator, s3, way, count):
     def deny(request):
@@ -288,8 +288,9 @@ def test_bodies_have_the_checksum_that_object_lock_asks_for(operator, s3):
     assert seen == [(0, True), (8 * MIB, True), (8 * MIB, True), (MIB, True)]
 
 
-@pytest.mark.parametrize("variables", [1, pytest.param(3, marks=pytest.mark.full)])
-@pytest.mark.parametrize("cut", ["denied", pytest.param("killed", marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("variables", [1, 3])
+@pytest.mark.parametrize("cut", ["denied", "killed"])
 def test_a_save_that_is_cut_at_any_request_leaves_a_checkpoint(
     operator, s3, cut, variables, still_alive
 ):
@@ -346,6 +347,27 @@ def test_a_save_that_is_cut_at_any_request_leaves_a_checkpoint(
                     break
                 if found == {value}:  # It got as far as the index, so we go back to before that.
                     assert save(last, math.inf)
+
+
+def test_no_save_touches_a_file_that_the_present_index_leads_to(operator, s3):
+    """The test above, which is slow, cuts a save at each of its requests."""
+
+    def note(request):
+        if request.command in ("PUT", "DELETE") and re.search(
+            r"model\.(index|data.*\d)$", request.path
+        ):
+            written.append(request.path.rpartition("/model.")[2])
+
+    written = []
+    with fake_server(proxy_to(s3, note)) as port:
+        settings = s3.variables | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}"}
+        with connected(operator, settings) as cluster:
+            for value in range(3):
+                cluster.save("s3://data/turns/model", tf.Variable(value))
+    final = [it for it in written if "tempstate" not in it]
+    one, two = ["data-00000-of-00001"], ["data-00000-of-00002", "data-00001-of-00002"]
+    assert final[:2] == final[5:] == [*one, "index"]
+    assert (sorted(final[2:4]), final[4]) == (two, "index")
 
 
 def test_a_doubled_slash_names_the_same_checkpoint(operator, s3):

@@ -148,8 +148,8 @@ def load(folder: Path, source: str) -> Trust:
         raise CertificateError(
             f"{source}: tls.crt and tls.key are not a certificate and its key in PEM form: {error}"
         ) from None
-    (own, *chain), listed = (_PEM.findall(it.read_text("latin-1")) for it in (certificate, ca))
     try:
+        (own, *chain), listed = (_PEM.findall(it.read_text("latin-1")) for it in (certificate, ca))
         known = _decoded("\n".join(listed)) + _decoded("\n".join([own, *chain]))
     except (OSError, ValueError) as error:
         raise CertificateError(f"{source}: ca.crt is no certificate in PEM form: {error}") from None

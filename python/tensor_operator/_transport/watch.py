@@ -83,11 +83,8 @@ class Watch:
             self._handles, self._hooked = {}, {}
 
     def _scan(self) -> None:
-        kinds = (BaseResourceVariable, ConcreteFunction, StructuredFunctionWrapper)
-        everything = gc.get_objects()
-        wanted = {it for it in set(map(type, everything)) if issubclass(it, kinds)}
         guarded, in_datasets = set[int](), set[int]()
-        for it in [it for it in everything if type(it) in wanted]:
+        for it in _instances(BaseResourceVariable, ConcreteFunction, StructuredFunctionWrapper):
             if not (held := self._handles.keys() & map(id, _handles_in(it))):
                 continue
             if isinstance(it, StructuredFunctionWrapper):
@@ -99,6 +96,18 @@ class Watch:
         self._unguarded = [
             it for at, it in self._handles.items() if at not in guarded - in_datasets
         ]
+
+
+def _instances(*classes: type) -> list[object]:
+    """Every object of these classes or their subclasses, as each refers to its class.
+
+    A list of all objects would hold on to a tuple that another thread is building, and break it.
+    """
+    wanted, unseen = set[type](), list(classes)
+    while unseen:
+        wanted.add(kind := unseen.pop())
+        unseen += type.__subclasses__(kind)
+    return [it for it in gc.get_referrers(*wanted) if type(it) in wanted]
 
 
 def _handles_in(owner: object) -> Iterable[object]:
