@@ -79,7 +79,7 @@ class Dialer:
 
     async def _expect_name(self, error: socket.gaierror) -> None:
         """Raises if the name is wrong. A cluster's own task knows that it is not."""
-        if error.errno == socket.EAI_AGAIN or self._has_answered or "TF_CONFIG" in os.environ:
+        if self._has_answered or "TF_CONFIG" in os.environ:
             return
         route, is_absent = self._route, time.monotonic() - self.last_heard > _NAMING_SECONDS
         if route.direct and not self._has_asked_kubernetes:
@@ -90,7 +90,9 @@ class Dialer:
             )
             is_absent = bool((await asking.communicate())[0])
         if is_absent:
-            raise ClusterError(f"there is no {self._address[0]}; check the name and the namespace")
+            raise ClusterError(
+                f"there is no {self._address[0]}; check the name and the namespace ({error})"
+            )
 
     async def _renew_key(self) -> None:
         """The cluster has been made anew under its name."""
