@@ -1,8 +1,9 @@
 # docker build --target operator -t tensor-operator .
 # docker build --target worker -t tensor-worker .
+# docker build --target driver -t tensor-driver .
 # docker build --target gpu-worker --build-arg TENSORFLOW_BUILD=cuda -t tensor-gpu-worker .
 #
-# `make images` replaces the builder stage with the local build. Every stage is x86-64, on an Arm
+# `make images` replaces the builder stages with the local build. Every stage is x86-64, on an Arm
 # machine too, as libtensorflow is.
 ARG BASE=debian:12-slim
 
@@ -33,6 +34,20 @@ COPY --from=builder /stage/worker/ /
 ENV TF_ENABLE_ONEDNN_OPTS=1
 USER 65532:65532
 ENTRYPOINT ["/usr/local/bin/tensor-worker"]
+
+FROM --platform=linux/amd64 $BASE AS driver-builder
+WORKDIR /source
+COPY hack/ hack/
+RUN hack/with-tools driver true
+COPY python/ python/
+RUN hack/with-tools driver hack/stage-driver /stage/driver
+
+# `start` runs a user's script in this one.
+FROM --platform=linux/amd64 scratch AS driver
+COPY --from=driver-builder /stage/driver/ /
+ENV PATH=/opt/python/bin:/bin LANG=C.UTF-8
+USER 65532:65532
+CMD ["python3"]
 
 FROM --platform=linux/amd64 scratch AS operator
 COPY --from=builder /stage/operator/ /

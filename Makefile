@@ -2,6 +2,7 @@
 
 TOOLS := hack/with-tools
 IMAGES := build/images/tensor-operator.tar build/images/tensor-worker.tar
+DRIVER := build/images/tensor-driver.tar
 TARGETS := tensor-operator tensor-gateway tensor-worker kubectl-tensor
 
 .PHONY: build images dist up down demo bench lint test test-full test-tools host clean
@@ -14,15 +15,19 @@ host:
 	@hack/prepare-host $(PACKAGES)
 
 images: host build
-	@$(MAKE) --no-print-directory --silent $(IMAGES)
+	@$(MAKE) --no-print-directory --silent $(IMAGES) $(DRIVER)
 
 build/images/tensor-operator.tar: build/bin/tensor-operator build/bin/tensor-gateway
 build/images/tensor-worker.tar: build/bin/tensor-worker build/bin/libtensor-s3.so
 $(IMAGES): build/images/tensor-%.tar: Dockerfile hack/stage-image hack/stage-libraries hack/inventory.py
 	@$(TOOLS) build hack/build-image $* localhost/tensor-$*:dev $@ $(filter build/bin/%,$^)
 
+$(DRIVER): Dockerfile hack/stage-driver hack/inventory.py hack/environments/driver.yml \
+  $(shell find python/tensor_operator -name '*.py')
+	@$(TOOLS) driver hack/build-image driver localhost/tensor-driver:dev $@
+
 dist: build
-	@$(TOOLS) build,dist hack/dist
+	@$(TOOLS) driver,build,dist hack/dist
 
 up: images
 	@$(TOOLS) kubernetes e2e/up
@@ -42,7 +47,7 @@ lint: build
 lint test test-full: TARGETS := all
 test-tools test test-full: PACKAGES := chromium git lua5.1 qemu-user
 test-tools: host
-	@$(TOOLS) lint,build,kubernetes,python,storage,dist true
+	@$(TOOLS) lint,driver,build,kubernetes,python,storage,dist true
 
 test test-full: test-tools images
 	@$(TOOLS) lint,build,kubernetes,python hack/test $(if $(filter test-full,$@),--full)

@@ -152,8 +152,7 @@ class CommandLine {
   }
 
   void add_looking() {
-    auto& show =
-        add_live(app_, "status", "Show jobs, tasks and load, and the reason for each size", status);
+    auto& show = add_live(app_, "status", "Show jobs, tasks, clients and their trainings", status);
     show.add_flag("-w,--watch", options_.watch, "Keep showing changes");
     add_output(show, {"json", "yaml", "wide"}, "Else a table");
 
@@ -161,6 +160,10 @@ class CommandLine {
     add_number(tunnel, "--port", options_.port, 0, 65535,
                "On 127.0.0.1; 8080, or 0 for a free one");
     tunnel.add_option("--tls", options_.tls_folder, tls_folder)->type_name("FOLDER");
+
+    auto& cut = add_live(app_, "disconnect", "End one client's work, and tell it so", disconnect);
+    cut.add_option("CLIENT", options_.client, "As `status` lists it, or a run's name")->required();
+    cut.add_option("--tls", options_.tls_folder, tls_folder)->type_name("FOLDER");
 
     auto& log = add_live(app_, "logs", "Print the logs of a job's tasks", logs,
                          "JOB, JOB/INDEX or gateway; else every task");

@@ -20,7 +20,7 @@ CHART = f"tensor-operator-{VERSION}.tgz"
 WHEEL = f"tensor_operator-{VERSION}-py3-none-any.whl"
 SDIST = f"tensor_operator-{VERSION}.tar.gz"
 SBOM = f"tensor-operator-{VERSION}.cdx.json"
-IMAGES = {name: f"tensor-{name}-{VERSION}-image.tar" for name in ("operator", "worker")}
+IMAGES = {name: f"tensor-{name}-{VERSION}-image.tar" for name in ("operator", "worker", "driver")}
 README = blocks(ROOT / "README.md")
 MANIFEST = next(text for language, text in README if language == "yaml")
 MODEL = next(text for language, text in README if "cluster.fit" in text)
@@ -29,11 +29,11 @@ MODEL = next(text for language, text in README if "cluster.fit" in text)
 @pytest.fixture(scope="module")
 def dist(tmp_path_factory):
     settings = {"REGISTRY": REGISTRY, "RELEASE_URL": "https://files.example/v"}
-    command = ("hack/with-tools", "build,dist", "hack/dist")
+    command = ("hack/with-tools", "driver,build,dist", "hack/dist")
     run(*command, cwd=ROOT, env=os.environ | settings, timeout=900)
     folder = shutil.move(ROOT / "build/dist", tmp_path_factory.mktemp("release") / "dist")
-    for archive in IMAGES.values():
-        run(ROOT / "e2e/local-cluster", "load", folder / archive)
+    for name in ("operator", "worker"):
+        run(ROOT / "e2e/local-cluster", "load", folder / IMAGES[name])
     yield folder
     shutil.rmtree(folder)
 
@@ -71,8 +71,10 @@ def run_the_readmes_cluster(kube):
     kube.settle(1)
     kube.wait()
     assert {pod["spec"]["containers"][0]["image"] for pod in kube.list("pod")} == {
-        f"{REGISTRY}/tensor-{name}:{VERSION}" for name in IMAGES
+        f"{REGISTRY}/tensor-{name}:{VERSION}" for name in ("operator", "worker")
     }
+    notes = kube.get("service", "demo-gateway")["metadata"]["annotations"]
+    assert notes["tensor-operator.dev/driver-image"] == f"{REGISTRY}/tensor-driver:{VERSION}"
 
 
 def test_every_file_is_there_with_its_checksum(dist):
@@ -115,6 +117,22 @@ def test_an_image_reports_the_version_and_carries_its_notices(dist, name, progra
         assert [it for it in uses[program] if it not in notices] == []
     assert [it for it in [*owed, "LESSER GENERAL PUBLIC LICENSE"] if it not in notices] == []
     shutil.rmtree(root)
+
+
+def test_the_driver_image_has_the_package_and_its_notices(dist):
+    wanted = ("THIRD-PARTY-NOTICES.txt", "site-packages/tensor_operator/__init__.py")
+    with tarfile.open(dist / IMAGES["driver"]) as image:
+        (manifest,) = json.load(image.extractfile("manifest.json"))
+        with tarfile.open(fileobj=image.extractfile(manifest["Layers"][0])) as files:
+            package, notices = (
+                files.extractfile(it).read() for it in files if it.name.endswith(wanted)
+            )
+    assert manifest["RepoTags"] == [f"{REGISTRY}/tensor-driver:{VERSION}"]
+    assert f'__version__ = "{VERSION}"'.encode() in package
+    listed = json.loads((dist / SBOM).read_text())["dependencies"]
+    uses = next(it["dependsOn"] for it in listed if it["ref"] == "tensor-driver")
+    assert any("/keras@" in it for it in uses)
+    assert [it for it in uses if it.encode() not in notices] == []
 
 
 def test_the_cli_runs_where_there_is_no_other_file(cli, tmp_path):

@@ -10,6 +10,7 @@ from elastic.steering import Program
 from harness import ROOT, busybox, cluster, eventually
 from harness.kube import LABEL
 from harness.manifests import shell, template, version
+from harness.runs import load_driver_image
 from harness.schedulers import RECOVERY_SECONDS, apply, kueue, kueue_object
 
 from cli import tensor
@@ -98,6 +99,25 @@ def test_two_runs_of_three_quarters_go_one_after_the_other(kube, volume):
         }
         assert len(holders) <= 1
     assert len((volume / "starts").read_text().split()) == 4
+
+
+def test_a_started_script_waits_its_turn_and_takes_no_quota_from_the_workers(kube, tmp_path):
+    def hold(policy):
+        patch = json.dumps({"spec": {"stopPolicy": policy}})
+        kube.kubectl("patch", "localqueue", "team", "--type=merge", "--patch", patch)
+
+    load_driver_image()
+    kube.apply(queued(cluster({"replicas": 4}, gateway=True)))
+    kube.wait()
+    hold("Hold")
+    (tmp_path / "train.py").write_text("open('done', 'w')")
+    run = tensor_operator.start("demo", tmp_path / "train.py", namespace=kube.namespace)
+    eventually(lambda: "waiting in the queue team" in run.status().message)
+    assert run.status().phase == "Pending" and list(run.logs()) == []
+    hold("None")
+    run.wait(120)
+    assert run.download(tmp_path / "out") == [tmp_path / "out/done"]
+    assert admitted(kube, "worker") == [0, 1, 2, 3]
 
 
 def test_a_gang_runs_on_after_one_member_has_finished(kube, volume):

@@ -1,5 +1,6 @@
 """The gateway's page, in headless Chromium. Screenshots go to build/screenshots/."""
 
+import http.client
 import json
 import re
 import signal
@@ -12,7 +13,7 @@ import yaml
 from certificates import Authority
 from elastic.browser import Browser
 from elastic.steering import Program, gateway_get, port_forward
-from harness import ROOT, busybox, cluster, eventually
+from harness import PLAIN, ROOT, Kube, busybox, chart, cluster, eventually, run
 from harness.kube import PROGRAMS
 from harness.manifests import template
 from loopback import free_port
@@ -80,7 +81,9 @@ def test_the_page_follows_a_cluster_that_scales_and_rolls(kube, browser, tmp_pat
             )
             sees(browser, f"{WORKER} .decisions tr", "1 → 2.*pending_tasks is [.\\d]+ per task")
             assert browser.texts(".rollout") == []
-            sees(browser, f"{WORKER} .explanation", r"\w")
+            # The sentence is stored now and then, so it must not quote a reading.
+            sees(browser, f"{WORKER} .explanation", r"^wants \d+(, held at.*|, for a target.*)$")
+            assert not any(" is " in it for it in browser.texts(".explanation"))
             sees(browser, f"{WORKER} .load", r"[1-9]\d* pending, (?!0\.00)\d+\.\d+ cores")
             heights = "[...document.querySelectorAll('%s .line')].map(e => e.getBBox().height)"
             for chart in (".tasks-chart", ".pending-chart", ".cores-chart"):
@@ -276,6 +279,169 @@ def test_a_gateway_that_hangs_is_hard_to_miss(browser):
         gateway.process.send_signal(signal.SIGCONT)
         sees(browser, "#link", "^Live$")
         assert browser.texts("#stale") == []
+
+
+def test_clients_and_a_trainings_progress_are_shown_as_text(browser):
+    markup = "<img src=x onerror=document.title=1>"
+
+    def tell(method, step, state="running"):
+        training = {"id": 1, "model": markup, "state": state, "epoch": 2, "epochs": 4, "step": step}
+        training |= {"steps": 100, "logs": {"loss": 9 / step, markup: None}}
+        training |= {"stepsPerSecond": 12.5, "secondsLeft": 200} if state == "running" else {}
+        who = {"user": markup, "host": "laptop", "run": "mnist"}
+        report = {"pending": {"worker": step}, "released": [], "pure": True, "who": who}
+        with closing(http.client.HTTPConnection("127.0.0.1", gateway.port)) as connection:
+            connection.request(
+                method, "/v1/clients/a", json.dumps(report | {"trainings": [training]})
+            )
+            assert connection.getresponse().status == 200
+
+    with lone_gateway(browser, {"worker": {"replicas": 1, "tasks": rows(["Ready"])}}) as gateway:
+        sees(browser, "#link", "^Live$")
+        assert browser.texts("#clients") == []
+        for step in range(5, 55, 5):
+            tell("PUT", step)
+        sees(browser, ".position", "^epoch 2 of 4, step 50 of 100, 12.5 steps/s, 3 min left$")
+        assert browser.texts(".load") == ["50 pending"]
+        assert browser.texts(".claim") == [f"says it is the run mnist of {markup} on laptop"]
+        assert browser.texts(".logs") == [f"{markup} nan, loss 0.1800"]
+        assert browser.evaluate("document.querySelector('.training progress').position") == 0.375
+        assert browser.evaluate("document.querySelector('.loss').getBBox().height") > 40
+        assert browser.evaluate("document.querySelectorAll('img').length") == 0
+        browser.screenshot(SCREENSHOTS / "page-training.png")
+        tell("DELETE", 100, "stopped early")
+        eventually(lambda: browser.texts("#clients .state") == ["left", "stopped early"])
+        assert browser.errors == []
+
+
+def test_on_a_phone_details_open_in_view_and_close_and_the_focus_is_never_lost(browser):
+    def job(count):
+        return {"worker": {"replicas": count, "tasks": rows(["Ready"] * count)}}
+
+    def box(selector):
+        return browser.evaluate(
+            f"document.querySelector('{selector}').getBoundingClientRect().toJSON()"
+        )
+
+    with lone_gateway(browser, job(200), 360) as gateway:
+        sees(browser, ".states", "200 ready")
+        for close in (lambda: browser.tap(".close"), lambda: browser.press("Escape")):
+            browser.tap(".tasks button")
+            sees(browser, ".chosen", "^worker-0:")
+            assert 0 < box(".sheet")["top"] < box(".sheet")["bottom"] <= 800
+            assert (
+                min(
+                    box(it)[side]
+                    for it in (".close", ".tasks button")
+                    for side in ("width", "height")
+                )
+                >= 44
+            )
+            close()
+            eventually(lambda: browser.texts(".chosen") == [])
+        browser.press("End")
+        for count, focused in [(3, "worker-2"), (0, "worker")]:
+            gateway.publish(job(count))
+            eventually(lambda n=count: len(browser.texts(".tasks button")) == n)
+            assert focused in browser.evaluate("({...document.activeElement.dataset})").values()
+
+
+@pytest.mark.parametrize(
+    ("jobs", "argument"),
+    [
+        (["worker", "big"], ""),
+        (["ps", "gpu"], ""),
+        (["cpu", "gpu"], ', job="cpu"'),
+        (["ps"], ', job="ps"'),
+    ],
+)
+def test_the_hint_shows_fit_with_a_job_that_the_cluster_has(browser, jobs, argument):
+    with lone_gateway(browser, {it: {"replicas": 0, "tasks": []} for it in jobs}):
+        sees(browser, "#snippet", re.escape(f"cluster.fit(model, x, y, epochs=5{argument})"))
+
+
+def test_texts_from_a_status_that_lags_the_tasks_are_left_out(browser):
+    def serve(ready, sentence):
+        """The status is put into the page's own request, as a real one lags only for a moment."""
+        waiting = {
+            "type": "Progressing",
+            "status": "True",
+            "reason": "Starting",
+            "message": "a pod",
+        }
+        pool = {"desiredReplicas": 2, "readyReplicas": ready, "conditions": [waiting]}
+        pool["autoscaling"] = {"maxReplicas": 4, "explanation": sentence}
+        status = {"cluster": {"conditions": [{"type": "Ready", "status": "True"}]}}
+        extra = json.dumps(status | {"pools": {"worker": pool}})
+        answer = f"Response.json({{...await (await real(path)).json(), ...{extra}}})"
+        browser.evaluate(f"window.real ??= fetch; window.fetch = async (path) => {answer}; 0")
+
+    with lone_gateway(browser, {"worker": {"replicas": 2, "tasks": rows(["Ready", "Starting"])}}):
+        sees(browser, "#link", "^Live$")
+        serve(1, "wants 2 (pending_tasks is 24 per task, for a target of 30)")
+        sees(browser, ".explanation", "^wants 2, for a target of pending_tasks at 30 per task$")
+        assert (browser.texts(".waiting"), browser.texts("#health")) == (["a pod"], ["Progressing"])
+        serve(0, "wants 1 (pending_tasks is 2 per task, for a target of 30)")
+        eventually(lambda: browser.texts(".explanation") + browser.texts(".waiting") == [])
+
+
+def test_a_rollout_in_which_every_task_fails_shows_no_progress_and_its_error_once(kube, browser):
+    error = "No such dataset. " * 12
+    job = {"replicas": 2, "elastic": True, "rollout": {"maxUnavailable": 2, "autoRollback": False}}
+    kube.apply(cluster(job | busybox(), gateway=True))
+    kube.wait()
+    with port_forward(kube) as port:
+        browser.open(f"http://127.0.0.1:{port}/")
+        eventually(lambda: kube.get("tp", "demo-worker")["status"]["currentRevision"])
+        kube.apply(
+            cluster(job | busybox(f"echo {error} >/dev/termination-log; exit 1"), gateway=True)
+        )
+        sees(browser, ".revisions", " 0 of 2 up to date, 2 failing$")
+        sees(browser, "#health.bad", "^Failing$")
+        browser.tap(".tasks button")
+        sees(browser, ".chosen", "No such dataset")
+        sees(browser, ".waiting", "failing pod")
+        assert browser.evaluate("document.querySelector('.rollout progress').value") == 0
+        assert browser.evaluate("document.body.innerText").count(error[:120]) == 1
+
+
+def test_a_new_cluster_has_no_warning_and_its_page_is_live_only_with_the_operator(kube, browser):
+    def scale_operator(replicas):
+        Kube(chart.RELEASE).kubectl("scale", "deployment", chart.RELEASE, f"--replicas={replicas}")
+
+    kube.apply(cluster({"name": "ps"}, {"replicas": 2}, gateway=True))
+    kube.wait()
+    with port_forward(kube) as port:
+        browser.open(f"http://127.0.0.1:{port}/")
+        sees(browser, "#link", "^Live$")
+        assert [it["message"] for it in kube.list("event") if it["type"] == "Warning"] == []
+        scale_operator(0)
+        try:
+            sees(browser, "#stale", "The operator is not running")
+            assert browser.texts("#link") == ["No operator"]
+        finally:
+            scale_operator(1)
+        sees(browser, "#link", "^Live$")
+
+
+@pytest.mark.full
+def test_the_page_is_not_live_without_the_api_server(kube, browser):
+    kube.apply(cluster({}, gateway=True, tls=PLAIN))
+    kube.wait()
+    # A port-forward would end with the API server, so the browser gets a way around that.
+    script, port = ROOT / "e2e/local-cluster", free_port()
+    ip = kube.get("service", "demo-gateway")["spec"]["clusterIP"]
+    inside = rf"EXEC:{script} client socat - TCP\:{ip}\:8080"
+    with Program("socat", f"TCP-LISTEN:{port},bind=127.0.0.1,fork,reuseaddr", inside):
+        eventually(lambda: gateway_get(port, "/"))
+        browser.open(f"http://127.0.0.1:{port}/")
+        sees(browser, "#link", "^Live$")
+        run(script, "stop", "kube-apiserver")
+        try:
+            sees(browser, "#link", "^No API server$")
+        finally:
+            run(script, "start", "kube-apiserver")
+        sees(browser, "#link", "^Live$")
 
 
 def test_a_missing_site_is_shown_with_the_reason(browser, tmp_path):

@@ -11,6 +11,7 @@
 #include "gateway/sites/exchange.hpp"
 #include "gateway/sites/sites.hpp"
 #include "lib/support/files.hpp"
+#include "lib/support/json.hpp"
 #include "lib/support/text.hpp"
 #include "lib/tls/watcher.hpp"
 
@@ -75,7 +76,7 @@ class Gateway::State {
       : options_(std::move(options)),
         relay_(io, Admission(options_.max_connections, options_.queue_length_limit), security_),
         clients_(io, relay_, security_, options_.pod_ip),
-        observer_(options_.read_resource),
+        observer_(options_.read_resource, options_.read_lease),
         sites_(options_.pod_ip, [this](std::shared_ptr<const RoutingTable> routes) {
           asio::post(io, [this, routes = std::move(routes)] { set_routes(routes); });
         }) {
@@ -120,6 +121,7 @@ class Gateway::State {
     routes_ = std::move(routes);
     relay_.set_routes(routes_);
     watchers_.answer_all();
+    observer_.follow(routes_);
     keep_sharing_load();
     if (!first) return;
     warm_at_ = Monotonic::now() + options_.warm_up;
@@ -163,7 +165,7 @@ class Gateway::State {
   }
 
   void keep_recording() {
-    observer_.record(routes_, load());
+    observer_.record(load());
     next_record_.expires_after(Observer::interval);
     next_record_.async_wait([this](std::error_code cancelled) {
       if (!cancelled) keep_recording();
@@ -181,7 +183,12 @@ class Gateway::State {
 
   void serve_client(const HttpConnectionPtr& connection, const Request& request) {
     expect_membership();
-    if (request.method == "CONNECT") return relay_.connect(connection, request);
+    if (request.method == "CONNECT") {
+      if (!clients_.is_shut_out(request)) return relay_.connect(connection, request);
+      return connection->respond({410, "this client has been disconnected\n"});
+    }
+    if (request.target.starts_with("/v1/activity/"))
+      return connection->respond(disconnect(request));
     if (request.target.starts_with("/v1/clients/")) return serve_lease(connection, request);
     if (request.target.starts_with("/v1/sites/")) return connection->respond(serve_site(request));
     expect_method(request, "GET");
@@ -189,6 +196,12 @@ class Gateway::State {
     if (request.target == "/metrics") return connection->respond(metrics());
     connection->respond(
         page(request).value_or(Response{404, "there is nothing here; see /v1/membership\n"}));
+  }
+
+  Response disconnect(const Request& request) {
+    expect_method(request, "DELETE");
+    if (clients_.disconnect(request.target.substr(request.target.rfind('/') + 1))) return {};
+    return {404, "there is no such client\n"};
   }
 
   void serve_keyed(const HttpConnectionPtr& connection, const Request& request) {
@@ -209,7 +222,11 @@ class Gateway::State {
   }
 
   std::optional<Response> page(const Request& request) {
-    if (request.target == "/page/state") return json_response(observer_.state());
+    if (request.target == "/page/state") {
+      auto state = observer_.state(load());
+      state["clients"] = clients_.activity().json(wall_time(), /*with_losses=*/true);
+      return json_response(dump(state));
+    }
     if (request.target == "/page/membership") return json_response(routes_->document());
     for (const auto& [path, content_type, text] : page_files) {
       if (request.target == path)
@@ -224,6 +241,9 @@ class Gateway::State {
     expect_membership();
     if (request.target == "/readyz") return connection->respond({200, "ok\n"});
     if (request.target == "/metrics") return connection->respond(metrics());
+    if (request.target == "/v1/activity") {
+      return connection->respond(json_response(dump(clients_.activity().json(wall_time(), false))));
+    }
     if (request.target != "/v1/load") return connection->respond({404, "there is nothing here\n"});
     if (Monotonic::now() < warm_at_) {
       return connection->respond(
@@ -287,11 +307,11 @@ class Gateway::State {
 
   Response change_lease(HttpConnection& connection, const std::string& id, const Request& request) {
     if (request.method == "DELETE") {
-      clients_.remove(id, parameter(request, "context"));
+      clients_.leave(id, parameter(request, "context"), parse_json(request.body));
       return {};
     }
     expect_method(request, "PUT");
-    auto response = clients_.report(connection, id, report_in(request));
+    auto response = clients_.report(connection, id, report_in(request), parse_json(request.body));
     tell_of_work();
     return response;
   }
@@ -328,7 +348,9 @@ class Gateway::State {
   }
 
   [[nodiscard]] Response metrics() const {
-    return {200, metrics_text(relay_.counts(), clients_.reports().size(), load()),
+    return {200,
+            metrics_text(relay_.counts(), clients_.reports().size(), load()) +
+                metrics_text(clients_.activity(), wall_time()),
             http::prometheus_text};
   }
 

@@ -29,6 +29,7 @@ struct Options {
   // Clients of the gateway before this one need time to come back. Until then, no load is known.
   std::chrono::milliseconds warm_up = std::chrono::seconds(5);
   ReadResource read_resource;  // Without this, the live page shows no statuses.
+  ReadLease read_lease;        // Without this, the page takes the operator to be running.
   std::function<bool()> is_stale = [] { return false; };  // This asks about the membership's watch.
 };
 

@@ -51,6 +51,7 @@ void serve(Options options, const std::string& cluster, const std::string& ns) {
     return client.find(job.empty() ? api::clusters.path({ns, cluster})
                                    : api::pools.path({ns, topology::pool_name(cluster, job)}));
   };
+  options.read_lease = [&](const kube::Key& key) { return client.find(kube::leases.path(key)); };
   std::optional<Gateway> gateway;
   kube::Watcher watcher(client, kube::config_maps, ns, {.name = topology::membership_name(cluster)},
                         follow_membership(gateway));

@@ -2,6 +2,8 @@
 
 inventory.py notices PROGRAM...         their licence texts
 inventory.py sbom VERSION PROGRAM...    a CycloneDX document
+
+The program tensor-driver stands for that image, which holds a whole environment.
 """
 
 import json
@@ -15,7 +17,7 @@ from importlib.metadata import distribution
 from pathlib import Path
 from urllib.parse import quote
 
-PREFIX = Path(os.environ["BUILD_PREFIX"])
+DRIVER = "tensor-driver"
 # No loader shows header-only libraries, or what is added when an image or the CLI is packed.
 IN_EVERY_PROGRAM = ["cli11", "cpp-httplib", "fmt", "nlohmann_json", "spdlog"]
 ALSO_IN = {
@@ -49,17 +51,19 @@ def output(*command: str | Path) -> str:
 
 
 @cache
-def conda_packages() -> dict[str | Path, Package]:
-    """By name, and by the path of each of their files."""
+def conda_packages(environment: str) -> dict[str | Path, Package]:
+    """By name, and by the path of each of their files. Those without files are left out."""
+    prefix = Path(os.environ[f"{environment}_PREFIX"])
     found: dict[str | Path, Package] = {}
-    for file in (PREFIX / "conda-meta").glob("*.json"):
+    for file in (prefix / "conda-meta").glob("*.json"):
         record = json.loads(file.read_text())
         name, version = record["name"], record["version"]
         texts = sorted(it for it in file.with_suffix(".licenses").rglob("*") if it.is_file())
-        texts += [PREFIX / it for it in record["files"] if LICENCE_FILE.fullmatch(it)]
+        texts += [prefix / it for it in record["files"] if LICENCE_FILE.fullmatch(it)]
         purl = f"pkg:conda/{name}@{version}?build={record['build']}&channel=conda-forge"
         package = Package(name, version, record.get("license", ""), purl, tuple(texts))
-        found |= dict.fromkeys([name, *(PREFIX.resolve() / it for it in record["files"])], package)
+        files = [prefix.resolve() / it for it in record["files"]]
+        found |= dict.fromkeys([name, *files] if files else [], package)
     return found
 
 
@@ -81,7 +85,9 @@ def staticx() -> Package:
 
 
 def packages_of(program: Path) -> set[Package]:
-    conda = conda_packages()
+    if program.name == DRIVER:
+        return {*conda_packages("DRIVER").values(), debian_package("libc6", "LGPL-2.1-or-later")}
+    conda = conda_packages("BUILD")
     found = {conda[name] for name in IN_EVERY_PROGRAM + ALSO_IN.get(program.name, [])}
     found.add(debian_package("libc6", "LGPL-2.1-or-later"))
     if program.name == "kubectl-tensor":
@@ -102,7 +108,7 @@ def notices(programs: list[Path]) -> str:
     for package in sorted(set().union(*map(packages_of, programs))):
         if not package.texts and package.name not in WITHOUT_LICENCE:
             sys.exit(
-                f"there is no licence text for {package.name}; delete {PREFIX} to reinstall it"
+                f"there is no licence text for {package.name}; delete its environment in TOOLS_DIR"
             )
         parts.append(
             f"{'=' * 80}\n{package.name} {package.version}, {package.licence}\n{package.purl}"

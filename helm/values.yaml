@@ -4,6 +4,8 @@ image: localhost/tensor-operator:dev
 workerImage: localhost/tensor-worker:dev
 # The same for tasks that ask for nvidia.com/gpu. See docs/gpus.md.
 gpuWorkerImage: ""
+# The Python image in which `start` runs a script. A run keeps the one that it began with.
+driverImage: localhost/tensor-driver:dev
 # A Secret for pulling these. It must exist here and in each namespace that has a cluster.
 imagePullSecret: ""
 

@@ -19,8 +19,10 @@ void add_options(CLI::App& app, tensor::OperatorOptions& options) {
   app.add_option("--worker-image", settings.worker_image, "The default image of Native tasks");
   app.add_option("--gpu-worker-image", settings.gpu_worker_image,
                  "The default image of Native tasks that ask for an NVIDIA GPU");
+  app.add_option("--driver-image", settings.driver_image,
+                 "The image in which the Python package's `start` runs a script");
   app.add_option("--image-pull-secret", settings.image_pull_secret,
-                 "A Secret, in each cluster's namespace, for pulling those two images");
+                 "A Secret, in each cluster's namespace, for pulling those images");
   app.add_option("--cluster-domain", settings.cluster_domain, "Appended to addresses after .svc");
   app.add_option("--metrics-from", settings.metrics_from,
                  "NetworkPolicy peers, as a JSON list, that may scrape tasks and gateways")

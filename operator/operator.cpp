@@ -195,6 +195,7 @@ int run_operator(OperatorOptions options) {
   const auto config = kube::load_config(options.cluster, "tensor-operator/" TENSOR_VERSION);
   if (options.lease_namespace.empty()) options.lease_namespace = config.ns;
   options.settings.operator_name = options.lease_namespace + "/" + lease_name(options.namespaces);
+  options.settings.leads_by_lease = options.leader_election;
   if (options.probe == "auto") options.probe = config.in_pod ? "direct" : "proxy";
   if (config.in_pod) {
     options.settings.operator_namespace = config.ns;

@@ -30,7 +30,7 @@ jobs:
       - name: Push the images and the chart
         run: |
           docker login "$HOST" --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
-          for name in operator worker; do
+          for name in operator worker driver; do
             docker load --input "build/dist/tensor-$name-$VERSION-image.tar"
             docker push "$REGISTRY/tensor-$name:$VERSION"
           done

@@ -19,6 +19,7 @@ struct Options {
 
   std::string name;
   std::string job;  // This is JOB/INDEX where a command takes a task.
+  std::string client;
   std::string file;
   std::string output;
   std::optional<int> replicas;
@@ -53,6 +54,7 @@ struct Options {
 
 void status(const Options& options);
 void forward(const Options& options);
+void disconnect(const Options& options);
 void logs(const Options& options);
 void ops(const Options& options);
 void scale(const Options& options);

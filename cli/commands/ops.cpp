@@ -6,8 +6,7 @@
 
 #include <fmt/format.h>
 
-#include "cli/commands/port_forward.hpp"
-#include "cli/commands/tls_front.hpp"
+#include "cli/commands/gateway_link.hpp"
 #include "cli/manifest/manifest.hpp"
 #include "cli/ops/grpc_call.hpp"
 #include "cli/ops/profile.hpp"
@@ -72,26 +71,9 @@ void record(Recorded& recorded, int port, const Options& options) try {
 
 void record_all(std::vector<Recorded>& tasks, Session& session, const api::Cluster& cluster,
                 const Options& options) {
-  if (!cluster.runs_gateway()) {
-    throw InputError(session.key.name + " has no gateway; see spec.gateway.enabled");
-  }
-  const auto gateway = session.gateway_pod();
-  if (!gateway || !gateway->ready) throw InputError("the gateway's pod is not ready");
-  const auto identity = cluster.spec.tls.enabled
-                            ? std::optional(read_identity(session, cluster, options.tls_folder))
-                            : std::nullopt;
-  PortForward kubectl(options, *gateway, 0);
-  for (const auto deadline = Monotonic::now() + options.request_timeout; !kubectl.port;) {
-    if (!kubectl.follow(Duration(200))) throw InputError(kubectl.complaint);
-    if (Monotonic::now() > deadline) throw InputError("kubectl port-forward did not start in time");
-  }
-  int port = kubectl.port.value_or(0);
-  std::optional<TlsFront> front;
-  if (identity) {
-    front.emplace(0).set_identity(*identity);
-    front->set_target(std::exchange(port, front->port()));
-  }
-  parallel_for(tasks.size(), tasks.size(), [&](std::size_t i) { record(tasks[i], port, options); });
+  const GatewayLink link(options, session, cluster);
+  parallel_for(tasks.size(), tasks.size(),
+               [&](std::size_t i) { record(tasks[i], link.port(), options); });
 }
 
 void write_file(const std::filesystem::path& path, const std::string& bytes) {

@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include "cli/commands/activity_report.hpp"
 #include "cli/commands/session.hpp"
 #include "cli/commands/status_report.hpp"
 #include "cli/output.hpp"
@@ -32,7 +33,11 @@ class LoadReader {
       }
     };
     attempt([&] { read_tasks(view, load); });
-    if (view.active() && view.cluster->runs_gateway()) attempt([&] { read_gateway(load); });
+    if (!view.cluster->runs_gateway()) return load;
+    attempt([&] { read_runs(load); });
+    const auto gateway = topology::gateway_name(session_.key.name);
+    attempt([&] { load.clients = fetch(kube::services, gateway, "/v1/activity"); });
+    if (view.active()) attempt([&] { read_gateway(load); });
     return load;
   }
 
@@ -56,6 +61,15 @@ class LoadReader {
     for (const auto& [job, count] : members_at(reply, {"pendingTasks"})) {
       load.pending[job] = int_at(count, {}).value_or(0);
     }
+  }
+
+  void read_runs(Load& load) {
+    const auto selector = topology::beside_label + ("=" + session_.key.name);
+    const auto reply = session_.client.get(api::clusters.collection(session_.key.ns) +
+                                           "?labelSelector=" + percent_encode(selector));
+    auto runs = Json::array();
+    for (const auto& run : items_at(reply, {"items"})) runs.push_back(run_report(run));
+    load.runs = dump(runs);
   }
 
   std::vector<Sample> sample(const Pods& pods) {

@@ -5,6 +5,7 @@
 
 #include <fmt/format.h>
 
+#include "cli/commands/activity_report.hpp"
 #include "cli/output.hpp"
 #include "lib/support/json.hpp"
 #include "lib/support/text.hpp"
@@ -182,6 +183,8 @@ Json status_report(const ClusterView& view, const Load& load, Time now) {
     }
   }
   if (!status.sites.empty()) report["sites"] = api::sites_json(status.sites);
+  report["clients"] = parse_json(load.clients);
+  report["runs"] = parse_json(load.runs);
   if (!load.failure.empty()) report["loadError"] = load.failure;
   return report;
 }
@@ -233,7 +236,7 @@ std::string status_text(const Json& report, bool wide, bool colour) {
   return table(top, colour) + "\n" + table(job_rows(report), colour) +
          (tasks.size() > 1 ? "\n" + table(tasks, colour) : "") +
          (report.contains("sites") ? "\n" + table(site_rows(report), colour) : "") +
-         (notes.empty() ? "" : "\n" + notes);
+         activity_text(report, colour) + (notes.empty() ? "" : "\n" + notes);
 }
 
 }  // namespace tensor::cli

@@ -18,6 +18,8 @@ struct TaskLoad {
 struct Load {
   std::map<std::string, TaskLoad> tasks;  // The key is the pod's UID.
   std::map<std::string, int> pending;     // The key is the job's name.
+  std::string clients = "[]";             // This is JSON, as the gateway lists them.
+  std::string runs = "[]";                // This is JSON too.
   std::string failure;                    // This says why some load is missing.
 };
 

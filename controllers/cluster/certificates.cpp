@@ -92,10 +92,8 @@ class Keeper {
 
   [[nodiscard]] tls::Identity issue(const tls::Identity& authority) const {
     const auto addressing = context.settings.addressing(cluster);
-    auto gateway = addressing;
-    gateway.cluster = topology::gateway_name(gateway.cluster);
     return tls::issue(authority, {cluster.meta.key.name,
-                                  {"*." + addressing.subdomain(), gateway.subdomain()},
+                                  {"*." + addressing.subdomain(), addressing.gateway_host()},
                                   now,
                                   context.settings.certificate_lifetime});
   }

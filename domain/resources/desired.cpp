@@ -26,7 +26,7 @@ DesiredChildren desired(const ClusterView& view, const Settings& settings,
            [&] { return gateway_service_account(cluster); }},
           {kube::roles, gateway, version, [&] { return gateway_role(cluster); }},
           {kube::role_bindings, gateway, version, [&] { return gateway_role_binding(cluster); }},
-          {kube::services, gateway, version, [&] { return gateway_service(cluster); }},
+          {kube::services, gateway, version, [&] { return gateway_service(cluster, settings); }},
           {kube::deployments, gateway, surroundings,
            [&] { return gateway_deployment(cluster, settings, around); }}}};
   for (const auto& job : cluster.spec.jobs)

@@ -158,8 +158,11 @@ Json gateway_role_binding(const api::Cluster& cluster) {
   return object;
 }
 
-Json gateway_service(const api::Cluster& cluster) {
+Json gateway_service(const api::Cluster& cluster, const Settings& settings) {
   auto object = gateway_object(kube::services, cluster);
+  object["metadata"]["annotations"] = {
+      {topology::driver_image_annotation, settings.driver_image},
+      {topology::pull_secret_annotation, settings.image_pull_secret}};
   auto& spec = object["spec"];
   spec["type"] = "ClusterIP";
   spec["selector"] = gateway_labels(cluster);
@@ -173,7 +176,8 @@ Json gateway_service(const api::Cluster& cluster) {
 }
 
 Json site_service(const api::Cluster& cluster) {
-  auto object = gateway_service(cluster);
+  auto object = gateway_service(cluster, {});
+  object["metadata"].erase("annotations");
   object["metadata"]["name"] = topology::site_name(cluster.meta.key.name);
   object["spec"]["type"] = cluster.spec.federation.value_or(api::Federation()).service_type;
   auto& ports = object["spec"]["ports"];

@@ -17,7 +17,7 @@ struct GatewaySurroundings {
 [[nodiscard]] Json gateway_service_account(const api::Cluster& cluster);
 [[nodiscard]] Json gateway_role(const api::Cluster& cluster);
 [[nodiscard]] Json gateway_role_binding(const api::Cluster& cluster);
-[[nodiscard]] Json gateway_service(const api::Cluster& cluster);
+[[nodiscard]] Json gateway_service(const api::Cluster& cluster, const Settings& settings);
 // These open the gateway's one encrypted port to a federation's other sites.
 [[nodiscard]] Json site_service(const api::Cluster& cluster);
 [[nodiscard]] Json site_network_policy(const api::Cluster& cluster);

@@ -153,7 +153,7 @@ TEST_CASE("node autoscalers may evict elastic workers alone, unless the template
 TEST_CASE("Istio takes our ports for plain TCP, and cannot move a task's metrics") {
   const auto view = view_of({.jobs = {{.name = "worker"}}});
   for (const auto& service :
-       {headless_service(*view.cluster, {}), gateway_service(*view.cluster)}) {
+       {headless_service(*view.cluster, {}), gateway_service(*view.cluster, {})}) {
     CHECK(text_at(items_at(service, {"spec", "ports"}).at(0), {"appProtocol"}) == "tcp");
   }
   auto pod = pod_from(

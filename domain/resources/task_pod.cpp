@@ -42,10 +42,8 @@ void make_native(Json& spec, Json& container, const api::Cluster& cluster,
                topology::server_def(settings.addressing(cluster), task));
   // These are set for any cluster that could join a federation, so that joining restarts nobody.
   if (cluster.spec.tls.enabled) {
-    auto gateway = settings.addressing(cluster);
-    gateway.cluster = topology::gateway_name(gateway.cluster);
     set_variable(container, "TENSOR_GATEWAY", "value",
-                 host_port(gateway.subdomain(), topology::gateway_port));
+                 host_port(settings.addressing(cluster).gateway_host(), topology::gateway_port));
     set_variable(container, "TENSOR_SITE_ID", "value", topology::site_id(cluster.meta.uid));
   }
 

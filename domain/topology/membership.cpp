@@ -79,6 +79,8 @@ std::string membership_json(const Membership& membership) {
             {"address", membership.address_pattern},
             {"port", membership.port},
             {"jobs", std::move(jobs)}};
+  if (membership.suspended) json["suspended"] = true;
+  if (!membership.lease.empty()) json["lease"] = membership.lease;
   if (const auto& federation = membership.federation) {
     auto& part = json["federation"] = {
         {"name", federation->name}, {"site", federation->site}, {"overflow", federation->overflow}};
@@ -99,7 +101,9 @@ std::optional<Membership> parse_membership(std::string_view text) {
                         .cluster = text_at(json, {"cluster"}),
                         .ns = text_at(json, {"namespace"}),
                         .address_pattern = text_at(json, {"address"}),
-                        .port = int_at(json, {"port"}).value_or(0)};
+                        .port = int_at(json, {"port"}).value_or(0),
+                        .suspended = flag_at(json, {"suspended"}),
+                        .lease = text_at(json, {"lease"})};
   for (const auto& [name, job] : members_at(json, {"jobs"})) {
     auto& members = membership.jobs[name];
     members.runtime = text_at(job, {"runtime"}, members.runtime);

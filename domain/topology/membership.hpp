@@ -73,6 +73,8 @@ struct Membership {
   int port = 0;
   std::map<std::string, JobMembers> jobs;
   std::optional<Federation> federation;
+  bool suspended = false;
+  std::string lease;  // The operator renews this NAMESPACE/NAME for as long as it runs.
   bool operator==(const Membership&) const = default;
 
   [[nodiscard]] int port_of(const std::string& job) const;

@@ -30,4 +30,8 @@ std::string Addressing::pattern() const {
   return "{job}-{index}." + subdomain() + ":" + std::to_string(port);
 }
 
+std::string Addressing::gateway_host() const {
+  return Addressing{.cluster = gateway_name(cluster), .ns = ns, .domain = domain}.subdomain();
+}
+
 }  // namespace tensor::topology

@@ -17,6 +17,12 @@ inline constexpr const char* component_label = "tensor-operator.dev/component";
 // The headless Service of an encrypted cluster has this, which outlasts the cluster's status.
 inline constexpr const char* tls_annotation = "tensor-operator.dev/tls";
 
+// A run that the Python package has started has this, with the name of the cluster that it uses.
+inline constexpr const char* beside_label = "tensor-operator.dev/beside";
+// A gateway's Service has these two, which tell the package how to make a run's pod.
+inline constexpr const char* driver_image_annotation = "tensor-operator.dev/driver-image";
+inline constexpr const char* pull_secret_annotation = "tensor-operator.dev/image-pull-secret";
+
 inline constexpr const char* main_container = "tensorflow";
 inline constexpr int metrics_port = 9090;
 inline constexpr int gateway_port = 8080;
@@ -63,6 +69,7 @@ struct Addressing {
   [[nodiscard]] std::string pattern() const;
   // Returns what follows a task's hostname and its dot.
   [[nodiscard]] std::string subdomain() const;
+  [[nodiscard]] std::string gateway_host() const;
 };
 
 }  // namespace tensor::topology

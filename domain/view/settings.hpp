@@ -13,10 +13,12 @@ struct Settings {
   std::string image = "localhost/tensor-operator:dev";  // This image holds the gateway too.
   std::string worker_image = "localhost/tensor-worker:dev";
   std::string gpu_worker_image;  // If this is empty, a job that asks for a GPU gets worker_image.
+  std::string driver_image = "localhost/tensor-driver:dev";  // Scripts run in this one.
   std::string image_pull_secret;
   std::string cluster_domain;
   std::string operator_namespace;  // This is empty outside a pod.
   std::string operator_name;  // This is NAMESPACE/LEASE, which the replicas of one release share.
+  bool leads_by_lease = false;
   std::string metrics_from = "[]";  // These NetworkPolicy peers, in JSON, may scrape metrics.
   Seconds certificate_lifetime = std::chrono::days(90);
 

@@ -124,7 +124,11 @@ topology::Membership current_membership(const ClusterView& view, const Settings&
                                   .cluster = cluster.meta.key.name,
                                   .ns = cluster.meta.key.ns,
                                   .address_pattern = settings.addressing(cluster).pattern(),
-                                  .port = cluster.spec.port};
+                                  .port = cluster.spec.port,
+                                  .suspended = cluster.spec.suspend,
+                                  .lease = settings.leads_by_lease && cluster.spec.gateway.enabled
+                                               ? settings.operator_name
+                                               : ""};
   for (const auto& [name, size] : view.sizes()) {
     const auto& job = *cluster.spec.job(name);
     membership.jobs[name] = {.runtime = api::to_string(job.runtime),

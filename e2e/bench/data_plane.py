@@ -165,6 +165,22 @@ def replacement(repeats: int) -> list[Row]:
     return [Row(measure, "s", seconds["ours"], baseline, seconds["stock"], at_most=0.1)]
 
 
+def bare_pod_seconds(demo: Any, spec: Any) -> float:
+    """From a pod's POST until it is Ready."""
+    ready: queue.Queue[float] = queue.Queue()
+
+    def on_event(event: Any) -> None:
+        if event["object"]["metadata"]["name"] == "bare" and is_ready(event["object"]):
+            ready.put(time.monotonic())
+
+    with watching(demo.path("pod"), on_event, whole=True):
+        start = time.monotonic()
+        post_all([(demo.path("pod"), {"metadata": {"name": "bare"}, "spec": spec})], 1)
+        seconds = ready.get(timeout=60) - start
+    call("DELETE", demo.path("pod", "bare"))
+    return seconds
+
+
 def wake(repeats: int) -> list[Row]:
     target = {"type": "AverageValue", "averageValue": 1}
     pending = {
@@ -191,18 +207,7 @@ def wake(repeats: int) -> list[Row]:
 
         def bare() -> float:
             settle()
-            ready: queue.Queue[float] = queue.Queue()
-
-            def on_event(event: Any) -> None:
-                if event["object"]["metadata"]["name"] == "bare" and is_ready(event["object"]):
-                    ready.put(time.monotonic())
-
-            with watching(demo.path("pod"), on_event, whole=True):
-                start = time.monotonic()
-                post_all([(demo.path("pod"), {"metadata": {"name": "bare"}, "spec": spec})], 1)
-                seconds = ready.get(timeout=60) - start
-            call("DELETE", demo.path("pod", "bare"))
-            return seconds
+            return bare_pod_seconds(demo, spec)
 
         seconds = alternate(CLOSE_RACE * repeats, {"ours": ours, "bare": bare})
     measure = "A pool at zero, until `map`'s first result"

@@ -14,6 +14,7 @@ import control_plane
 import data_plane
 import training
 from churn import churn
+from detached import detached
 from harness import ROOT, chart, run
 from plot import plot
 from results import Row, table
@@ -48,6 +49,7 @@ def main() -> None:
     measures: dict[str, Callable[[int], list[Row]]] = {
         **data_plane.MEASURES,
         **training.MEASURES,
+        "start": detached,
         "storage": storage,
         **autoscaler.MEASURES,
         **control_plane.MEASURES,
@@ -66,7 +68,7 @@ def main() -> None:
         for name in options.measures or measures:
             start = time.monotonic()
             with contextlib.ExitStack() as stack:
-                if name in data_plane.MEASURES | training.MEASURES:
+                if name in [*data_plane.MEASURES, *training.MEASURES, "start"]:
                     chart.install()
                     stack.callback(chart.uninstall)
                     stack.enter_context(stateful_set_controller(throttled=True))

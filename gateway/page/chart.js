@@ -1,4 +1,4 @@
-// A small line chart over time, drawn into an <svg> at its present size.
+// Small line charts, each drawn into an <svg> at its present size.
 
 const margin = { left: 38, right: 6, top: 6, bottom: 18 };
 
@@ -26,7 +26,28 @@ function stretches(points) {
   return all.filter((stretch) => stretch.length > 0);
 }
 
-// `series` maps a class name to its points. `least` is the lowest top of the axis.
+// Each point is the epochs done and the loss then, which may be of any size or sign.
+export function drawLoss(svg, points) {
+  const { width, height } = svg.getBoundingClientRect();
+  const [left, right, bottom] = [margin.left + 12, width - margin.right, height - margin.bottom];
+  const [first, last] = [points[0][0], points.at(-1)[0]];
+  const losses = points.map(([, loss]) => loss);
+  const [least, most] = [Math.min(...losses), Math.max(...losses)];
+  const x = (epochs) => left + ((epochs - first) / (last - first)) * (right - left);
+  const y = (loss) => bottom - ((loss - least) / (most - least || 1)) * (bottom - margin.top);
+
+  svg.replaceChildren();
+  for (const loss of [least, most]) {
+    add(svg, "line", { class: "grid", x1: left, x2: right, y1: y(loss), y2: y(loss) });
+    add(svg, "text", { x: left - 6, y: y(loss) + 4, "text-anchor": "end" }, loss.toPrecision(3));
+  }
+  add(svg, "text", { x: left, y: height - 2 }, `epoch ${Math.max(1, Math.ceil(first))}`);
+  add(svg, "text", { x: right, y: height - 2, "text-anchor": "end" }, `epoch ${Math.ceil(last)}`);
+  const line = points.map(([epochs, loss]) => `${x(epochs)} ${y(loss)}`).join("L");
+  add(svg, "path", { class: "line loss", d: `M${line}` });
+}
+
+// Draws values over time. `series` maps a class name to its points. `least` is the lowest top of the axis.
 export function drawChart(svg, series, { now, minutes, least, stepped = false }) {
   const { width, height } = svg.getBoundingClientRect();
   const [right, bottom] = [width - margin.right, height - margin.bottom];

@@ -39,3 +39,10 @@ export function holding(status, type) {
 export function describe(condition) {
   return condition && `${condition.reason}: ${condition.message}`;
 }
+
+// A task's error stands under the tiles, so it is cut off any other text that quotes it.
+export function withoutErrors(text, jobs) {
+  const notes = jobs.flatMap((job) => job.notes ?? []).filter((note) => note.state.startsWith("Fail") && note.cause);
+  const starts = notes.map((note) => text?.indexOf(note.cause.slice(0, 40))).filter((at) => at > 0);
+  return starts.length > 0 ? text.slice(0, Math.min(...starts)).replace(/[:;, ]+$/, "") : text;
+}

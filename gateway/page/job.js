@@ -1,7 +1,7 @@
 // One job's card: its size and the reason for it, its rollout, its decisions and its charts.
 
 import { drawChart } from "./chart.js";
-import { conditionOf, describe, fillTable, holding, setText, showText } from "./dom.js";
+import { conditionOf, describe, fillTable, holding, setText, showText, withoutErrors } from "./dom.js";
 import { showTasks, tasksOf } from "./tasks.js";
 
 const mostDecisions = 6;
@@ -23,7 +23,7 @@ function sizeOf(job, tasks, scaler, rest) {
 }
 
 // Returns what the box of a rollout shows, or nothing if no change of template is in play.
-function rolloutOf(pool) {
+function rolloutOf(pool, tasks) {
   const { currentRevision: current, updateRevision: update, desiredReplicas: size = 0 } = pool ?? {};
   const updated = Math.min(pool?.updatedReplicas ?? 0, size);
   const reason = conditionOf(pool, "Progressing")?.reason;
@@ -34,13 +34,31 @@ function rolloutOf(pool) {
   }
   if (!["RollingUpdate", "RollingBack", "Partitioned", "OnDelete", "Stopped"].includes(reason)) return undefined;
   const change = current && current !== update ? `${current} → ${update}, ` : "";
-  return { title: "Rollout", revisions: `${change}${updated} of ${size} up to date`, done: updated, size };
+  // The pool also counts new tasks that do not work, which are no progress.
+  const count = (...states) => tasks.filter((task) => !task.site && states.includes(task.state)).length;
+  const done = Math.max(0, updated - count("Starting", "Queued", "Waiting", "Failing"));
+  const failing = count("Failing") > 0 ? `, ${count("Failing")} failing` : "";
+  return { title: "Rollout", revisions: `${change}${done} of ${size} up to date${failing}`, done, size };
 }
 
-function showProgress(card, pool) {
+// The tasks and the pool's status are read apart, so one can be a moment behind the other.
+function agree(job, pool) {
+  const ready = job.tasks.filter((task) => !task.site && task.state === "Ready").length;
+  return (pool?.desiredReplicas ?? 0) === job.replicas && (pool?.readyReplicas ?? 0) === ready;
+}
+
+// The autoscaler stores its sentence only when its decision changes, so the reading in it is old.
+function explanationOf(job, sentence = "") {
+  const size = /held at (\d+)/.exec(sentence) ?? /^(?:wants|stays at) (\d+)/.exec(sentence);
+  if (Number(size?.[1]) !== job.replicas) return undefined;
+  return sentence.replace(/\((\S+) is \S+( per task)?.* for a target of (.*)\)$/, ", for a target of $1 at $3$2").replace(" ,", ",");
+}
+
+function showProgress(card, job, tasks, pool) {
   const progressing = conditionOf(pool, "Progressing");
-  showText(card.querySelector(".waiting"), progressing?.reason === "Complete" ? undefined : progressing?.message);
-  const rollout = rolloutOf(pool);
+  const isWaiting = progressing?.reason !== "Complete" && agree(job, pool);
+  showText(card.querySelector(".waiting"), isWaiting ? withoutErrors(progressing?.message, [job]) : undefined);
+  const rollout = rolloutOf(pool, tasks);
   card.querySelector(".rollout").hidden = !rollout;
   if (!rollout) return;
   setText(card.querySelector(".title"), rollout.title);
@@ -57,7 +75,7 @@ function showDecisions(card, events) {
   fillTable(card.querySelector("tbody"), rows);
 }
 
-function showHistory(card, rows, now) {
+function showHistory(card, rows, now, pending = 0) {
   const column = (at) => rows.map((row) => [row[0], row[at]]);
   const age = now - (rows[0]?.[0] ?? now);
   const minutes = [1, 2, 5].find((each) => age < each * 60e3) ?? 10;
@@ -67,7 +85,7 @@ function showHistory(card, rows, now) {
   draw(".pending-chart", { pending: column(3) }, { least: 10 });
   draw(".cores-chart", { cores: column(4) }, { least: 1 });
 
-  const [, , , pending = 0, cores = null] = rows.at(-1) ?? [];
+  const [, , , , cores = null] = rows.at(-1) ?? [];
   const used = cores === null ? "" : `, ${cores.toFixed(2)} cores`;
   setText(card.querySelector(".load"), `${pending.toLocaleString("en")} pending${used}`);
 }
@@ -83,11 +101,11 @@ export function showJob(card, name, job, state) {
   // The causes under the tiles name every failing task, where this condition names one.
   const degraded = holding(pool, "Degraded");
   const isListed = ["PodFailing", "Unschedulable"].includes(degraded?.reason) && job.notes;
-  showText(card.querySelector(".problem"), isListed ? undefined : describe(degraded));
-  showText(card.querySelector(".explanation"), rest ? undefined : scaler?.explanation);
+  showText(card.querySelector(".problem"), isListed ? undefined : withoutErrors(describe(degraded), [job]));
+  showText(card.querySelector(".explanation"), rest ? undefined : explanationOf(job, scaler?.explanation));
   showTasks(card, name, tasks, state.readings[name] ?? {});
-  showProgress(card, pool);
+  showProgress(card, job, tasks, pool);
   showDecisions(card, scaler?.scaleEvents ?? []);
-  showHistory(card, state.history[name] ?? [], state.now);
+  showHistory(card, state.history[name] ?? [], state.now, state.pending[name]);
   card.querySelector(".cores-chart").parentElement.hidden = job.runtime !== "Native";
 }

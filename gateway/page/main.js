@@ -1,17 +1,22 @@
 // Polls the gateway and keeps the page up to date.
 
-import { byId, conditionOf, describe, fillTable, holding, setText, showText } from "./dom.js";
+import { showClients } from "./clients.js";
+import { byId, conditionOf, describe, fillTable, holding, setText, showText, withoutErrors } from "./dom.js";
 import { showJob } from "./job.js";
-import { listenToTiles } from "./tasks.js";
+import { listenToTiles, tasksOf } from "./tasks.js";
 
 const pollMilliseconds = 1000;
 const patienceMilliseconds = 5000;
 const cards = new Map();
 let lastShown;
 
-function showHealth(status) {
-  const looks = { Failed: "bad", Succeeded: "good", Degraded: "bad", Progressing: "busy", Ready: "good" };
-  const type = Object.keys(looks).find((each) => holding(status, each));
+// The badge never looks better than the tiles under it, which may be a moment ahead of the status.
+function showHealth(status, jobs) {
+  const looks = { Failed: "bad", Succeeded: "good", Degraded: "bad", Failing: "bad", Progressing: "busy", Ready: "good" };
+  const states = jobs.flatMap(tasksOf).map((task) => task.state);
+  const isShort = (job) => job.tasks.filter((task) => task.state === "Ready").length < job.replicas;
+  const seen = { Failing: states.includes("Failing"), Progressing: holding(status, "Ready") && jobs.some(isShort) };
+  const type = Object.keys(looks).find((each) => holding(status, each) || (status && seen[each]));
   showText(byId("health"), type ?? conditionOf(status, "Ready")?.reason);
   byId("health").className = `badge ${looks[type] ?? "busy"}`;
 }
@@ -26,7 +31,7 @@ function showJobs(jobs, state) {
     if (!cards.has(name)) {
       const card = byId("job").content.firstElementChild.cloneNode(true);
       card.dataset.job = name;
-      listenToTiles(card.querySelector(".tasks"));
+      listenToTiles(card);
       cards.set(name, byId("jobs").insertBefore(card, byId("jobs").children[at] ?? null));
     }
     showJob(cards.get(name), name, jobs[name], state);
@@ -48,25 +53,34 @@ function showSites(sites = [], status) {
   sites.forEach((site, at) => lines[at].classList.toggle("Failing", !site.connected));
 }
 
+function hintFor(cluster, namespace, jobs) {
+  const native = Object.keys(jobs).filter((name) => jobs[name].runtime === "Native");
+  const others = native.filter((name) => name !== "ps");
+  const job = others.length === 1 || others.includes("worker") ? "" : `, job="${others[0] ?? "ps"}"`;
+  return `import tensor_operator
+
+with tensor_operator.connect("${cluster}", namespace="${namespace}") as cluster:
+    cluster.fit(model, x, y, epochs=5${job})  # model is a compiled Keras model
+    results = list(cluster.map(fn, items${job}))  # fn is a tf.function
+
+# To run such a script in the cluster, and close the lid:
+# python -m tensor_operator start ${cluster} train.py --namespace ${namespace}`;
+}
+
 function show({ cluster, namespace, jobs, sites }, state) {
   document.title = `${cluster} · tensor-operator`;
   setText(byId("namespace"), `${namespace} / `);
   setText(byId("cluster"), cluster);
-  showHealth(state.cluster);
+  showHealth(state.cluster, Object.values(jobs));
   // A pool's trouble is told on its own card.
   const inAPool = Object.values(state.pools ?? {}).some((pool) => holding(pool, "Degraded"));
   const trouble = holding(state.cluster, "Failed") ?? (inAPool ? undefined : holding(state.cluster, "Degraded"));
-  showText(byId("problem"), state.problem ? `Cannot read the status: ${state.problem}` : describe(trouble));
+  showText(byId("problem"), withoutErrors(describe(trouble), Object.values(jobs)));
+  showClients(state.clients);
   showJobs(jobs, state);
   showSites(sites, state.cluster);
   byId("connect").hidden = !Object.values(jobs).some((job) => job.runtime === "Native");
-  setText(
-    byId("snippet"),
-    `import tensor_operator
-
-with tensor_operator.connect("${cluster}", namespace="${namespace}") as cluster:
-    results = list(cluster.map(fn, items))  # fn is a tf.function`,
-  );
+  setText(byId("snippet"), hintFor(cluster, namespace, jobs));
 }
 
 async function get(path) {
@@ -81,6 +95,14 @@ function showLink(link, warning) {
   document.body.classList.toggle("stale", Boolean(warning));
 }
 
+// Only the clients and the load come from the gateway itself. The rest needs the other two.
+function linkOf({ current, problem, operatorDown }) {
+  const rest = "Tasks and sizes may be out of date; clients and load are live.";
+  if (!current) return ["Reading the status…"];
+  if (problem) return ["No API server", `The gateway cannot read the status (${problem}). ${rest}`];
+  return operatorDown ? ["No operator", `The operator is not running, so nothing is scaled or replaced. ${rest}`] : ["Live"];
+}
+
 async function refresh() {
   // A hidden tab asks for nothing, so that the gateway stops reading the tasks.
   if (document.hidden) {
@@ -92,7 +114,7 @@ async function refresh() {
       // What the gateway read before this page was open, or long ago, is not shown as the present.
       show(membership, state.current ? state : { ...state, cluster: undefined, pools: undefined });
       lastShown = new Date();
-      showLink(state.current ? "Live" : "Reading the status…");
+      showLink(...linkOf(state));
     } else {
       const since = lastShown ? ` What you see is from ${lastShown.toLocaleTimeString()}.` : "";
       const hint = "Is `kubectl tensor forward` still running? This page keeps trying.";

@@ -6,8 +6,10 @@
 
 #include "domain/topology/series.hpp"
 #include "lib/http/connection.hpp"
+#include "lib/kube/error.hpp"
 #include "lib/support/json.hpp"
 #include "lib/support/prometheus.hpp"
+#include "lib/support/text.hpp"
 
 namespace tensor::gateway {
 namespace {
@@ -16,6 +18,10 @@ using namespace std::chrono_literals;
 
 constexpr std::size_t history_length = 10min / Observer::interval;
 constexpr auto watched_for = 15s;
+constexpr auto between_statuses = 1s;
+constexpr auto current_for = 6s;
+// The operator renews its Lease every 2 s.
+constexpr auto lease_fresh_for = 8s;
 // A round reads the tasks that were read longest ago, so a large cluster takes several.
 constexpr auto round_budget = 500ms;
 
@@ -36,13 +42,19 @@ Json rounded(std::optional<double> value) {
 
 }  // namespace
 
-Observer::Observer(ReadResource read_resource)
+Observer::Observer(ReadResource read_resource, ReadLease read_lease)
     : read_resource_(std::move(read_resource)),
+      read_lease_(std::move(read_lease)),
       thread_([this](const std::stop_token& stop) { run(stop); }) {}
 
-void Observer::record(std::shared_ptr<const RoutingTable> routes, const Load& load) {
+void Observer::follow(std::shared_ptr<const RoutingTable> routes) {
   const std::lock_guard lock(mutex_);
   routes_ = std::move(routes);
+  wake_.notify_all();
+}
+
+void Observer::record(const Load& load) {
+  const std::lock_guard lock(mutex_);
   if (!watched()) readings_.clear();
   const auto& jobs = routes_->membership().jobs;
   std::erase_if(history_, [&](const auto& entry) { return !jobs.contains(entry.first); });
@@ -62,15 +74,16 @@ void Observer::record(std::shared_ptr<const RoutingTable> routes, const Load& lo
   }
 }
 
-std::string Observer::state() {
+Json Observer::state(const Load& load) {
   const std::lock_guard lock(mutex_);
   if (!watched()) statuses_ = "{}";  // They are from when the page was last open.
   last_watched_ = Monotonic::now();
   wake_.notify_all();
   auto state = parse_json(statuses_);
-  const bool is_current = !state.empty() && Monotonic::now() - read_at_ < watched_for;
+  const bool is_current = !state.empty() && Monotonic::now() - read_at_ < current_for;
   state["current"] = is_current || !read_resource_;
   state["now"] = wall_time().time_since_epoch().count();
+  state["pending"] = load.pending;
   state["history"] = state["readings"] = Json::object();
   for (const auto& [job, samples] : history_) {
     auto& rows = state["history"][job];
@@ -83,7 +96,7 @@ std::string Observer::state() {
     state["readings"][task.id.job][std::to_string(task.id.index)] = {rounded(reading.cores),
                                                                      reading.in_flight};
   }
-  return dump(state);
+  return state;
 }
 
 bool Observer::watched() const {
@@ -92,13 +105,19 @@ bool Observer::watched() const {
 
 void Observer::run(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
+  Monotonic::time_point tasks_due;
   while (wake_.wait(lock, stop, [&] { return routes_ && watched(); }) && !stop.stop_requested()) {
     const auto routes = routes_;
     lock.unlock();
     read_statuses(routes->membership());
-    read_tasks(routes->membership());
+    if (Monotonic::now() >= tasks_due) {
+      tasks_due = Monotonic::now() + interval;
+      read_tasks(routes->membership());
+    }
     lock.lock();
-    wake_.wait_for(lock, stop, interval, [] { return false; });
+    // The statuses change along with the membership, and the page should show the two together.
+    wake_.wait_for(lock, stop, between_statuses / 4.0, [] { return false; });
+    wake_.wait_for(lock, stop, between_statuses * 0.75, [&] { return routes_ != routes; });
   }
 }
 
@@ -112,12 +131,33 @@ void Observer::read_statuses(const topology::Membership& membership) {
       statuses["pools"][name] = members_at(pool, {"status"});
       statuses["pools"][name]["askedReplicas"] = at(pool, {"spec", "replicas"});
     }
+    statuses["operatorDown"] = !is_operator_running(membership.lease);
   } catch (const std::exception& error) {
     statuses["problem"] = error.what();
   }
   const std::lock_guard lock(mutex_);
   statuses_ = dump(statuses);
   read_at_ = Monotonic::now();
+}
+
+// A renewal counts if it is recent by this node's clock, or if we saw it happen, as clocks differ.
+bool Observer::is_operator_running(const std::string& lease) {
+  const auto names = split(lease, '/');
+  if (!read_lease_ || names.size() != 2) return true;
+  Json object;
+  try {
+    object = read_lease_({names[0], names[1]});
+  } catch (const kube::ApiError& error) {
+    if (error.outcome_unknown()) throw;  // Any other means that the chart's Role is gone.
+  }
+  const auto renewed = time_at(object, {"spec", "renewTime"});
+  if (!renewed || text_at(object, {"spec", "holderIdentity"}).empty()) return false;
+  const bool follows_a_read = Monotonic::now() - read_at_ < current_for;
+  if (std::exchange(renewed_, renewed) != renewed && follows_a_read) {
+    renewal_seen_ = Monotonic::now();
+  }
+  return std::chrono::abs(wall_time() - *renewed) < lease_fresh_for ||
+         Monotonic::now() - renewal_seen_ < lease_fresh_for;
 }
 
 void Observer::read_tasks(const topology::Membership& membership) {

@@ -13,23 +13,28 @@
 #include <thread>
 
 #include "gateway/relay/load.hpp"
+#include "lib/kube/object.hpp"
 #include "lib/support/json_fwd.hpp"
 
 namespace tensor::gateway {
 
 // Returns a job's TensorPool, or for "" the TensorCluster. It may block, and may throw.
 using ReadResource = std::function<Json(const std::string& job)>;
+// Returns the operator's Lease, or null if there is none. It too may block, and may throw.
+using ReadLease = std::function<Json(const kube::Key&)>;
 
 class Observer {
  public:
   static constexpr auto interval = std::chrono::seconds(2);
 
-  explicit Observer(ReadResource read_resource);
+  explicit Observer(ReadResource read_resource, ReadLease read_lease = nullptr);
 
+  // Call this with each new membership, and before the other two.
+  void follow(std::shared_ptr<const RoutingTable> routes);
   // Call this every `interval`.
-  void record(std::shared_ptr<const RoutingTable> routes, const Load& load);
+  void record(const Load& load);
   // Returns the page's JSON. Asking for it counts as watching.
-  [[nodiscard]] std::string state();
+  [[nodiscard]] Json state(const Load& load);
 
  private:
   struct Reading {
@@ -48,10 +53,15 @@ class Observer {
 
   void run(const std::stop_token& stop);
   void read_statuses(const topology::Membership& membership);
+  [[nodiscard]] bool is_operator_running(const std::string& lease);
   void read_tasks(const topology::Membership& membership);
   [[nodiscard]] bool watched() const;
 
   ReadResource read_resource_;
+  ReadLease read_lease_;
+  // Only the observer's thread uses these two: the Lease's last renewal, and when that changed.
+  std::optional<Time> renewed_;
+  Monotonic::time_point renewal_seen_;
   std::mutex mutex_;
   std::condition_variable_any wake_;
   std::shared_ptr<const RoutingTable> routes_;

@@ -1,10 +1,11 @@
 // A job's tiles, one for each task, and the details of the one that is chosen by pointer, touch or keys.
 
-import { resize, setText, showText } from "./dom.js";
+import { resize, setText } from "./dom.js";
 
 const order = ["Ready", "Starting", "Queued", "Waiting", "Failing", "Draining", "Succeeded", "Failed"];
 const mostLargeTiles = 64;
 const mostNamed = 8;
+const longestCause = 80;
 const indicesPerSite = 4000;
 
 // Adds what the operator noted. A task that has ended is known by its note alone.
@@ -28,7 +29,24 @@ function detailsOf(job, task, readings) {
   const load = cores !== undefined && `${cores.toFixed(2)} cores, ${inFlight} requests in flight`;
   const address = !task.site && task.endpoint && (task.address ?? task.endpoint);
   const ip = task.endpoint?.includes(".site:") ? undefined : task.endpoint;
-  return [`${nameOf(job, task)}: ${task.state}`, task.cause, address, ip, load].filter(Boolean).join("\n");
+  // The whole of a long cause stands under the tiles.
+  const cause = task.cause?.length > longestCause ? `${task.cause.slice(0, longestCause)}…` : task.cause;
+  return [`${nameOf(job, task)}: ${task.state}`, cause, address, ip, load].filter(Boolean).join("\n");
+}
+
+function showDetails(list, text) {
+  setText(list.parentElement.querySelector(".chosen"), text ?? "");
+  list.parentElement.querySelector(".sheet").hidden = !text;
+}
+
+// The tile keeps the focus, so that the keys go on from there.
+function closeDetails(list) {
+  const tile = list.querySelector("[aria-pressed=true]");
+  if (!tile) return;
+  tile.focus({ preventScroll: true });
+  tile.ariaPressed = "false";
+  delete list.dataset.chosen;
+  showDetails(list, undefined);
 }
 
 // The tiles are one stop for the Tab key, and the arrow keys move among them.
@@ -37,13 +55,22 @@ function choose(list, tile) {
     each.tabIndex = -1;
     each.ariaPressed = "false";
   }
+  // Only one task's details are open, as on a phone they all take the same place.
+  for (const other of document.querySelectorAll(".tasks")) {
+    if (other === list) continue;
+    delete other.dataset.chosen;
+    showDetails(other, undefined);
+  }
   tile.tabIndex = 0;
   tile.ariaPressed = "true";
   list.dataset.chosen = tile.dataset.name;
-  showText(list.parentElement.querySelector(".chosen"), tile.title);
+  showDetails(list, tile.title);
 }
 
-export function listenToTiles(list) {
+export function listenToTiles(card) {
+  const list = card.querySelector(".tasks");
+  card.querySelector(".close").addEventListener("click", () => closeDetails(list));
+  card.addEventListener("keydown", ({ key }) => key === "Escape" && closeDetails(list));
   for (const type of ["click", "focusin"]) {
     list.addEventListener(type, ({ target }) => target !== list && choose(list, target));
   }
@@ -76,6 +103,9 @@ function showCauses(card, job, tasks) {
 export function showTasks(card, job, tasks, readings) {
   const list = card.querySelector(".tasks");
   list.classList.toggle("many", tasks.length > mostLargeTiles);
+  const focused = [...list.children].indexOf(document.activeElement);
+  const focusedName = list.children[focused]?.dataset.name;
+  const hadFocus = focused >= 0 || card.querySelector(".sheet").contains(document.activeElement);
   const tiles = resize(list, tasks.length, "button");
   const chosen = tasks.findIndex((task) => nameOf(job, task) === list.dataset.chosen);
   tasks.forEach((task, at) => {
@@ -88,7 +118,12 @@ export function showTasks(card, job, tasks, readings) {
     tile.tabIndex = at === Math.max(chosen, 0) ? 0 : -1;
     setText(tile, task.site ? `${task.site} ${task.index % indicesPerSite}` : String(task.index));
   });
-  showText(card.querySelector(".chosen"), tiles[chosen]?.title);
+  showDetails(list, tiles[chosen]?.title);
+  // The focus stays with its task. If that has gone, it moves to a neighbour, or else to the card.
+  const same = tasks.findIndex((task) => nameOf(job, task) === (focusedName ?? list.dataset.chosen));
+  if (hadFocus && (same < 0 || (focused >= 0 && same !== focused))) {
+    (tiles[same] ?? tiles[Math.min(Math.max(focused, 0), tasks.length - 1)] ?? card).focus({ preventScroll: true });
+  }
   const counts = order.map((state) => [tasks.filter((task) => task.state === state).length, state]);
   const summary = counts.filter(([count]) => count > 0).map(([count, state]) => `${count} ${state.toLowerCase()}`);
   setText(card.querySelector(".states"), summary.join(", ") || "none");

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "lib/support/json.hpp"
+#include "lib/support/logging.hpp"
 #include "lib/support/text.hpp"
 
 namespace tensor::gateway {
@@ -12,13 +14,27 @@ constexpr std::size_t max_clients = 1024;
 constexpr auto lease_lifetime = std::chrono::minutes(2);
 // While a task's view changes, it may hold an old connection and a new one.
 constexpr std::size_t max_callers = std::size_t{2} * topology::max_tasks;
+// A client that is disconnected has this long to hear of it, and to fetch a training's state.
+constexpr Seconds notice{10};
+// A client in a pod of a plain cluster gives its id to CONNECT as a user's name, after this.
+constexpr std::string_view basic = "Basic ";
+
+void log_visit(const Visitor* visitor, Time now) {
+  if (visitor == nullptr) return;
+  log::info(std::string("client ") + state_of(*visitor, now), {{"client", visitor->name},
+                                                               {"claimed_user", visitor->user},
+                                                               {"claimed_host", visitor->host},
+                                                               {"claimed_run", visitor->run}});
+}
 
 }  // namespace
 
 Clients::Clients(asio::io_context& io, Relay& relay, Security& security, std::string pod_ip)
     : io_(io), relay_(relay), security_(security), pod_ip_(std::move(pod_ip)) {}
 
-Response Clients::report(HttpConnection& connection, const std::string& id, Report report) {
+Response Clients::report(HttpConnection& connection, const std::string& id, Report report,
+                         const Json& body) {
+  if (activity_.is_disconnected(id)) return {410, "this client has been disconnected\n"};
   if (!clients_.contains(id) && clients_.size() >= max_clients) {
     return {503, "the gateway already has " + std::to_string(max_clients) + " clients\n"};
   }
@@ -42,9 +58,30 @@ Response Clients::report(HttpConnection& connection, const std::string& id, Repo
   }
   client.report = std::move(report);
   end_lease_after(id, lease_lifetime, std::nullopt);
-  if (!client.listener) return json_response("{}");
-  return json_response(R"({"address":")" +
-                       relay_.routes().endpoint(pod_ip_, client.listener->port()) + "\"}");
+  log_visit(activity_.note(id, body, wall_time()), wall_time());
+  auto answer = Json::object();
+  if (auto shares = share_out(client); !shares.empty()) answer["share"] = std::move(shares);
+  if (client.listener) {
+    answer["address"] = relay_.routes().endpoint(pod_ip_, client.listener->port());
+  }
+  return json_response(dump(answer));
+}
+
+// Returns the client's shares of the jobs that others train on too. Alone, it chooses for itself.
+Json Clients::share_out(Client& client) {
+  auto before = std::exchange(client.shares, {});
+  auto told = Json::object();
+  for (const auto& [job, wanted] : client.report.wants) {
+    std::vector<const Share*> others;
+    for (const auto& [id, other] : clients_) {
+      const bool is_live = client.report.received - other.report.received < report_lifetime;
+      if (is_live && other.shares.contains(job)) others.push_back(&other.shares.at(job));
+    }
+    client.shares[job] =
+        share_of(relay_.routes().joined().jobs.at(job), wanted, before[job], others);
+    if (!others.empty()) told[job] = client.shares[job];
+  }
+  return told;
 }
 
 void Clients::await_callers(const HttpConnectionPtr& connection, const std::string& id,
@@ -60,8 +97,36 @@ void Clients::await_callers(const HttpConnectionPtr& connection, const std::stri
   found->second.callers.add(connection, timeout, answer);
 }
 
-void Clients::remove(const std::string& id, std::optional<std::uint64_t> context) {
+void Clients::leave(const std::string& id, std::optional<std::uint64_t> context,
+                    const Json& last_report) {
+  if (clients_.contains(id)) activity_.note(id, last_report, wall_time());
+  remove(id, context, flag_at(last_report, {"died"}) ? Presence::Lost : Presence::Left);
+}
+
+bool Clients::disconnect(const std::string& name) {
+  const auto ids = activity_.find(name);
+  for (const auto& id : ids) {
+    log_visit(activity_.end(id, Presence::Disconnected, wall_time()), wall_time());
+    auto& client = clients_.at(id);
+    client.report.pending.clear();
+    client.shares.clear();
+    end_lease_after(id, notice, client.report.context);
+  }
+  return !ids.empty();
+}
+
+bool Clients::is_shut_out(const Request& request) const {
+  auto id = request.header("tensor-client");
+  if (const auto user = request.header("proxy-authorization"); user.starts_with(basic)) {
+    id = base64_decode(user.substr(basic.size())).value_or(id);
+  }
+  return activity_.is_disconnected(id) && !clients_.contains(id);
+}
+
+void Clients::remove(const std::string& id, std::optional<std::uint64_t> context, Presence how) {
+  log_visit(activity_.end(id, how, wall_time()), wall_time());
   relay_.close_all(id);
+  if (activity_.is_disconnected(id)) relay_.close_all(std::string(basic) + base64_encode(id));
   if (auto client = clients_.extract(id)) client.mapped().callers.answer_all();
   // A process keeps its context from one connection to the next.
   const auto has_it = [&](const auto& other) { return other.second.report.context == context; };
@@ -82,7 +147,7 @@ void Clients::end_lease_after(const std::string& id, std::chrono::seconds delay,
   lease.async_wait([this, id, context](std::error_code renewed) {
     const auto found = clients_.find(id);
     if (renewed || found == clients_.end()) return;
-    if (found->second.lease.expiry() <= Monotonic::now()) remove(id, context);
+    if (found->second.lease.expiry() <= Monotonic::now()) remove(id, context, Presence::Lost);
   });
 }
 

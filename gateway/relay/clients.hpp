@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "gateway/activity/activity.hpp"
+#include "gateway/activity/shares.hpp"
 #include "gateway/net/long_poll.hpp"
 #include "gateway/relay/load.hpp"
 #include "gateway/relay/relay.hpp"
@@ -17,14 +19,20 @@ class Clients {
  public:
   Clients(asio::io_context& io, Relay& relay, Security& security, std::string pod_ip);
 
-  // Makes or renews the lease, and answers with its address.
-  Response report(HttpConnection& connection, const std::string& id, Report report);
+  // Makes or renews the lease, and answers with its address and the client's share of the tasks.
+  Response report(HttpConnection& connection, const std::string& id, Report report,
+                  const Json& body);
   // Answers with the tunnels past `after` that tasks have opened, once there are any.
   void await_callers(const HttpConnectionPtr& connection, const std::string& id,
                      Relay::TunnelId after, std::chrono::milliseconds timeout);
   // Given the `context` of a client that died, this also frees what it holds on the tasks.
-  void remove(const std::string& id, std::optional<std::uint64_t> context = std::nullopt);
+  void leave(const std::string& id, std::optional<std::uint64_t> context, const Json& last_report);
+  // Ends the work of the clients that have this name. Returns false if there is none.
+  bool disconnect(const std::string& name);
 
+  // Says whether a CONNECT request is from a client that has been disconnected.
+  [[nodiscard]] bool is_shut_out(const Request& request) const;
+  [[nodiscard]] const Activity& activity() const { return activity_; }
   [[nodiscard]] std::vector<const Report*> reports() const;
 
  private:
@@ -34,7 +42,10 @@ class Clients {
     asio::steady_timer lease;
     std::optional<net::Listener> listener;
     LongPoll callers;
+    std::map<std::string, Share> shares;
   };
+  void remove(const std::string& id, std::optional<std::uint64_t> context, Presence how);
+  Json share_out(Client& client);
   void end_lease_after(const std::string& id, std::chrono::seconds delay,
                        std::optional<std::uint64_t> context);
   void accept(const std::string& id, Socket task);
@@ -44,6 +55,7 @@ class Clients {
   Security& security_;
   std::string pod_ip_;
   std::map<std::string, Client> clients_;
+  Activity activity_;
 };
 
 }  // namespace tensor::gateway

@@ -29,6 +29,10 @@ std::variant<Report, std::string> parse_report(std::string_view text,
     if (!is_count(count)) return "`pending` must hold whole numbers from 0 to 1000000000";
     if (membership.jobs.contains(job)) report.pending[job] = count.get<std::int64_t>();
   }
+  for (const auto& [job, count] : members_at(json, {"wants"})) {
+    if (!is_count(count)) return "`wants` must hold whole numbers from 0 to 1000000000";
+    if (membership.jobs.contains(job)) report.wants[job] = count.get<std::size_t>();
+  }
   for (const auto& row : items_at(json, {"released"})) {
     if (!row.is_array() || row.size() != 3 || !row[0].is_string() || !is_count(row[1]) ||
         !row[2].is_string()) {

@@ -29,6 +29,7 @@ struct Report {
   std::optional<std::uint64_t> context;
   // A pure client has not joined TensorFlow's cluster. No task calls it, so it is leased no port.
   bool is_pure = false;
+  std::map<std::string, std::size_t> wants;  // Its trainings could use so many tasks of each job.
 };
 
 // Reads {"pending": {"worker": 12}, "released": [["worker", 3, "abcd1234-0"]]}, or says what is

@@ -1,5 +1,7 @@
 #include "gateway/relay/metrics.hpp"
 
+#include <cmath>
+
 #include <prometheus/metric_family.h>
 #include <prometheus/text_serializer.h>
 
@@ -49,6 +51,43 @@ std::string metrics_text(const RelayCounts& relay, std::size_t clients, const Lo
        counter,
        {series(relay.refused)}},
   });
+}
+
+std::string metrics_text(const Activity& activity, Time now) {
+  std::map<std::string, std::vector<ClientMetric>> all;
+  for (const auto* visitor : activity.visitors(now)) {
+    all["client_start_time_seconds"].push_back(
+        series(std::chrono::floor<Seconds>(visitor->since).time_since_epoch().count(),
+               {{"client", visitor->name},
+                {"state", state_of(*visitor, now)},
+                {"claimed_user", visitor->user},
+                {"claimed_host", visitor->host},
+                {"claimed_run", visitor->run}}));
+    for (const auto& training : visitor->trainings) {
+      const auto labels = [&](std::vector<ClientMetric::Label> more = {}) {
+        more.insert(more.begin(), {{"client", visitor->name},
+                                   {"training", std::to_string(training.id)},
+                                   {"model", training.model}});
+        return more;
+      };
+      all["training_info"].push_back(series(1, labels({{"state", training.state}})));
+      for (const auto& [field, metric] : progress_fields) {
+        if (!training.progress.contains(field)) continue;
+        all[std::string("training_") + metric].push_back(
+            series(training.progress.at(field), labels()));
+      }
+      for (const auto& [name, value] : training.logs) {
+        all["training_log"].push_back(series(value.value_or(NAN), labels({{"name", name}})));
+      }
+    }
+  }
+  std::vector<prometheus::MetricFamily> families;
+  families.reserve(all.size());
+  for (auto& [name, values] : all) {
+    families.push_back(
+        {"tensor_gateway_" + name, "As the client claims.", MetricType::Gauge, std::move(values)});
+  }
+  return prometheus::TextSerializer().Serialize(families);
 }
 
 }  // namespace tensor::gateway

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <string>
 
+#include "gateway/activity/activity.hpp"
 #include "gateway/relay/load.hpp"
 
 namespace tensor::gateway {
@@ -25,5 +26,6 @@ struct RelayCounts {
 
 [[nodiscard]] std::string metrics_text(const RelayCounts& relay, std::size_t clients,
                                        const Load& load);
+[[nodiscard]] std::string metrics_text(const Activity& activity, Time now);
 
 }  // namespace tensor::gateway

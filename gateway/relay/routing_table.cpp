@@ -61,6 +61,7 @@ RoutingTable::RoutingTable(Membership membership, std::vector<Peer> peers, std::
   Json document{{"version", release_version()},     {"cluster", membership_.cluster},
                 {"namespace", membership_.ns},      {"uid", membership_.uid},
                 {"generation", joined_.generation}, {"jobs", std::move(jobs)}};
+  if (membership_.suspended) document["suspended"] = true;
   if (membership_.federation) document["sites"] = api::sites_json(sites());
   document_ = dump(document);
 }

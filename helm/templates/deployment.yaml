@@ -40,6 +40,9 @@ spec:
             {{- with .Values.gpuWorkerImage }}
             - {{ print "--gpu-worker-image=" . | quote }}
             {{- end }}
+            {{- with .Values.driverImage }}
+            - {{ print "--driver-image=" . | quote }}
+            {{- end }}
             - --api-qps={{ .Values.apiQPS }}
             - --log-level={{ .Values.logLevel }}
             {{- with .Values.imagePullSecret }}

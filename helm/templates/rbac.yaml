@@ -13,6 +13,36 @@ kind: RoleBinding
 metadata: {{- include "tensor.metadata" . | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ include "tensor.name" . }}}
 {{ include "tensor.subjects" . }}
+---
+# A gateway reads the Lease, so that its page can say when the operator is down.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ include "tensor.name" . }}:lease
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "tensor.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    {{- /* With watchNamespaces, the name holds a hash that a template cannot compute. */}}
+    {{- if not .Values.watchNamespaces }}
+    resourceNames: [tensor-operator]
+    {{- end }}
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ include "tensor.name" . }}:lease
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "tensor.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "{{ include "tensor.name" . }}:lease"}
+subjects:
+  {{- range .Values.watchNamespaces | default (list "") }}
+  - apiGroup: rbac.authorization.k8s.io
+    kind: Group
+    name: {{ list "system:serviceaccounts" . | compact | join ":" | quote }}
+  {{- end }}
 
 {{- $kind := ternary "ClusterRole" "Role" (empty .Values.watchNamespaces) }}
 {{- range $namespace := .Values.watchNamespaces | default (list "") }}

@@ -14,12 +14,15 @@ __version__ = "0.3.0"
 if TYPE_CHECKING:
     from ._cluster import Cluster, connect
     from ._kube.manage import create, delete, scale, wait
+    from ._run import Run, attach, runs, start
+    from ._runs.status import Status
     from ._transport.eager.resolver import ClusterResolver
 else:
     # TensorFlow and the Kubernetes client take seconds to import, and few programs need both.
     _MODULES = {
         **dict.fromkeys(["Cluster", "connect"], "._cluster"),
         **dict.fromkeys(["create", "delete", "scale", "wait"], "._kube.manage"),
+        **dict.fromkeys(["Run", "Status", "attach", "runs", "start"], "._run"),
         "ClusterResolver": "._transport.eager.resolver",
     }
 
@@ -37,11 +40,16 @@ __all__ = [
     "ClusterError",
     "ClusterResolver",
     "ClusterTimeoutError",
+    "Run",
+    "Status",
     "VariablesLostError",
     "WorkerLostError",
+    "attach",
     "connect",
     "create",
     "delete",
+    "runs",
     "scale",
+    "start",
     "wait",
 ]

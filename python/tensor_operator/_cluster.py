@@ -1,6 +1,7 @@
 """`connect`, and the Cluster that it returns."""
 
 import atexit
+import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from concurrent.futures import Future
@@ -18,6 +19,7 @@ from ._arguments import count, seconds
 from ._connection import Connection
 from ._gateway import Route
 from ._gateway.membership import PS
+from ._runs import inside
 from ._scheduling.results import results
 from ._transport.calls import check_function
 
@@ -54,6 +56,9 @@ def connect(
         ClusterTimeoutError: The gateway did not answer; the message says why.
     """
     timeout, slots = seconds(timeout), count("slots", slots)
+    if inside.run and inside.run.is_beside(name, namespace):
+        # The other arguments are the laptop's way to the cluster, and nobody is waiting here.
+        return Cluster(inside.run.route, math.inf, slots)
     return Cluster(Route.choose(name, namespace, context, gateway, tls=tls), timeout, slots)
 
 
@@ -249,7 +254,8 @@ class Cluster:
         if options.shards is not None:
             options = replace(options, shards=count("shards", options.shards))
         workers = partial(self._connection.workers, self._connection.choose_job(job))
-        return _keras.call_on_cluster(model, method, workers, options, args, kwargs)
+        trainings = self._connection.trainings
+        return _keras.call_on_cluster(model, method, workers, trainings, options, args, kwargs)
 
 
 def _length(items: Iterable[Any]) -> int | None:

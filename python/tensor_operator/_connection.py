@@ -7,7 +7,8 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence, Set
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
@@ -16,8 +17,10 @@ from ._errors import ClusterError, ClusterTimeoutError
 from ._gateway import GatewayClient, Route
 from ._gateway.membership import PS, READY, Membership, Task
 from ._keras import is_making_a_variable
+from ._progress import Report, Trainings
+from ._runs import inside
 from ._scheduling.events import Check, Checked, Queue, Slot, Tick, WorkersChanged
-from ._scheduling.scheduler import Scheduler
+from ._scheduling.scheduler import Demand, Scheduler
 from ._tensorflow import change_lock, check_version, device_is_chosen, tf
 from ._transport.calls import Function, Tracer
 from ._transport.functions import Hosts
@@ -28,6 +31,7 @@ if TYPE_CHECKING:
     from ._transport.eager.member import Member
 
 _REPORT_SECONDS = 0.05
+_PROGRESS_SECONDS = 1
 _IMPURE = "a function that writes a variable, calls Python or names a task"
 
 log = logging.getLogger("tensor_operator")
@@ -44,6 +48,8 @@ class Connection:
         self._member: Member | None = None
         self._joining = threading.Lock()
         self._variables = itertools.count()
+        self.trainings = Trainings()
+        self._demands: set[Demand] = set()  # These are those of the calls of Keras.
         self.gateway = GatewayClient(route, timeout)
         self.scheduler = Scheduler(self)
         self._roster = Roster(self.gateway, self._on_workers)
@@ -51,7 +57,8 @@ class Connection:
         self._tracer = Tracer(self._hosts, lambda: self.join(_IMPURE).runners)
         self._placing = tf.variable_creator_scope(self._place_variable)
         self._placing.__enter__()
-        threading.Thread(target=self._report, name="report", daemon=True).start()
+        self._reporter = threading.Thread(target=self._report, name="report", daemon=True)
+        self._reporter.start()
 
     @property
     def membership(self) -> Membership:
@@ -64,6 +71,7 @@ class Connection:
     def choose_job(self, job: str | None) -> str:
         if self.closed.is_set():
             raise ClusterError("the connection is closed")
+        self.gateway.expect_welcome()
         jobs = self.membership.replicas.keys()
         job = self.default_job() if job is None else job
         if job not in jobs:
@@ -96,7 +104,9 @@ class Connection:
 
         _thread.is_in_keras = True
         try:
-            with self.scheduler.demand(job, count) as demand:
+            with self.scheduler.demand(job, count) as demand, ExitStack() as stack:
+                self._demands.add(demand)
+                stack.callback(self._demands.remove, demand)
                 yield Workers(self._roster, demand, overdue, is_verbose=is_verbose)
         finally:
             _thread.is_in_keras = before
@@ -134,11 +144,14 @@ class Connection:
         with suppress(RuntimeError):
             self._placing.__exit__(None, None, None)
         self.scheduler.close()
+        if self._reporter is not threading.current_thread():
+            self._reporter.join(_PROGRESS_SECONDS)
+        self.gateway.report({}, set(), trainings=self._progress())
         with ExitStack() as rest:
             rest.callback(self.scheduler.join, timeout=5)
             rest.callback(self.gateway.close)
             rest.callback(self._roster.close)
-            if self.gateway.problem:
+            if self.gateway.problem or self.gateway.dismissal:
                 self.gateway.close()  # Or saying goodbye to the tasks would wait for it.
             self._hosts.close()
             if self._member:
@@ -181,6 +194,7 @@ class Connection:
         deadline, settled = time.monotonic() + self._timeout, math.inf
         with change_lock.released():
             while not ideal() and (now := time.monotonic()) < settled:
+                self.gateway.expect_welcome()
                 if enough():
                     settled = min(settled, now + 1)
                 elif now > deadline:
@@ -211,13 +225,24 @@ class Connection:
         return self._timeout * times
 
     def _timed_out(self, what: str, job: str, seconds: float) -> ClusterTimeoutError:
+        if self.membership.is_suspended and not self.gateway.problem:
+            return ClusterTimeoutError(f"{self._suspension()} within {seconds:g} s")
         reason = self.gateway.problem or (
             f"{self.membership.describe(job)};"
             f" see `kubectl describe tensorpool {self.route.name}-{job}`"
         )
         return ClusterTimeoutError(f"waited {seconds:g} s for {what} of {self.route}: {reason}")
 
-    def _tell_of_queues(self, told: set[str], awaited: Iterable[str]) -> None:
+    def _suspension(self) -> str:
+        return f"{self.route} is suspended, and has not been resumed"
+
+    def _tell_of_waits(self, told: set[str], awaited: Collection[str]) -> None:
+        """Says once why work waits, if that is no fault."""
+        if not self.membership.is_suspended:
+            told.discard(self._suspension())
+        elif awaited and self._suspension() not in told:
+            log.warning("%s is suspended; waiting for `kubectl tensor resume`", self.route)
+            told.add(self._suspension())
         queued = self.membership.queued
         for job in (queued.keys() & awaited) - told:
             if not any(it.job == job for it in self.membership.tasks(READY)):
@@ -233,14 +258,35 @@ class Connection:
         released -= self.scheduler.busy(is_joined=False)
         return released & self._member.reconciler.released if self._member else released
 
+    def _wanted_tasks(self) -> dict[str, int]:
+        """By job, how many tasks our trainings could keep busy."""
+        wanted = Counter[str]()
+        for demand in self._demands.copy():
+            devices = self._roster.ready(demand.job)
+            each = len(devices) / len(set(devices)) if devices else 1
+            wanted[demand.job] += math.ceil(demand.count / each)
+        return dict(wanted)
+
+    def _progress(self) -> list[Report]:
+        reports = self.trainings.reports()
+        if inside.run and reports:
+            inside.run.note_progress(reports[-1])
+        return reports
+
     def _report(self) -> None:
-        """Tells the gateway of our load, and the scheduler of the time."""
+        """Tells the gateway of our load and our progress, and the scheduler of the time."""
         told: set[str] = set()
+        progress: list[Report] = []
+        progress_due = 0.0
         while not self.closed.wait(_REPORT_SECONDS):
-            pending = self.scheduler.pending()
-            self.gateway.report(pending, self._released())
+            if self.gateway.dismissal:
+                return self.scheduler.close(self.gateway.dismissal)
+            if time.monotonic() > progress_due:
+                progress, progress_due = self._progress(), time.monotonic() + _PROGRESS_SECONDS
+            pending, wanted = self.scheduler.pending(), self._wanted_tasks()
+            self.gateway.report(pending, self._released(), wants=wanted, trainings=progress)
             awaited = {it: self._awaited_by(it) for it in self.scheduler.waiting()}
             is_joining = self._member and not self._has_every_ps()
-            self._tell_of_queues(told, [PS] if is_joining else pending)
+            self._tell_of_waits(told, [PS] if is_joining else pending)
             if awaited:
                 self.scheduler.send(Tick({it: self._patience(job) for it, job in awaited.items()}))

@@ -124,6 +124,7 @@ class Loopback:
     def __init__(self, tls=None, site="here"):
         """`tls` is the folder that the gateway and the tasks take for their mounted Secret."""
         self.tls, self.site, self.federation = tls, site, None
+        self.suspended = False
         self.uid = f"{site}-uid-0000"
         self.replicas = {"worker": 0}
         self.workers = {}
@@ -201,6 +202,7 @@ class Loopback:
         membership = {
             "uid": self.uid,
             "federation": self.federation,
+            "suspended": self.suspended,
             "generation": generation,
             "cluster": "demo",
             "namespace": "ml",

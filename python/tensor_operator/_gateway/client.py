@@ -9,7 +9,7 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, cast
@@ -60,6 +60,9 @@ class GatewayClient:
         self._reported: object = None
         self._refusal: str | None = None
         self._mismatch: str | None = None
+        self.dismissal: str | None = None  # This is the message, once someone has disconnected us.
+        # By job, these are the indices of the tasks that our trainings should use.
+        self.share: Mapping[str, Sequence[int]] = {}
         key = find_key(route, timeout) if route.kubectl else ""
         settings = json.dumps(dataclasses.asdict(route))
         self._process = subprocess.Popen(
@@ -99,9 +102,13 @@ class GatewayClient:
         with self._changed:
             return self._changed.wait_for(lambda: self.view is not seen, timeout)
 
-    def report(self, pending: Mapping[str, int], released: Set[Task]) -> None:
+    def expect_welcome(self) -> None:
+        if self.dismissal:
+            raise ClusterError(self.dismissal)
+
+    def report(self, pending: Mapping[str, int], released: Set[Task], **activity: object) -> None:
         rows = [[task.job, task.index, task.incarnation] for task in sorted(released)]
-        report = {"pending": pending, "released": rows}
+        report = {"pending": pending, "released": rows, **activity}
         if report != self._reported:
             self._reported = report
             self._send({"report": report})
@@ -168,7 +175,7 @@ class GatewayClient:
     def _check_version(self, version: str | None) -> None:
         """Work that is under way when the gateway is upgraded goes on."""
         before, self._mismatch = self._mismatch, mismatch(self.route, version)
-        if not hasattr(self, "view"):
+        if not hasattr(self, "view") and not self.route.is_resuming:
             self._refusal = self._mismatch
         elif self._mismatch and self._mismatch != before:
             logging.getLogger("tensor_operator").warning("%s", self._mismatch)
@@ -176,6 +183,11 @@ class GatewayClient:
     def _receive(self, message: Mapping[str, Any]) -> None:
         with self._changed:
             self.problem = message.get("problem", self.problem)
+            self.share = message.get("share", self.share)
+            if "dismissed" in message:
+                self.dismissal = (
+                    f"this client was disconnected from {self.route} by `kubectl tensor disconnect`"
+                )
             if "membership" in message:
                 self._check_version(message["membership"].get("version"))
             if "membership" in message and not self._refusal:

@@ -51,6 +51,7 @@ class Membership:
     queued: Mapping[str, str] = field(default_factory=dict)  # By job, where a task waits its turn.
     # By job, these are the paths at which every task has a volume that outlives it.
     volumes: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    is_suspended: bool = False
 
     @staticmethod
     def parse(document: Mapping[str, Any]) -> "Membership":
@@ -65,7 +66,8 @@ class Membership:
         queued = {name: note["cause"] for name, note in notes if note["state"] == "Queued"}
         replicas = {name: job["replicas"] for name, job in jobs.items()}
         volumes = {name: job.get("volumes", ()) for name, job in jobs.items()}
-        return Membership(replicas, states, causes | queued, queued, volumes)
+        is_suspended = document.get("suspended", False)
+        return Membership(replicas, states, causes | queued, queued, volumes, is_suspended)
 
     def tasks(self, state: str) -> set[Task]:
         return {task for task, its_state in self.states.items() if its_state == state}

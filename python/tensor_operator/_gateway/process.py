@@ -8,8 +8,10 @@ import sys
 import threading
 import time
 from contextlib import closing, suppress
+from http import HTTPStatus
 from typing import Any
 
+from .._progress import own_names
 from .dialer import Dialer, Session
 from .route import Route, split_address
 from .tunnels import Tunnel, serve_connect
@@ -39,6 +41,7 @@ class ClientProcess:
         self._path = f"/v1/clients/{self._client}"
         self._report: dict[str, Any] = {"pending": {}, "released": []}
         self._report_changed = asyncio.Event()
+        self._who, self._since = route.who or own_names(), time.time()
         self._view: dict[str, Any] = {}
         self._tunnels: set[asyncio.Task[None]] = set()
 
@@ -67,7 +70,10 @@ class ClientProcess:
             died = self._context is not None and error is None
             target = f"{self._path}?context={self._context}" if died else self._path
             with closing(Session(self._dialer)) as session, suppress(*BROKEN):
-                await asyncio.wait_for(session.request("DELETE", target, timeout=1), 1)
+                # The last report says how the trainings have ended.
+                await asyncio.wait_for(
+                    session.request("DELETE", target, self._body(), timeout=1), 1
+                )
         forward.cancel()
         await asyncio.gather(forward, return_exceptions=True)
 
@@ -128,20 +134,24 @@ class ClientProcess:
                 self._has_server.set()
             self._report = message.get("report", self._report)
             self._report_changed.set()
+        self._report["died"] = True
 
     async def _send_reports(self) -> None:
         """Also the heartbeat, which keeps our port leased and finds a silent port-forward."""
-        session = Session(self._dialer)
+        session, share = Session(self._dialer), None
         while True:
             self._report_changed.clear()
-            # In a pod, this process is likely to die along with its parent.
-            report = self._report | ({"context": self._context} if self._route.direct else {})
-            report["pure"] = is_pure = not self._has_server.is_set()
+            is_pure = not self._has_server.is_set()
             try:
                 answer = await session.request(
-                    "PUT", self._path, json.dumps(report).encode(), timeout=_SILENCE_SECONDS
+                    "PUT", self._path, self._body(), timeout=_SILENCE_SECONDS
                 )
+                if answer.status == HTTPStatus.GONE:
+                    self._tell({"dismissed": True})
+                    await asyncio.Future()  # The tunnels stay, for a training to fetch its state.
                 document = _document(answer)
+                if share != (share := document.get("share", {})):
+                    self._tell({"share": share})
                 self._update_view("address", "" if is_pure else document["address"])
             except (*BROKEN, ValueError, KeyError) as error:
                 self._set_problem(f"no usable answer from the gateway: {error!s:.300}".strip(": "))
@@ -152,6 +162,15 @@ class ClientProcess:
             self._set_problem(None)
             with suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(self._report_changed.wait(), _HEARTBEAT_SECONDS)
+
+    def _body(self) -> bytes:
+        # In a pod, this process is likely to die along with its parent.
+        report: dict[str, object] = self._report | (
+            {"context": self._context} if self._route.direct else {}
+        )
+        report |= {"pure": not self._has_server.is_set(), "age": round(time.time() - self._since)}
+        report["who"] = self._who
+        return json.dumps(report, separators=(",", ":")).encode()
 
     async def _poll(self, session: Session, path: str, after: int | None) -> Any:
         """Returns None after a failure. The heartbeat meets the same one, and reports it."""

@@ -28,6 +28,9 @@ class Route:
     direct: bool = False
     context: str | None = None
     tls: str | None = None  # A folder of certificates.
+    # A run that has lost its pod is work under way, which goes on with a gateway of any release.
+    is_resuming: bool = False
+    who: Mapping[str, str] | None = None  # A run gives the gateway its name and its starter's.
 
     @staticmethod
     def choose(

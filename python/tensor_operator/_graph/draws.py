@@ -97,6 +97,11 @@ def draws(name: str, library: Library, *, seeded_only: bool = False) -> bool:
     )
 
 
+def is_salt(node: str) -> bool:
+    """Whether a node is one that was added here, whose value may differ from trace to trace."""
+    return _KEY in node
+
+
 def is_beyond_keys(op: str) -> bool:
     """Whether an op draws from a generator in its kernel, and has no twin that takes a key."""
     has_seed = any(it.name == "seed2" for it in op_definition(op).attr)

@@ -70,6 +70,7 @@ class UntracedError(Exception):
     """`load` has returned a batch that the model has yet to be traced for."""
 
     def __init__(self, spec: Spec) -> None:
+        super().__init__(spec)
         self.spec = spec
 
 

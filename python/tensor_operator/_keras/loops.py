@@ -7,11 +7,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING
 
+from .._progress import Trainings
+from .._runs import inside
 from .._tensorflow import apart_from_shared_executor
+from .._transport.state import RemoteState
 from .._transport.workers import Workers
 from . import private
 from .loading import with_text_as_str
 from .predictor import Predictor
+from .recorded import RecordedState
 from .runner import Runner
 from .step import refusal
 from .visit import Options, Visit
@@ -26,6 +30,7 @@ def call_on_cluster(
     model: Model,
     method: str,
     workers_for: Callable[[int, bool], AbstractContextManager[Workers]],
+    trainings: Trainings,
     options: Options,
     args: Sequence[object],
     kwargs: Mapping[str, object],
@@ -36,14 +41,31 @@ def call_on_cluster(
         if options.load and name in call.arguments:
             call.arguments[name] = with_text_as_str(call.arguments[name])
     with ExitStack() as stack:
-        is_verbose = {**kwargs, **call.arguments}.get("verbose") != 0
-        workers = stack.enter_context(workers_for(options.most_shards, is_verbose))
+        arguments, training = {**kwargs, **call.arguments}, None
+        if method == "fit":
+            training = stack.enter_context(
+                trainings.track(model.name, lambda: getattr(model, "stop_training", False))
+            )
+        workers = stack.enter_context(
+            workers_for(options.most_shards, arguments.get("verbose") != 0)
+        )
         stack.enter_context(apart_from_shared_executor())
-        visit = stack.enter_context(closing(Visit(model, options, workers)))
+        state = _state_for(method, workers, options, arguments)
+        visit = stack.enter_context(closing(Visit(model, options, workers, state, training)))
         for phase in _PHASES[method]:
             stack.enter_context(_standing_in(visit, phase))
         stack.enter_context(_noting_ends_of_epochs(visit))
         return getattr(model, method)(*call.args, **call.kwargs)
+
+
+def _state_for(
+    method: str, workers: Workers, options: Options, arguments: Mapping[str, object]
+) -> RemoteState:
+    """In a run, a prediction is simply made again, as its results would fill the journal."""
+    if inside.run is None or method == "predict":
+        return RemoteState(workers, options.most_shards)
+    ours = {"method": method, "shards": options.most_shards, "statistics": options.statistics}
+    return RecordedState(workers, options.most_shards, inside.run.journals, {**arguments, **ours})
 
 
 def _check(model: Model) -> None:

@@ -7,7 +7,7 @@ import re
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from types import FrameType, ModuleType
@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 import tensorflow as tf
 
 from .._packing import Nest, Spec
+from .._progress import Position
 from .._tensorflow import operations, sources_of, stages_of, tensors_in
 
 if TYPE_CHECKING:
@@ -59,6 +60,20 @@ def is_making_a_variable() -> bool:
         and frame.f_globals.get("__name__", "").startswith(_BACKEND)
         for frame, _ in traceback.walk_stack(None)
     )
+
+
+def keeper_of_weights() -> Hashable:
+    """What Keras' own callback is copying the weights into, if one is. That replaces its last copy.
+
+    It is None for any other code.
+    """
+    kinds = keras().callbacks
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_code is kinds.ModelCheckpoint._save_model.__code__:
+            return str(frame.f_locals.get("filepath"))
+        if frame.f_code is kinds.EarlyStopping.on_epoch_end.__code__:
+            return id(frame.f_locals["self"])
+    return None
 
 
 @contextmanager
@@ -139,6 +154,15 @@ class Loop:
         names = self.frame.f_locals
         count = names["epoch_iterator"].num_batches
         return int(count + -count % each - names["begin_step"]) if count else None
+
+    def position(self) -> Position:
+        """Where a loop of `fit` is, once its present execution has ended."""
+        names = self.frame.f_locals
+        step, steps = names["end_step"] + 1, names["epoch_iterator"].num_batches
+        steps = int(steps) if steps else None
+        return Position(
+            int(names["epoch"]) + 1, int(names["epochs"]), int(min(step, steps or step)), steps
+        )
 
     def has_further_epochs(self) -> bool:
         names = self.frame.f_locals

@@ -53,6 +53,11 @@ class Runner:
         if self._phase not in visit.feeds or visit.feeds[self._phase].iterator is not iterator:
             visit.feeds[self._phase] = Feed(iterator, private.draws_within_graph(visit.model))
         logs = self._execute(visit.feeds[self._phase], loop)
+        if loop and visit.training and self._phase == "train":
+            history = getattr(getattr(visit.model, "history", None), "history", {})
+            visit.training.note(
+                loop.position(), logs, history, is_played_back=visit.state.is_playing_back
+            )
         if visit.state.has_unguarded() and self._is_watched_in(iterator, loop):
             visit.state.expose()
         return logs

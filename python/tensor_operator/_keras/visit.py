@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from .._graph.draws import next_key
 from .._packing import Nest, Spec
+from .._progress import Training
 from .._tensorflow import change_lock
 from .._transport.rows import RowCache
 from .._transport.state import RemoteState
@@ -42,9 +43,16 @@ class Options:
 class Visit:
     """One model's stay on the cluster, for one call of `fit`, `evaluate` or `predict`."""
 
-    def __init__(self, model: Model, options: Options, workers: Workers) -> None:
+    def __init__(
+        self,
+        model: Model,
+        options: Options,
+        workers: Workers,
+        state: RemoteState,
+        training: Training | None,
+    ) -> None:
         self.model, self.options, self.most_shards = model, options, options.most_shards
-        self.state = RemoteState(workers, self.most_shards)
+        self.state, self.training = state, training
         self.caches: list[RowCache] = []
         # These outlast a Runner, which a callback may replace in mid-epoch by compiling again.
         self.feeds: dict[str, Feed] = {}

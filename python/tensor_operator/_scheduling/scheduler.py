@@ -174,16 +174,17 @@ class Scheduler:
         with self._changed:
             self._changed.wait_for(lambda: not self._items)
 
-    def close(self) -> None:
-        """Cancels the items that have not begun, and fails the others."""
+    def close(self, cause: str | None = None) -> None:
+        """Cancels the items that have not begun, and fails the others. A `cause` fails them all."""
         with self._changed:
             self._closed = True
             items = list(self._items.values())
             for _, calls in self._threads.values():
                 calls.put(None)
         for item in items:
-            if not item.future.cancel():
-                _fail(item, ClusterError("the connection was closed before this item finished"))
+            if cause or not item.future.cancel():
+                message = cause or "the connection was closed before this item finished"
+                _fail(item, ClusterError(message))
 
     def join(self, timeout: float) -> None:
         deadline = self._clock() + timeout

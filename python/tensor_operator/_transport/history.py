@@ -4,6 +4,7 @@ The recent snapshot lies in a vault, twice over. The safe one is older, and lies
 for when every worker is lost. Steps are repeatable, so either leads to the very same state.
 """
 
+import math
 import threading
 import time
 from collections import defaultdict
@@ -85,8 +86,8 @@ class _Backup(threading.Thread):
 
 
 class History:
-    def __init__(self, clock: Callable[[], float]) -> None:
-        self._clock = clock
+    def __init__(self, clock: Callable[[], float], longest_spacing: float = math.inf) -> None:
+        self._clock, self.longest_spacing, self.steps = clock, longest_spacing, 0
         self.spool = Spool()  # This is for what the journal's entries have to keep.
         self.safe, self.recent = Snapshot(0, {}), Snapshot(0, {})
         self._journal: list[Entry] = []
@@ -121,6 +122,7 @@ class History:
         self._first_written = writes - self._written
         self._written |= self._first_written
         self._journal.append(step)
+        self.steps += 1
 
     def replace_last(self, step: Entry) -> None:
         self._journal[-1] = step
@@ -128,6 +130,7 @@ class History:
     def drop_last(self) -> None:
         """Forgets the step that was added last, and has not finished."""
         self._journal.pop()
+        self.steps -= 1
         self._written -= self._first_written
 
     def add_assignment(self, holdings: Sequence[Holding]) -> None:
@@ -189,7 +192,7 @@ class History:
         size = sum(it.size for it in wanted)
         spacing = max(_BACKUP_SECONDS, _BACKUP_SPACING * size / placement.workers.rate)
         is_full = self.spool.size > max(_JOURNAL_BYTES, _BACKUP_SPACING * size)
-        if is_full or self._clock() > self._safe_since + spacing:
+        if is_full or self._clock() > self._safe_since + min(spacing, self.longest_spacing):
             transfers, self.spool = placement.transfers, Spool()
             self._backup = _Backup(self.recent, transfers.session, transfers.downloads(wanted))
             self._backup.start()
@@ -198,7 +201,7 @@ class History:
         """Forgets all that came after the safe snapshot."""
         self._leave_vault()
         self._journal, self._first, self.recent = [], self.safe.position, self.safe
-        self._values, self._written = dict(self.safe.values), set()
+        self._values, self._written, self.steps = dict(self.safe.values), set(), self.safe.steps
 
     def keeps(self, vault: Vault) -> bool:
         return vault is self._vault
@@ -234,7 +237,7 @@ class History:
     def _now(self) -> Snapshot:
         self._values |= {it: Value() for it in self._written}
         self._written = set()
-        return Snapshot(self.position, dict(self._values))
+        return Snapshot(self.position, dict(self._values), self.steps)
 
     def _make_safe(self, snapshot: Snapshot) -> None:
         if snapshot.position > self.safe.position:

@@ -165,7 +165,7 @@ class Pipeline:
             self._workers.bench_slow(trials, self.most_workers)
         self._history.back_up(placement)
         self._snapshot_at = self._clock()
-        self._snapshot_due = self._snapshot_at + spacing
+        self._snapshot_due = self._snapshot_at + min(spacing, self._history.longest_spacing)
 
     def _caught_up(self, waits: bool) -> Placement:
         history, placement = self._history, self._placement or self._place()
@@ -223,6 +223,7 @@ class Pipeline:
         """Says what was lost, or raises the error if another attempt would meet it too."""
         if not isinstance(error, SessionLostError | tf.errors.OpError):
             raise error
+        self._workers.expect_welcome()
         if silent := self._workers.check():
             return f"lost {', '.join(map(str, silent))}"
         if isinstance(error, SessionLostError):

@@ -52,6 +52,7 @@ class Snapshot:
 
     position: int
     values: dict[Holding, Value]
+    steps: int = 0  # So many of those entries are steps.
 
 
 def sources_for(snapshot: Snapshot, usable: Sequence[Task]) -> dict[Part, Task | None] | None:

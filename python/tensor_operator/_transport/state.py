@@ -4,9 +4,10 @@ To the program they stay ordinary variables. Each is brought up to date when som
 use it, and whatever the program changes goes up before the next step.
 """
 
+import math
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, suppress
 from typing import Protocol, TypeVar
 
@@ -18,7 +19,7 @@ from .._graph.program import Program
 from .._graph.slices import slicings_for
 from .._tensorflow import age_of
 from .history import Entry, History
-from .holdings import Holding, holding_for
+from .holdings import Holding, Slices, holding_for
 from .master import Contents
 from .pipeline import Pipeline
 from .placement import Placement
@@ -50,14 +51,24 @@ Guess = Callable[[int], Step | None]
 
 
 class RemoteState:
-    """One thread takes the steps, and any thread may use the variables."""
+    """One thread takes the steps, and any thread may use the variables.
+
+    Args:
+        longest_spacing: The most seconds between two snapshots, however long they take.
+    """
+
+    is_playing_back = False  # See RecordedState.
 
     def __init__(
-        self, workers: Workers, shards: int, clock: Callable[[], float] = time.monotonic
+        self,
+        workers: Workers,
+        shards: int,
+        clock: Callable[[], float] = time.monotonic,
+        longest_spacing: float = math.inf,
     ) -> None:
         self._workers, self._shards = workers, shards
         self._lock = threading.RLock()
-        self._history, self._watch = History(clock), Watch(self._on_use)
+        self._history, self._watch = History(clock, longest_spacing), Watch(self._on_use)
         self._pipeline = Pipeline(workers, self._history, self._holding, self._fall_back, clock)
         self._holdings: dict[int, Holding] = {}
         self._writes: dict[tuple[Program, ...], frozenset[Holding]] = {}
@@ -110,6 +121,7 @@ class RemoteState:
             guess: Gives the steps that will follow if nothing interferes, counted from 0.
         """
         history, pipeline = self._history, self._pipeline
+        self._workers.expect_welcome()
         with self._lock:
             self.notice_changes()
             pipeline.prepare_for(step)
@@ -153,6 +165,7 @@ class RemoteState:
 
     def read_only(self, action: Callable[[Placement], T]) -> T:
         """Calls `action` with workers that have the state, and again if those are lost."""
+        self._workers.expect_welcome()
         with self._lock:
             self.notice_changes()
             self._pipeline.follow_workers()
@@ -224,6 +237,9 @@ class RemoteState:
         if (values := self._history.at_client(wanted)) is None:
             self._disturb()
             values = self._pipeline.attempt(lambda it: self._history.fetch(it, wanted))
+        self._take(values)
+
+    def _take(self, values: Mapping[Holding, Slices]) -> None:
         unguarded = set(map(id, self._watch.unguarded()))
         for holding, slices in values.items():
             holding.set(slices, is_guarded=id(holding.handle) not in unguarded)

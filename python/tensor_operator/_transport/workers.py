@@ -86,6 +86,10 @@ class Workers:
         if size > LARGE_BYTES:
             self.rate = size / seconds
 
+    def expect_welcome(self) -> None:
+        """Raises ClusterError if someone has disconnected this client."""
+        self.roster.gateway.expect_welcome()
+
     def ready(self) -> list[Task]:
         ready, now = self.roster.ready(self._job), time.monotonic()
         quick = [it for it in ready if it not in self._benched or self._benched[it][0] < now]
@@ -93,8 +97,10 @@ class Workers:
 
     def are_best(self, most: int) -> bool:
         """Whether the chosen ones are all still to be used, and no others could help."""
-        ready = self.ready()
-        return set(self._chosen) <= set(ready) and len(self._chosen) >= min(most, len(ready))
+        ready, chosen = self.ready(), set(self._chosen)
+        ours = set(filter(self._is_our_share, ready))
+        is_fair = chosen <= ours or ours <= chosen
+        return is_fair and chosen <= set(ready) and len(self._chosen) >= min(most, len(ready))
 
     def holds_up_a_drain(self) -> bool:
         return not self._claimed.isdisjoint(self.roster.draining())
@@ -104,6 +110,7 @@ class Workers:
         roster, began, before = self.roster, time.monotonic(), self._chosen
         with roster.changed:
             while not self.ready():
+                self.expect_welcome()
                 if not roster.awaits_any(self._job):
                     self.release()  # A worker's replacement may be waiting for it to go.
                 if error := self._overdue(time.monotonic() - began):
@@ -116,7 +123,9 @@ class Workers:
             if not (ready := self.ready()):
                 return self.choose(most)
             used = roster.claims()
-            self._chosen = sorted(ready, key=lambda it: (it not in before, used[it]))[:most]
+            self._chosen = sorted(
+                ready, key=lambda it: (not self._is_our_share(it), it not in before, used[it])
+            )[:most]
             self.release(but=[*self._claimed, *self._chosen])
         if set(self._chosen) != set(before):
             count = len(set(self._chosen))
@@ -171,6 +180,10 @@ class Workers:
             log.warning(
                 "%s is much slower than the others, and is left out for %d s", task, seconds
             )
+
+    def _is_our_share(self, task: Task) -> bool:
+        """Whether the gateway has given it to us, as it does while several clients train."""
+        return task.index in self.roster.gateway.share.get(self._job, ())
 
     def _all_answer(self, call: Call[T], tasks: Sequence[Task]) -> bool:
         """Asks on the connections that are open, which costs few bytes."""

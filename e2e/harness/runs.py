@@ -1,0 +1,23 @@
+"""What the tests of `start` share."""
+
+import functools
+import os
+import sys
+
+from .kube import ROOT, run
+
+NO_CLOUD = {"NO_GCE_CHECK": "true", "AWS_EC2_METADATA_DISABLED": "true"}
+
+
+@functools.cache
+def load_driver_image():
+    """It is large, so only a cluster whose tests need it gets it."""
+    run(ROOT / "e2e/local-cluster", "load", ROOT / "build/images/tensor-driver.tar")
+
+
+def command(kube, verb, *arguments, **options):
+    """Runs the package's command in a process of its own, as another machine would."""
+    program = (sys.executable, "-m", "tensor_operator", verb, "-n", kube.namespace)
+    return run(
+        *program, *arguments, env=os.environ | {"PYTHONPATH": str(ROOT / "python")}, **options
+    )

@@ -1,0 +1,241 @@
+"""Scripts that `start` runs beside a real cluster, while their pods come and go."""
+
+import random
+import re
+import shutil
+import time
+import zipfile
+
+import numpy as np
+import pytest
+import tensor_operator
+from elastic.steering import Demo
+from harness import ROOT, Kube, eventually, run
+from harness.kube import LABEL, call
+from harness.runs import NO_CLOUD, command, load_driver_image
+from tensor_operator import ClusterError, ClusterTimeoutError
+
+from cli import tensor
+
+TRAIN = """
+import os, sys, keras, numpy as np, tensor_operator, gift
+from pathlib import Path
+x = np.load("data/x.npy")
+model = keras.Sequential([keras.Input([8]), keras.layers.Dense(1)], name="net")
+model.compile("adam", "mse")
+Path("out").mkdir()
+seen = [sorted(os.listdir()), sys.argv[1:], gift.NAME, os.environ["TOKEN"]]
+Path("out/seen").write_text(repr(seen))
+with tensor_operator.connect("demo", context="only-on-the-laptop") as cluster:
+    cluster.fit(model, x[:6400], x[:6400, 0], epochs=10**4, validation_split=0.1, shards=2)
+"""
+
+
+@pytest.fixture(scope="module")
+def demo(module_namespace):
+    """It is encrypted, as by default, and its namespace takes only restricted pods."""
+    load_driver_image()
+    run("kubectl", "label", "ns", module_namespace, "pod-security.kubernetes.io/enforce=restricted")
+    return Demo(module_namespace, workers=2)
+
+
+def start(kube, folder, text, **options):
+    (folder / "train.py").write_text(text)
+    options = {"namespace": kube.namespace, "env": NO_CLOUD} | options
+    return tensor_operator.start("demo", folder / "train.py", **options)
+
+
+def delete_pods(kube, selector, grace=1):
+    assert (
+        call(
+            "DELETE", f"{kube.path('pod')}?labelSelector={selector}", {"gracePeriodSeconds": grace}
+        )[0]
+        == 200
+    )
+
+
+def make_wheel(path):
+    with zipfile.ZipFile(path, "w") as wheel:
+        wheel.writestr("gift.py", "NAME = 'from a wheel'")
+        wheel.writestr("gift-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: gift\nVersion: 1")
+        wheel.writestr("gift-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
+        wheel.writestr("gift-1.dist-info/RECORD", "")
+
+
+def test_a_run_is_started_watched_cancelled_and_fetched_by_other_processes(demo, tmp_path):
+    (project := tmp_path / "project/data").mkdir(parents=True)
+    np.save(project / "x.npy", np.random.rand(80_000, 8).astype("float32"))  # No Secret holds this.
+    files = {"train.py": TRAIN, ".env": "", "key.pem": "", ".gitignore": "*.pem"}
+    for name, text in (files | {"needs.txt": "./gift-1-py3-none-any.whl"}).items():
+        (project.parent / name).write_text(text)
+    make_wheel(project.parent / "gift-1-py3-none-any.whl")
+    variables = [f"--env={name}={it}" for name, it in (NO_CLOUD | {"TOKEN": "a=b"}).items()]
+    arguments = ["--name=mnist", "-r", "needs.txt", *variables, "--", "--name", "$(HOME)"]
+    assert (
+        command(demo, "start", "demo", project.parent / "train.py", *arguments).stdout == "mnist\n"
+    )
+    assert "a=b" not in str(demo.get("tc", "mnist"))
+
+    mnist = tensor_operator.attach("mnist", namespace=demo.namespace)
+    next(it for it in mnist.logs(follow=True) if it == "Epoch 3/10000")
+    status = eventually(lambda: (it := mnist.status()).seconds_left and it)
+    assert (status.phase, status.epochs, status.steps, status.restarts) == (
+        "Running",
+        10**4,
+        180,
+        0,
+    )
+    assert status.epoch >= 2 and status.logs.keys() == {"loss", "val_loss"}
+    shown = tensor("-n", demo.namespace, "status", "demo").stdout
+    assert re.search(r"^mnist +Running .* train.py +root@", shown, re.M)
+    assert re.search(r"^(\w{6}) +connected .* root .* mnist$", shown, re.M)
+    assert re.search(r" net +running +\d+/10000 +\d+/180 .* loss=\S+ val_loss=", shown)
+    with pytest.raises(ClusterTimeoutError, match="'mnist', which is Running"):
+        mnist.wait(0.1)
+    with pytest.raises(ClusterError, match="the name 'mnist' is taken"):
+        start(demo, tmp_path, "", name="mnist")
+
+    command(demo, "cancel", "mnist")
+    with pytest.raises(ClusterError, match="was cancelled"):
+        mnist.wait()
+    eventually(lambda: not demo.pods("chief"), "the end of its pod")
+    assert re.search(r"^mnist +demo +Cancelled +0 +train.py", command(demo, "list").stdout, re.M)
+    assert mnist.status().epoch >= status.epoch
+    assert "Epoch 1/10000" in command(demo, "attach", "mnist", check=False).stdout
+    fetched = command(demo, "download", "mnist", tmp_path / "results").stdout
+    assert fetched == f"{tmp_path}/results/out/seen\n"
+    listed = [".gitignore", "data", "gift-1-py3-none-any.whl", "needs.txt", "out", "train.py"]
+    expected = [listed, ["--name", "$(HOME)"], "from a wheel", "a=b"]
+    assert (tmp_path / "results/out/seen").read_text() == repr(expected)
+    logged = demo.kubectl("logs", "deployment/demo-gateway").stdout
+    assert re.search('"client connected".*"claimed_run":"mnist"', logged)
+
+    command(demo, "delete", "mnist")
+    eventually(lambda: "mnist" not in demo.kubectl("get", "pvc,secret,pod,tc").stdout, "its end")
+    assert "there is no run 'mnist'" in command(demo, "attach", "mnist", check=False).stderr
+
+
+def test_a_scripts_error_comes_back_and_results_outlive_every_pod(demo, tmp_path):
+    text = (
+        "import os\nopen('model', 'wb').write(bytes(range(256)) * 20_000)\nos.system('ls /bin')\n"
+    )
+    good, bad = start(demo, tmp_path, text), start(demo, tmp_path, "print('once')\n[][3]")
+    with pytest.raises(ClusterError, match=r"(?s)failed:\nonce\nTraceback.*line 2.*IndexError"):
+        bad.wait(120)
+    good.wait(120)
+    delete_pods(demo, f"{LABEL}/cluster!=demo")
+    eventually(lambda: len(demo.list("pod")) == 4, "only the cluster's own pods")
+    assert [(it.phase, it.restarts) for it in (good.status(), bad.status())] == [
+        ("Succeeded", 0),
+        ("Failed", 0),
+    ]
+    assert list(good.logs()) == list(good.logs(follow=True)) == ["bash", "sh"]
+    assert good.download(tmp_path / "out")[0].read_bytes() == bytes(range(256)) * 20_000
+    assert {it.name for it in tensor_operator.runs(namespace=demo.namespace)} >= {
+        good.name,
+        bad.name,
+    }
+    for it in (good, bad):
+        it.delete()
+
+
+def test_what_is_missing_is_named_at_once_and_nothing_is_left(demo, tmp_path):
+    def mark_default(value):
+        note = f"storageclass.kubernetes.io/is-default-class={value}"
+        run("kubectl", "annotate", "storageclass", "local", "--overwrite", note)
+
+    def default_class():
+        claim = {
+            "metadata": {"name": "x"},
+            "spec": {
+                "accessModes": ["ReadWriteOnce"],
+                "resources": {"requests": {"storage": "1Gi"}},
+            },
+        }
+        path = f"/api/v1/namespaces/{demo.namespace}/persistentvolumeclaims?dryRun=All"
+        return call("POST", path, claim)[1]["spec"].get("storageClassName")
+
+    mark_default("false")
+    try:
+        eventually(lambda: not default_class())
+        with pytest.raises(ClusterError, match=r"no default StorageClass; pass .*`storage_class`"):
+            start(demo, tmp_path, "", name="x")
+    finally:
+        mark_default("true")
+        eventually(default_class)
+    with pytest.raises(ClusterError, match="no StorageClass 'fast'"):
+        start(demo, tmp_path, "", name="x", storage_class="fast")
+    with pytest.raises(ClusterError, match="no cluster 'demo' in namespace 'kube-public'"):
+        start(Kube("kube-public"), tmp_path, "", name="x")
+    assert demo.get("tc", "x") is None
+    refused = command(demo, "delete", "demo", check=False)
+    assert "is a cluster, and no run" in refused.stderr and demo.get("tc", "demo")
+
+
+def test_disconnect_ends_a_run_and_tells_it_why(demo, tmp_path):
+    text = """import tensor_operator, tensorflow as tf
+square = tf.function(tf.square)
+with tensor_operator.connect("demo") as cluster:
+    print("connected")
+    while True:
+        cluster.submit(square, 2).result()"""
+    idler = start(demo, tmp_path, text, name="idler")
+    next(it for it in idler.logs(follow=True) if it == "connected")
+    missing = tensor("-n", demo.namespace, "disconnect", "demo", "x/../y", check=False)
+    assert "has no client or run x/../y" in missing.stderr
+    assert (
+        tensor("-n", demo.namespace, "disconnect", "demo", "idler").stdout
+        == "idler is disconnected\n"
+    )
+    with pytest.raises(ClusterError, match="ClusterError: this client was disconnected"):
+        idler.wait(120)
+    idler.delete()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("seed", range(20))
+def test_faults_at_random_moments_change_no_bit(demo, tmp_path, seed):
+    """The undisturbed twin runs first and alone, as some faults hit the whole cluster."""
+    choose = random.Random(seed)
+    shutil.copy(ROOT / "python/tests/two_fits.py", tmp_path / "train.py")
+    text = (tmp_path / "train.py").read_text()
+
+    def results_of(it):
+        it.wait(600)
+        files = {path.name: path.read_bytes() for path in it.download(tmp_path.parent / it.name)}
+        it.delete()
+        return files
+
+    def kill_the_script():
+        """In a pod, this spares the first process, as running out of memory would."""
+        pod = f"{troubled.name}-chief-0"
+        demo.kubectl("exec", pod, "--", "sh", "-c", "kill -9 -1", check=False)
+
+    calm = start(demo, tmp_path, text, args=[seed])
+    steps = int([it for it in calm.logs(follow=True) if it.startswith("step ")][-1].split()[1])
+    expected = results_of(calm)
+
+    troubled = start(demo, tmp_path, text, args=[seed])
+    own = f"{LABEL}/cluster={troubled.name}"
+    losses = [
+        lambda: delete_pods(demo, own),
+        lambda: delete_pods(demo, own, 0),
+        lambda: delete_pods(demo, ""),
+        kill_the_script,
+    ]
+    others = [
+        lambda: demo.delete_pod("worker-0"),
+        lambda: delete_pods(demo, f"{LABEL}/component=gateway"),
+    ]
+    moments = sorted(choose.sample(range(1, steps - 100), 2))
+    for line in troubled.logs(follow=True):
+        if moments and line == f"step {moments[0]}":
+            moments.pop(0)
+            choose.choice(losses if moments else losses + others)()
+        elif "pod was lost" in line and choose.random() < 0.25:
+            time.sleep(choose.uniform(0, 6))  # This is the moment of a fault while it catches up.
+            delete_pods(demo, own)
+    assert not moments and troubled.status().restarts >= 1
+    assert results_of(troubled) == expected and len(expected) == 8
+    eventually(lambda: len(demo.list("pod")) == 4, "only the cluster's own pods")
+    demo.wait()

@@ -1,0 +1,259 @@
+"""RemoteState for a script in a run, which goes on from where a lost pod had got to.
+
+A new pod runs the script from its top, and Keras' loop from its first batch. But each step that
+the journal has is answered from there, as is each look at a variable. So callbacks, shuffling and
+every generator pass through the very states that they had, and none of them needs to be saved. At
+the journal's end the variables get the snapshot, and the workers take over.
+"""
+
+import hashlib
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping
+from typing import cast
+
+import numpy as np
+import tensorflow as tf
+
+from .._graph.draws import is_salt
+from .._graph.program import Program
+from .._runs.journal import Journal, Journals, Raised, Read, Snapshot, Stepped, Value
+from .._runs.readers import Readers
+from .._transport.holdings import Holding, Slices
+from .._transport.master import Contents
+from .._transport.state import Guess, RemoteState, Step
+from .._transport.workers import Workers
+from . import private
+from .loading import UntracedError
+
+# The volume gets the client's snapshot at most this often.
+_COMMIT_SECONDS = 5
+# A snapshot takes three spacings to be replaced by the next, and must be under a minute old.
+_LONGEST_SPACING = 15
+_SMALL_BYTES = 1024
+_SPARE_BYTES = 2**30
+
+log = logging.getLogger("tensor_operator")
+
+
+class RecordedState(RemoteState):
+    """`arguments` are those of the call, which help to tell its journal from others."""
+
+    def __init__(
+        self,
+        workers: Workers,
+        shards: int,
+        journals: Journals,
+        arguments: Mapping[str, object],
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        super().__init__(workers, shards, clock, _LONGEST_SPACING)
+        self._journals, self._arguments, self._clock = journals, arguments, clock
+        self._journal: Journal | None = None
+        self._numbers: dict[Holding, int] = {}
+        self._programs: dict[tuple[Program, ...], int] = {}
+        self._steps = self._played = self._files = 0
+        # The journal has these variables' present values: this is what they are, and in which file.
+        self._known: dict[int, Value] = {}
+        self._sources: dict[int, str] = {}
+        self._readers = Readers(min(_SPARE_BYTES, journals.most_bytes // 4))
+        self._reads: list[Read] = []  # These come after the step that is under way.
+        self._commit_due, self._is_closing = 0.0, False
+        # The end of a playback took these from the snapshot, and the end of the call fetched those.
+        self._borrowed: dict[Holding, Slices] = {}
+        self._last_values: dict[int, Value] | None = {}
+
+    def hold(self, program: Program) -> None:
+        with self._lock:
+            super().hold(program)
+            for holding in self._holdings.values():
+                self._numbers.setdefault(holding, len(self._numbers))
+
+    def run(self, step: Step, guess: Guess = lambda _: None) -> Contents:
+        with self._lock:
+            if self._journal is None:
+                self._journal = self._journals.open(self._identity(step.programs))
+                self.is_playing_back = True
+            journal = self._journal
+            program = self._programs.setdefault(step.programs, len(self._programs))
+            if self.is_playing_back and (played := self._play(journal, step, program)):
+                return cast(Contents, played.results)
+            if self.is_playing_back:
+                self._go_on(journal)
+            self._forget(step)
+        try:
+            results = super().run(step, guess)
+        except UntracedError as error:
+            journal.append(Raised(UntracedError(error.spec)))
+            raise
+        with self._lock:
+            self._steps += 1
+            journal.append(Stepped(program, [np.array(it) for it in results]))
+            self._append_reads(journal)
+            if (
+                self._clock() > self._commit_due
+                and journal.is_idle
+                and self._last_values is not None
+            ):
+                self._commit_safe(journal)
+        return results
+
+    def close(self) -> None:
+        self._is_closing = True
+        try:
+            super().close()
+            if self._journal and not self.is_playing_back and self._last_values is not None:
+                self._journal.commit(Snapshot(self._steps, self._last_values))
+        finally:
+            if self._journal:
+                self._journal.close()
+
+    def _identity(self, programs: Iterable[Program]) -> str:
+        """Calls of one thread come in a fixed order, but other threads' need telling apart."""
+        is_exact = threading.current_thread() is not threading.main_thread()
+        facts = [
+            node.op.encode() + node.attr["value"].SerializeToString(deterministic=True)
+            if node.op == "Const" and not is_salt(node.name)
+            else node.op.encode()
+            for program in programs
+            for node in program.nodes
+        ]
+        digest = hashlib.sha256(b"\0".join(sorted(facts)))
+        arrays = [it for it in tf.nest.flatten(self._arguments) if isinstance(it, np.ndarray)]
+        for name, value in sorted(self._arguments.items()):
+            if isinstance(value, bool | int | float | str):
+                digest.update(f"{name}={value}".encode())
+        for array in [*arrays, *(it for holding in self._numbers for it in holding.contents)]:
+            digest.update(f"{array.dtype}{array.shape}".encode())
+            is_setting = not array.ndim and array.dtype.kind == "f"  # The learning rate is one.
+            if array.dtype != object and (is_exact or is_setting):
+                digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+        return digest.hexdigest()[:16]
+
+    def _play(self, journal: Journal, step: Step, program: int) -> Stepped | None:
+        """Takes the step from the journal, if it is there."""
+        if self._steps >= journal.snapshot.steps:
+            return None
+        entry = journal.next
+        if isinstance(entry, Raised):
+            journal.take()
+            raise entry.error
+        if not isinstance(entry, Stepped) or entry.program != program:
+            log.warning(
+                "after %d steps the script does something else than before its pod was lost; it"
+                " goes on from there, with the weights of step %d",
+                self._steps,
+                journal.snapshot.steps,
+            )
+            return None
+        journal.take()
+        self._steps += 1
+        self._stale |= self._forget(step)
+        while isinstance(read := journal.next, Read):
+            journal.take()
+            self._files += 1
+            holdings = list(self._numbers)
+            for number, value, file in journal.values_in(read):
+                self._known[number] = value
+                if file and number < len(holdings):
+                    self._note_source(holdings[number], file)
+        return entry
+
+    def _forget(self, step: Step) -> frozenset[Holding]:
+        """Returns what the step writes, of which the journal then has no present value."""
+        writes = self._writes_of(step.programs)
+        if self._known or self._sources:
+            for number in map(self._numbers.__getitem__, writes):
+                self._known.pop(number, None)
+                self._sources.pop(number, None)
+        return writes
+
+    def _go_on(self, journal: Journal) -> None:
+        """Ends the playback, so that the workers start from the client's variables."""
+        stale = set(self._stale)
+        self._restore(stale, journal.snapshot)
+        # They still count as stale, so that the journal gets any of them that the program uses.
+        self._stale, self._used, self._known = stale, set(), {}
+        for holding in self._numbers:
+            holding.has_changed()
+            self._history.introduce(holding)
+        journal.end_playback(self._steps)
+        self.is_playing_back, self._played = False, self._steps
+        if self._borrowed:
+            self._record(journal, self._borrowed)
+        self._journals.on_caught_up()
+
+    def _restore(
+        self, holdings: Iterable[Holding], snapshot: Snapshot | None
+    ) -> dict[Holding, Slices]:
+        """Sets those that the journal has a value for, and returns the snapshot's among them."""
+        values = {**(snapshot.values if snapshot else {}), **self._known}
+        found = {it: values.get(self._numbers[it]) for it in holdings}
+        taken = {holding: cast(Slices, it.slice) for holding, it in found.items() if it}
+        super()._take(taken)
+        return {it: slices for it, slices in taken.items() if self._numbers[it] not in self._known}
+
+    def _fetch(self, holdings: Iterable[Holding]) -> None:
+        if not (self.is_playing_back and self._journal):
+            return super()._fetch(holdings)
+        snapshot = self._journal.snapshot
+        is_at_the_end = self._steps == snapshot.steps or self._is_closing
+        self._borrowed |= self._restore(holdings, snapshot if is_at_the_end else None)
+
+    def _fall_back(self) -> None:
+        super()._fall_back()
+        self._last_values = None  # The call fails, and has lost the steps since the last snapshot.
+
+    def _take(self, values: Mapping[Holding, Slices]) -> None:
+        super()._take(values)
+        if self._last_values is None or not self._journal:
+            return
+        if not self._is_closing:
+            return self._record(self._journal, values)
+        for holding, slices in values.items():
+            self._last_values[self._numbers[holding]] = Value(len(holding.parts), slices)
+
+    def _record(self, journal: Journal, values: Mapping[Holding, Slices]) -> None:
+        self._files += 1
+        file, small, large = f"read-{self._files}", {}, {}
+        for holding, slices in values.items():
+            value = Value(len(holding.parts), slices)
+            if holding.size <= _SMALL_BYTES:
+                small[self._numbers[holding]] = list(map(value.slice, holding.parts))
+            else:
+                large[self._numbers[holding]] = value
+                self._note_source(holding, file)
+        if large:
+            journal.store(file, large)
+        self._reads.append(Read(small, file if large else None))
+        if self._played + self._history.steps == self._steps:
+            self._append_reads(journal)
+
+    def _append_reads(self, journal: Journal) -> None:
+        while self._reads:
+            journal.append(self._reads.pop(0))
+
+    def _note_source(self, holding: Holding, file: str) -> None:
+        self._sources[self._numbers[holding]] = file
+        self._readers.add(file, holding.size)
+
+    def _on_use(self, handle: tf.Tensor) -> None:
+        super()._on_use(handle)
+        if self._sources and (holding := self._holdings.get(id(handle))):
+            with self._lock:
+                if file := self._sources.get(self._numbers[holding]):
+                    self._readers.note(file, private.keeper_of_weights(), self._steps)
+
+    def _commit_safe(self, journal: Journal) -> None:
+        safe = self._history.safe
+        if (steps := self._played + safe.steps) <= journal.committed or not safe.steps:
+            return
+        journal.drop(self._readers.take_spent(journal.committed, set(self._sources.values())))
+        written = {it for each in self._writes.values() for it in each}
+        values = {
+            self._numbers[it]: Value(len(it.parts), cast(Slices, safe.values[it].at_client))
+            for it in written
+        }
+        journal.commit(Snapshot(steps, values))
+        self._commit_due = self._clock() + _COMMIT_SECONDS
