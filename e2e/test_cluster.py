@@ -9,6 +9,7 @@ import pytest
 from harness import ROOT, Kube, busybox, chart, cluster, condition, eventually, run
 from harness.kube import CHILDREN, LABEL, call
 from harness.manifests import resource_metric, scaler, template
+from harness.runs import load_driver_image
 
 from cli import tensor
 
@@ -29,11 +30,13 @@ def operator_metric(pattern):
 
 
 def test_the_demo_trains_grows_and_rolls(namespace):
+    load_driver_image()
     environment = {**os.environ, "CLUSTER_REUSE": "1", "NAMESPACE": namespace}
     shown = run(ROOT / "e2e/demo", env=environment, timeout=600).stdout
     assert f"worker-1.demo.{namespace}.svc:2222" in shown
     assert float(re.search(r"held-out accuracy: (\S+)", shown)[1]) >= 0.95
     assert float(re.search(r"Keras accuracy: (\S+);", shown)[1]) >= 0.95
+    assert "Both runs have the same weights" in shown
     assert "scaled from 3 to 4" in shown
     assert re.search(r"[1-9]\d* items were computed", shown)
 

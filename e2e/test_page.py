@@ -409,8 +409,10 @@ def test_a_new_cluster_has_no_warning_and_its_page_is_live_only_with_the_operato
     def scale_operator(replicas):
         Kube(chart.RELEASE).kubectl("scale", "deployment", chart.RELEASE, f"--replicas={replicas}")
 
-    kube.apply(cluster({"name": "ps"}, {"replicas": 2}, gateway=True))
+    manifest = yaml.safe_load((EXAMPLE / "cluster.yaml").read_text())
+    kube.apply(manifest | {"metadata": {"name": "demo"}})
     kube.wait()
+    kube.wait("ScalingActive", of="tp/demo-worker")
     with port_forward(kube) as port:
         browser.open(f"http://127.0.0.1:{port}/")
         sees(browser, "#link", "^Live$")

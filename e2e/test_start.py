@@ -39,6 +39,11 @@ def demo(module_namespace):
     return Demo(module_namespace, workers=2)
 
 
+@pytest.fixture(autouse=True)
+def no_other_runs(demo):
+    call("DELETE", f"{demo.path('tc')}?labelSelector={LABEL}/beside")
+
+
 def start(kube, folder, text, **options):
     (folder / "train.py").write_text(text)
     options = {"namespace": kube.namespace, "env": NO_CLOUD} | options

@@ -19,8 +19,8 @@ set_target_properties(tensor-s3 PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BI
 
 tensor_library(worker activity.cpp settings.cpp storage/block_cache.cpp storage/buckets.cpp
   ${generated}.cc LINKS server-def)
-tensor_program(tensor-worker main.cpp abandoned_steps.cpp cpu_check.cpp grpc_hooks.cpp
-  idle_threads.cpp metrics.cpp ops_service.cpp own_server.cpp plugins.cpp server.cpp
+tensor_program(tensor-worker main.cpp abandoned_steps.cpp cpu_check.cpp early_listener.cpp
+  grpc_hooks.cpp idle_threads.cpp metrics.cpp ops_service.cpp own_server.cpp plugins.cpp server.cpp
   sessions_service.cpp storage/filesystem.cpp storage/record_writes.cpp tls.cpp
   LINKS ${TCMALLOC} worker ops-proto http tls CLI11::CLI11 gRPC::grpc++ absl::status ${PROMETHEUS_CORE}
         ${TENSORFLOW} ${TENSORFLOW_FRAMEWORK} ${CMAKE_DL_LIBS})

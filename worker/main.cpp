@@ -16,6 +16,7 @@
 #include "lib/support/logging.hpp"
 #include "lib/support/process.hpp"
 #include "worker/abandoned_steps.hpp"
+#include "worker/early_listener.hpp"
 #include "worker/metrics.hpp"
 #include "worker/server.hpp"
 
@@ -72,7 +73,11 @@ std::optional<std::string> variable(const std::string& name) {
     return http::Reply{200, metrics_text(activity.read(Clock::now()), tensorflow_version()),
                        http::prometheus_text};
   });
-  metrics_port = status.start(metrics_port);
+  if (early_listener() >= 0) {
+    status.start_on(early_listener());
+  } else {
+    metrics_port = status.start(metrics_port);
+  }
   log::info("serving", {{"task", settings.task},
                         {"port", std::to_string(settings.port)},
                         {"metricsPort", std::to_string(metrics_port)},

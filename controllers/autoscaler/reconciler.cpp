@@ -9,6 +9,16 @@ constexpr const char* manager = "tensor-operator-autoscaler";
 // A rate takes a few scrapes, and until then a metric only seems to fail.
 constexpr Seconds warm_up{4};
 
+// A new cluster's gateway has to start, and then withholds the load for 5 s. That is no failure.
+bool awaits_new_gateway(const api::Cluster& cluster, const api::Pool& pool,
+                        const api::AutoscalerStatus& status, Time now) {
+  const auto* active = api::find(status.conditions, condition::scaling_active);
+  const auto* ready = api::find(cluster.status.conditions, condition::ready);
+  const bool is_up = ready != nullptr && ready->holds && now > ready->since + Seconds(8);
+  return active->reason == reason::failed_get_external_metric && cluster.runs_gateway() && !is_up &&
+         pool.autoscaler.conditions.empty() && now < pool.meta.created + Seconds(60);
+}
+
 // Readings change all the time, so they are written only when a condition or the wanted size does.
 bool has_news(const api::AutoscalerStatus& status, const api::AutoscalerStatus& stored,
               Duration since_written, Time now) {
@@ -70,8 +80,9 @@ kube::Requeue AutoscalerReconciler::reconcile(const kube::Key& key) {
 
   const auto next = step(*job->autoscaling, pool, proposals, state.recommendations, now);
   const auto& status = next.status;
-  const bool warming_up = view->active() && now < *state.first_seen + warm_up &&
-                          !api::holds(status.conditions, condition::scaling_active);
+  const bool warming_up =
+      view->active() && !api::holds(status.conditions, condition::scaling_active) &&
+      (now < *state.first_seen + warm_up || awaits_new_gateway(*view->cluster, pool, status, now));
   if (next.must_store ||
       (!warming_up && has_news(status, pool.autoscaler, now - state.status_written, now))) {
     next.commit([&](const auto& decided) { return *store(pool, decided); },

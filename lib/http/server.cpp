@@ -10,12 +10,19 @@ namespace tensor::http {
 const char* reason_phrase(int status) { return httplib::status_message(status); }
 
 struct Server::State {
-  httplib::Server server;
+  struct : httplib::Server {
+    void adopt(int socket) { svr_sock_ = socket; }
+  } server;
   std::thread thread;
 
   int bind(const std::string& address, int port) {
     if (port == 0) return server.bind_to_any_port(address);
     return server.bind_to_port(address, port) ? port : -1;
+  }
+
+  void serve() {
+    thread = std::thread([this] { server.listen_after_bind(); });
+    server.wait_until_ready();
   }
 };
 
@@ -58,9 +65,13 @@ int Server::start(int port, const std::string& address) {
     throw std::runtime_error("cannot listen on port " + std::to_string(port) + ": " +
                              std::generic_category().message(errno));
   }
-  state_->thread = std::thread([this] { state_->server.listen_after_bind(); });
-  state_->server.wait_until_ready();
+  state_->serve();
   return bound;
+}
+
+void Server::start_on(int socket) {
+  state_->server.adopt(socket);
+  state_->serve();
 }
 
 }  // namespace tensor::http

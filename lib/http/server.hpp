@@ -28,6 +28,8 @@ class Server {
   // Serves in the background, and returns the port, which 0 leaves to the system. An empty
   // address means every IPv4 and IPv6 address. Throws if it cannot listen.
   int start(int port, const std::string& address = "");
+  // Does the same on a socket that is listening already, and takes it over.
+  void start_on(int socket);
 
  private:
   struct State;
