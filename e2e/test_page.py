@@ -237,8 +237,9 @@ def test_200_tasks_have_numbers_and_details_by_keyboard_and_by_touch(browser):
         for key, index in [("Tab", 0), ("ArrowRight", 1), ("End", 199), ("ArrowLeft", 198)]:
             browser.press(key)
             sees(browser, ".chosen", rf"^worker-{index}: [^$]*127.1.0.{index + 1}:2222")
-        browser.press("Tab")
-        assert browser.evaluate("document.activeElement.id") == "copy"
+        for stop in ("Close", "Copy"):
+            browser.press("Tab")
+            assert browser.evaluate("document.activeElement.textContent") == stop
         browser.tap(".tasks .Failing")
         sees(browser, ".chosen", "^worker-100: Failing\nIt is on fire.")
         browser.screenshot(SCREENSHOTS / "page-200.png")

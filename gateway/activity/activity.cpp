@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "gateway/relay/load.hpp"
 #include "lib/support/hash.hpp"
 #include "lib/support/json.hpp"
 #include "lib/support/text.hpp"
@@ -156,8 +155,9 @@ std::vector<const Visitor*> Activity::visitors(Time now) const {
 
 Json Activity::json(Time now, bool with_losses) const {
   auto listed = visitors(now);
-  std::ranges::stable_partition(
+  const auto gone = std::ranges::stable_partition(
       listed, [](const Visitor* each) { return each->presence == Presence::Connected; });
+  std::ranges::stable_sort(gone, std::greater(), &Visitor::heard);
   auto clients = Json::array();
   std::size_t curves = 0;
   for (const auto* visitor : listed) {

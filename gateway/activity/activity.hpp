@@ -14,6 +14,9 @@
 
 namespace tensor::gateway {
 
+// A client that has not reported for this long is silent, and its load no longer counts.
+inline constexpr auto report_lifetime = std::chrono::seconds(15);
+
 // Describes one call of `fit`.
 struct Training {
   int id = 0;
@@ -61,6 +64,7 @@ class Activity {
   [[nodiscard]] std::vector<std::string> find(const std::string& name) const;
   // Lists the clients in order of arrival, with those that have gone lately.
   [[nodiscard]] std::vector<const Visitor*> visitors(Time now) const;
+  // Here those that have gone come last, the latest of them first.
   [[nodiscard]] Json json(Time now, bool with_losses) const;
 
  private:

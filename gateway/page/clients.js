@@ -3,6 +3,7 @@
 import { drawLoss } from "./chart.js";
 import { byId, setText, showText } from "./dom.js";
 
+const mostGone = 3;
 const looks = { connected: "good", running: "good", finished: "good", failed: "bad", lost: "bad", disconnected: "bad" };
 
 function span(seconds) {
@@ -58,7 +59,10 @@ function showClient(node, { name, state, since, claims, trainings }) {
   showEach(node.querySelector(".trainings"), "training", trainings.toReversed(), (each) => each.id, showTraining);
 }
 
-export function showClients(clients = []) {
+// Only the latest of those that have gone are shown, or they would push the jobs off the screen.
+export function showClients(all) {
+  const isHere = ({ state }) => state === "connected" || state === "silent";
+  const clients = all.slice(0, all.filter(isHere).length + mostGone);
   byId("clients").hidden = clients.length === 0;
   showEach(byId("clients").querySelector("ul"), "client", clients, (each) => each.name, showClient);
 }

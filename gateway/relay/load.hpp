@@ -12,12 +12,12 @@
 #include <variant>
 #include <vector>
 
+#include "gateway/activity/activity.hpp"
 #include "gateway/relay/routing_table.hpp"
 #include "lib/support/clock.hpp"
 
 namespace tensor::gateway {
 
-inline constexpr auto report_lifetime = std::chrono::seconds(15);
 inline constexpr std::int64_t max_pending = 1'000'000'000;
 
 struct Report {

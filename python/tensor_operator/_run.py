@@ -275,7 +275,8 @@ class Run:
             if seen.is_running and (wants_progress or not has_all):
                 with suppress(ConnectionError):  # The next look shows what became of the pod.
                     for event in seen.events(offset, follows=True):
-                        offset, has_all = event.get("offset", offset), has_all or event.get("ended")
+                        offset = event.get("offset", offset)
+                        has_all |= event.get("ended", False)
                         yield from event.get("lines", ())
                         if "progress" in event:
                             yield with_progress(status, event["progress"])

@@ -60,7 +60,7 @@ class Execution(io.RawIOBase):
 
     def close(self) -> None:
         if self._socket:
-            self._socket.shutdown()
+            self._socket.shutdown()  # type: ignore[no-untyped-call]
         super().close()
 
     def _receive(self) -> None:
