@@ -23,7 +23,7 @@ $(IMAGES): build/images/tensor-%.tar: Dockerfile hack/stage-image hack/stage-lib
 	@$(TOOLS) build hack/build-image $* localhost/tensor-$*:dev $@ $(filter build/bin/%,$^)
 
 $(DRIVER): Dockerfile hack/stage-driver hack/inventory.py hack/environments/driver.yml \
-  $(shell find python/tensor_operator -name '*.py')
+  python/pyproject.toml $(shell find python/tensor_operator -name '*.py')
 	@$(TOOLS) driver hack/build-image driver localhost/tensor-driver:dev $@
 
 dist: build

@@ -126,6 +126,7 @@ def test_the_builder_stages_images_train_with_stock_tensorflow(debian, scratch, 
 
     # The GPU image's recipe gets the CPU's libtensorflow here, as no GPU is at hand.
     images = {"image": "operator", "workerImage": "worker", "gpuWorkerImage": "gpu-worker"}
+    images["driverImage"] = "driver"
     images = {value: build(stage) for value, stage in images.items()}
     chart.install(*(f"--set={value}={image}" for value, image in images.items()))
     try:

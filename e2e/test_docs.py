@@ -8,13 +8,15 @@ import sys
 import pytest
 from harness import ROOT, cluster, run
 from harness.manual import blocks
+from harness.runs import NO_CLOUD, load_driver_image
 
 ELSEWHERE = {"cli.md", "tfjob.md", "connecting.md", "worker.md", "monitoring.md"}
-ELSEWHERE |= {"federation.md", "storage.md", "sweeps.md"}
+ELSEWHERE |= {"federation.md", "storage.md", "sweeps.md", "start.md"}
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 IMAGES = {
     "OPERATOR_IMAGE": "registry.example/operator:1",
     "WORKER_IMAGE": "registry.example/worker:1",
+    "DRIVER_IMAGE": "registry.example/driver:1",
     "GPU_WORKER_IMAGE": "registry.example/gpu-worker:1",
 }
 
@@ -42,7 +44,10 @@ def check_command(line, environment, unpushed):
         case ["helm", "install", *arguments]:
             assert not unpushed
             rendered = run("helm", "template", *arguments, cwd=ROOT).stdout
-            assert all(IMAGES[name] in rendered for name in ("OPERATOR_IMAGE", "WORKER_IMAGE"))
+            assert all(
+                IMAGES[name] in rendered
+                for name in ("OPERATOR_IMAGE", "WORKER_IMAGE", "DRIVER_IMAGE")
+            )
         case ["kubectl", "apply", *_]:
             run(*words, "--dry-run=server", cwd=ROOT, env=environment)
         case ["kubectl", "wait", *_]:
@@ -80,13 +85,23 @@ def test_a_page_works_as_written(kube, tmp_path, page):
         kube.wait()
     unpushed = set()
     # The README opens with its program, and then says how to make the cluster that it needs.
-    for language, text in sorted(blocks(page), key=lambda block: block[0] == "python"):
-        if language == "yaml":
+    for language, text in sorted(blocks(page), key=lambda block: "tensor_operator" in block[1]):
+        if text.startswith("python -m"):
+            load_driver_image()
+            (tmp_path / "model.keras").unlink()
+            variables = " ".join(f"--env={name}={it}" for name, it in NO_CLOUD.items())
+            commands = text.replace("python", sys.executable).replace(
+                " --name", f" {variables} --name"
+            )
+            assert "Epoch 2/2" in run("sh", "-ec", commands, env=environment, cwd=tmp_path).stdout
+            assert (tmp_path / "model.keras").exists()
+        elif language == "yaml":
             kube.kubectl(
                 "apply", "-f", "-", input=text.replace("my-trainer", "localhost/pause:local")
             )
         elif language == "python":
-            ended = run(sys.executable, "-c", text, env=environment, cwd=tmp_path)
+            (tmp_path / "train.py").write_text(text)
+            ended = run(sys.executable, "train.py", env=environment, cwd=tmp_path)
             assert "Epoch 2/2" in ended.stdout
             # TensorFlow's lines on being imported aside, these are all that it says.
             said = ended.stderr[ended.stderr.index("the train step") :].splitlines()

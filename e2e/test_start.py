@@ -1,8 +1,11 @@
 """Scripts that `start` runs beside a real cluster, while their pods come and go."""
 
+import functools
+import os
 import random
 import re
 import shutil
+import sys
 import time
 import zipfile
 
@@ -12,11 +15,13 @@ import tensor_operator
 from elastic.steering import Demo
 from harness import ROOT, Kube, eventually, run
 from harness.kube import LABEL, call
+from harness.manual import blocks
 from harness.runs import NO_CLOUD, command, load_driver_image
 from tensor_operator import ClusterError, ClusterTimeoutError
 
 from cli import tensor
 
+TWO_FITS = (ROOT / "python/tests/two_fits.py").read_text()
 TRAIN = """
 import os, sys, keras, numpy as np, tensor_operator, gift
 from pathlib import Path
@@ -71,7 +76,9 @@ def test_a_run_is_started_watched_cancelled_and_fetched_by_other_processes(demo,
     (project := tmp_path / "project/data").mkdir(parents=True)
     np.save(project / "x.npy", np.random.rand(80_000, 8).astype("float32"))  # No Secret holds this.
     files = {"train.py": TRAIN, ".env": "", "key.pem": "", ".gitignore": "*.pem"}
-    for name, text in (files | {"needs.txt": "./gift-1-py3-none-any.whl"}).items():
+    for name, text in (
+        files | {"needs.txt": "./gift-1-py3-none-any.whl\ntensor-operator\nkeras"}
+    ).items():
         (project.parent / name).write_text(text)
     make_wheel(project.parent / "gift-1-py3-none-any.whl")
     variables = [f"--env={name}={it}" for name, it in (NO_CLOUD | {"TOKEN": "a=b"}).items()]
@@ -121,9 +128,11 @@ def test_a_run_is_started_watched_cancelled_and_fetched_by_other_processes(demo,
 
 
 def test_a_scripts_error_comes_back_and_results_outlive_every_pod(demo, tmp_path):
-    text = (
-        "import os\nopen('model', 'wb').write(bytes(range(256)) * 20_000)\nos.system('ls /bin')\n"
-    )
+    text = """import os
+open("model", "wb").write(bytes(range(256)) * 20_000)
+os.system("ls /bin")
+os.system("python -v -c 'import tensor_operator._run, numpy' 2>/tmp/imports")
+assert "tqdm" in (imports := open("/tmp/imports").read()) and "bytecode is stale" not in imports"""
     good, bad = start(demo, tmp_path, text), start(demo, tmp_path, "print('once')\n[][3]")
     with pytest.raises(ClusterError, match=r"(?s)failed:\nonce\nTraceback.*line 2.*IndexError"):
         bad.wait(120)
@@ -197,30 +206,61 @@ with tensor_operator.connect("demo") as cluster:
     idler.delete()
 
 
+def test_the_manuals_commands_and_calls_work_as_written(demo, tmp_path):
+    (tmp_path / "train.py").write_text(
+        "import sys; open('args', 'w').write(' '.join(sys.argv[1:]))"
+    )
+    config = tmp_path.parent / "kubeconfig"
+    config.write_text(run("kubectl", "config", "view", "--raw").stdout)
+    variables = os.environ | {"KUBECONFIG": str(config), "PYTHONPATH": str(ROOT / "python")}
+    run(
+        "kubectl",
+        "config",
+        "set-context",
+        "--current",
+        "--namespace",
+        demo.namespace,
+        env=variables,
+    )
+    for language, text in blocks(ROOT / "docs/start.md"):
+        commands = text.replace("python ", f"{sys.executable} ")
+        program = ("sh", "-ec", commands) if language == "sh" else (sys.executable, "-c", text)
+        run(*program, cwd=tmp_path, env=variables)
+        assert (tmp_path / "out/args").read_text() == "--epochs 50"
+        shutil.rmtree(tmp_path / "out")
+
+
+def results_of(it, folder):
+    it.wait(600)
+    files = {path.name: path.read_bytes() for path in it.download(folder / it.name)}
+    it.delete()
+    return files
+
+
+@pytest.fixture(scope="module")
+def undisturbed(demo, tmp_path_factory):
+    """For one of the script's variants, its steps and its files."""
+
+    @functools.cache
+    def run_alone(variant):
+        calm = start(demo, tmp_path_factory.mktemp("calm"), TWO_FITS, args=[variant])
+        steps = [it for it in calm.logs(follow=True) if it.startswith("step ")]
+        return len(steps), results_of(calm, tmp_path_factory.mktemp("results"))
+
+    return run_alone
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("seed", range(20))
-def test_faults_at_random_moments_change_no_bit(demo, tmp_path, seed):
-    """The undisturbed twin runs first and alone, as some faults hit the whole cluster."""
-    choose = random.Random(seed)
-    shutil.copy(ROOT / "python/tests/two_fits.py", tmp_path / "train.py")
-    text = (tmp_path / "train.py").read_text()
-
-    def results_of(it):
-        it.wait(600)
-        files = {path.name: path.read_bytes() for path in it.download(tmp_path.parent / it.name)}
-        it.delete()
-        return files
+def test_faults_at_random_moments_change_no_bit(demo, undisturbed, tmp_path, seed):
+    choose, (steps, expected) = random.Random(seed), undisturbed(seed // 5)
 
     def kill_the_script():
         """In a pod, this spares the first process, as running out of memory would."""
         pod = f"{troubled.name}-chief-0"
         demo.kubectl("exec", pod, "--", "sh", "-c", "kill -9 -1", check=False)
 
-    calm = start(demo, tmp_path, text, args=[seed])
-    steps = int([it for it in calm.logs(follow=True) if it.startswith("step ")][-1].split()[1])
-    expected = results_of(calm)
-
-    troubled = start(demo, tmp_path, text, args=[seed])
+    troubled = start(demo, tmp_path, TWO_FITS, args=[seed // 5])
     own = f"{LABEL}/cluster={troubled.name}"
     losses = [
         lambda: delete_pods(demo, own),
@@ -241,6 +281,6 @@ def test_faults_at_random_moments_change_no_bit(demo, tmp_path, seed):
             time.sleep(choose.uniform(0, 6))  # This is the moment of a fault while it catches up.
             delete_pods(demo, own)
     assert not moments and troubled.status().restarts >= 1
-    assert results_of(troubled) == expected and len(expected) == 8
+    assert results_of(troubled, tmp_path) == expected and len(expected) == 8
     eventually(lambda: len(demo.list("pod")) == 4, "only the cluster's own pods")
     demo.wait()

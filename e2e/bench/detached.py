@@ -28,8 +28,8 @@ made.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True
 x = np.random.rand(rows * int(steps), *made.input_shape[1:]).astype("float32")
 ends, first = [], []
 hooks = keras.callbacks.LambdaCallback(
-    on_epoch_end=lambda *_: ends.append(time.time()),
-    on_train_batch_end=lambda *_: first or first.append(time.time()),
+    on_epoch_end=lambda epoch, logs: ends.append(time.time()),
+    on_train_batch_end=lambda batch, logs: first or first.append(time.time()),
 )
 options = {"batch_size": rows, "epochs": int(epochs), "verbose": 0, "callbacks": [hooks]}
 if way == "Keras alone":
@@ -62,7 +62,7 @@ def detached(repeats: int) -> list[Row]:
             start = ["-m", "tensor_operator", "start", "-n", demo.namespace, *variables, "demo"]
             began, name = time.time(), python(*start, str(script), "--", *arguments).strip()
             run = tensor_operator.attach(name, namespace=demo.namespace)
-            run.wait(progress=False)
+            run.wait(600, progress=False)
             first, rate = json.loads(list(run.logs())[-1])
             run.delete()
             return first - began, rate
@@ -91,7 +91,7 @@ def detached(repeats: int) -> list[Row]:
         bound = [2 * a + b for a, b in zip(seconds["local"], seconds["bare"], strict=True)]
         baseline = "twice the script on Keras alone, and a bare pod's start"
         rows = [Row("From `start` to the first step", "s", seconds["ours"], baseline, bound, 1)]
-        trainings = {"a small model": ("small", "200", "8"), "ResNet-18": ("resnet", "12", "6")}
+        trainings = {"a small model": ("small", "200", "8"), "ResNet-18": ("resnet", "12", "5")}
         for name, (model, *length) in trainings.items():
             ways = {it: partial(in_a_run, model, it, *length) for it in ("run", "no snapshots")}
             ours, plain = ([rate for _, rate in it] for it in alternate(repeats, ways).values())

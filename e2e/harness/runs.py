@@ -11,9 +11,13 @@ NO_CLOUD = {"NO_GCE_CHECK": "true", "AWS_EC2_METADATA_DISABLED": "true"}
 
 @functools.cache
 def load_driver_image():
-    """It is large, so only a cluster whose tests need it gets it. `make up` loads it too."""
-    if not os.environ.get("CLUSTER_REUSE"):
-        run(ROOT / "e2e/local-cluster", "load", ROOT / "build/images/tensor-driver.tar")
+    """It is large, so only a cluster whose tests need it gets it."""
+    script = ROOT / "e2e/local-cluster"
+    if (
+        "tensor-driver:dev"
+        not in run(script, "enter", "ctr", "-n", "k8s.io", "images", "ls").stdout
+    ):
+        run(script, "load", ROOT / "build/images/tensor-driver.tar")
 
 
 def command(kube, verb, *arguments, **options):

@@ -9,5 +9,6 @@ dependencies:
   - pathspec
   - tqdm
   - pip
+  - setuptools
   - bash
   - coreutils

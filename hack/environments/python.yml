@@ -7,6 +7,7 @@ dependencies:
   - tf-keras=2.19
   - scikit-learn
   - python-kubernetes
+  - pathspec
   - tqdm
   - pyyaml
   - pytest

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 _REPORT_SECONDS = 0.05
 _PROGRESS_SECONDS = 1
+_LONG_WAIT_SECONDS = 60
 _IMPURE = "a function that writes a variable, calls Python or names a task"
 
 log = logging.getLogger("tensor_operator")
@@ -92,11 +93,15 @@ class Connection:
     def workers(self, job: str, count: int, is_verbose: bool) -> Iterator[Workers]:
         """The workers for one Keras call, in which this thread's new variables stay local."""
         excused, before = -math.inf, getattr(_thread, "is_in_keras", False)
+        told: list[ClusterError] = []  # A wait with no limit says once what it is for.
 
         def overdue(seconds: float) -> ClusterError | None:
             nonlocal excused
             if self.closed.is_set():
                 return ClusterError("the connection is closed")
+            if self._timeout == math.inf and seconds > _LONG_WAIT_SECONDS and not told:
+                told.append(self._timed_out(f"a task of job {job!r}", job, _LONG_WAIT_SECONDS))
+                log.warning("%s; still waiting", *told)
             patience = self._patience(job)
             excused = time.monotonic() if patience == math.inf else excused
             is_over = min(seconds, time.monotonic() - excused) > patience

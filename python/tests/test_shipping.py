@@ -3,6 +3,7 @@
 import io
 import math
 import random
+import re
 import subprocess
 import tarfile
 
@@ -12,6 +13,7 @@ from archives import archive_of
 from tensor_operator import ClusterError
 from tensor_operator._progress import Position, Trainings
 from tensor_operator._runs import folder, launch, results
+from tensor_operator._runs.display import Display
 from tensor_operator._runs.journal import Journals, Snapshot, Stepped, Value
 from tensor_operator._runs.lines import Lines
 from tensor_operator._runs.readers import Readers
@@ -72,6 +74,14 @@ def test_secrets_environments_and_links_that_leave_are_never_shipped(tmp_path, c
         archive.extractall(tmp_path / "pod", filter="data")
     assert (tmp_path / "pod/in").resolve() == tmp_path / "pod/env/maze.py"
     assert not (tmp_path / "pod/alias").exists()
+
+
+def test_a_home_directory_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    make(tmp_path, "train.py", ".ssh/key", "project/train.py")
+    with pytest.raises(ValueError, match="home directory"):
+        shipped(tmp_path)
+    assert shipped(tmp_path / "project") == {"train.py"}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
@@ -227,3 +237,15 @@ def test_progress_has_the_speed_the_time_left_and_the_end():
     assert trainings.reports()[0]["state"] == "stopped early"
     now[0] += 11
     assert trainings.reports() == []
+
+
+def test_a_terminal_gets_the_wait_and_then_a_bar_with_nothing_to_obey(monkeypatch):
+    monkeypatch.setattr("sys.stderr", terminal := io.StringIO())
+    terminal.isatty = lambda: True
+    display = Display(is_wanted=True)
+    display.show(Status("Pending", "waiting in\nthe queue {team}"))
+    display.show(Status("Running", "", 0, "net", 2, 5, 30, 60, {"\x1b[2Jloss": 0.5}, 12.0, 75))
+    display.close()
+    waiting, training = [it.strip() for it in terminal.getvalue().split("\r") if it.strip()][:2]
+    assert waiting == "Pending: waiting in the queue {team}"
+    assert re.fullmatch(r"Epoch 2/5 \|#+ +\| 30/60, 12 steps/s, 01:15 left, loss 0.5", training)

@@ -16,7 +16,7 @@ from .connection import open_api
 GROUP, VERSION = "tensor-operator.dev", "v1alpha1"
 CLUSTERS, POOLS = "tensorclusters", "tensorpools"
 REQUEST_SECONDS = 30
-_POLL_SECONDS = 0.25
+_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.25, 2
 # Kubernetes' objects have more fields than we would want to declare.
 Object: TypeAlias = dict[str, Any]
 
@@ -81,10 +81,11 @@ def is_passing(error: ClusterError) -> bool:
 
 
 def until(timeout: float) -> Iterator[None]:
-    deadline = time.monotonic() + timeout
+    """Paces a wait's looks, which grow rarer as it goes on."""
+    began = time.monotonic()
     yield
-    while time.monotonic() < deadline:
-        time.sleep(_POLL_SECONDS)
+    while (waited := time.monotonic() - began) < timeout:
+        time.sleep(min(max(_POLL_SECONDS, waited / 40), _LONGEST_POLL_SECONDS, timeout - waited))
         yield
 
 

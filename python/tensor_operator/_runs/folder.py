@@ -49,6 +49,11 @@ def files_to_ship(script: Path, also: Sequence[Path] = ()) -> list[Path]:
         ValueError: They are too many or too large.
     """
     root, found = script.parent, dict.fromkeys([script, *also])
+    if Path(os.path.expanduser("~")).resolve().is_relative_to(root):
+        raise ValueError(
+            f"shipping {root} would take your home directory along, with its keys; move"
+            f" {script.name} into a folder of its own"
+        )
     for path in _walk(root, root, _rules_above(root)):
         found[path] = None
         if len(found) > MOST_FILES:
