@@ -13,5 +13,5 @@ tensor_library(gateway gateway.cpp net/http_connection.cpp net/splice.cpp relay/
 set_target_properties(gateway gateway-logic PROPERTIES UNITY_BUILD ON)
 tensor_program(tensor-gateway main.cpp LINKS gateway kube CLI11::CLI11)
 tensor_program(loopback-gateway loopback_gateway.cpp LINKS gateway)
-tensor_test(gateway-test logic_test.cpp gateway_test.cpp activity/activity_test.cpp
+tensor_test(gateway-test logic_test.cpp gateway_test.cpp activity_test.cpp
   sites/sites_test.cpp LINKS gateway)
