@@ -159,6 +159,7 @@ with tensor_operator.connect("demo", gateway=sys.argv[1]) as cluster:
 """
 
 
+@pytest.mark.full
 def test_trials_in_threads_with_load_get_their_own_journals(gateway, tmp_path):
     pods = Pods(tmp_path, script_with(tmp_path, LOADING), gateway, str(tmp_path / "results"))
     pods.lose_at("trained")
