@@ -8,7 +8,8 @@ import sys
 import pytest
 from harness import ROOT, cluster, run
 from harness.manual import blocks
-from harness.runs import NO_CLOUD, load_driver_image
+from harness.runs import load_driver_image
+from loopback import NO_CLOUD
 
 ELSEWHERE = {"cli.md", "tfjob.md", "connecting.md", "worker.md", "monitoring.md"}
 ELSEWHERE |= {"federation.md", "storage.md", "sweeps.md", "start.md"}

@@ -16,7 +16,8 @@ from elastic.steering import Demo
 from harness import ROOT, Kube, eventually, run
 from harness.kube import LABEL, call
 from harness.manual import blocks
-from harness.runs import NO_CLOUD, command, load_driver_image
+from harness.runs import command, load_driver_image
+from loopback import NO_CLOUD
 from tensor_operator import ClusterError, ClusterTimeoutError
 
 from cli import tensor

@@ -12,7 +12,8 @@ from pathlib import Path
 import tensor_operator
 from data_plane import bare_pod_seconds, demo_cluster
 from harness import ROOT, eventually
-from harness.runs import NO_CLOUD, load_driver_image
+from harness.runs import load_driver_image
+from loopback import NO_CLOUD
 from results import Row, alternate
 from rig import wait_for_quiet
 

@@ -6,8 +6,6 @@ import sys
 
 from .kube import ROOT, run
 
-NO_CLOUD = {"NO_GCE_CHECK": "true", "AWS_EC2_METADATA_DISABLED": "true"}
-
 
 @functools.cache
 def load_driver_image():
