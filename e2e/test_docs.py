@@ -1,13 +1,12 @@
 """Every manifest and command in the manual. Other tests cover the pages in ELSEWHERE."""
 
-import os
 import re
 import shlex
 import sys
 
 import pytest
 from harness import ROOT, cluster, run
-from harness.manual import blocks
+from harness.manual import blocks, users_environment
 from harness.runs import load_driver_image
 from loopback import NO_CLOUD
 
@@ -65,22 +64,7 @@ def check_command(line, environment, unpushed):
     ids=lambda page: page.name,
 )
 def test_a_page_works_as_written(kube, tmp_path, page):
-    config = tmp_path / "kubeconfig"
-    config.write_text(run("kubectl", "config", "view", "--raw").stdout)
-    environment = os.environ | {
-        "KUBECONFIG": str(config),
-        "PATH": f"{ROOT}/build/bin:{os.environ['PATH']}",
-        "PYTHONPATH": str(ROOT / "python"),
-    }
-    run(
-        "kubectl",
-        "config",
-        "set-context",
-        "--current",
-        "--namespace",
-        kube.namespace,
-        env=environment,
-    )
+    environment = users_environment(kube.namespace, tmp_path)
     if page.name == "troubleshooting.md":
         kube.apply(cluster({}))
         kube.wait()

@@ -1,7 +1,6 @@
 """Scripts that `start` runs beside a real cluster, while their pods come and go."""
 
 import functools
-import os
 import random
 import re
 import shutil
@@ -15,7 +14,7 @@ import tensor_operator
 from elastic.steering import Demo
 from harness import ROOT, Kube, eventually, run
 from harness.kube import LABEL, call
-from harness.manual import blocks
+from harness.manual import blocks, users_environment
 from harness.runs import command, load_driver_image
 from loopback import NO_CLOUD
 from tensor_operator import ClusterError, ClusterTimeoutError
@@ -211,18 +210,7 @@ def test_the_manuals_commands_and_calls_work_as_written(demo, tmp_path):
     (tmp_path / "train.py").write_text(
         "import sys; open('args', 'w').write(' '.join(sys.argv[1:]))"
     )
-    config = tmp_path.parent / "kubeconfig"
-    config.write_text(run("kubectl", "config", "view", "--raw").stdout)
-    variables = os.environ | {"KUBECONFIG": str(config), "PYTHONPATH": str(ROOT / "python")}
-    run(
-        "kubectl",
-        "config",
-        "set-context",
-        "--current",
-        "--namespace",
-        demo.namespace,
-        env=variables,
-    )
+    variables = users_environment(demo.namespace, tmp_path.parent)
     for language, text in blocks(ROOT / "docs/start.md"):
         commands = text.replace("python ", f"{sys.executable} ")
         program = ("sh", "-ec", commands) if language == "sh" else (sys.executable, "-c", text)
