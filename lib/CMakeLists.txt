@@ -1,7 +1,10 @@
 tensor_library(support support/clock.cpp support/text.cpp support/version.cpp support/files.cpp support/hash.cpp
   support/json.cpp support/parallel.cpp support/process.cpp support/prometheus.cpp
   LINKS absl::strings absl::time simdutf::simdutf fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
-tensor_library(logging support/logging.cpp LINKS support spdlog::spdlog)
+# PyPI's TensorFlow exports another version of spdlog under the same names, so ours is kept private.
+tensor_library(logging support/logging.cpp LINKS support)
+target_link_libraries(logging PRIVATE spdlog::spdlog_header_only)
+target_compile_options(logging PRIVATE -fvisibility=hidden)
 tensor_library(yaml support/yaml.cpp LINKS support yaml-cpp::yaml-cpp)
 tensor_test(support-test support/support_test.cpp support/parallel_test.cpp LINKS yaml)
 

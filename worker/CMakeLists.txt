@@ -1,8 +1,5 @@
-find_library(TENSORFLOW tensorflow REQUIRED)
-find_library(TENSORFLOW_FRAMEWORK tensorflow_framework REQUIRED)
 # glibc's allocator keeps freed memory in each thread's arena, where nothing can give it back.
 find_library(TCMALLOC tcmalloc_minimal REQUIRED)
-find_package(gRPC CONFIG REQUIRED)
 
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/wire.pb)
 add_custom_command(OUTPUT ${generated}.cc ${generated}.h
@@ -23,8 +20,10 @@ tensor_program(tensor-worker main.cpp abandoned_steps.cpp cpu_check.cpp early_li
   grpc_hooks.cpp idle_threads.cpp metrics.cpp ops_service.cpp own_server.cpp plugins.cpp server.cpp
   sessions_service.cpp storage/filesystem.cpp storage/record_writes.cpp tls.cpp
   LINKS ${TCMALLOC} worker ops-proto http tls CLI11::CLI11 gRPC::grpc++ absl::status ${PROMETHEUS_CORE}
-        ${TENSORFLOW} ${TENSORFLOW_FRAMEWORK} ${CMAKE_DL_LIBS})
+        tensorflow ${CMAKE_DL_LIBS})
 add_dependencies(tensor-worker tensor-s3)
 set_source_files_properties(storage/filesystem.cpp PROPERTIES
   COMPILE_DEFINITIONS S3_LIBRARY="libtensor-s3.so")
+# The newer gRPC deprecates the only calls that the older one has for certificates.
+set_source_files_properties(tls.cpp PROPERTIES COMPILE_OPTIONS -Wno-deprecated-declarations)
 tensor_test(worker-test worker_test.cpp storage/storage_test.cpp LINKS worker)

@@ -15,10 +15,15 @@ from pathlib import Path
 BIN = Path(__file__).parents[2] / "build" / "bin"
 # `make test-full` points this at a sanitizer build.
 GATEWAY = Path(os.environ.get("PROGRAM_DIR", BIN)) / "loopback-gateway"
-WORKERS_VERSION = re.findall(
-    r"libtensorflow=([\d.]+)", (BIN.parents[1] / "environment.yml").read_text()
-)[0]
 NO_CLOUD = {"NO_GCE_CHECK": "true", "AWS_EC2_METADATA_DISABLED": "true"}
+# hack/test-gpu-image points this at the GPU image's worker.
+WORKER = Path(os.environ.get("WORKER_PROGRAM", BIN / "tensor-worker")).absolute()
+WORKERS_VERSION = re.findall(
+    r"(?:libtensorflow=|TensorFlow )([\d.]+)",
+    subprocess.check_output([WORKER, "--version"], env=NO_CLOUD, text=True)
+    if "WORKER_PROGRAM" in os.environ
+    else (BIN.parents[1] / "environment.yml").read_text(),
+)[0]
 IMAGE_VARIABLES = dict(
     re.findall(r"^ENV (TF_\w+)=(\S+)$", (BIN.parents[1] / "Dockerfile").read_text(), re.M)
 )
@@ -100,7 +105,7 @@ class Worker:
             {"cluster": cluster, "jobName": job, "taskIndex": index, "port": self.port}
         )
         self.process = subprocess.Popen(
-            [*DIES_WITH_US, BIN / "tensor-worker", "--metrics-port", str(self.metrics_port)],
+            [*DIES_WITH_US, WORKER, "--metrics-port", str(self.metrics_port)],
             # With the real home, it would find its owner's AWS credentials.
             env={**NO_CLOUD, "HOME": "/nonexistent", "TENSOR_SERVER_DEF": server_def}
             | IMAGE_VARIABLES

@@ -21,7 +21,7 @@ from certificates import (
     trusting,
 )
 from functions import square
-from loopback import BIN, NO_CLOUD, Loopback, free_port, listening, wait_until
+from loopback import NO_CLOUD, WORKER, Loopback, free_port, listening, wait_until
 from models import bytes_of, noisy
 from tensor_operator._transport.eager import context, loopback
 from test_fit_changes import FIT, Disturb, events, start
@@ -120,7 +120,7 @@ def test_another_sites_intermediate_is_admitted_once_it_is_listed(authority, tmp
 
 def test_a_worker_whose_hook_does_not_fire_refuses_to_serve(authority, tmp_path):
     """The copy's hook has another name, so libtensorflow gets gRPC's own credentials."""
-    original, copy = (BIN / "tensor-worker").read_bytes(), tmp_path / "tensor-worker"
+    original, copy = WORKER.read_bytes(), tmp_path / "tensor-worker"
     copy.write_bytes(original.replace(b"InsecureServerCredentials", b"InsecureServerCredentialz"))
     copy.chmod(0o755)
     job = {"name": "a", "tasks": {"0": f"localhost:{free_port()}"}}
@@ -261,7 +261,7 @@ def test_a_worker_does_not_start_without_a_usable_certificate(authority, tmp_pat
     ]:
         variables = {**NO_CLOUD, "TENSOR_SERVER_DEF": server_def, "TENSOR_TLS_DIR": str(folder)}
         ended = subprocess.run(
-            [BIN / "tensor-worker"], env=variables, capture_output=True, text=True, timeout=60
+            [WORKER], env=variables, capture_output=True, text=True, timeout=60
         )
         assert (ended.returncode, message in ended.stderr) == (1, True), ended.stderr
 

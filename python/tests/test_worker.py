@@ -9,7 +9,7 @@ import grpc
 import pytest
 import tensor_operator
 from functions import hold
-from loopback import BIN, NO_CLOUD, WORKERS_VERSION, get, wait_until
+from loopback import NO_CLOUD, WORKER, WORKERS_VERSION, get, wait_until
 
 
 def is_ready(worker):
@@ -77,7 +77,7 @@ def test_a_bad_setting_ends_the_worker_with_its_name(tmp_path, variables, messag
     valid = '{"cluster":{"job":[{"name":"a","tasks":{"0":"localhost:1"}}]},"jobName":"a"}'
     environment = {**NO_CLOUD, "TENSOR_SERVER_DEF": valid, **variables}
     ended = subprocess.run(
-        [BIN / "tensor-worker"], env=environment, cwd=tmp_path, capture_output=True, text=True
+        [WORKER], env=environment, cwd=tmp_path, capture_output=True, text=True
     )
     assert ended.returncode == 1
     assert message in ended.stderr
@@ -92,6 +92,6 @@ def test_a_bad_setting_ends_the_worker_with_its_name(tmp_path, variables, messag
     ],
 )
 def test_a_cpu_that_is_too_old_gets_a_message(cpu, status, message):
-    command = ["qemu-x86_64", "-cpu", cpu, BIN / "tensor-worker", "--version"]
+    command = ["qemu-x86_64", "-cpu", cpu, WORKER, "--version"]
     ended = subprocess.run(command, env=NO_CLOUD, capture_output=True, text=True)
     assert ended.returncode == status and message in ended.stdout + ended.stderr
