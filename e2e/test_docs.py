@@ -11,7 +11,7 @@ from harness.runs import load_driver_image
 from loopback import NO_CLOUD
 
 ELSEWHERE = {"cli.md", "tfjob.md", "connecting.md", "worker.md", "monitoring.md"}
-ELSEWHERE |= {"federation.md", "storage.md", "sweeps.md", "start.md"}
+ELSEWHERE |= {"federation.md", "storage.md", "sweeps.md", "start.md", "jax.md"}
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 IMAGES = {
     "OPERATOR_IMAGE": "registry.example/operator:1",

@@ -5,6 +5,8 @@ dependencies:
   - python=3.12
   - tensorflow-cpu=2.19.1
   - tf-keras=2.19
+  - jax=0.9
+  - jaxlib=0.9=cpu*
   - scikit-learn
   - python-kubernetes
   - pathspec

@@ -12,7 +12,7 @@ import os
 import posixpath
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -20,6 +20,7 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
+from ._keras import Twins, is_jax_variable
 from ._tensorflow import CLIENT_DEVICE
 
 # This is a variable, a model, or variables as an iterable or as a mapping by name.
@@ -44,7 +45,12 @@ class Keeper:
 
 def save(where: Prefix, variables: Variables, keeper: Keeper) -> None:
     prefix = _text_of(where)
-    named = _named(variables) | _optimizer_state(variables, builds=False)
+    with closing(Twins()) as twins:
+        named = _named(variables, twins) | _optimizer_state(variables, twins, builds=False)
+        _save(prefix, named, keeper)
+
+
+def _save(prefix: str, named: _Named, keeper: Keeper) -> None:
     if keeper.holds(prefix):
         keeper.run(tf.function(lambda: _write(prefix, named, prefix), autograph=False))
         return
@@ -58,7 +64,7 @@ def save(where: Prefix, variables: Variables, keeper: Keeper) -> None:
 
 
 def restore(where: Prefix, variables: Variables, keeper: Keeper) -> None:
-    prefix, named = _text_of(where), _named(variables)
+    prefix = _text_of(where)
 
     def read(wanted: _Named) -> None:
         if keeper.holds(prefix):
@@ -66,10 +72,12 @@ def restore(where: Prefix, variables: Variables, keeper: Keeper) -> None:
         else:
             _read(os.path.abspath(os.path.expanduser(prefix)), wanted, CLIENT_DEVICE)
 
-    if optimizer := _optimizer_state(variables, builds=True):
-        with suppress(tf.errors.NotFoundError):  # The model may have been saved before it had one.
-            return read(named | optimizer)
-    read(named)
+    with closing(Twins()) as twins:
+        named = _named(variables, twins)
+        if optimizer := _optimizer_state(variables, twins, builds=True):
+            with suppress(tf.errors.NotFoundError):  # The model may have had none when saved.
+                return read(named | optimizer)
+        read(named)
 
 
 def _text_of(prefix: Prefix) -> str:
@@ -81,19 +89,21 @@ def _text_of(prefix: Prefix) -> str:
     return text.removeprefix("file://")
 
 
-def _value_of(variable: object) -> tf.Variable | None:
+def _value_of(variable: object, twins: Twins) -> tf.Variable | None:
+    if is_jax_variable(variable):
+        return twins.of(variable)
     value = variable if isinstance(variable, tf.Variable) else getattr(variable, "value", None)
     return value if isinstance(value, tf.Variable) else None
 
 
-def _named(variables: Variables) -> _Named:
-    listed = [variables] if _value_of(variables) is not None else variables
+def _named(variables: Variables, twins: Twins) -> _Named:
+    listed = [variables] if _value_of(variables, twins) is not None else variables
     listed = getattr(listed, "variables", listed)
     if not isinstance(listed, Iterable) or isinstance(listed, str | tf.Tensor):
         raise TypeError(f"variables must be a model, or variables, not {type(variables).__name__}")
     named: _Named = {}
     for key, variable in listed.items() if isinstance(listed, Mapping) else enumerate(listed):
-        name, value = str(key), _value_of(variable)
+        name, value = str(key), _value_of(variable, twins)
         if value is None:
             raise TypeError(f"variables[{key!r}] is no variable, but {type(variable).__name__}")
         # TensorFlow keeps its header under the empty name, and ends the process at a second one.
@@ -105,13 +115,13 @@ def _named(variables: Variables) -> _Named:
     return named
 
 
-def _optimizer_state(model: Variables, *, builds: bool) -> _Named:
+def _optimizer_state(model: Variables, twins: Twins, *, builds: bool) -> _Named:
     optimizer = getattr(model, "optimizer", None)
     if optimizer is None or not (optimizer.built or builds):
         return {}
     if not optimizer.built:
         optimizer.build(model.trainable_variables)  # type: ignore[attr-defined]
-    return {f"optimizer/{name}": it for name, it in _named(optimizer).items()}
+    return {f"optimizer/{name}": it for name, it in _named(optimizer, twins).items()}
 
 
 def _after(op: tf.Operation | None) -> tf.Tensor:

@@ -72,10 +72,11 @@ class Cluster:
     def submit(
         self, function: Any, /, *args: Any, job: str | None = None, **kwargs: Any
     ) -> "Future[Any]":
-        """Queues one call of a `tf.function`, and returns a future of its result, as local tensors.
+        """Queues one call of a `tf.function` or a `jax.jit` function, and returns a future.
 
         Delivery is at least once: a call whose worker is lost runs again, side effects included.
-        Numbers, strings and arrays among the arguments become tensors.
+        Numbers, strings and arrays among the arguments become tensors. The result is made of local
+        tensors, or of JAX's arrays.
 
         Args:
             job: The job to run on. Defaults to `worker`, or to the only Native job besides `ps`.
@@ -253,9 +254,10 @@ class Cluster:
     ) -> object:
         if options.shards is not None:
             options = replace(options, shards=count("shards", options.shards))
-        workers = partial(self._connection.workers, self._connection.choose_job(job))
-        trainings = self._connection.trainings
-        return _keras.call_on_cluster(model, method, workers, trainings, options, args, kwargs)
+        job = self._connection.choose_job(job)
+        workers, trainings = partial(self._connection.workers, job), self._connection.trainings
+        with self._connection.naming_versions(job):
+            return _keras.call_on_cluster(model, method, workers, trainings, options, args, kwargs)
 
 
 def _length(items: Iterable[Any]) -> int | None:

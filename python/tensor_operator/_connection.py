@@ -13,9 +13,10 @@ from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from ._errors import ClusterError, ClusterTimeoutError
+from ._errors import ClusterError, ClusterTimeoutError, UnportableError
 from ._gateway import GatewayClient, Route
 from ._gateway.membership import PS, READY, Membership, Task
+from ._jax import is_jitted
 from ._keras import is_making_a_variable
 from ._progress import Report, Trainings
 from ._runs import inside
@@ -24,6 +25,8 @@ from ._scheduling.scheduler import Demand, Scheduler
 from ._tensorflow import change_lock, check_version, device_is_chosen, tf
 from ._transport.calls import Function, Tracer
 from ._transport.functions import Hosts
+from ._transport.link import SessionLostError
+from ._transport.master import versions_beside_jax
 from ._transport.roster import Roster
 from ._transport.workers import Workers
 
@@ -33,6 +36,7 @@ if TYPE_CHECKING:
 _REPORT_SECONDS = 0.05
 _PROGRESS_SECONDS = 1
 _LONG_WAIT_SECONDS = 60
+_ASKING_SECONDS = 3  # A new connection needs a moment to find that a ready worker answers.
 _IMPURE = "a function that writes a variable, calls Python or names a task"
 
 log = logging.getLogger("tensor_operator")
@@ -86,8 +90,29 @@ class Connection:
     def submit(
         self, job: str, function: Function, args: Sequence[object], kwargs: dict[str, object]
     ) -> Future[object]:
-        item = self._tracer.bind(function, args, kwargs)
-        return self.scheduler.submit(job, item.runner, item.arguments, keeps=item.function)
+        if not is_jitted(function):
+            item = self._tracer.bind(function, args, kwargs)
+            return self.scheduler.submit(job, item.runner, item.arguments, keeps=item.function)
+        from ._jax.functions import convert
+
+        with self.naming_versions(job), change_lock:
+            converted, arrays = convert(function, args, kwargs)
+        item = self._tracer.bind(converted.function, arrays, {})
+        keeps = converted, item.function
+        return self.scheduler.submit(job, item.runner, item.arguments, keeps, converted.rebuild)
+
+    @contextmanager
+    def naming_versions(self, job: str) -> Iterator[None]:
+        """Adds this program's version of JAX, and a worker's of TensorFlow, to a refusal."""
+        try:
+            yield
+        except UnportableError as error:
+            link, deadline = None, time.monotonic() + _ASKING_SECONDS
+            with suppress(SessionLostError):
+                while not link and time.monotonic() < deadline and self.membership.tasks(READY):
+                    link = next(map(self._roster.link, self._roster.ready(job)), None)
+                    self.closed.wait(_REPORT_SECONDS)
+            raise ValueError(f"{error}; {versions_beside_jax(link)}") from None
 
     @contextmanager
     def workers(self, job: str, count: int, is_verbose: bool) -> Iterator[Workers]:

@@ -15,3 +15,7 @@ class WorkerLostError(ClusterError):
 
 class VariablesLostError(ClusterError):
     """A function uses variables of a task that has been restarted or removed since."""
+
+
+class UnportableError(ValueError):
+    """A JAX program has a part that no worker can run. Users get a ValueError with the versions."""

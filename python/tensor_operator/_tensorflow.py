@@ -22,6 +22,7 @@ except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
         "tensor_operator needs TensorFlow: pip install tensorflow", name="tensorflow"
     ) from None
+from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
@@ -43,6 +44,7 @@ _SUPPORTED = "{}.{} to {}.{}".format(*OLDEST, *NEWEST)
 CLIENT_JOB = "localhost"
 CLIENT_DEVICE = f"/job:{CLIENT_JOB}/replica:0/task:0/device:CPU:0"
 VERSION_FILE = "ram://tensor-worker/tensorflow-version"
+STABLEHLO_NODE = "stablehlo_"  # The name of a node that `call_stablehlo` makes starts with this.
 
 
 class _ChangeLock:
@@ -185,6 +187,26 @@ def call_definition(
     return list(outputs) if like.outputs else []
 
 
+def call_stablehlo(
+    name: str,
+    module: bytes,
+    inputs: Sequence[tensorflow.Tensor],
+    results: Sequence[tensorflow.TensorSpec],
+) -> list[tensorflow.Tensor]:
+    """In a trace, has XLA run a module's `main` on whichever device the node gets."""
+    outputs = gen_xla_ops.xla_call_module(
+        args=inputs,
+        version=9,  # This is the latest calling convention that TensorFlow 2.19 knows.
+        module=module,
+        Sout=[it.shape for it in results],
+        Tout=[it.dtype for it in results],
+        platforms=["CPU"],
+        disabled_checks=["platform"],
+        name=f"{STABLEHLO_NODE}{name}",
+    )
+    return list(outputs) if results else []
+
+
 def variable_spec(handle: tensorflow.Tensor) -> tensorflow.TensorSpec | None:
     """What a resource holds, if it is a variable."""
     data = getattr(handle, "_handle_data", None)
@@ -225,6 +247,12 @@ def error_for(code: int, message: str) -> Exception:
 def lacking_op(error: BaseException) -> str | None:
     """The name of an op that a task's TensorFlow lacks, if that is the error."""
     found = re.search(r"Op type not registered '(?!__inference_)(\w+)'", str(error))
+    return found[1] if found else None
+
+
+def failing_stablehlo(error: BaseException) -> str | None:
+    """The name that `call_stablehlo` was given, if the error is from its node."""
+    found = re.search(rf"\b{STABLEHLO_NODE}(\w+?)(_\d+)*\b", str(error))
     return found[1] if found else None
 
 

@@ -8,13 +8,25 @@ from loopback import NO_CLOUD, Loopback
 
 os.environ |= NO_CLOUD
 TASKS = [("ps", 0), ("worker", 0), ("worker", 1)]
+# Keras has one backend in a process. With KERAS_BACKEND=jax, these tests run, and no others.
+ON_JAX = os.environ.get("KERAS_BACKEND") == "jax"
+OF_EITHER_BACKEND = ("fit", "fit_changes", "grammar", "kinds", "link", "load", "resume")
 
 
-def pytest_collection_modifyitems(items):
-    """Puts the tests that trace many models last.
+def pytest_ignore_collect(collection_path):
+    is_of_jax = "on_jax" in collection_path.parts
+    is_shared = collection_path.stem.removeprefix("test_") in OF_EITHER_BACKEND
+    return (is_of_jax != ON_JAX and not is_shared) or None
+
+
+def pytest_collection_modifyitems(config, items):
+    """Leaves out the other backend's tests, and puts those that trace many models last.
 
     Keras never frees their functions, and TensorFlow sends every function to each task that joins.
     """
+    others = [it for it in items if ON_JAX and it.get_closest_marker("tensorflow")]
+    config.hook.pytest_deselected(items=others)
+    items[:] = [it for it in items if it not in others]
     late = {it.path for it in items if "steady_cluster" in it.fixturenames}
     items.sort(key=lambda it: it.path in late)
 

@@ -11,8 +11,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 from keras import layers, losses, metrics, ops, optimizers
+from models import ON_JAX
 
 WIDTH, LENGTH, WORDS, OUTPUTS = 4, 5, 9, 3
+# On TensorFlow, these are the calls that authors write, whose sizes are known only as a step runs.
+shape_of, einsum = (np.shape, ops.einsum) if ON_JAX else (tf.shape, tf.einsum)
+count_to, filled = (ops.arange, ops.ones) if ON_JAX else (tf.range, tf.ones)
 
 
 class Own(layers.Layer):
@@ -80,15 +84,15 @@ class Largest(metrics.Metric):
         self.most.assign(ops.maximum(self.most, ops.max(ops.abs(y_true - y_pred))))
 
     def result(self):
-        return self.most
+        return self.most.value
 
 
 class TwoPasses(keras.Model):
     """A custom step, whose second pass sees the weights that its first has changed."""
 
-    def train_step(self, data):
-        super().train_step(data)
-        return super().train_step(data)
+    def train_step(self, *given):
+        first = super().train_step(*given)
+        return super().train_step(*([first[1], given[1]] if ON_JAX else given))
 
 
 class OwnLoss(keras.Model):
@@ -97,19 +101,33 @@ class OwnLoss(keras.Model):
 
 
 def rows(x):
-    return ops.cast(tf.shape(x)[0], x.dtype)
+    return ops.cast(shape_of(x)[0], x.dtype)
 
 
 def flat(x):
-    return tf.reshape(x, [tf.shape(x)[0], -1])
+    return ops.reshape(x, [shape_of(x)[0], -1])
 
 
 def like(x, values):
-    return tf.ensure_shape(tf.reshape(values, tf.shape(x)), x.shape)
+    reshaped = ops.reshape(values, shape_of(x))
+    return reshaped if ON_JAX else tf.ensure_shape(reshaped, x.shape)
 
 
 def position(x):
-    return tf.reshape(tf.range(rows(x)), [-1] + [1] * (x.shape.rank - 1)) / 9
+    return (
+        ops.reshape(ops.cast(count_to(shape_of(x)[0]), x.dtype), [-1] + [1] * (len(x.shape) - 1))
+        / 9
+    )
+
+
+def row_after_row(x):
+    if ON_JAX:
+        return ops.scan(lambda last, row: (ops.tanh(last + row),) * 2, x[0] * 0, x)[1]
+    return tf.scan(lambda last, row: ops.tanh(last + row), x)
+
+
+def every_third_row(x):
+    return x[::3] if ON_JAX else tf.boolean_mask(x, tf.range(tf.shape(x)[0]) % 3 == 0)
 
 
 ROW_WISE = {
@@ -118,13 +136,13 @@ ROW_WISE = {
     "a flip": lambda x: ops.flip(x, 1),
     "a row's mean": lambda x: ops.mean(x, 1, keepdims=True),
     "halves": lambda x: ops.concatenate(ops.split(x, 2, -1)[::-1], -1),
-    "pairs": lambda x: like(x, ops.softmax(tf.reshape(x, [-1, 2]))),
+    "pairs": lambda x: like(x, ops.softmax(ops.reshape(x, [-1, 2]))),
     "a flattening": lambda x: like(x, ops.normalize(flat(x) + 3)),
     "rows last": lambda x: ops.transpose(ops.sin(ops.transpose(x))),
     "an outer product": lambda x: ops.einsum("...i,...j->...i", x, ops.cos(x)) / 4,
-    "padding": lambda x: ops.pad(x, [[0, 0]] * (x.shape.rank - 1) + [[1, 0]])[..., :-1],
+    "padding": lambda x: ops.pad(x, [[0, 0]] * (len(x.shape) - 1) + [[1, 0]])[..., :-1],
     "a gather": lambda x: ops.take(x, [3, 0, 0, 1], -1),
-    "ones": lambda x: tf.ones(tf.shape(x)) * ops.mean(x, -1, keepdims=True),
+    "ones": lambda x: filled(shape_of(x)) * ops.mean(x, -1, keepdims=True),
 }
 # The results of these depend on other rows, but only through sums, or through a row's place.
 SUMMING = {
@@ -133,7 +151,7 @@ SUMMING = {
     "a maximum": lambda x: ops.max(x),
     "the batch's size": lambda x: x / rows(x),
     "a row's place": lambda x: x * position(x),
-    "a covariance": lambda x: x @ tf.einsum("bi,bj->ij", *[tf.reshape(x, [-1, WIDTH])] * 2) / 99,
+    "a covariance": lambda x: x @ einsum("bi,bj->ij", *[ops.reshape(x, [-1, WIDTH])] * 2) / 99,
 }
 MIXING = {
     "a softmax over rows": lambda x: ops.softmax(x, 0),
@@ -141,12 +159,12 @@ MIXING = {
     "the next row": lambda x: ops.roll(x, 1, 0),
     "rows reversed": lambda x: ops.flip(x, 0),
     "the first row": lambda x: x[:1],
-    "rows folded": lambda x: like(x, tf.transpose(tf.reshape(x, [WIDTH, -1]))),
-    "similarity": lambda x: like(x, ops.softmax(flat(x) @ tf.transpose(flat(x))) @ flat(x)),
-    "a doubled batch": lambda x: tf.concat([ops.sin(x), x], 0)[1 : tf.shape(x)[0] + 1],
-    "a branch": lambda x: tf.cond(tf.shape(x)[0] > 4, lambda: ops.sin(x), lambda: x * x),
-    "a loop": lambda x: tf.scan(lambda last, row: ops.tanh(last + row), x),
-    "chosen rows": lambda x: ops.sum(tf.boolean_mask(x, tf.range(tf.shape(x)[0]) % 3 == 0), 0) / 4,
+    "rows folded": lambda x: like(x, ops.transpose(ops.reshape(x, [WIDTH, -1]))),
+    "similarity": lambda x: like(x, ops.softmax(flat(x) @ ops.transpose(flat(x))) @ flat(x)),
+    "a doubled batch": lambda x: ops.concatenate([ops.sin(x), x], 0)[1 : shape_of(x)[0] + 1],
+    "a branch": lambda x: ops.cond(shape_of(x)[0] > 4, lambda: ops.sin(x), lambda: x * x),
+    "a loop": row_after_row,
+    "chosen rows": lambda x: ops.sum(every_third_row(x), 0) / 4,
 }
 NUMBERS = {
     "a mean": lambda x: ops.mean(ops.square(x)),
@@ -178,8 +196,8 @@ def ignoring_small_targets(y, p):
 
 
 def contrastive(y, p):
-    scores = flat(p) @ tf.transpose(flat(y)) / 4
-    return ops.mean(losses.sparse_categorical_crossentropy(tf.range(tf.shape(p)[0]), scores, True))
+    scores = flat(p) @ ops.transpose(flat(y)) / 4
+    return ops.mean(losses.sparse_categorical_crossentropy(count_to(shape_of(p)[0]), scores, True))
 
 
 REDUCTIONS = ["sum_over_batch_size", "sum", "mean_with_sample_weight", "none"]
@@ -259,8 +277,9 @@ def sample(seed, *, noise=0.0, forced=None):
     )
     model = kind(inputs, layers.Dense(OUTPUTS, "sigmoid")(hidden))
     optimizer, loss = pick(OPTIMIZERS)(), pick(LOSSES)()
-    if parts[-1] == "mse, none" and not {"Dense", *NUMBERS}.isdisjoint(parts):
-        loss = losses.MeanSquaredError("sum")  # Keras cannot add a penalty to an unreduced loss.
+    # Keras cannot add a penalty to an unreduced loss, and JAX takes no gradient of one.
+    if parts[-1] == "mse, none" and (ON_JAX or not {"Dense", *NUMBERS}.isdisjoint(parts)):
+        loss = losses.MeanSquaredError("sum")
     model.compile(optimizer, loss, weighted_metrics=[pick(METRICS)()])
     wobble = np.random.default_rng(0)
     model.set_weights(
@@ -274,7 +293,7 @@ def sample(seed, *, noise=0.0, forced=None):
         [it for it in range(3, 13) if count % it == 0 or chance.random() < 0.3] or [5]
     )
     data = dict(zip(["x", "y", "sample_weight"], arrays, strict=False), batch_size=size)
-    if has_any_length:
+    if has_any_length and (is_pooled or not ON_JAX):  # Only TensorFlow joins ragged predictions.
 
         def trimmed(words, *rest):
             longest = tf.reduce_max(tf.math.count_nonzero(words, 1))

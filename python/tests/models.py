@@ -2,9 +2,11 @@
 
 import keras
 import numpy as np
+import pytest
 import tensorflow as tf
 from keras import layers, ops
 
+ON_JAX = keras.backend.backend() == "jax"
 RANDOM = np.random.default_rng(0)
 ROWS = 43  # In batches of 20, the last has fewer rows than there are shards.
 X = RANDOM.normal(size=(ROWS, 6)).astype("float32")
@@ -66,10 +68,61 @@ class Adversaries(keras.Model):
         return logs
 
 
+class PureAdversaries(Adversaries):
+    """The same for JAX, where a step takes and returns its state, and so has one optimizer."""
+
+    def within(self, state, function, real):
+        """Returns a function's result, and the state after it."""
+        lists = [self.trainable_variables, self.non_trainable_variables, self.metrics_variables]
+        pairs = [it for each in zip(lists, state, strict=True) for it in zip(*each, strict=True)]
+        with keras.StatelessScope(pairs) as scope:
+            result = function(real)
+        return result, tuple([scope.get_current_value(it) for it in each] for each in lists)
+
+    def test_step(self, state, real):
+        return self.within(state, super().test_step, real)
+
+    def train_step(self, state, real):
+        import jax
+
+        def doubting(weights):
+            logs, after = self.test_step((weights, state[1], state[3]), real)
+            return logs["last"], (logs, after)
+
+        def fooling(weights):
+            def loss(real):
+                return ops.mean(ops.softplus(-self.critic(self.fakes(real))))
+
+            return self.within((weights, *after[1:]), loss, real)
+
+        critics, (logs, after) = jax.grad(doubting, has_aux=True)(state[0])
+        makers, after = jax.grad(fooling, has_aux=True)(state[0])
+        count = len(self.maker.trainable_variables)
+        gradients = makers[:count] + critics[count:]
+        weights, slots = self.optimizer.stateless_apply(state[2], gradients, state[0])
+        return logs, (weights, after[1], slots, after[2])
+
+
 def adversaries(**compiled):
     maker = stack(layers.BatchNormalization, outputs=6, optimizer=keras.optimizers.SGD(0.05, 0.9))
-    model = Adversaries(maker, stack(outputs=1))
-    model.compile(**compiled)
+    model = (PureAdversaries if ON_JAX else Adversaries)(maker, stack(outputs=1))
+    model.compile(**compiled | {"optimizer": "sgd"} if ON_JAX else compiled)
+    return model
+
+
+def parameters(cases, *, tensorflow):
+    """Each of a dict's cases under its name. Those in `tensorflow` are for that backend alone."""
+    assert cases.keys() >= tensorflow
+    return [
+        pytest.param(*it, id=name, marks=[pytest.mark.tensorflow] * (name in tensorflow))
+        for name, it in cases.items()
+    ]
+
+
+def synced(model):
+    """On JAX, Keras' own loop keeps the weights to itself until a callback asks for its model."""
+    if ON_JAX:
+        model.jax_state_sync()
     return model
 
 

@@ -18,8 +18,10 @@ from models import (
     bytes_of,
     classifier,
     noisy,
+    parameters,
     stack,
     state_of,
+    synced,
 )
 
 LOOP = {"epochs": 2, "shuffle": False, "verbose": 0}
@@ -221,8 +223,12 @@ CASES = {
 }
 
 
+# On JAX, Keras itself cannot train these, or cannot join their predictions.
+OF_TENSORFLOW = {"a lookup table", "reduction none", "an LSTM, on batches of several lengths"}
+
+
 @pytest.mark.usefixtures("fine_slices")
-@pytest.mark.parametrize(("make", "data"), CASES.values(), ids=CASES)
+@pytest.mark.parametrize(("make", "data"), parameters(CASES, tensorflow=OF_TENSORFLOW))
 def test_weights_metrics_and_predictions_are_those_of_keras(cluster, make, data):
     local = make()
     expected = local.fit(**data, **LOOP).history
@@ -282,7 +288,7 @@ def test_predict_takes_the_batches_that_keras_would(cluster, options, each):
     def results(predict):
         def meddle(batch, logs):
             seen.append((batch, logs["outputs"]))
-            model.layers[0].bias.assign(model.layers[0].bias + 1)
+            synced(model).layers[0].bias.assign(model.layers[0].bias + 1)
             model.stop_predicting = batch >= 4
 
         model, seen = stack(steps_per_execution=each), []
@@ -337,9 +343,13 @@ def in_python():
 @pytest.mark.parametrize(
     ("make", "reason"),
     [
-        (lambda: stack(in_python), "calls Python"),
+        pytest.param(lambda: stack(in_python), "calls Python", marks=pytest.mark.tensorflow),
         (lambda: stack(run_eagerly=True), "run_eagerly"),
-        (lambda: subclassed(FromAnIterator), "IteratorGetNext uses something that lives in this"),
+        pytest.param(
+            lambda: subclassed(FromAnIterator),
+            "IteratorGetNext uses something that lives in this",
+            marks=pytest.mark.tensorflow,
+        ),
     ],
     ids=lambda it: it if isinstance(it, str) else "",
 )
@@ -363,6 +373,10 @@ def test_mistakes_are_named(cluster):
         cluster.fit(Unbuilt(), X, TARGETS)
     with pytest.raises(ValueError, match="incompatible"):
         cluster.fit(stack(), X[:, :5], TARGETS, verbose=0)
+
+
+@pytest.mark.tensorflow
+def test_an_error_in_a_step_is_the_ops_own(cluster):
     with pytest.raises(tf.errors.InvalidArgumentError, match="label value of 7"):
         cluster.fit(classifier(), X, np.where(np.arange(ROWS) == ROWS - 1, 7, LABELS), **LOOP)
 
@@ -374,6 +388,13 @@ def test_an_older_keras_is_refused_by_name(cluster, monkeypatch):
     monkeypatch.setattr(keras, "__version__", "4.0.0")
     with pytest.warns(RuntimeWarning, match=r"untested with 4\.0\.0"):
         cluster.predict(stack(), X, verbose=0)
+
+
+def test_another_backend_is_refused_by_name(cluster, monkeypatch):
+    model = stack()
+    monkeypatch.setattr(keras.backend, "backend", lambda: "torch")
+    with pytest.raises(TypeError, match=r"backend is 'torch'.*KERAS_BACKEND to tensorflow or jax"):
+        cluster.fit(model, X, TARGETS)
 
 
 def test_fits_from_threads_share_the_pool_and_end_as_they_would_alone(cluster):

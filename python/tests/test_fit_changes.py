@@ -13,7 +13,7 @@ import tensor_operator
 import tensorflow as tf
 from keras import layers
 from loopback import wait_until
-from models import LABELS, X, adversaries, bytes_of, classifier, noisy, state_of
+from models import LABELS, ON_JAX, X, adversaries, bytes_of, classifier, noisy, state_of
 from tensor_operator._gateway import Route
 
 REQUESTS = "tensor_worker_requests_total"
@@ -113,13 +113,13 @@ def after_step(actions):
 
 
 def drawing():
-    """It has a recurrent layer, and draws from tf.random, also within a loop."""
+    """It has a recurrent layer, and on TensorFlow draws from tf.random, also within a loop."""
 
     def shake(x):
         return x + tf.map_fn(lambda it: tf.random.normal(tf.shape(it)), x) * tf.random.uniform([])
 
     return classifier(
-        lambda: layers.Lambda(shake, output_shape=(8,)),
+        lambda: layers.GaussianNoise(1) if ON_JAX else layers.Lambda(shake, output_shape=(8,)),
         lambda: layers.Reshape([4, 2]),
         lambda: layers.GRU(3),
         layers.BatchNormalization,

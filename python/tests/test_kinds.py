@@ -12,6 +12,7 @@ import tensorflow as tf
 from keras import layers, losses, ops, optimizers
 from models import (
     LABELS,
+    ON_JAX,
     ROWS,
     TARGETS,
     TOKENS,
@@ -20,6 +21,7 @@ from models import (
     assert_alike,
     classifier,
     noisy,
+    parameters,
     stack,
     state_of,
 )
@@ -183,7 +185,7 @@ CASES = {
             loss=grammar.ignoring_small_targets,
         ),
         ARRAYS,
-        "only in part, because the op Roll in the layer 'gate",
+        "only in part, because the op (Roll|StridedSlice) in the layer 'gate",
     ),
     "a class that is ignored": (
         sequential(
@@ -222,7 +224,7 @@ CASES = {
             lambda: [layers.Flatten(), *head()],
         ),
         ARRAYS | {"x": SEQUENCES},
-        "only in part, because the op SpaceToBatchND in the layer 'wide'",
+        None if ON_JAX else "only in part, because the op SpaceToBatchND in the layer 'wide'",
     ),
     "two RNNs in both directions": (
         sequential(
@@ -241,7 +243,7 @@ CASES = {
     "a CTC loss": (
         sequential(ANY_SEQUENCE, lambda: [layers.Dense(4)], loss=losses.CTC()),
         ARRAYS | {"x": SEQUENCES, "y": LABELS[:, None] + 1},
-        "only in part, because the op ",
+        None if ON_JAX else "only in part, because the op ",
     ),
     "a tensor of unknown rank, and integers that wrap around": (
         sequential(
@@ -281,8 +283,20 @@ CASES = {
 }
 
 
+OF_TENSORFLOW = {
+    "a tensor of unknown rank, and integers that wrap around",
+    "synchronised BatchNormalization",
+    "augmented images",
+    "mixed precision",
+    "a VAE",
+    "distillation",
+    "a table that the step changes",
+    "a variable of TensorFlow's, on ps",
+}
+
+
 @pytest.mark.usefixtures("fine_slices")
-@pytest.mark.parametrize(("make", "data", "line"), CASES.values(), ids=CASES)
+@pytest.mark.parametrize(("make", "data", "line"), parameters(CASES, tensorflow=OF_TENSORFLOW))
 def test_it_trains_as_in_keras_and_says_if_it_is_not_all_cut(
     steady_cluster, caplog, make, data, line
 ):
@@ -304,6 +318,7 @@ def test_it_trains_as_in_keras_and_says_if_it_is_not_all_cut(
     assert_alike(state_of(model), state_of(local))
 
 
+@pytest.mark.tensorflow
 def test_a_model_that_works_only_in_training_is_only_called_so(steady_cluster):
     make = sequential((None, 8, 8, 3), lambda: [layers.RandomCrop(6, 6), layers.Flatten(), *head()])
     local = make()
@@ -313,6 +328,7 @@ def test_a_model_that_works_only_in_training_is_only_called_so(steady_cluster):
     assert_alike(state_of(model), state_of(local))
 
 
+@pytest.mark.tensorflow
 def test_a_model_of_its_authors_own_layers_keeps_every_worker_busy(steady_cluster, capfd):
     class Own(layers.Layer):
         def build(self, shape):
@@ -381,6 +397,7 @@ def test_a_models_own_methods_run(steady_cluster):
     assert_alike(found, results(Preprocessing.fit, Preprocessing.predict))
 
 
+@pytest.mark.tensorflow
 def test_a_callback_may_compile_again(steady_cluster):
     def trained(fit):
         def unfreeze(epoch, logs):
@@ -401,6 +418,7 @@ def test_a_callback_may_compile_again(steady_cluster):
     assert requests[2] - requests[1] >= ROWS // 8
 
 
+@pytest.mark.tensorflow
 @pytest.mark.parametrize("source", ["a callback", "a dataset"])
 def test_code_that_runs_between_batches_sees_and_sets_the_weights(steady_cluster, source):
     def trained(fit):
@@ -425,7 +443,10 @@ def test_code_that_runs_between_batches_sees_and_sets_the_weights(steady_cluster
     assert_alike(trained(steady_cluster.fit), trained(keras.Model.fit))
 
 
-@pytest.mark.parametrize("error", [KeyboardInterrupt, tf.errors.InvalidArgumentError])
+@pytest.mark.parametrize(
+    "error",
+    [KeyboardInterrupt, pytest.param(tf.errors.InvalidArgumentError, marks=pytest.mark.tensorflow)],
+)
 def test_after_an_error_in_mid_epoch_the_model_has_the_last_finished_step(steady_cluster, error):
     def interrupt(batch, logs):
         if batch == 2 and error is KeyboardInterrupt:

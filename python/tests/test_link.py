@@ -18,7 +18,19 @@ import tensorflow as tf
 from keras import layers
 from keras.callbacks import LambdaCallback
 from loopback import wait_until
-from models import LABELS, TARGETS, X, assert_alike, bytes_of, classifier, noisy, stack, state_of
+from models import (
+    LABELS,
+    TARGETS,
+    X,
+    assert_alike,
+    bytes_of,
+    classifier,
+    noisy,
+    parameters,
+    stack,
+    state_of,
+    synced,
+)
 from slow_link import SlowLink
 from tensor_operator._transport import history, link, pipeline, placement, rows
 
@@ -261,7 +273,15 @@ USES = {
 }
 
 
-@pytest.mark.parametrize("name", USES)
+OF_TENSORFLOW = {
+    "TensorFlow's variable",
+    "a function that was traced before",
+    "a function that is traced meanwhile",
+    "a dataset",
+}
+
+
+@pytest.mark.parametrize("name", parameters({it: [it] for it in USES}, tensorflow=OF_TENSORFLOW))
 def test_a_callback_that_acts_while_steps_are_ahead_finds_what_it_would_locally(
     steady_cluster, most_ahead, name
 ):
@@ -269,7 +289,9 @@ def test_a_callback_that_acts_while_steps_are_ahead_finds_what_it_would_locally(
         model, seen = stack(lambda: layers.Dense(8), optimizer="rmsprop"), []
         use, kinds = USES[name](model), {type(it.value) for it in model.variables}
         act = LambdaCallback(
-            on_train_batch_end=lambda at, logs: at in (8, 17) and seen.append(use())
+            on_train_batch_end=lambda at, logs: (
+                at in (8, 17) and synced(model) and seen.append(use())
+            )
         )
         log = fit(model, **MANY, epochs=2, callbacks=[act])
         assert {type(it.value) for it in model.variables} == kinds
@@ -279,6 +301,7 @@ def test_a_callback_that_acts_while_steps_are_ahead_finds_what_it_would_locally(
     assert most_ahead() > 0 or name == "a dataset"
 
 
+@pytest.mark.tensorflow
 def test_a_callback_may_call_the_cluster_with_the_model_that_it_trains(steady_cluster):
     def trained(fit, predict, mapped):
         model, seen = stack(), []

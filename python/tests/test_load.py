@@ -62,6 +62,7 @@ def test_it_gives_what_keras_gives_on_the_loaded_batches(steady_cluster, make, l
     assert_alike(state_of(model), state_of(local))
 
 
+@pytest.mark.tensorflow
 def test_it_may_draw_from_a_seed_generator(steady_cluster):
     def trained(fit):
         def load(ranges):

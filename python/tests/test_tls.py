@@ -260,9 +260,7 @@ def test_a_worker_does_not_start_without_a_usable_certificate(authority, tmp_pat
         (authority.issue(extension="extendedKeyUsage=serverAuth"), "client auth"),
     ]:
         variables = {**NO_CLOUD, "TENSOR_SERVER_DEF": server_def, "TENSOR_TLS_DIR": str(folder)}
-        ended = subprocess.run(
-            [WORKER], env=variables, capture_output=True, text=True, timeout=60
-        )
+        ended = subprocess.run([WORKER], env=variables, capture_output=True, text=True, timeout=60)
         assert (ended.returncode, message in ended.stderr) == (1, True), ended.stderr
 
 

@@ -76,9 +76,7 @@ def test_a_bad_setting_ends_the_worker_with_its_name(tmp_path, variables, messag
     (tmp_path / "broken.so").write_text("Not a library.")
     valid = '{"cluster":{"job":[{"name":"a","tasks":{"0":"localhost:1"}}]},"jobName":"a"}'
     environment = {**NO_CLOUD, "TENSOR_SERVER_DEF": valid, **variables}
-    ended = subprocess.run(
-        [WORKER], env=environment, cwd=tmp_path, capture_output=True, text=True
-    )
+    ended = subprocess.run([WORKER], env=environment, cwd=tmp_path, capture_output=True, text=True)
     assert ended.returncode == 1
     assert message in ended.stderr
 

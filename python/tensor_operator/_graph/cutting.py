@@ -17,7 +17,7 @@ from .builder import Builder
 from .captures import Capture
 from .facts import Dimensions
 from .lists import LIST_OPS, LIST_SIZES, NEW_LISTS, way_for
-from .nodes import Node, Tensor, attribute
+from .nodes import Node, Tensor, attribute, called_functions
 from .plan import Layout, Loop, Plan
 from .program import Program
 from .shards import Shards
@@ -233,6 +233,11 @@ class Writer:
         attr = node.attr | {"T": AttrValue(list={"type": types})}
         attr["output_shapes"] = AttrValue(list={})
         attr |= {it: self._within(loop, it, shard) for it in loop.functions}
+        if "/device:CPU:" in device and not _calls_functions(loop):
+            # A round's ops are small, and take less time on one thread than handing them out does.
+            attr["_lower_using_switch_merge"] = attribute(False)
+            for part in loop.functions:
+                attr[part].func.attr["_executor"].s = b"SINGLE_THREADED_EXECUTOR"
         return self._copy(
             replace(node, attr=attr), [*inputs, self._shards.counts(device)], device, after
         )
@@ -278,3 +283,10 @@ class Writer:
             for it, layout in zip(program.results, layouts, strict=True)
         ]
         return build.function(arguments, results + [(counts, tf.int32)] * (part == "body"))
+
+
+def _calls_functions(loop: Loop) -> bool:
+    """Whether a round has a call or an inner loop, for which its one thread would have to wait."""
+    return any(
+        called_functions(it.attr) for each, _ in loop.functions.values() for it in each.nodes
+    )

@@ -8,6 +8,7 @@ import tensorflow as tf
 from .._tensorflow import op_definition, variable_spec
 from .captures import READERS
 from .facts import Facts
+from .kept import NOISE, calls
 from .lists import LIST_OPS, LIST_SIZES, NEW_LISTS, element_of, is_same, way_for
 from .nodes import LOOPS, Node, Tensor
 from .plan import Known, Loop, Plan
@@ -175,12 +176,15 @@ class _Planner:
 
     def _starts_rows(self, node: Node, ways: Sequence[Way]) -> Way | None:
         """The way to cut a node that makes a batch from nothing, as a GAN's noise does."""
+        is_noise = node.op in RANDOM or calls(node, NOISE)
         for way in ways:
-            if node.op in _MAKERS and not way.inputs and isinstance(way.output, int):
+            if (is_noise or (node.op in _MAKERS and not way.inputs)) and isinstance(
+                way.output, int
+            ):
                 shape = self.plan.known[Tensor(node.name)].dimensions
                 # A fixed batch's size may be a layer's too, so a filler waits until it is asked.
-                is_noise = node.op in RANDOM and shape is not None and shape[0] == self.plan.rows
-                if is_noise or isinstance(self.plan.rows, Symbolic):
+                has_rows = is_noise and shape is not None and shape[way.output] == self.plan.rows
+                if has_rows or isinstance(self.plan.rows, Symbolic):
                     return way
         return None
 

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 import tensorflow as tf
 
 from .facts import Axes, Dimensions, Facts, UnknownError
+from .kept import MEAN_OF_SHARD, NOISE, calls
 from .nodes import Node
 from .shapes import SHAPE_INPUTS, reshaped, subscripts
 from .sizes import Size, product
-from .tracing import MEAN_OF_SHARD
 
 
 class Combine(enum.Enum):
@@ -292,8 +292,10 @@ def _per_example(facts: Facts) -> Iterator[Way]:
 
 
 def _call(facts: Facts) -> Iterator[Way]:
-    if MEAN_OF_SHARD in facts.node.attr["f"].func.name:
+    if calls(facts.node, MEAN_OF_SHARD):
         yield Way({0: 0}, 0)
+    elif calls(facts.node, NOISE):
+        yield from _broadcasting(facts)
 
 
 ELEMENTWISE = """
@@ -307,7 +309,7 @@ ELEMENTWISE = """
     Rint Round Rsqrt RsqrtGrad SelectV2 Selu SeluGrad Sigmoid SigmoidGrad Sign Sin Sinh Snapshot
     Softplus SoftplusGrad Softsign SoftsignGrad Sqrt SqrtGrad Square SquaredDifference
     StaticRegexReplace StopGradient StringLower StringToHashBucketFast StringToHashBucketStrong
-    StringToNumber Sub Tan Tanh TanhGrad Xdivy Xlog1py Xlogy ZerosLike
+    StringToNumber Sub Tan Tanh TanhGrad TruncateMod Xdivy Xlog1py Xlogy ZerosLike
 """.split()  # noqa: SIM905
 # These ops are linear in these inputs, so they can be applied before the shards' parts are added.
 LINEAR = {

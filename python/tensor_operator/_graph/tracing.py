@@ -11,6 +11,7 @@ from .._tensorflow import ConcreteFunction, definitions_with_shapes, op_definiti
 from . import draws
 from .broadcasts import with_late_broadcasts
 from .captures import READERS, Capture, Users
+from .kept import is_kept
 from .nodes import (
     CALLS,
     LOOPS,
@@ -29,9 +30,8 @@ from .order import fix_order_of_sums
 from .program import Program
 from .scalars import without_repeated_scalars
 
-# A function of this name gives each row the mean of all rows. It is never inlined, so that cutting
-# can hand it one shard's rows at a time, which is the one place where a cut changes a result.
-MEAN_OF_SHARD = "mean_of_shard"
+# Of the attributes that no op defines, these say how TensorFlow is to run a loop or a call.
+_HINTS = ("_lower", "_XlaMustCompile")
 
 
 def library_of(concrete: ConcreteFunction) -> Library:
@@ -199,7 +199,7 @@ class _Inliner:
     def _node(self, definition: NodeDef, scope: str, tensors: dict[str, Tensor]) -> Node:
         attr = default_attributes(definition.op) | dict(definition.attr)
         shapes = attr["_output_shapes"].list.shape if "_output_shapes" in attr else []
-        kept = {key: it for key, it in attr.items() if key[0] != "_" or key.startswith("_lower")}
+        kept = {key: it for key, it in attr.items() if key[0] != "_" or key.startswith(_HINTS)}
         node = Node(scope + definition.name, definition.op, [], kept)
         for port, (name, dtype) in enumerate(output_ports(node.op, attr)):
             tensors[f"{definition.name}:{name}"] = Tensor(node.name, port)
@@ -253,4 +253,4 @@ class _Inliner:
             for it in reachable_functions([name], self._library).values()
             for node in it.node_def
         )
-        return MEAN_OF_SHARD not in name and not needs_xla
+        return not is_kept(name) and not needs_xla

@@ -1,18 +1,20 @@
 """Draws batches from the iterator of Keras' loop, and lets us look at those that come next."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
 from .._packing import Nest, Spec, leaves, rebuild
-from .._tensorflow import CLIENT_DEVICE, view_of
+from .._tensorflow import CLIENT_DEVICE
 from .._transport.messages import check_size
 from .._transport.rows import RowCache
 from .batches import Batch, as_tensors, spec_for
+
+Numbers: TypeAlias = "tf.Tensor | np.ndarray"  # These are those of one batch's rows.
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,16 +43,20 @@ class Drawn(NamedTuple):
 
 
 class Arrays:
-    """Stands in for the dataset that Keras makes of arrays. To Keras, it gives the same batches."""
+    """Stands in for what Keras makes of arrays, and gives it the same batches.
+
+    `numbers` is gone through once for each epoch.
+    """
 
     def __init__(
-        self, numbers: tf.data.Dataset, arrays: Sequence[tf.Tensor], spec: Spec, *, is_cached: bool
+        self,
+        numbers: Iterable[Numbers],
+        arrays: Sequence[np.ndarray],
+        spec: Spec,
+        *,
+        is_cached: bool,
     ) -> None:
-        # There is nothing to tune, and an iterator's end can wait seconds for the tuner's thread.
-        options = tf.data.Options()
-        options.autotune.enabled = False
-        self._numbers, self.spec = numbers.with_options(options), spec
-        self.arrays = [view_of(it) for it in arrays]
+        self._numbers, self.spec, self.arrays = numbers, spec, arrays
         self.row_bytes = sum(it[:1].nbytes for it in self.arrays)
         self.cache = RowCache(self.arrays) if is_cached and len(self.arrays[0]) < 2**31 else None
 
@@ -59,7 +65,7 @@ class Arrays:
 
 
 class _RowIterator:
-    def __init__(self, source: Arrays, numbers: Iterator[tf.Tensor]) -> None:
+    def __init__(self, source: Arrays, numbers: Iterator[Numbers]) -> None:
         self._source, self._numbers, self.element_spec = source, numbers, source.spec
 
     def __iter__(self) -> "_RowIterator":
@@ -70,7 +76,7 @@ class _RowIterator:
         return rebuild(self.element_spec, [tf.constant(it, spec.dtype) for it, spec in pairs])
 
     def next_rows(self) -> Rows:
-        numbers, source = view_of(next(self._numbers)), self._source
+        numbers, source = np.asarray(next(self._numbers)), self._source
         check_size("a batch", len(numbers) * source.row_bytes)
         return Rows(
             source.arrays, source.cache, numbers.astype("int32") if source.cache else numbers

@@ -18,7 +18,7 @@ from .._transport.link import Call
 from .._transport.master import Contents
 from .._transport.placement import Placement, Subgraph
 from .._transport.spool import Spool
-from .batches import Batch, as_tensors, shares, widened
+from .batches import Batch, as_tensors, shares
 from .step import Cut, Graph, Spooled, Trace
 
 _MOST_LISTED = 16
@@ -115,15 +115,16 @@ class LoadedStep:
     """A step on a batch of references. `cut_for` says how to run a batch of so many shards."""
 
     loader: Trace
-    trace: Trace | None
+    traces: tuple[Trace, ...]
     cut_for: Callable[[Trace, tuple[int, ...], int], Cut]
     references: Batch
     most_shards: int
     key: int
+    has_fixed_shapes: bool  # The model's trace must then know the number of rows too.
 
     @property
     def programs(self) -> tuple[Program, ...]:
-        return tuple(it.program for it in (self.loader, self.trace) if it)
+        return tuple(it.program for it in (self.loader, *self.traces))
 
     def kept(self, spool: Spool) -> Spooled:
         bare, references = replace(self, references=Batch([], ())), spool.put(self.references)
@@ -131,11 +132,12 @@ class LoadedStep:
 
     def start(self, placement: Placement) -> Call[Contents]:
         loading, shapes = self._load(placement)
-        spec = rebuild_specs(self.loader.result_spec, shapes[0])
-        if self.trace is None or widened(self.trace.spec, spec) != self.trace.spec:
-            raise UntracedError(widened(self.trace and self.trace.spec, spec))
         counts, with_rows = [it[0][0] for it in shapes], tuple(range(len(loading.stored)))
-        cut = self.cut_for(self.trace, with_rows, len(counts) if counts[1:] else counts[0])
+        rows = sum(counts) if self.has_fixed_shapes else None
+        spec = _spec_with(self.loader.result_spec, rows, shapes[0])
+        if not (trace := next((it for it in self.traces if it.takes(spec)), None)):
+            raise UntracedError(spec)
+        cut = self.cut_for(trace, with_rows, len(counts) if counts[1:] else counts[0])
         counts = counts if counts[1:] else shares(counts[0], cut.count)
         return cut.start(placement, loading.stored, {}, counts, self.key)
 
@@ -187,6 +189,6 @@ class LoadedStep:
         return [[it[at] if it[1:] else it[0] for it in pieces] for at in range(count)]
 
 
-def rebuild_specs(structure: Spec, shapes: Shapes) -> Spec:
+def _spec_with(structure: Spec, rows: int | None, shapes: Shapes) -> Spec:
     kinds = zip(leaves(structure), shapes, strict=True)
-    return rebuild(structure, [tf.TensorSpec([None, *shape[1:]], it.dtype) for it, shape in kinds])
+    return rebuild(structure, [tf.TensorSpec([rows, *shape[1:]], it.dtype) for it, shape in kinds])

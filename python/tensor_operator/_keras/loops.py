@@ -13,10 +13,9 @@ from .._tensorflow import apart_from_shared_executor
 from .._transport.state import RemoteState
 from .._transport.workers import Workers
 from . import private
+from .backend import Backend, OnTensorFlow, StandIn
 from .loading import with_text_as_str
-from .predictor import Predictor
 from .recorded import RecordedState
-from .runner import Runner
 from .step import refusal
 from .visit import Options, Visit
 
@@ -35,6 +34,7 @@ def call_on_cluster(
     args: Sequence[object],
     kwargs: Mapping[str, object],
 ) -> object:
+    backend = _backend()
     _check(model)
     call = inspect.signature(getattr(model, method)).bind(*args, **kwargs)
     for name in ("x", "validation_data"):
@@ -51,7 +51,9 @@ def call_on_cluster(
         )
         stack.enter_context(apart_from_shared_executor())
         state = _state_for(method, workers, options, arguments)
-        visit = stack.enter_context(closing(Visit(model, options, workers, state, training)))
+        visit = Visit(model, backend, options, workers, state, training)
+        stack.enter_context(backend.taking_over(visit, _PHASES[method]))
+        stack.enter_context(closing(visit))
         for phase in _PHASES[method]:
             stack.enter_context(_standing_in(visit, phase))
         stack.enter_context(_noting_ends_of_epochs(visit))
@@ -68,17 +70,32 @@ def _state_for(
     return RecordedState(workers, options.most_shards, inside.run.journals, {**arguments, **ours})
 
 
-def _check(model: Model) -> None:
+def _backend() -> Backend:
     keras = private.keras()
     private.check_version(keras.__version__)
-    if not isinstance(model, keras.Model) or keras.backend.backend() != "tensorflow":
+    if (name := keras.backend.backend()) == "jax":
+        from .on_jax import OnJax
+
+        return OnJax()
+    if name != "tensorflow":
         raise TypeError(
-            f"the model must be a Keras 3 model on the TensorFlow backend, not {model!r}"
+            f"Keras' backend is {name!r}, which cannot run on a cluster; set the variable"
+            " KERAS_BACKEND to tensorflow or jax before Keras is imported"
         )
+    return OnTensorFlow()
+
+
+def _check(model: Model) -> None:
+    if not isinstance(model, private.keras().Model):
+        raise TypeError(f"the model must be a Keras 3 model, not {model!r}")
     if model.run_eagerly:
         raise refusal("it is compiled with run_eagerly, and workers run no Python")
     if private.has_strategy(model):
         raise refusal("it was made under a tf.distribute strategy; make it outside that scope")
+    if private.keras().distribution.distribution() is not None:
+        raise refusal("a keras.distribution is set, and the cluster does its own; set none")
+    if private.has_nnx():
+        raise refusal("Keras is set to use NNX; unset KERAS_NNX_ENABLED")
 
 
 @contextmanager
@@ -86,19 +103,20 @@ def _standing_in(visit: Visit, phase: str) -> Iterator[None]:
     """Whenever the model makes its function for this phase, as after `compile`, it gets ours."""
     model, name = visit.model, f"{phase}_function"
     before, compilation = getattr(model, name), private.compilation_of(model)
-    make_local = getattr(type(model), f"make_{name}")
+    ours: StandIn | None = None
 
-    def make(force: bool = False) -> Callable[..., object]:
-        if force or not isinstance(getattr(model, name), Runner | Predictor):
+    def make_local() -> object:
+        setattr(model, name, None)
+        getattr(type(model), f"make_{name}")(model)
+        return getattr(model, name)
+
+    def make(force: bool = False) -> StandIn:
+        nonlocal ours
+        if force or ours is None or getattr(model, name) is not ours:
             _check(model)
-            setattr(model, name, None)
-            make_local(model)
-            local = getattr(model, name)
-            ours = Predictor(visit, local) if phase == "predict" else Runner(visit, phase, local)
-            setattr(model, name, ours)
-        function: Runner | Predictor = getattr(model, name)
-        function.join(private.Loop.calling(model))
-        return function
+            setattr(model, name, ours := visit.backend.stand_in(visit, phase, make_local))
+        ours.join(private.Loop.calling(model))
+        return ours
 
     setattr(model, name, None)
     try:

@@ -16,7 +16,7 @@ from .._transport.link import Call
 from .._transport.master import Contents
 from .._transport.placement import Placement
 from . import private
-from .batches import Batch, as_tensors, spec_for, widened
+from .batches import Batch, as_tensors, spec_for
 from .loading import loaded, naming
 from .step import Cut, FedStep, Trace
 
@@ -45,7 +45,7 @@ class Predictor:
 
     def __init__(self, visit: Visit, local: Callable[[Sequence[Nest]], Nest]) -> None:
         self._visit, self._local = visit, local
-        self._trace: Trace | None = None
+        self._traces: list[Trace] = []
         self._ahead = deque[_Pending]()
         self._width, self._last_lane = 1, -1
 
@@ -74,12 +74,14 @@ class Predictor:
         load = self._visit.options.load
         with tf.device(CLIENT_DEVICE):
             batch = as_tensors(drawn)
-        spec = widened(self._trace and self._trace.spec, spec_for(batch))
-        if self._trace is None or spec != self._trace.spec:
-            self._trace = self._visit.trace(
+        spec = spec_for(batch)
+        if not (trace := next((it for it in reversed(self._traces) if it.takes(spec)), None)):
+            spec = self._visit.spec_after(self._traces[-1] if self._traces else None, spec)
+            trace = self._visit.trace(
                 lambda it: self._local([loaded(load, it) if load else it]), spec
             )
-        return _Pending(drawn, self._trace, Batch.of(batch), self._visit.next_key())
+            self._traces.append(trace)
+        return _Pending(drawn, trace, Batch.of(batch), self._visit.next_key())
 
     def _predict(self, drawn: Nest) -> Nest:
         is_ahead = bool(self._ahead) and self._ahead[0].drawn is drawn

@@ -7,12 +7,13 @@ import re
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from types import FrameType, ModuleType
 from typing import TYPE_CHECKING
 
+import numpy as np
 import tensorflow as tf
 
 from .._packing import Nest, Spec
@@ -20,12 +21,17 @@ from .._progress import Position
 from .._tensorflow import operations, sources_of, stages_of, tensors_in
 
 if TYPE_CHECKING:
-    from keras import Layer, Model
+    from keras import Layer, Model, Variable
     from keras.callbacks import Callback
+    from keras.src.trainers.data_adapters.array_slicing import Sliceable
+    from keras.src.trainers.data_adapters.data_adapter import DataAdapter
 
 OLDEST, NEWEST = (3, 11), (3, 16)
 _SUPPORTED = "{}.{} to {}.{}".format(*OLDEST, *NEWEST)
 _BACKEND = "keras.src.backend.tensorflow"
+_TRAINERS = (f"{_BACKEND}.trainer", "keras.src.backend.jax.trainer")
+# On JAX, a variable keeps its array in this attribute.
+VALUE = "_value"
 # Keras' loops call this method after their last batch, before anything else reads the model.
 AFTER_LAST_BATCH = "_get_metrics_result_or_logs"
 
@@ -77,10 +83,10 @@ def keeper_of_weights() -> Hashable:
 
 
 @contextmanager
-def replacing(owner: Layer, name: str, method: Callable[..., object]) -> Iterator[None]:
-    """Gives one model or layer another method for a while, past Keras' tracking of attributes."""
+def replacing(owner: Layer, name: str, value: object) -> Iterator[None]:
+    """Gives one model or layer another method or value for a while, past Keras' tracking."""
     before = vars(owner).get(name)
-    vars(owner)[name] = method
+    vars(owner)[name] = value
     try:
         yield
     finally:
@@ -91,11 +97,73 @@ def replacing(owner: Layer, name: str, method: Callable[..., object]) -> Iterato
 
 def draws_within_graph(model: Model) -> bool:
     """Whether Keras would trace the model's step on an iterator, rather than on each batch."""
-    return model.steps_per_execution > 1 or _numbers(keras().__version__) < (3, 16)
+    is_older = _numbers(keras().__version__) < (3, 16)
+    return keras().backend.backend() == "tensorflow" and (model.steps_per_execution > 1 or is_older)
 
 
 def has_strategy(model: Model) -> bool:
-    return model._distribute_strategy is not None
+    return getattr(model, "_distribute_strategy", None) is not None
+
+
+def has_nnx() -> bool:
+    return bool(keras().config.is_nnx_enabled())
+
+
+def is_jax_variable(variable: object) -> bool:
+    return (
+        "keras" in sys.modules
+        and isinstance(variable, keras().Variable)
+        and keras().backend.backend() == "jax"
+    )
+
+
+def jax_state_of(model: Model, phase: str) -> list[list[Variable]]:
+    """The variables whose values a step on JAX takes and returns."""
+    lists = [model.trainable_variables, model.non_trainable_variables]
+    lists += [model.optimizer.variables] if phase == "train" else []
+    return lists + ([] if phase == "predict" else [model.metrics_variables])
+
+
+@contextmanager
+def without_jax_state(model: Model, phases: Collection[str]) -> Iterator[None]:
+    """Has the loops of these phases pass empty lists as their state, and so read no variable."""
+    inherited = model._get_jax_state
+
+    def state(**wanted: bool) -> object:
+        phase = "test" if wanted.get("metrics_variables") else "predict"
+        phase = "train" if wanted.get("optimizer_variables") else phase
+        lists = {"train": 4, "test": 3, "predict": 2}[phase]
+        return ([],) * lists if phase in phases else inherited(**wanted)
+
+    with ExitStack() as stack:
+        stack.enter_context(replacing(model, "_get_jax_state", state))
+        # Older releases read every variable before each loop, to keep it on the same devices.
+        if hasattr(model, "_enforce_jax_state_sharding"):
+            stack.enter_context(
+                replacing(model, "_record_training_state_sharding_spec", lambda: None)
+            )
+            stack.enter_context(replacing(model, "_enforce_jax_state_sharding", _as_given))
+        yield
+
+
+def _as_given(*state: object, **named: object) -> tuple[object, ...]:
+    return (*state, *named.values())
+
+
+@contextmanager
+def as_plain_steps(model: Model) -> Iterator[None]:
+    """In here, the function that Keras makes on JAX takes one batch, and is not compiled."""
+    with replacing(model, "steps_per_execution", 1), replacing(model, "_jit_compile", False):
+        yield
+
+
+def without_building(model: Model) -> AbstractContextManager[None]:
+    """In here, a loop on JAX does not build the model, its metrics and its optimizer on a batch."""
+    return replacing(model, "_symbolic_build", lambda **_: None)
+
+
+def build_for(model: Model, batch: object) -> None:
+    type(model)._symbolic_build(model, data_batch=batch)
 
 
 def compilation_of(model: Model) -> object:
@@ -125,7 +193,7 @@ class Loop:
     def calling(model: Model) -> Loop | None:
         """The loop that has asked the model for a step or for its function, if one has."""
         for frame, _ in traceback.walk_stack(sys._getframe()):
-            if frame.f_globals.get("__name__") == f"{_BACKEND}.trainer":
+            if frame.f_globals.get("__name__") in _TRAINERS:
                 names = frame.f_locals
                 is_loop = {"callbacks", "epoch_iterator"} <= names.keys()
                 return Loop(frame) if is_loop and names.get("self") is model else None
@@ -169,7 +237,7 @@ class Loop:
         is_validating = names.get("use_cached_eval_dataset", False)
         return bool(is_validating or names.get("epochs", 1) - names.get("initial_epoch", 0) > 1)
 
-    def arrays(self) -> tuple[tf.data.Dataset, list[tf.Tensor], Spec] | None:
+    def dataset_of_arrays(self) -> tuple[tf.data.Dataset, list[tf.Tensor], Spec] | None:
         """If it was given dense arrays: each batch's row numbers, the arrays, and a batch's spec.
 
         These are parts of the very dataset that Keras made, so the order of rows is its own.
@@ -197,6 +265,30 @@ class Loop:
             else None
         )
 
+    def numpy_arrays(self) -> tuple[Iterable[np.ndarray], Nest] | None:
+        """On JAX, if it was given dense arrays: each batch's row numbers, and the whole arrays.
+
+        The numbers come from the adapter's own shuffling, so the order of rows is Keras'.
+        """
+        epochs = self.frame.f_locals["epoch_iterator"]
+        adapter = epochs.data_adapter
+        if type(adapter).__name__ != "ArrayDataAdapter" or hasattr(epochs, "_draws_numbers"):
+            return None
+        slicing = keras(".src.trainers.data_adapters.array_slicing")
+        given = slicing.convert_to_sliceable(adapter._inputs, target_backend="jax")
+        whole = keras().tree.map_structure(lambda it: it and _in_memory(it), given)
+        pairs = zip(*map(keras().tree.flatten, (given, whole)), strict=True)
+        if any(it is not None and array is None for it, array in pairs):
+            return None
+        epochs._draws_numbers = True
+        return _RowNumbers(adapter), whole
+
+    def draw_single_batches(self, convert: Callable[[Nest], Nest]) -> None:
+        """Has a loop on JAX draw its adapter's batches, neither stacked nor put on a device."""
+        epochs = self.frame.f_locals["epoch_iterator"]
+        if "_get_iterator" not in vars(epochs):
+            epochs._get_iterator = lambda: map(convert, epochs.data_adapter.get_jax_iterator())
+
     def draw_from(self, source: Iterable[Nest]) -> None:
         self.frame.f_locals["epoch_iterator"]._get_iterator = lambda: source
 
@@ -205,6 +297,27 @@ class Loop:
         epochs = self.frame.f_locals["epoch_iterator"]
         source = epochs._get_iterator()
         epochs._get_iterator = lambda: stage(source, epochs.steps_per_epoch)
+
+
+@dataclass(frozen=True)
+class _RowNumbers:
+    """Each batch's row numbers, as an ArrayDataAdapter draws them anew for each epoch."""
+
+    adapter: DataAdapter
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        def numbers(_: object, indices: slice | np.ndarray) -> np.ndarray:
+            return np.arange(indices.start, indices.stop) if isinstance(indices, slice) else indices
+
+        return iter(self.adapter._get_iterator(numbers, 0))
+
+
+def _in_memory(sliceable: Sliceable) -> np.ndarray | None:
+    """All the numbers of one of the arrays that a loop was given, unless they are sparse."""
+    if "Sparse" in type(sliceable).__name__ or "Ragged" in type(sliceable).__name__:
+        return None
+    array = np.asarray(sliceable.convert_to_jax_compatible(sliceable[:]))
+    return array if array.dtype.kind not in "OSU" else None
 
 
 def _is_idle(callback: Callback, phase: str) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 from .._graph.nodes import Node
 from .._graph.plan import Plan
+from .._tensorflow import STABLEHLO_NODE
 
 
 def shortfall(plan: Plan | None, shards: int, layers: Collection[str]) -> str | None:
@@ -25,8 +26,11 @@ def shortfall(plan: Plan | None, shards: int, layers: Collection[str]) -> str | 
 def _named(node: Node, layers: Collection[str]) -> str:
     """A node's name has a scope for each layer around it, to which TensorFlow may add a number."""
     scopes = [it for it in node.name.split("/")[1:-1] if "PartitionedCall" not in it]
+    # What XLA runs of a JAX program is named after its primitive.
+    primitive = re.search(rf"/{STABLEHLO_NODE}(\w+?)(_\d+)?$", node.name)
+    op = primitive[1] if primitive else node.op
     for scope in reversed(scopes):
         for name in (re.sub(r"_\d+$", "", scope), scope):
             if name in layers:
-                return f"the op {node.op} in the layer {name!r}"
-    return f"the op {node.op}" + (f" in {'/'.join(scopes)!r}" if scopes else "")
+                return f"the op {op} in the layer {name!r}"
+    return f"the op {op}" + (f" in {'/'.join(scopes)!r}" if scopes else "")

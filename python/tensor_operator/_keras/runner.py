@@ -18,7 +18,7 @@ from .._tensorflow import for_any_rows
 from .._transport.master import Contents
 from . import private
 from .batches import Batch, widened
-from .feed import Arrays, Feed, Rows
+from .feed import Feed, Rows
 from .loading import LoadedStep, UntracedError, loaded
 from .report import shortfall
 from .statistics import statistics_by_shard
@@ -43,8 +43,11 @@ class Runner:
 
     def join(self, loop: private.Loop | None) -> None:
         """Has a loop over arrays draw row numbers, which the workers can look up for themselves."""
-        if loop and not self._visit.options.load and (found := loop.arrays()):
-            source = Arrays(*found, is_cached=loop.has_further_epochs())
+        if (
+            loop
+            and not self._visit.options.load
+            and (source := self._visit.backend.arrays_of(loop))
+        ):
             self._visit.caches += [source.cache] if source.cache else []
             loop.draw_from(source)
 
@@ -64,7 +67,11 @@ class Runner:
 
     def _execute(self, feed: Feed, loop: private.Loop | None) -> Nest:
         """Only within a loop of Keras' own is it known what comes next."""
-        each, results = self._visit.model.steps_per_execution, None
+        # Each prediction is a result, where of several steps only the last one's logs are.
+        each, results = (
+            1 if self._phase == "predict" else self._visit.model.steps_per_execution,
+            None,
+        )
         left = loop.batches_left(each) if loop else 0
         for taken, (batch, spec) in enumerate(islice(feed, each), 1):
             if self._visit.options.load:
@@ -114,13 +121,20 @@ class Runner:
             self._loader = visit.trace(lambda it: loaded(load, it), spec)
         visit.ask_for(visit.most_shards)
         step = LoadedStep(
-            self._loader, self._trace, self._cut, references, visit.most_shards, visit.next_key()
+            self._loader,
+            tuple(self._traces),
+            self._cut,
+            references,
+            visit.most_shards,
+            visit.next_key(),
+            visit.backend.has_fixed_shapes,
         )
         while True:
             try:
                 return visit.state.run(step)
             except UntracedError as untraced:
-                step = replace(step, trace=self._traced_for(untraced.spec))
+                self._traced_for(untraced.spec)
+                step = replace(step, traces=tuple(self._traces))
 
     def _run_off_the_end(self) -> None:
         """Does what Keras' own step does when it finds, within its graph, that no batch is left.
@@ -137,19 +151,17 @@ class Runner:
     def _traced_for(self, spec: Spec) -> Trace:
         """Chooses as Keras does: the narrowest trace that fits, or else a new and wider one."""
         if (trace := self._fitting(spec)) is None:
-            visit, spec = (
-                self._visit,
-                widened(self._traces[-1].spec if self._traces else None, spec),
-            )
-            by_shard = visit.options.statistics == "shard"
-            with statistics_by_shard(visit.model) if by_shard else nullcontext():
+            visit = self._visit
+            spec = visit.spec_after(self._traces[-1] if self._traces else None, spec)
+            by_shard = statistics_by_shard(visit.model, visit.backend.mean_of_shard)
+            with by_shard if visit.options.statistics == "shard" else nullcontext():
                 self._traces.append(trace := visit.trace(self._step, spec))
         self._trace = trace
         return trace
 
     def _fitting(self, spec: Spec) -> Trace | None:
         if spec is not self._last_fit[0] or self._last_fit[1] is None:
-            fitting = (it for it in self._traces if widened(it.spec, spec) == it.spec)
+            fitting = (it for it in self._traces if it.takes(spec))
             self._last_fit = spec, next(fitting, None)
         return self._last_fit[1]
 

@@ -25,7 +25,7 @@ from .._transport.master import Contents, Feeds
 from .._transport.placement import Placement, Subgraph
 from .._transport.rows import RowCache
 from .._transport.spool import Spool
-from .batches import Batch, shares
+from .batches import Batch, shares, widened
 from .feed import Rows
 
 Inputs = Sequence[Sequence[Tensor]]
@@ -57,6 +57,9 @@ class Trace:
                 stacklevel=1,
             )
         self.plan: Callable[[tuple[int, ...]], Plan] = cache(lambda it: plan_for(program, it))
+
+    def takes(self, spec: Spec) -> bool:
+        return bool(widened(self.spec, spec) == self.spec)
 
     def result(self, contents: Contents) -> Nest:
         with tf.device(CLIENT_DEVICE):

@@ -14,12 +14,15 @@ from .._tensorflow import change_lock
 from .._transport.rows import RowCache
 from .._transport.state import RemoteState
 from .._transport.workers import Workers
+from .batches import widened
 from .feed import Feed
 from .loading import Load
 from .step import Trace, refusal
 
 if TYPE_CHECKING:
     from keras import Model
+
+    from .backend import Backend
 
 # More shards would suit a large pool, but each costs a small model more than it computes.
 DEFAULT_SHARDS = 4
@@ -46,13 +49,14 @@ class Visit:
     def __init__(
         self,
         model: Model,
+        backend: Backend,
         options: Options,
         workers: Workers,
         state: RemoteState,
         training: Training | None,
     ) -> None:
         self.model, self.options, self.most_shards = model, options, options.most_shards
-        self.state, self.training = state, training
+        self.backend, self.state, self.training = backend, state, training
         self.caches: list[RowCache] = []
         # These outlast a Runner, which a callback may replace in mid-epoch by compiling again.
         self.feeds: dict[str, Feed] = {}
@@ -67,6 +71,10 @@ class Visit:
         except ValueError as error:
             raise refusal(str(error)) from None
         return trace
+
+    def spec_after(self, earlier: Trace | None, spec: Spec) -> Spec:
+        """The spec for a new trace, which is to serve an earlier one's batches too if it can."""
+        return spec if self.backend.has_fixed_shapes else widened(earlier and earlier.spec, spec)
 
     def next_key(self) -> int:
         return next_key(self.model)

@@ -72,6 +72,7 @@ class _Item:
     runner: Runner
     arguments: object
     keeps: object
+    finish: Callable[[object], object]
     future: "Future[object]" = field(default_factory=Future)
     has_begun: bool = False
     last_failure: tuple[Exception, Task] | None = None
@@ -96,10 +97,15 @@ class Scheduler:
         self._closed = False
 
     def submit(
-        self, job: str, runner: Runner, arguments: object, keeps: object = None
+        self,
+        job: str,
+        runner: Runner,
+        arguments: object,
+        keeps: object = None,
+        finish: Callable[[object], object] = lambda it: it,
     ) -> "Future[object]":
-        """`keeps` stays alive until the item is over."""
-        item = _Item(Queue(job, runner.is_joined), runner, arguments, keeps)
+        """`keeps` stays alive until the item is over. `finish` is given the runner's result."""
+        item = _Item(Queue(job, runner.is_joined), runner, arguments, keeps, finish)
         with self._changed:
             if self._closed:
                 raise ClusterError("the connection is closed")
@@ -225,6 +231,7 @@ class Scheduler:
         runner, items, failure = given[0].runner, list(filter(self._begin, given)), None
         try:
             results = runner.run(task, [it.arguments for it in items]) if items else []
+            results = [item.finish(it) for item, it in zip(items, results, strict=True)]
         except Exception as error:
             given[0].last_failure, failure = (error, task), runner.classify(error)
             if failure is not Failure.OWN:

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from .._graph.draws import next_key, with_key
+from .._jax import is_jitted
 from .._packing import Nest, Spec, is_small, leaves, rebuild, spec_of
 from .._scheduling.scheduler import Runner
 from .._tensorflow import (
@@ -69,16 +70,18 @@ class _Known:
 
 
 def check_function(function: object) -> None:
-    if not isinstance(function, tf.types.experimental.ConcreteFunction) and not hasattr(
-        function, "get_concrete_function"
-    ):
-        raise TypeError(f"workers run graphs, not Python: decorate {function!r} with @tf.function")
+    is_concrete = isinstance(function, tf.types.experimental.ConcreteFunction)
+    if not (is_concrete or hasattr(function, "get_concrete_function") or is_jitted(function)):
+        raise TypeError(
+            f"workers run graphs, not Python: decorate {function!r} with @tf.function or @jax.jit"
+        )
 
 
 def may_chunk(concrete: ConcreteFunction, specs: Sequence[tf.TensorSpec]) -> bool:
     """After a failed call, a pure function's items run again, and others' are in the journal."""
     return is_small([*specs, *leaves(concrete.structured_outputs)]) and (
         not concrete.function_def.signature.is_stateful
+        or stateful_operations(concrete) == {"XlaCallModule"}  # What we give XLA has no state.
         or (
             bool(concrete.variables)
             and all(map(_VARIABLE_OR_CONTROL.fullmatch, stateful_operations(concrete)))

@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from importlib.metadata import version
 from itertools import chain
 from typing import TypeVar, cast
 
@@ -15,7 +16,7 @@ from tensorflow.core.protobuf.config_pb2 import ConfigProto, OptimizerOptions
 from .._gateway.membership import Task
 from .._graph.builder import Builder
 from .._graph.nodes import Tensor
-from .._tensorflow import VERSION_FILE, error_for, lacking_op
+from .._tensorflow import VERSION_FILE, error_for, failing_stablehlo, lacking_op
 from . import messages
 from .link import Call, Lease, Link, SessionLostError
 
@@ -159,9 +160,29 @@ class Session:
 
 
 def explained(error: Exception, link: Link) -> Exception:
-    """The same error, or a clearer one if it says that the task's TensorFlow lacks an op."""
-    if not (op := lacking_op(error)):
-        return error
+    """The same error, or a clearer one if the task's TensorFlow cannot run part of a program."""
+    if op := lacking_op(error):
+        return error_for(
+            tf.errors.NOT_FOUND,
+            f"{link.task.name} has TensorFlow {version_of(link)} and lacks the op {op}, which this"
+            f" program uses with TensorFlow {tf.__version__}; give both one version, or give the"
+            " worker a plugin for it",
+        )
+    if isinstance(error, tf.errors.OpError) and (part := failing_stablehlo(error)):
+        return error_for(
+            error.error_code,
+            f"a worker cannot run JAX's {part}; {versions_beside_jax(link)}: {error.message}",
+        )
+    return error
+
+
+def versions_beside_jax(link: Link | None) -> str:
+    theirs = f"{link.task} has TensorFlow {version_of(link)}" if link else "no worker is running"
+    return f"this program has JAX {version('jax')}, and {theirs}"
+
+
+def version_of(link: Link) -> str:
+    """A task's version of TensorFlow, as words that follow that name."""
     session, theirs = Session([link]), "of an unknown version"
     device = session.cpu(link.task)
     name = session.builder.constant(VERSION_FILE, tf.string, device)
@@ -169,9 +190,4 @@ def explained(error: Exception, link: Link) -> Exception:
         request = session.request({}, [session.builder.add("ReadFile", [name], device)], [])
         theirs = session.run(request).result()[0].item().decode()
     session.close(is_sound=True)
-    return error_for(
-        tf.errors.NOT_FOUND,
-        f"{link.task.name} has TensorFlow {theirs} and lacks the op {op}, which this program uses"
-        f" with TensorFlow {tf.__version__}; give both one version, or give the worker a plugin"
-        " for it",
-    )
+    return theirs

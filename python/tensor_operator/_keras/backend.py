@@ -1,0 +1,78 @@
+"""What differs between Keras' backends, and how it is on TensorFlow. `on_jax` has the other."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, Protocol
+
+import tensorflow as tf
+
+from .._graph.kept import mean_of_shard
+from .._packing import Nest
+from .._tensorflow import view_of
+from . import private
+from .feed import Arrays
+from .predictor import Predictor
+from .runner import Runner
+
+if TYPE_CHECKING:
+    from .statistics import Array
+    from .visit import Visit
+
+
+class StandIn(Protocol):
+    """Takes the place of a model's `train_function`, `test_function` or `predict_function`."""
+
+    def join(self, loop: private.Loop | None) -> None:
+        """Is told of each loop that is about to call it."""
+
+
+class Backend(Protocol):
+    # Whether each shape of batch needs a trace of its own.
+    has_fixed_shapes: bool
+
+    def taking_over(self, visit: Visit, phases: tuple[str, ...]) -> AbstractContextManager[None]:
+        """Prepares the model for loops in which we stand in for the functions of these phases."""
+
+    def stand_in(self, visit: Visit, phase: str, make_local: Callable[[], object]) -> StandIn:
+        """`make_local` returns the function that Keras itself makes."""
+
+    def arrays_of(self, loop: private.Loop) -> Arrays | None:
+        """The loop's batches as row numbers, if it was given dense arrays."""
+
+    def mean_of_shard(self, rows: Array) -> Array:
+        """Gives each row the mean of its shard's rows. Its gradient is the same thing again."""
+
+
+class OnTensorFlow:
+    has_fixed_shapes = False
+
+    def taking_over(self, visit: Visit, phases: tuple[str, ...]) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def stand_in(self, visit: Visit, phase: str, make_local: Callable[[], object]) -> StandIn:
+        local: Callable[..., Nest] = make_local()  # type: ignore[assignment]
+        return Predictor(visit, local) if phase == "predict" else Runner(visit, phase, local)
+
+    def arrays_of(self, loop: private.Loop) -> Arrays | None:
+        if not (found := loop.dataset_of_arrays()):
+            return None
+        numbers, arrays, spec = found
+        # There is nothing to tune, and an iterator's end can wait seconds for the tuner's thread.
+        options = tf.data.Options()
+        options.autotune.enabled = False
+        return Arrays(
+            numbers.with_options(options),
+            [*map(view_of, arrays)],
+            spec,
+            is_cached=loop.has_further_epochs(),
+        )
+
+    def mean_of_shard(self, rows: Array) -> Array:
+        return _mean_of_shard(rows)
+
+
+@tf.custom_gradient  # type: ignore[untyped-decorator]
+def _mean_of_shard(rows: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+    return mean_of_shard(tf.stop_gradient(rows)), _mean_of_shard

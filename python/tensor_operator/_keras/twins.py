@@ -1,0 +1,112 @@
+"""Keeps the value of a Keras variable on JAX in a TensorFlow variable, its twin, for a while.
+
+The twin is then sent, sliced, watched and fetched like the variables of any other model. To the
+program the Keras variable is as it was, as every use of it goes through one attribute.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+import tensorflow as tf
+
+from .._tensorflow import CLIENT_DEVICE, view_of
+from .private import VALUE
+
+if TYPE_CHECKING:
+    import jax
+    from keras import Variable
+
+_lock = threading.RLock()
+_thread = threading.local()
+
+
+@dataclass
+class _Twin:
+    variable: tf.Variable
+    dtype: np.dtype
+    users: int = 0
+
+    @staticmethod
+    def of(value: jax.Array) -> _Twin:
+        # TensorFlow keeps no int32 in a GPU's memory.
+        held = np.int64 if value.dtype == np.int32 else value.dtype
+        with tf.init_scope(), tf.device(CLIENT_DEVICE):
+            return _Twin(tf.Variable(np.asarray(value, held), trainable=False), value.dtype)
+
+    def read(self) -> jax.Array:
+        import jax
+
+        with tf.init_scope(), tf.device(CLIENT_DEVICE), jax.ensure_compile_time_eval():
+            return jax.numpy.array(np.asarray(view_of(self.variable.read_value()), self.dtype))
+
+    def write(self, value: jax.Array) -> None:
+        with tf.init_scope(), tf.device(CLIENT_DEVICE):
+            self.variable.assign(np.asarray(value, self.variable.dtype.as_numpy_dtype))
+
+
+class Twins:
+    """The twins that one call uses. Calls that share a variable share its twin too."""
+
+    def __init__(self) -> None:
+        self._variables: dict[int, Variable] = {}
+
+    def of(self, variable: Variable) -> tf.Variable:
+        with _lock:
+            fields = vars(variable)
+            if not isinstance(fields[VALUE], _Twin):
+                fields[VALUE] = _Twin.of(variable.value)
+                variable.__class__ = _twinned(variable.__class__)
+            if id(variable) not in self._variables:
+                self._variables[id(variable)] = variable
+                fields[VALUE].users += 1
+            return fields[VALUE].variable
+
+    def close(self) -> None:
+        """Gives each variable its twin's value. It goes one by one, so memory holds one copy."""
+        with _lock:
+            while self._variables:
+                fields = vars(variable := self._variables.popitem()[1])
+                fields[VALUE].users -= 1
+                if not fields[VALUE].users:
+                    fields[VALUE] = fields[VALUE].read()
+                    variable.__class__ = type(variable).__bases__[0]
+
+
+@contextmanager
+def without_values(variables: Iterable[Variable]) -> Iterator[None]:
+    """While Keras traces a step, its state is an argument, and the variables have no values.
+
+    So a step that reads one directly fails, here too, rather than keep its first value for good.
+    """
+    _thread.hidden = set(map(id, variables))
+    try:
+        yield
+    finally:
+        del _thread.hidden
+
+
+@cache
+def _twinned(plain: type) -> type:
+    def read(variable: Variable) -> jax.Array | None:
+        if id(variable) in getattr(_thread, "hidden", ()):
+            return None
+        held: _Twin | jax.Array = vars(variable)[VALUE]
+        return held.read() if isinstance(held, _Twin) else held
+
+    def write(variable: Variable, value: jax.Array | None) -> None:
+        # Keras' own loops set None to save memory, and assign the value again afterwards.
+        if not isinstance(held := vars(variable)[VALUE], _Twin):
+            vars(variable)[VALUE] = value
+        elif value is not None:
+            held.write(value)
+
+    return type(
+        plain.__name__, (plain,), {VALUE: property(read, write), "__module__": plain.__module__}
+    )
