@@ -153,6 +153,19 @@ assert "tqdm" in (imports := open("/tmp/imports").read()) and "bytecode is stale
         it.delete()
 
 
+def test_a_script_gets_the_backend_that_it_would_have_here(demo, tmp_path, monkeypatch):
+    text = """import keras, numpy as np, tensor_operator
+model = keras.Sequential([keras.Input([2]), keras.layers.Dropout(0.1), keras.layers.Dense(1)])
+model.compile("adam", "mse")
+with tensor_operator.connect("demo") as cluster:
+    cluster.fit(model, np.ones((8, 2)), np.ones(8))
+print(keras.backend.backend(), int(model.optimizer.iterations))"""
+    monkeypatch.setenv("KERAS_BACKEND", "jax")
+    started = start(demo, tmp_path, text)
+    started.wait(120)
+    assert list(started.logs())[-1] == "jax 1"
+
+
 def test_what_is_missing_is_named_at_once_and_nothing_is_left(demo, tmp_path):
     def mark_default(value):
         note = f"storageclass.kubernetes.io/is-default-class={value}"
@@ -219,6 +232,12 @@ def test_the_manuals_commands_and_calls_work_as_written(demo, tmp_path):
         shutil.rmtree(tmp_path / "out")
 
 
+def options_of(variant):
+    """The last of the script's four variants runs on JAX."""
+    backend = "jax" if variant == 3 else "tensorflow"
+    return {"args": [variant], "env": NO_CLOUD | {"KERAS_BACKEND": backend}}
+
+
 def results_of(it, folder):
     it.wait(600)
     files = {path.name: path.read_bytes() for path in it.download(folder / it.name)}
@@ -232,7 +251,7 @@ def undisturbed(demo, tmp_path_factory):
 
     @functools.cache
     def run_alone(variant):
-        calm = start(demo, tmp_path_factory.mktemp("calm"), TWO_FITS, args=[variant])
+        calm = start(demo, tmp_path_factory.mktemp("calm"), TWO_FITS, **options_of(variant))
         steps = [it for it in calm.logs(follow=True) if it.startswith("step ")]
         return len(steps), results_of(calm, tmp_path_factory.mktemp("results"))
 
@@ -249,7 +268,7 @@ def test_faults_at_random_moments_change_no_bit(demo, undisturbed, tmp_path, see
         pod = f"{troubled.name}-chief-0"
         demo.kubectl("exec", pod, "--", "sh", "-c", "kill -9 -1", check=False)
 
-    troubled = start(demo, tmp_path, TWO_FITS, args=[seed // 5])
+    troubled = start(demo, tmp_path, TWO_FITS, **options_of(seed // 5))
     own = f"{LABEL}/cluster={troubled.name}"
     losses = [
         lambda: delete_pods(demo, own),

@@ -56,7 +56,8 @@ def start(
         name: Defaults to the script's, with a random ending.
         requirements: What pip installs first: a list, or a requirements file in that folder.
         image: Defaults to the chart's `driverImage`. Another needs `python3` and this package.
-        env: The script's environment variables, which are kept in a Secret.
+        env: The script's environment variables, which are kept in a Secret. It gets this
+            machine's KERAS_BACKEND and keras.json by itself.
         resources: Those of the pod's container, as in Kubernetes.
         storage: The size of the volume for the folder, its snapshots and its results.
         storage_class: That volume's. Defaults to the Kubernetes cluster's default.
@@ -88,6 +89,7 @@ def start(
             who=own_names(),
             storage_bytes=size,
             seed=secrets.randbits(128),
+            keras_config=launch.keras_config(),
         )
         amounts = None if resources is None else plain(resources)
         pod = manifests.Pod(parts, image, notes.get(manifests.PULL_SECRET), amounts)

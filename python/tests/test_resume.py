@@ -6,12 +6,13 @@ import signal
 import subprocess
 import sys
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from archives import archive_of
 from loopback import Loopback, wait_until
-from tensor_operator._runs import folder, volume
+from tensor_operator._runs import folder, launch, volume
 from tensor_operator._runs.settings import Settings
 
 HERE = Path(__file__).parent
@@ -29,12 +30,13 @@ def gateway():
 class Pods:
     """One run, whose pods are process groups."""
 
-    def __init__(self, root, script, *args, storage_bytes=10**9):
+    def __init__(self, root, script, *args, storage_bytes=10**9, **settings):
         self.volume, self._settings = root / "volume", root / "settings"
         for it in (self.volume, self._settings):
             it.mkdir()
         # The script's `demo` is not the run's cluster, so that it keeps its own way to the gateway.
         told = Settings("run", "x", "ml", script.name, args, [], {}, {}, storage_bytes, seed=7)
+        told = replace(told, **settings)
         (self._settings / "settings.json").write_text(told.to_json())
         with (self._settings / volume.ARCHIVE).open("wb") as file:
             folder.pack(script.parent, [script], file)
@@ -201,6 +203,18 @@ def test_only_a_death_that_is_not_the_scripts_own_is_tried_again(tmp_path, text,
     assert pods.finish() == code
     assert said.replace("{work}", str(pods.volume / volume.WORK)) in pods.log()
     assert (pods.volume / volume.ENDED).exists() == (code < 128)
+
+
+def test_a_script_gets_the_settings_that_keras_has_here(tmp_path, monkeypatch):
+    monkeypatch.setenv("KERAS_HOME", str(tmp_path))
+    monkeypatch.setenv("KERAS_BACKEND", "jax")
+    assert launch.keras_config() == ""
+    (tmp_path / "keras.json").write_text(config := '{"backend": "jax", "floatx": "float16"}')
+    assert launch.variables({"A": 1}) == {"KERAS_BACKEND": "jax", "A": "1"}
+    assert launch.variables({"KERAS_BACKEND": "tensorflow"}) == {"KERAS_BACKEND": "tensorflow"}
+    text = "import os; print(open(os.environ['KERAS_HOME'] + '/keras.json').read())"
+    pods = Pods(tmp_path, script_with(tmp_path, text), keras_config=launch.keras_config())
+    assert (pods.finish(), pods.log()) == (0, f"{config}\n")
 
 
 @pytest.mark.parametrize("name", ["../escaped", "link/escaped"])

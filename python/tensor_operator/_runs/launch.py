@@ -22,6 +22,7 @@ PathLike = str | os.PathLike[str]
 # A Secret holds 1 MiB. A folder that fits needs no pod to be shipped, so `start` waits for none.
 _SECRET_BYTES = 1000 * 1000
 _STEM_CHARACTERS = 30
+_INHERITED = ("KERAS_BACKEND", "JAX_ENABLE_X64")
 
 
 def script_at(script: PathLike) -> Path:
@@ -48,8 +49,16 @@ def words(field: str, values: Iterable[object]) -> list[str]:
     return texts
 
 
+def keras_config() -> str:
+    """This machine's settings for Keras, such as its backend, which the script would get here."""
+    path = Path(os.environ.get("KERAS_HOME", "~/.keras"), "keras.json").expanduser()
+    return path.read_text(errors="replace") if path.is_file() else ""
+
+
 def variables(env: Mapping[str, object] | None) -> dict[str, str]:
-    names, values = words("env", (env or {}).keys()), words("env", (env or {}).values())
+    """The script's variables: those given, and those of this process that choose its numbers."""
+    env = {it: os.environ[it] for it in _INHERITED if os.environ.get(it)} | dict(env or {})
+    names, values = words("env", env.keys()), words("env", env.values())
     if wrong := [it for it in names if not it or "=" in it]:
         raise ValueError(f"env has {wrong[0]!r}, which cannot be a variable's name")
     return dict(zip(names, values, strict=True))

@@ -19,6 +19,7 @@ class Settings:
     who: dict[str, str]  # These are the user and the host that started it.
     storage_bytes: int
     seed: int  # Every pod of the run seeds with this what the script leaves unseeded.
+    keras_config: str = ""  # This is the text of keras.json on the machine that started it.
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))

@@ -11,6 +11,7 @@ import signal
 import subprocess
 import sys
 import tarfile
+import tempfile
 import threading
 import time
 from collections.abc import Iterable, Sequence
@@ -28,6 +29,14 @@ _LINGER_SECONDS = 2
 _HELD_BACK_LINES = 200
 
 
+def _keras_home(config: str) -> dict[str, str]:
+    """The variable that has Keras read these settings, if there are any."""
+    if not config:
+        return {}
+    Path(home := tempfile.mkdtemp(prefix="keras-"), "keras.json").write_text(config)
+    return {"KERAS_HOME": home}
+
+
 class Supervisor:
     def __init__(self, settings_folder: Path, folder: Path) -> None:
         self._settings_folder, self._volume = settings_folder, folder
@@ -39,6 +48,7 @@ class Supervisor:
             "PYTHONUSERBASE": str(folder / volume.PACKAGES),
             "PYTHONHASHSEED": str(self._settings.seed % 2**32),
             "PYTHONUNBUFFERED": "1",
+            **_keras_home(self._settings.keras_config),
             **self._settings.env,
         }
 
