@@ -20,6 +20,7 @@ from keras.callbacks import LambdaCallback
 from loopback import wait_until
 from models import (
     LABELS,
+    ON_JAX,
     TARGETS,
     X,
     assert_alike,
@@ -259,9 +260,9 @@ USES = {
     "TensorFlow's variable": holding(
         lambda it: it.layers[1].kernel.value, lambda it: copy.deepcopy(it).numpy()
     ),
-    "a write": holding(lambda it: it.layers[0].bias, lambda it: it.assign(np.ones(8)).numpy()),
+    "a write": holding(lambda it: it.layers[0].bias, lambda it: np.array(it.assign(np.ones(8)))),
     "the rate": holding(
-        lambda it: it.optimizer.learning_rate, lambda it: it.assign(it * 2).numpy()
+        lambda it: it.optimizer.learning_rate, lambda it: np.array(it.assign(it * 2))
     ),
     "a function that was traced before": traced_before,
     "a function that is traced meanwhile": traced_meanwhile,
@@ -324,7 +325,7 @@ def test_a_generators_error_comes_at_its_turn(steady_cluster, most_ahead):
         raise OSError("the disk is gone")
 
     model = stack()
-    with pytest.raises(tf.errors.OpError, match="the disk is gone"):
+    with pytest.raises(OSError if ON_JAX else tf.errors.OpError, match="the disk is gone"):
         steady_cluster.fit(model, batches(), verbose=0)
     assert (model.optimizer.iterations, most_ahead() > 0) == (12, True)
 

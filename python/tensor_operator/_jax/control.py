@@ -95,7 +95,7 @@ def _platform_index(equation: JaxprEqn, *_: object) -> Sequence[Value]:
     return [Value.constant(next(fitting, len(kinds)), tf.int32)]
 
 
-_CALLS = "jit pjit closed_call core_call remat2 checkpoint custom_jvp_call custom_vjp_call"
+_CALLS = "jit pjit closed_call eval_jaxpr remat2 custom_jvp_call custom_vjp_call"
 RULES: Mapping[str, Control] = {
     **dict.fromkeys([*_CALLS.split(), "custom_vjp_call_jaxpr"], _call),
     "scan": _scan,

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import reduce
 
+import jax.numpy as jnp
 import numpy as np
 import tensorflow as tf
 
@@ -165,6 +166,21 @@ def _select(equation: Equation) -> Value:
     return result
 
 
+def _polynomial(equation: Equation) -> Value | None:
+    """It takes x, and then the coefficients from the constant one on."""
+    equation.parameter("unroll")
+    return _by_type(lambda x, *each: reduce(lambda total, it: total * x + it, each[::-1]))(equation)
+
+
+def _reduce_precision(equation: Equation) -> Value | None:
+    """`jax.checkpoint` rounds what it keeps to its own type, which changes nothing here."""
+    if not equation.dtype.is_floating:
+        return None
+    own = jnp.finfo(equation.dtype.as_numpy_dtype)
+    wanted = tuple(map(equation.number, ["exponent_bits", "mantissa_bits"]))
+    return equation.inputs[0] if wanted == (own.nexp, own.nmant) else None
+
+
 def _inverse_erf(x: tf.Tensor) -> tf.Tensor:
     """In float32, TensorFlow's kernel is far off near 0 and near 1."""
     return tf.cast(tf.math.erfinv(tf.cast(x, tf.float64)), x.dtype)
@@ -178,6 +194,10 @@ RULES: dict[str, Rule] = {
     **{name: _by_type(getattr(tf.math, name)) for name in _OF_FLOATS},
     "logistic": _by_type(tf.sigmoid),
     "exp2": _by_type(lambda it: tf.exp(it * math.log(2))),
+    "log2": _by_type(lambda it: tf.math.log(it) / math.log(2)),
+    "one_minus_square": _by_type(lambda it: (1 + it) * (1 - it)),
+    "reduce_precision": _reduce_precision,
+    "polynomial": _polynomial,
     "erf_inv": _by_type(_inverse_erf),
     "pow": _by_type(tf.pow),
     "integer_pow": _power,

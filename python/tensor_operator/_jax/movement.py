@@ -132,7 +132,13 @@ def _broadcast(equation: Equation) -> Value | None:
     return spread(in_order, equation.shape, sorted(axes))
 
 
-def _without_axes(equation: Equation) -> Value:
+def _empty(equation: Equation) -> Value:
+    """Its elements may be anything, and zeros are the same in every run."""
+    equation.parameter("memory_space")
+    return Value.constant(0, equation.dtype, equation.shape)
+
+
+def _squeeze(equation: Equation) -> Value:
     equation.parameter("dimensions")
     return reshaped(equation.inputs[0], equation.shape)
 
@@ -161,7 +167,9 @@ def _unstack(equation: Equation) -> list[Value]:
     return list(map(Value.of, tf.unstack(equation.inputs[0].whole, axis=equation.number("axis"))))
 
 
-def _tile(equation: Equation) -> Value:
+def _tile(equation: Equation) -> Value | None:
+    if equation.dtype == tf.uint16:  # TensorFlow has no kernel for it.
+        return None
     return Value.of(tf.tile(equation.inputs[0].whole, equation.numbers("reps")))
 
 
@@ -205,7 +213,8 @@ def updated_at(value: Value, update: Value, indices: Sequence[Value]) -> Value:
 RULES: dict[str, Rule] = {
     "broadcast_in_dim": _broadcast,
     "reshape": _reorder_and_reshape,
-    **dict.fromkeys(["squeeze", "expand_dims"], _without_axes),
+    "squeeze": _squeeze,
+    **dict.fromkeys(["empty", "empty2"], _empty),
     "rev": lambda it: flipped(it.inputs[0], it.numbers("dimensions")),
     "slice": _slice,
     "pad": _pad_and_dilate,

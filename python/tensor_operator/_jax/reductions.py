@@ -62,6 +62,7 @@ def _largest(equation: Equation) -> list[Value] | None:
     value, axis = _widened(equation.inputs[0]), equation.parameter("axis")
     if not value or axis not in (None, value.rank - 1):
         return None
+    equation.parameter("is_stable")  # TensorFlow's always is.
     found = map(Value.of, tf.math.top_k(value.whole, equation.number("k")))
     return [it.cast(spec.dtype) for it, spec in zip(found, equation.results, strict=True)]
 

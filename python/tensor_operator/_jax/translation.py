@@ -22,7 +22,7 @@ RULES = {
 }
 # These give back their inputs. A key is held as its numbers, so wrapping it changes nothing.
 _IDENTITIES = frozenset(
-    {"copy", "copy_p", "device_put", "name", "optimization_barrier", "stop_gradient"}
+    {"copy", "stage", "device_put", "name", "optimization_barrier", "stop_gradient"}
     | {"sharding_constraint", "random_wrap", "random_unwrap", "random_clone"}
 )
 _TYPES = frozenset({tf.bool, *FLOATS, *INTEGERS, *NARROW_INTEGERS})

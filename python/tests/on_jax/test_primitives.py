@@ -90,7 +90,7 @@ def test_functions_of_floats(dtype):
             [getattr(lax, it)(regular if "gamma" in it else x) for it in UNARY],
             [getattr(lax, it)(a, b) for it in [*BINARY, "atan2", "pow"]],
             [x**it for it in (0, 1, 2, 5, -3)],
-            [jnp.round(x), lax.clamp(x[3], x, x[4])],
+            [jnp.round(x), jnp.log2(x), lax.clamp(x[3], x, x[4])],
             [jnp.where(a > 0, b, 0), jnp.where(a > 0, 0, b), jnp.where(a > 0, b, a)],
         )
 
@@ -110,7 +110,7 @@ def test_functions_of_integers_wrap_around_and_divide_by_zero(dtype):
             [lax.neg(x), lax.sign(x), x**3, x << 3, shift(x, x.dtype.type(3))],
             [a.max(0), a.min(1), lax.reduce_sum(a, [0]), a.argmax(0), lax.cumsum(x)],
             [x.astype(it) for it in ("float32", "bool", "int8", "uint32")],
-            [jnp.pad(a, 1)[::2, ::-1].T, jnp.stack([x, x]), jnp.where(a > b, a, b)],
+            [jnp.pad(a, 1)[::2, ::-1].T, jnp.stack([x, ~x]), jnp.where(a > b, a, b)],
         )
 
     check(every, x)
@@ -204,6 +204,13 @@ CASES = {
     "a recurrence": (recurrence, [X, W], True),
     "a recurrence backwards": (partial(recurrence, reverse=True), [X, W], True),
     "a checkpoint": (jax.checkpoint(lambda x, w: jnp.sin(x @ w) @ w), [X, W], True),
+    "a checkpoint that keeps products": (
+        jax.checkpoint(
+            lambda x, w: jnp.tanh(x @ w) @ w, policy=jax.checkpoint_policies.dots_saveable
+        ),
+        [X, W],
+        True,
+    ),
     "branches": (lambda x: lax.switch(x.argmax() % 3, [jnp.sin, jnp.cos, jnp.abs], x), [X], False),
     "by platform": (lambda x: lax.platform_dependent(x, tpu=jnp.sin, default=jnp.cos), [X], True),
     "nothing": (lambda x: x[:, :0].sum() + x, [X], None),
@@ -216,6 +223,10 @@ def test_a_function_and_its_gradient(function, arrays, is_cut):
     if is_cut:
         with_rows = [at for at, it in enumerate(arrays) if len(it) == len(X)]
         assert not plan_for(program_of(concrete), with_rows).mixers
+
+
+def test_the_activation_that_jax_writes_differently_in_each_release():
+    check(with_gradients(lambda x: [jax.nn.gelu(x, it) for it in (True, False)]), X)
 
 
 def test_a_loop_that_goes_by_its_values():
