@@ -4,7 +4,11 @@
 #include <cstring>
 
 #include "lib/support/logging.hpp"
+#include "lib/support/text.hpp"
+#include "worker/gpus.hpp"
 #include "worker/grpc_hooks.hpp"
+#include "worker/kernel_threads.hpp"
+#include "worker/kind.hpp"
 #include "worker/ops_service.hpp"
 #include "worker/own_server.hpp"
 #include "worker/plugins.hpp"
@@ -42,9 +46,9 @@ void publish_version() {
 const char* tensorflow_version() { return TF_Version(); }
 
 void start_server(const Settings& settings, Activity& activity) {
-  // Each client's context makes pools of its own, which obey these alone.
+  // Each client's context makes a pool of its own, which obeys this alone.
   setenv("TF_NUM_INTEROP_THREADS", std::to_string(settings.inter_op_threads).c_str(), 1);
-  setenv("TF_NUM_INTRAOP_THREADS", std::to_string(settings.intra_op_threads).c_str(), 1);
+  set_kernel_threads(settings.intra_op_threads, settings.kernel_parts);
   // oneDNN's own allocator would keep the most that was ever in use.
   setenv("TF_ONEDNN_USE_SYSTEM_ALLOCATOR", "1", 0);
   // A pod's https_proxy is for downloads, but gRPC would reach the other tasks through it too.
@@ -57,11 +61,13 @@ void start_server(const Settings& settings, Activity& activity) {
       log::info("loaded a plugin", {{"file", file.string()}});
     }
   }
+  const auto kind = kind_of_worker(settings, set_up_gpus(settings));
+  log::info("found its kind", {{"kind", join(kind, "; ")}});
   register_s3(settings.block_cache_bytes);
   publish_version();
   if (settings.tls) use_tls(*settings.tls);
-  install_grpc_hooks(activity,
-                     {&make_ops_service(settings.port), &make_sessions_service(settings.port)});
+  install_grpc_hooks(
+      activity, {&make_ops_service(settings.port), &make_sessions_service(settings.port, kind)});
 
   const auto failure = "cannot serve TensorFlow on port " + std::to_string(settings.port);
   TF_Server* server = nullptr;

@@ -63,7 +63,7 @@ class Backlog {
 
 class SessionsService final : public grpc::Service {
  public:
-  explicit SessionsService(int port) : port_(port) {
+  SessionsService(int port, Kind kind) : port_(port), kind_(std::move(kind)) {
     namespace rpc = grpc::internal;
     AddMethod(new rpc::RpcServiceMethod(
         "/tensor.Sessions/Hold", rpc::RpcMethod::SERVER_STREAMING,
@@ -81,6 +81,7 @@ class SessionsService final : public grpc::Service {
                     grpc::ServerWriter<HoldResponse>* client) {
     HoldResponse response;
     response.set_free_bytes(free_memory());
+    response.mutable_kind()->Assign(kind_.begin(), kind_.end());
     client->Write(response);
     while (!call->IsCancelled()) std::this_thread::sleep_for(between_looks);
 
@@ -136,10 +137,13 @@ class SessionsService final : public grpc::Service {
   }
 
   int port_;
+  Kind kind_;
 };
 
 }  // namespace
 
-grpc::Service& make_sessions_service(int port) { return *new SessionsService(port); }
+grpc::Service& make_sessions_service(int port, const Kind& kind) {
+  return *new SessionsService(port, kind);
+}
 
 }  // namespace tensor::worker

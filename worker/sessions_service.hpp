@@ -5,6 +5,8 @@
 // result.
 #pragma once
 
+#include "worker/kind.hpp"
+
 namespace grpc {
 class Service;
 }
@@ -12,6 +14,6 @@ class Service;
 namespace tensor::worker {
 
 // The service lives as long as the process. `port` is that of the server that it will be part of.
-[[nodiscard]] grpc::Service& make_sessions_service(int port);
+[[nodiscard]] grpc::Service& make_sessions_service(int port, const Kind& kind);
 
 }  // namespace tensor::worker

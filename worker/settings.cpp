@@ -22,6 +22,9 @@ using proto::ServerDef;
 constexpr int spare_handler_threads = 15;
 constexpr std::uint64_t priming_context_id = 1;
 constexpr int default_cache_mib = 256;
+// Workers with up to this many threads compute the same bits. More parts would slow small ones.
+constexpr int default_kernel_parts = 16;
+constexpr int most_kernel_parts = 1024;
 
 std::optional<int> read_int(const Environment& environment, const std::string& name) {
   const auto text = environment(name);
@@ -126,7 +129,16 @@ Settings read_settings(const Environment& environment, int available_cpus) {
     cpus = std::min(cpus, (limit - 1) / 1000 + 1);
   }
   settings.inter_op_threads = read_int(environment, "TF_NUM_INTEROP_THREADS").value_or(cpus);
-  settings.intra_op_threads = read_int(environment, "TF_NUM_INTRAOP_THREADS").value_or(cpus);
+  const int asked = read_int(environment, "TF_NUM_INTRAOP_THREADS").value_or(0);
+  const int threads = std::min(asked > 0 ? asked : cpus, most_kernel_parts);
+  settings.kernel_parts = read_int(environment, "TENSOR_KERNEL_PARTS")
+                              .value_or(std::max(threads, default_kernel_parts));
+  if (settings.kernel_parts < 1 || settings.kernel_parts > most_kernel_parts) {
+    throw InputError("TENSOR_KERNEL_PARTS must be from 1 to " + std::to_string(most_kernel_parts));
+  }
+  settings.intra_op_threads = std::min(threads, settings.kernel_parts);
+  settings.allows_tf32 = read_int(environment, "TENSOR_TF32").value_or(0) != 0;
+  settings.has_own_determinism = environment("TF_DETERMINISTIC_OPS").has_value();
 
   ServerDefSuffix suffix;
   suffix.mutable_default_session_config()->set_inter_op_parallelism_threads(cpus +

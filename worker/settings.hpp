@@ -30,7 +30,10 @@ struct Settings {
   int port = 0;
   int inter_op_threads = 0;
   int intra_op_threads = 0;
-  std::string server_def;  // This is a serialised ServerDef.
+  int kernel_parts = 0;              // Kernels cut their work as if for this many threads.
+  bool allows_tf32 = false;          // This has a GPU round the factors of products to 11 bits.
+  bool has_own_determinism = false;  // The user has set TensorFlow's own switch, either way.
+  std::string server_def;            // This is a serialised ServerDef.
   // This serialised CreateContextRequest names every task that the cluster can ever have.
   // TensorFlow reaches the peers of a collective by the addresses of the first context that it was
   // given, and crashes on a peer that is not among them. Empty without TENSOR_JOBS.

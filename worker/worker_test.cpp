@@ -46,6 +46,20 @@ TEST_CASE("threads follow the CPU limit unless the user set them") {
   CHECK(settings.intra_op_threads == intra);
 }
 
+TEST_CASE("kernels cut their work into 16 parts, or one for each thread beyond that") {
+  const auto [variables, cpus, threads, parts] = GENERATE(table<Variables, int, int, int>({
+      {{}, 1, 1, 16},
+      {{}, 16, 16, 16},
+      {{}, 48, 48, 48},
+      {{{"TF_NUM_INTRAOP_THREADS", "0"}}, 2, 2, 16},
+      {{{"TENSOR_KERNEL_PARTS", "64"}}, 48, 48, 64},
+      {{{"TENSOR_KERNEL_PARTS", "4"}}, 48, 4, 4},
+  }));
+  const auto settings = read(variables, cpus);
+  CHECK(settings.intra_op_threads == threads);
+  CHECK(settings.kernel_parts == parts);
+}
+
 TEST_CASE("a bad variable is named with its fault") {
   const auto [variables, message] = GENERATE(table<Variables, std::string>({
       {{{"TENSOR_SERVER_DEF", "{"}}, "TENSOR_SERVER_DEF is not a ServerDef"},
@@ -55,6 +69,8 @@ TEST_CASE("a bad variable is named with its fault") {
       {{{"TENSOR_SERVER_DEF", server_def("host:70000")}}, "needs a port"},
       {{{"TENSOR_SERVER_DEF", server_def("host:1")}, {"TENSOR_JOBS", "gpu"}}, "\"gpu-3.\""},
       {{{"TENSOR_CPU_LIMIT_MILLICORES", "500m"}}, "TENSOR_CPU_LIMIT_MILLICORES must be a whole"},
+      {{{"TENSOR_KERNEL_PARTS", "0"}}, "TENSOR_KERNEL_PARTS must be from 1 to 1024"},
+      {{{"TENSOR_TF32", "yes"}}, "TENSOR_TF32 must be a whole"},
   }));
   CHECK_THROWS_WITH(read(variables), Catch::Matchers::ContainsSubstring(message));
 }

@@ -1,5 +1,7 @@
-// A device plugin that gives a worker two "GPUs" in ordinary memory. Their one kernel of their own,
-// Neg, makes a file in the folder GPU_MARKS that is named for the GPU that it ran on.
+// A device plugin that gives a worker two "GPUs" in ordinary memory. Their kernel for Neg makes a
+// file in the folder GPU_MARKS that is named for the GPU that it ran on. The one for Digamma
+// refuses to run where determinism is required, as some of TensorFlow's do, and else gives 1 if
+// TF32 is allowed and 0 if not.
 
 #include <algorithm>
 #include <cstdlib>
@@ -10,6 +12,11 @@
 
 #include <tensorflow/c/experimental/stream_executor/stream_executor.h>
 #include <tensorflow/c/kernels.h>
+
+namespace tsl {
+bool OpDeterminismRequired();
+bool tensor_float_32_execution_enabled();
+}  // namespace tsl
 
 namespace {
 
@@ -80,6 +87,28 @@ void negate(void*, TF_OpKernelContext* context) {
   TF_DeleteStatus(status);
 }
 
+void race(void*, TF_OpKernelContext* context) {
+  TF_Status* status = TF_NewStatus();
+  if (tsl::OpDeterminismRequired()) {
+    TF_SetStatus(status, TF_UNIMPLEMENTED, "Determinism is not yet supported.");
+    TF_OpKernelContext_Failure(context, status);
+  } else {
+    TF_Tensor* output = TF_AllocateOutput(context, 0, TF_FLOAT, nullptr, 0, sizeof(float), status);
+    *static_cast<float*>(TF_TensorData(output)) = tsl::tensor_float_32_execution_enabled();
+    TF_DeleteTensor(output);
+  }
+  TF_DeleteStatus(status);
+}
+
+void add_kernel(const char* op, void (*compute)(void*, TF_OpKernelContext*)) {
+  TF_Status* status = TF_NewStatus();
+  TF_KernelBuilder* builder = TF_NewKernelBuilder(op, "GPU", nullptr, compute, nullptr);
+  TF_KernelBuilder_TypeConstraint(builder, "T", TF_FLOAT, status);
+  TF_KernelBuilder_Priority(builder, 1);  // This puts it before CUDA's, where a worker has that.
+  TF_RegisterKernelBuilder(op, builder, status);
+  TF_DeleteStatus(status);
+}
+
 }  // namespace
 
 void SE_InitPlugin(SE_PlatformRegistrationParams* params, TF_Status*) {
@@ -98,9 +127,6 @@ void SE_InitPlugin(SE_PlatformRegistrationParams* params, TF_Status*) {
 }
 
 void TF_InitKernel() {
-  TF_Status* status = TF_NewStatus();
-  TF_KernelBuilder* builder = TF_NewKernelBuilder("Neg", "GPU", nullptr, negate, nullptr);
-  TF_KernelBuilder_TypeConstraint(builder, "T", TF_FLOAT, status);
-  TF_RegisterKernelBuilder("Neg", builder, status);
-  TF_DeleteStatus(status);
+  add_kernel("Neg", negate);
+  add_kernel("Digamma", race);
 }

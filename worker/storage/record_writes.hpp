@@ -3,11 +3,18 @@
 // once the op has succeeded, and fails the op if publishing does.
 #pragma once
 
+#include "worker/kernels.hpp"
 #include "worker/storage/buckets.hpp"
 
 namespace tensor::worker {
 
 // Takes a file that has been dropped, and returns true, if it is that op's.
 bool await_outcome(const std::string& url, std::unique_ptr<ObjectWriter>& file);
+
+inline bool writes_records(std::string_view kernel) { return kernel.ends_with("12ToTFRecordOpE"); }
+
+// Returns what such a kernel should call when it is done, which first publishes its file.
+std::function<void()> publishing_first(tensorflow::OpKernelContext* context,
+                                       std::function<void()> done);
 
 }  // namespace tensor::worker

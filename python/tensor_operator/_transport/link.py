@@ -13,7 +13,7 @@ from concurrent import futures
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from queue import SimpleQueue
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 import grpc
@@ -23,6 +23,7 @@ from google.protobuf.message import Message
 from .._gateway.membership import Task
 from .._tensorflow import error_for
 from . import messages
+from .kinds import Kind, kind_from
 
 T = TypeVar("T")
 _SESSIONS = "/tensor.Sessions/"
@@ -162,6 +163,13 @@ class Link:
             raise SessionLostError(f"{self.task} is gone") from None
 
 
+class Grant(NamedTuple):
+    """What a task says of itself as soon as a lease begins."""
+
+    free_bytes: int
+    kind: Kind
+
+
 class Lease:
     """An open call, for as long as which a task keeps a session or a container of variables.
 
@@ -170,8 +178,7 @@ class Lease:
 
     def __init__(self, call: grpc.Future, container: str) -> None:
         self._call, self.container = call, container
-        # The task answers at once, with the bytes of memory that it has to spare.
-        self.granted = Call(lambda it: int(it.free_bytes))
+        self.granted = Call(lambda it: Grant(it.free_bytes, kind_from(it.kind)))
         receive = [lambda: messages.Held.FromString(next(call))]
         threading.Thread(target=self.granted.settle, args=receive, daemon=True).start()
 

@@ -70,7 +70,7 @@ Ran = _message(
     "Ran", tensor=(1, "repeated NamedTensorProto"), code=(3, "int32"), error=(4, "string")
 )
 Hold = _message("Hold", handle=(1, "string"), is_master=(2, "bool"), container=(3, "string"))
-Held = _message("Held", free_bytes=(1, "uint64"))
+Held = _message("Held", free_bytes=(1, "uint64"), kind=(2, "repeated string"))
 
 
 def size_of(array: np.ndarray) -> int:

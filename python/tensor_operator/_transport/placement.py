@@ -67,13 +67,15 @@ class Placement:
 
     def await_leases(self) -> None:
         try:
-            self.free_bytes = {task: self.wait(it.granted) for task, it in self._leases.items()}
+            grants = {task: self.wait(it.granted) for task, it in self._leases.items()}
         except tf.errors.UnimplementedError:
             name = self.workers.roster.gateway.route.name
             raise ClusterError(
                 f"the workers of {name!r} are older than this package; once the operator is"
                 f" upgraded, run `kubectl tensor restart {name}`"
             ) from None
+        self.free_bytes = {task: it.free_bytes for task, it in grants.items()}
+        self.workers.kinds.meet({task: it.kind for task, it in grants.items()})
 
     def wiring(
         self, subgraph: Subgraph, inputs: Sequence[Sequence[Tensor]], key: Tensor | None

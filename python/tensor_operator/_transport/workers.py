@@ -16,6 +16,7 @@ from .._errors import ClusterError
 from .._gateway.membership import Task
 from .._scheduling.scheduler import Demand
 from . import messages
+from .kinds import Kinds
 from .link import Call, SessionLostError
 from .master import Request, Session
 from .pace import Trial, too_slow
@@ -58,6 +59,7 @@ class Workers:
         self._chosen: Sequence[Task] = []
         self._claimed: set[Task] = set()  # These also have those that hold a snapshot.
         self._benched: dict[Task, tuple[float, int]] = {}  # Until when, and for which time.
+        self.kinds = Kinds()
         self.step_seconds = 0.0
         # The last large transfer had this many bytes a second. Until one, we take the link as slow.
         self.rate = 1e6

@@ -1,0 +1,87 @@
+// The two definitions at the end of this file answer in libtensorflow's place.
+
+#include "worker/determinism.hpp"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <mutex>
+#include <string_view>
+#include <unordered_map>
+
+#include <absl/status/status.h>
+#include <google/protobuf/message.h>
+
+#include "worker/library_version.hpp"
+
+namespace tsl {
+bool OpDeterminismRequired();
+}
+
+namespace tensorflow {
+class NodeDef;
+absl::Status AttachDef(const absl::Status& status, const NodeDef& node, bool allows_several);
+}  // namespace tensorflow
+
+namespace tensor::worker {
+namespace {
+
+constexpr std::string_view verdict = " has no deterministic kernel for a GPU";
+std::atomic<bool> is_on = false;
+
+// Says whether the function with this code asks for the sake of something other than rounding.
+bool is_exempt(const void* code) {
+  // Finding a function's name takes a pass over all of the library's symbols.
+  static auto* const known = new std::unordered_map<const void*, bool>;
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  const auto [entry, is_new] = known->try_emplace(code, false);
+  if (Dl_info found{}; is_new && dladdr(code, &found) != 0 && found.dli_sname != nullptr) {
+    constexpr std::array exempt{"GuardedPhiloxRandom", "TimestampOp", "4data16GetOptimizations"};
+    entry->second = std::ranges::any_of(exempt, [&](const char* name) {
+      return std::string_view(found.dli_sname).find(name) != std::string::npos;
+    });
+  }
+  return entry->second;
+}
+
+// Kernels word this in many ways, and several leave out which op they are.
+bool is_unexplained_refusal(const absl::Status& status) {
+  const std::string_view message = status.message();
+  return is_on && absl::IsUnimplemented(status) && message.find("eterminis") != std::string::npos &&
+         message.find(verdict) == std::string::npos;
+}
+
+absl::Status explained(const absl::Status& refusal, const google::protobuf::Message& node) {
+  const auto op =
+      node.GetReflection()->GetString(node, node.GetDescriptor()->FindFieldByName("op"));
+  return absl::UnimplementedError(
+      "the op " + op + std::string(verdict) +
+      "; to run it anyway, with bits that may differ from run to run, set TF_DETERMINISTIC_OPS=0 in"
+      " the job's template. TensorFlow says: " +
+      std::string(refusal.message()));
+}
+
+}  // namespace
+
+void use_deterministic_kernels() { is_on = true; }
+
+bool has_deterministic_kernels() { return tsl::OpDeterminismRequired(); }
+
+}  // namespace tensor::worker
+
+namespace worker = tensor::worker;
+
+bool tsl::OpDeterminismRequired() {
+  static auto* const original = worker::library_version(&OpDeterminismRequired);
+  return worker::is_on ? !worker::is_exempt(__builtin_return_address(0)) : original();
+}
+
+// TensorFlow calls this for a node whose kernel has failed, or could not be made.
+absl::Status tensorflow::AttachDef(const absl::Status& status, const NodeDef& node,
+                                   bool allows_several) {
+  static auto* const original = worker::library_version(&AttachDef);
+  if (!worker::is_unexplained_refusal(status)) return original(status, node, allows_several);
+  const auto& message = reinterpret_cast<const google::protobuf::Message&>(node);
+  return original(worker::explained(status, message), node, allows_several);
+}
