@@ -92,7 +92,7 @@ def test_make_is_all_that_the_readme_needs(debian):
     assert "Keras accuracy" in demo.stdout and "Cleaning up" in demo.stdout
     assert "Installing py-rattler" in demo.stderr and "fetching and unpacking" in demo.stderr
     inside("make test-tools")
-    inside("make dist && tar -xf build/dist/kubectl-tensor-*.tar.gz -C /usr/bin")
+    inside("make dist GPU=no && tar -xf build/dist/kubectl-tensor-*.tar.gz -C /usr/bin")
     rendered = inside("rm -r /var/tmp/* && kubectl-tensor render -f examples/cluster.yaml")
     assert "name: demo-ps-0" in rendered.stdout
 
@@ -124,7 +124,6 @@ def test_the_builder_stages_images_train_with_stock_tensorflow(debian, scratch, 
         archive.unlink()
         return f"localhost/built-{stage}:{VERSION}"
 
-    # The GPU image's recipe gets the CPU's libtensorflow here, as no GPU is at hand.
     images = {"image": "operator", "workerImage": "worker", "gpuWorkerImage": "gpu-worker"}
     images["driverImage"] = "driver"
     images = {value: build(stage) for value, stage in images.items()}

@@ -92,6 +92,10 @@ def test_every_file_is_there_with_its_checksum(dist):
     assert f"{linux['sha256']}  {CLI}" in (dist / "SHA256SUMS").read_text()
     shown = yaml.safe_load(run("helm", "show", "chart", dist / CHART).stdout)
     assert shown["version"] == shown["appVersion"] == VERSION
+    # This release has no GPU image, so its chart names none. gpu_image.py has one that does.
+    assert (
+        yaml.safe_load(run("helm", "show", "values", dist / CHART).stdout)["gpuWorkerImage"] == ""
+    )
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,8 @@
 inventory.py notices PROGRAM...         their licence texts
 inventory.py sbom VERSION PROGRAM...    a CycloneDX document
 
-The program tensor-driver stands for that image, which holds a whole environment.
+The program tensor-driver stands for that image, which holds a whole environment. A worker that
+loads the wheels of hack/with-gpu-wheels is listed as tensor-gpu-worker, with all of those.
 """
 
 import json
@@ -13,7 +14,7 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from functools import cache
-from importlib.metadata import distribution
+from importlib.metadata import Distribution, distribution, distributions
 from pathlib import Path
 from urllib.parse import quote
 
@@ -32,7 +33,13 @@ COMMON = [
     Path("/usr/share/common-licenses", name) for name in ("GPL-2", "GPL-3", "LGPL-2.1", "MPL-2.0")
 ]
 # TensorFlow's own list of what it is built from leaves this out.
-REMARKS = {"libtensorflow": "It holds Eigen, under MPL-2.0. TensorFlow's source names the version."}
+REMARKS = dict.fromkeys(
+    ["libtensorflow", "tensorflow"],
+    "It holds Eigen, under MPL-2.0. TensorFlow's source names the version.",
+)
+WHEELS_LICENCE_FILE = re.compile(
+    r".*\.dist-info/licenses/.*|tensorflow/(include/LICENSE|THIRD_PARTY_NOTICES\.txt)"
+)
 # Its authors have put it in the public domain.
 WITHOUT_LICENCE = {"libsqlite"}
 
@@ -84,6 +91,28 @@ def staticx() -> Package:
     )
 
 
+def wheel_package(wheel: Distribution) -> Package:
+    name, files = wheel.name, wheel.files or []
+    texts = tuple(Path(it.locate()) for it in files if WHEELS_LICENCE_FILE.fullmatch(str(it)))
+    stated = wheel.metadata.get("License-Expression") or wheel.metadata["License"]
+    licence = stated.replace(" ", "-")  # TensorFlow's says "Apache 2.0".
+    return Package(name, wheel.version, licence, f"pkg:pypi/{name}@{wheel.version}", texts)
+
+
+@cache
+def libraries_of(program: Path) -> list[Path]:
+    return list(map(Path, re.findall(r"=> (/\S+)", output("ldd", program))))
+
+
+def is_from_wheel(library: Path) -> bool:
+    return "GPU_WHEELS" in os.environ and library.is_relative_to(os.environ["GPU_WHEELS"])
+
+
+def name_of(program: Path) -> str:
+    is_for_gpus = program.name != DRIVER and any(map(is_from_wheel, libraries_of(program)))
+    return "tensor-gpu-worker" if is_for_gpus else program.name
+
+
 def packages_of(program: Path) -> set[Package]:
     if program.name == DRIVER:
         return {*conda_packages("DRIVER").values(), debian_package("libc6", "LGPL-2.1-or-later")}
@@ -92,8 +121,10 @@ def packages_of(program: Path) -> set[Package]:
     found.add(debian_package("libc6", "LGPL-2.1-or-later"))
     if program.name == "kubectl-tensor":
         found |= {debian_package("libcsv-dev", "LGPL-2.1-or-later"), staticx()}
-    for library in map(Path, re.findall(r"=> (/\S+)", output("ldd", program))):
-        if library.resolve() in conda:
+    for library in libraries_of(program):
+        if is_from_wheel(library):
+            found.update(map(wheel_package, distributions(path=[os.environ["GPU_WHEELS"]])))
+        elif library.resolve() in conda:
             found.add(conda[library.resolve()])
         elif f"/{library.name}\n" not in output("dpkg-query", "--listfiles", "libc6:amd64"):
             sys.exit(f"{program} loads {library}, which is from no package that we know of")
@@ -120,7 +151,7 @@ def notices(programs: list[Path]) -> str:
 
 
 def sbom(version: str, programs: list[Path]) -> str:
-    uses = {program.name: sorted(packages_of(program)) for program in programs}
+    uses = {name_of(program): sorted(packages_of(program)) for program in programs}
     ours = [{"type": "application", "bom-ref": it, "name": it, "version": version} for it in uses]
     theirs = [
         {

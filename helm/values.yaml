@@ -2,7 +2,7 @@
 image: localhost/tensor-operator:dev
 # The default image of Native tasks. A running pool keeps its own until its template changes.
 workerImage: localhost/tensor-worker:dev
-# The same for tasks that ask for nvidia.com/gpu. See docs/gpus.md.
+# The same for tasks that ask for nvidia.com/gpu. A released chart names the release's. See docs/gpus.md.
 gpuWorkerImage: ""
 # The Python image in which `start` runs a script. A run keeps the one that it began with.
 driverImage: localhost/tensor-driver:dev

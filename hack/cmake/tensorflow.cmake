@@ -21,7 +21,7 @@ string(REGEX REPLACE "(#define ABSL_OPTION_USE_STD_(SOURCE_LOCATION|ORDERING)) 2
   options "${options}")
 file(WRITE ${overrides}/new.h "${options}")
 configure_file(${overrides}/new.h ${overrides}/absl/base/options.h COPYONLY)
-include_directories(BEFORE SYSTEM ${overrides} ${TENSORFLOW_WHEEL}/include
+include_directories(SYSTEM ${overrides} ${TENSORFLOW_WHEEL}/include
   ${TENSORFLOW_WHEEL}/include/external/grpc/include)
 
 # The wheel also exports BoringSSL and curl, under the names of OpenSSL's and of the curl that AWS's
