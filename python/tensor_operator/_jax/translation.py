@@ -10,14 +10,24 @@ import tensorflow as tf
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
 
 from .._errors import UnportableError
-from . import bits, control, elementwise, indexing, movement, private, reductions, windows
+from . import (
+    bits,
+    control,
+    convolutions,
+    elementwise,
+    indexing,
+    movement,
+    poolings,
+    private,
+    reductions,
+)
 from .compiled import compiled
 from .private import Traced, spec_of
 from .values import FLOATS, INTEGERS, NARROW_INTEGERS, Equation, Value
 
 RULES = {
     name: rule
-    for module in (bits, elementwise, indexing, movement, reductions, windows)
+    for module in (bits, elementwise, indexing, movement, reductions, convolutions, poolings)
     for name, rule in module.RULES.items()
 }
 # These give back their inputs. A key is held as its numbers, so wrapping it changes nothing.

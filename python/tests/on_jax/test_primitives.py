@@ -297,7 +297,9 @@ def test_any_convolution(seed):
     sizes = dict(zip(spatial, each(8, 9, 10), strict=True)) | {"N": 3, "C": groups * inputs}
     kernel = dict(zip(spatial, each(1, 2, 3), strict=True)) | {"I": inputs, "O": groups * outputs}
     gaps, dilations = each(1, 1, 1, 2), each(1, 1, 1, 2)
-    padding = list(zip(each(-1, 0, 1, 3), each(-1, 0, 2), strict=True))
+    # JAX's own kernel reads past the end of an input that is both dilated and cropped.
+    cropping = -1 if max(gaps) == 1 else 1
+    padding = list(zip(each(cropping, 0, 1, 3), each(cropping, 0, 2), strict=True))
     function = partial(
         lax.conv_general_dilated,
         window_strides=each(1, 1, 2, 3),
