@@ -1,6 +1,6 @@
 # The planners are pure, and link no HTTP code.
 tensor_library(planners pool/snapshot.cpp pool/advance.cpp pool/plan.cpp pool/report.cpp
-  pool/step.cpp
+  pool/step.cpp common/pods_first.cpp
   cluster/membership_pacer.cpp cluster/report.cpp autoscaler/readings.cpp autoscaler/step.cpp
   autoscaler/read_schedule.cpp federation/records.cpp LINKS view hpa re2::re2)
 tensor_library(controllers common/context.cpp common/children.cpp common/scraper.cpp
@@ -9,7 +9,7 @@ tensor_library(controllers common/context.cpp common/children.cpp common/scraper
   cluster/pod_group.cpp cluster/certificates.cpp federation/registry.cpp federation/site.cpp
   cluster/reconciler.cpp autoscaler/sampler.cpp autoscaler/reconciler.cpp
   LINKS planners resources kube-control etcd)
-tensor_test(controllers-test pool/plan_test.cpp cluster/cluster_test.cpp
+tensor_test(controllers-test pool/plan_test.cpp cluster/cluster_test.cpp common/pods_first_test.cpp
   autoscaler/autoscaler_test.cpp federation/records_test.cpp LINKS planners)
 
 # Tests are not optimised, and the simulation must be, so it is a library.

@@ -1,5 +1,6 @@
 """The operator against a real API server, through a proxy that injects faults."""
 
+import itertools
 import json
 import random
 import signal
@@ -9,7 +10,7 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from harness import ROOT, busybox, cluster, condition, eventually, run, scaler
+from harness import PLAIN, ROOT, busybox, cluster, condition, eventually, run, scaler
 from harness.checks import fewest_serving, most_within, seconds, size_changes
 from harness.kube import call
 from harness.manifests import pods_metric, resource_metric, shell, version
@@ -88,6 +89,45 @@ def test_a_policy_holds_across_crashes(kube, start):
             operator.crash_and_restart()
         kube.settle(6)
     assert most_within(size_changes(states), period=5) == 2
+
+
+def apply_small(kube, name):
+    manifest = cluster({"replicas": 2, **UNSCHEDULED}, name=name, tls=PLAIN)
+    assert call("POST", kube.path("tc"), manifest)[0] == 201
+
+
+def test_new_clusters_get_their_pods_before_all_that_no_pod_waits_for(kube, start):
+    names = [f"c{at}" for at in range(12)]
+    for name in names:
+        apply_small(kube, name)
+    operator = start(ALONE)
+    for name in names:
+        kube.wait("Progressing", reason="Starting", of=f"tc/{name}")
+    eventually(lambda: len(kube.list("pdb")) == len(names), "every budget")
+    assert all(kube.get("configmap", f"{it}-membership") for it in names)
+    assert not [it for it in operator.proxy.exchanges if "dryRun" in it.path]
+
+    writes, pods = operator.proxy.writes(), operator.proxy.writes("pods")
+    assert len(pods) == 2 * len(names)
+    # On a busy machine the operator may itself pause for so long that the rest is due.
+    times = [writes[0].time, *(it.time for it in pods)]
+    pauses = [early for early, late in itertools.pairwise(times) if late - early > 0.25]
+    first = [it for it in writes if it.time < min([*pauses, times[-1], times[0] + 4])]
+    kinds = {it.path.partition("?")[0].rpartition("/")[2] for it in first}
+    assert kinds <= {"services", "networkpolicies", "tensorpools", "controllerrevisions", "pods"}
+
+
+def test_an_endless_stream_of_new_clusters_starves_none(kube, start):
+    start(ALONE)
+    names = (f"c{at}" for at in itertools.count())
+
+    def is_whole_beside_one_more():
+        apply_small(kube, next(names))
+        children = kube.get("pdb", "c1-worker") and kube.get("configmap", "c1-membership")
+        reports = kube.get("tp", "c1-worker"), kube.get("tc", "c1")
+        return children and all(it["status"]["conditions"] for it in reports)
+
+    eventually(is_whole_beside_one_more, "the second cluster's status", timeout=30)
 
 
 def test_late_events_cause_no_extra_writes(kube, start):

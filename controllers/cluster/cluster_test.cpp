@@ -2,6 +2,7 @@
 
 #include "controllers/cluster/membership_pacer.hpp"
 #include "controllers/cluster/report.hpp"
+#include "controllers/common/pods_first.hpp"
 #include "controllers/common/rate_limiter.hpp"
 #include "domain/view/fixtures_test.hpp"
 
@@ -95,8 +96,8 @@ TEST_CASE("a busy operator puts off only saying that a cluster is still starting
   };
   const auto starting = status("Starting");
   CHECK(status_delay(status("Reconciling"), {}, false) == status_interval);
-  CHECK(status_delay(status("Reconciling"), {}, true) == Seconds(10));
-  CHECK(status_delay(starting, status("Reconciling"), true) == Seconds(10));
+  CHECK(status_delay(status("Reconciling"), {}, true) == PodsFirst::bound);
+  CHECK(status_delay(starting, status("Reconciling"), true) == PodsFirst::bound);
   CHECK(status_delay(status("RollingUpdate"), status("RollingUpdate"), true) == status_interval);
 
   CHECK(status_delay(starting, status("Complete", true), true) == Duration());

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "controllers/common/pods_first.hpp"
+
 namespace tensor::controllers {
 namespace {
 
@@ -81,10 +83,8 @@ void MembershipPacer::published(const Membership& membership) {
 }
 
 Duration reconcile_delay(const Pod& pod) {
-  const bool untouched = pod.node.empty() && pod.ip.empty() && pod.problem.empty() && !pod.exit &&
-                         !pod.leaving() && !pod.queued && pod.gang.empty();
   // Its pool's status usually changes much sooner, which wakes the cluster too.
-  return untouched && !pod.is_gateway ? Seconds(5) : Duration();
+  return is_untouched(pod) ? Seconds(5) : Duration();
 }
 
 }  // namespace tensor::controllers

@@ -54,6 +54,7 @@ class ClusterReconciler::Reconcile {
     }
     for (auto& [name, job] : view_.jobs) caches_.add_pods(job);
     state_.gate.charge(view_.count_pods());
+    const bool is_deferred = defers();
     const auto deployment = gateway_deployment();
     const GatewaySurroundings around{caches_.limit_ranges.named({cluster_.meta.key.ns, ""}),
                                      deployment ? std::string_view(deployment->text) : "",
@@ -72,9 +73,13 @@ class ClusterReconciler::Reconcile {
       note(state_.pod_group.ensure(context_.client, view_, *scheduling, now_), state_.pod_group);
     }
     ensure_pools(children.pools);
-    ensure(children.membership);
+    // A gateway needs some membership to start on. No client can use a task that is not running.
+    const bool gateway_lacks_one =
+        cluster_.runs_gateway() &&
+        !caches_.config_maps.find(cluster_.meta, children.membership.name);
+    if (!is_deferred || gateway_lacks_one) ensure(children.membership);
     ensure_gateway(children.gateway, is_protected);
-    publish();
+    publish(is_deferred);
     wake_at(deadline);
     if (const auto since = gang_queued_since(view_); since && cluster_.status.start_time) {
       wake_at(std::max(*since + long_wait, now_ + retry_interval));
@@ -86,6 +91,18 @@ class ClusterReconciler::Reconcile {
  private:
   void wake_at(std::optional<Time> time) {
     requeue_ = kube::sooner(requeue_, context_.until(time));
+  }
+
+  // Returns whether the writes that no pod waits for are put off for now. See PodsFirst.
+  bool defers() {
+    if (!cluster_.status.conditions.empty()) return false;  // This spares copying its pods.
+    Pods pods;
+    for (const auto& [name, job] : view_.jobs)
+      pods.insert(pods.end(), job.pods.begin(), job.pods.end());
+    const auto since = state_.status_written.value_or(now_);
+    const auto until = context_.pods_first.deferred_until(cluster_, pods, since, now_);
+    wake_at(until);
+    return until.has_value();
   }
 
   // Returns false if the object has a problem, found now or too recently to try again.
@@ -234,13 +251,14 @@ class ClusterReconciler::Reconcile {
     children_.gateway_problem = gateway_problem(deployment->failure, pods);
   }
 
-  void publish() {
+  void publish(bool is_deferred) {
     for (const auto& [what, problem] : state_.problems) children_.problems.push_back(problem);
     const auto status = report(view_, children_, now_);
     const auto& stored = cluster_.status;
     if (status == stored) return;
     if (!state_.status_written) state_.status_written = now_;
-    const auto due = *state_.status_written + status_delay(status, stored, context_.busy());
+    const auto due =
+        *state_.status_written + status_delay(status, stored, is_deferred || context_.busy());
     if (now_ < due) return wake_at(std::min(due, now_ + retry_interval));
     context_.write_status(caches_.clusters, cluster_.meta, api::status_json(status),
                           "tensor-operator");
@@ -270,9 +288,19 @@ ClusterReconciler::ClusterReconciler(Context& context)
                               Duration delay = {}) {
     if (!cluster.empty()) controller.enqueue({meta.key.ns, cluster}, delay);
   };
-  caches.clusters.on_change([=](const api::Cluster& it) { enqueue(it.meta, it.meta.key.name); });
+  caches.clusters.on_change([=, &context](const api::Cluster& it) {
+    context.pods_first.observe(it, context.clock());
+    enqueue(it.meta, it.meta.key.name);
+  });
   caches.pools.on_change([=](const api::Pool& it) { enqueue(it.meta, it.spec.cluster); });
-  caches.pods.on_change([=](const Pod& it) { enqueue(it.meta, it.cluster, reconcile_delay(it)); });
+  caches.pods.on_change([=, this, &context](const Pod& it) {
+    context.pods_first.observe(it, context.clock());
+    // Clients must hear at once of a task that they lose, and of its replacement.
+    if (it.ready && !it.cluster.empty() && context.caches.is_in_service(it)) {
+      return controller.enqueue_first({it.meta.key.ns, it.cluster});
+    }
+    enqueue(it.meta, it.cluster, reconcile_delay(it));
+  });
   for (auto* children : caches.cluster_children()) {
     children->informer.on_change([=](const Child& it) {
       enqueue(it.meta, it.meta.owner_name.empty() ? it.cluster : it.meta.owner_name);

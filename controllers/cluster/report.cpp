@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "controllers/common/pods_first.hpp"
 #include "domain/view/gang.hpp"
 #include "domain/view/run.hpp"
 #include "lib/support/text.hpp"
@@ -218,7 +219,7 @@ Duration status_delay(const api::ClusterStatus& status, const api::ClusterStatus
       is_merely_starting(status) && status.start_time == stored.start_time &&
       (stored.conditions.empty() ||
        (is_merely_starting(stored) && status.observed_generation == stored.observed_generation));
-  if (still_starting) return busy ? Seconds(10) : status_interval;
+  if (still_starting) return busy ? PodsFirst::bound : status_interval;
   return api::same_reasons(status.conditions, stored.conditions) ? status_interval : Duration();
 }
 

@@ -51,6 +51,11 @@ ClusterView Caches::view_of(std::shared_ptr<const api::Cluster> cluster) {
   return view;
 }
 
+bool Caches::is_in_service(const Pod& pod) {
+  const auto pool = pools.get({pod.meta.key.ns, pod.meta.owner_name});
+  return pool && !pool->status.rollout.current_revision.empty();
+}
+
 std::optional<ClusterView> Caches::view_around(const api::Pool* pool) {
   if (pool == nullptr || pool->meta.deletion) return std::nullopt;
   auto cluster = clusters.get({pool->meta.key.ns, pool->spec.cluster});

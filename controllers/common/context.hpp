@@ -7,6 +7,7 @@
 #include "controllers/common/children.hpp"
 #include "controllers/common/default_queues.hpp"
 #include "controllers/common/outages.hpp"
+#include "controllers/common/pods_first.hpp"
 #include "controllers/common/scraper.hpp"
 #include "controllers/federation/registry.hpp"
 #include "domain/view/revision.hpp"
@@ -44,6 +45,8 @@ class Caches {
   // Returns the cluster with its pools. add_pods() adds the pods where they are needed.
   [[nodiscard]] ClusterView view_of(std::shared_ptr<const api::Cluster> cluster);
   void add_pods(JobView& job) { job.pods = pods.owned_by(job.pool->meta); }
+  // Returns whether a pod is of a pool that has served, so that clients may be waiting on it.
+  [[nodiscard]] bool is_in_service(const Pod& pod);
   // Returns the view that holds this pool, unless the pool or its cluster is gone or being deleted.
   [[nodiscard]] std::optional<ClusterView> view_around(const api::Pool* pool);
 };
@@ -59,6 +62,7 @@ struct Context {
   Outages& outages;
   Registry& registry;
   DefaultQueues default_queues;
+  PodsFirst pods_first;
 
   // Returns false if another release has claimed the cluster. See common/claim.hpp.
   [[nodiscard]] bool manages(const api::Cluster& cluster);

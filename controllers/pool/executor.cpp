@@ -72,9 +72,10 @@ std::optional<Time> Executor::run(Context& context, const Snapshot& snapshot,
   if (retrying) refused_ = false;
   const auto count_errors = [&] { return std::pair(create_errors_.size(), pod_errors_.size()); };
   const auto known = count_errors();
-  // An extra pod that was refused may no longer be wanted.
+  // An extra pod that was refused may no longer be wanted, and no pod is of a bad template.
   std::erase_if(create_errors_, [&, desired = snapshot.desired()](const auto& error) {
-    return error.first >= desired && std::ranges::none_of(actions, [&](const Action& action) {
+    const bool may_be_moot = error.first >= desired || !snapshot.template_error.empty();
+    return may_be_moot && std::ranges::none_of(actions, [&](const Action& action) {
              const auto* create = std::get_if<Create>(&action);
              return create != nullptr && create->index == error.first;
            });

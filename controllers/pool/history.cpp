@@ -35,6 +35,12 @@ void warn_of_gpu(Context& context, const Snapshot& snapshot, const std::string& 
   context.events.record(api::clusters, snapshot.view.cluster->meta, event);
 }
 
+bool tries_a_first_pod(const Snapshot& snapshot) {
+  return snapshot.pods().empty() && snapshot.pool().status.rollout.current_revision.empty() &&
+         snapshot.create_errors.empty() && snapshot.desired() > 0 && !snapshot.awaits_policy &&
+         !awaits_gang(snapshot);
+}
+
 }  // namespace
 
 void RevisionHistory::prepare(Context& context, Snapshot& snapshot) {
@@ -93,6 +99,9 @@ void RevisionHistory::check(Context& context, const Snapshot& snapshot) {
     const bool accepted_before =
         revision_ == snapshot.pool().status.rollout.current_revision ||
         std::ranges::find(snapshot.pods(), revision_, &Pod::revision) != snapshot.pods().end();
+    // A new pool has no pod to protect, so its first real one is the test. If the server refuses
+    // that, the dry run tells a bad template from other causes.
+    if (!accepted_before && tries_a_first_pod(snapshot) && template_error_.message.empty()) return;
     if (!accepted_before) {
       create_task_pod(pod, update_, [&](const Json& object) {
         context.client.create(kube::pods.collection(cluster.meta.key.ns), object, /*dry_run=*/true);

@@ -58,6 +58,10 @@ PoolReconciler::PoolReconciler(Context& context)
   caches.pods.on_change([=, this](const Pod& pod) {
     if (pod.is_gateway) return;
     enqueue_owner(pod);
+    // A worker that is lost is replaced before any new cluster gets its pods.
+    if (context_.caches.is_in_service(pod)) {
+      controller.enqueue_first({pod.meta.key.ns, pod.meta.owner_name});
+    }
     const bool orphan = pod.meta.owner_uid.empty();
     enqueue_jobs({pod.meta.key.ns, pod.cluster},
                  [&](auto& job) { return orphan || is_custom(job) || !pod.gang.empty(); });
@@ -122,13 +126,21 @@ kube::Requeue PoolReconciler::reconcile_pods(Snapshot snapshot, State& state) {
   snapshot.outages = context_.outages.until(snapshot.now);
   state.executor.recall(snapshot);
   auto requeue = watch_drains(snapshot, state);
+  // A pool of no tasks has no pod whose start would end the wait.
+  const auto deferred = snapshot.desired() == 0
+                            ? std::nullopt
+                            : context_.pods_first.deferred_until(
+                                  cluster, snapshot.pods(), *state.status_written, snapshot.now);
   if (is_removed(snapshot)) {
     snapshot.revision = stored->status.rollout.update_revision;
     snapshot.worker_image = stored->status.worker_image;
   } else {
     state.history.prepare(context_, snapshot);
-    const auto budget = desired_budget(*stored, snapshot.job, snapshot.desired());
-    snapshot.budget_problem = context_.caches.budgets.ensure(stored->meta, budget, state.verified);
+    if (!deferred) {
+      const auto budget = desired_budget(*stored, snapshot.job, snapshot.desired());
+      snapshot.budget_problem =
+          context_.caches.budgets.ensure(stored->meta, budget, state.verified);
+    }
     if (snapshot.budget_problem) requeue = kube::sooner(requeue, Seconds(5));
     if (!snapshot.template_error.empty()) requeue = kube::sooner(requeue, Seconds(1));
   }
@@ -142,8 +154,8 @@ kube::Requeue PoolReconciler::reconcile_pods(Snapshot snapshot, State& state) {
     resume = state.executor.run(context_, advanced, state.history, actions);
     if (!is_removed(advanced)) state.history.prune(context_, advanced);
   };
-  const auto wake =
-      step(std::move(snapshot), stored->status, *state.status_written, {write_status, act});
+  const auto wake = step(std::move(snapshot), stored->status, *state.status_written,
+                         {write_status, act}, deferred);
   return kube::sooner(requeue, kube::sooner(context_.until(wake), context_.until(resume)));
 }
 

@@ -15,13 +15,18 @@ bool must_store(const api::PoolStatus& status, const api::PoolStatus& stored) {
 }
 
 std::optional<Time> step(Snapshot snapshot, const api::PoolStatus& stored, Time written,
-                         const PoolEffects& effects) {
+                         const PoolEffects& effects, std::optional<Time> deferred_until) {
   snapshot = advance(std::move(snapshot));
   auto [actions, wake] = effects.planner(snapshot);
+  const bool is_troubled = !snapshot.create_errors.empty() || snapshot.pod_error;
+  const bool is_deferred = deferred_until && !is_troubled && snapshot.template_error.empty();
+  if (deferred_until) wake = std::min(wake.value_or(Time::max()), *deferred_until);
+  if (is_deferred && actions.empty()) return wake;
   const auto due = written + status_interval;
-  const bool must_write = snapshot.now >= due || must_store(snapshot.pool().status, stored);
+  const bool must_write =
+      (snapshot.now >= due && !is_deferred) || must_store(snapshot.pool().status, stored);
   // Actions bring another reconcile, which will have more to report.
-  const bool acting = !actions.empty() && snapshot.create_errors.empty() && !snapshot.pod_error;
+  const bool acting = !actions.empty() && !is_troubled;
   if (acting) wake = std::min(wake.value_or(Time::max()), snapshot.now + status_interval);
   if (must_write || !acting) {
     const auto status = report(snapshot);

@@ -19,7 +19,8 @@ struct PoolEffects {
 [[nodiscard]] bool must_store(const api::PoolStatus& status, const api::PoolStatus& stored);
 
 // `stored` is the status that the server has, written at `written`. Returns when to run again.
+// Before `deferred_until`, a status is written only for a problem, or for an action that needs it.
 std::optional<Time> step(Snapshot snapshot, const api::PoolStatus& stored, Time written,
-                         const PoolEffects& effects);
+                         const PoolEffects& effects, std::optional<Time> deferred_until = {});
 
 }  // namespace tensor::controllers

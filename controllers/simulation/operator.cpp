@@ -2,6 +2,7 @@
 
 #include "controllers/autoscaler/step.hpp"
 #include "controllers/cluster/report.hpp"
+#include "controllers/common/pods_first.hpp"
 #include "controllers/pool/step.hpp"
 
 namespace tensor::controllers::simulation {
@@ -147,7 +148,11 @@ std::optional<Time> Operator::reconcile_pool(const std::string& job) try {
   const auto act = [&](const Snapshot& snapshot, const std::vector<Action>& actions) {
     for (const auto& action : actions) perform(snapshot, action);
   };
-  return step(*seen, seen->pool().status, written, {write_status, act, planner});
+  // A new pool's first status is put off, as it is while other clusters get their pods.
+  const auto bound = written + PodsFirst::bound;
+  const bool is_deferred = seen->pool().status.conditions.empty() && world_.now < bound;
+  return step(*seen, seen->pool().status, written, {write_status, act, planner},
+              is_deferred ? std::optional(bound) : std::nullopt);
 } catch (WriteFailed) {
   return world_.now;
 }

@@ -12,6 +12,12 @@ void Controller::enqueue(const Key& key, Duration delay) {
   if (queue_.next_due() != due) changed_.notify_one();
 }
 
+void Controller::enqueue_first(const Key& key) {
+  const std::lock_guard lock(mutex_);
+  queue_.add_first(key, Monotonic::now());
+  changed_.notify_one();
+}
+
 void Controller::start(int threads, Observer observer) {
   observer_ = std::move(observer);
   for (int i = 0; i < threads; ++i) {

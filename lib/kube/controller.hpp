@@ -27,6 +27,8 @@ class Controller {
 
   // The earliest time asked for holds, so a `delay` never puts another change off.
   void enqueue(const Key& key, Duration delay = {});
+  // The key goes to the next free thread, however many others wait.
+  void enqueue_first(const Key& key);
   void start(int threads, Observer observer);
   // Waits for the reconciles in progress.
   void stop() { threads_.clear(); }

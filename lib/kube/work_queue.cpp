@@ -1,6 +1,7 @@
 #include "lib/kube/work_queue.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace tensor::kube {
 
@@ -12,10 +13,18 @@ void WorkQueue::add(const Key& key, Instant due) {
   if (!entry.taken) waiting_.emplace(due, key);
 }
 
+void WorkQueue::add_first(const Key& key, Instant now) {
+  add(key, now);
+  auto& entry = entries_.at(key);
+  if (!std::exchange(entry.is_first, true) && !entry.taken) first_.push_back(key);
+}
+
 std::optional<Key> WorkQueue::take(Instant now) {
   if (waiting_.empty() || waiting_.begin()->first > now) return std::nullopt;
-  auto key = waiting_.extract(waiting_.begin()).value().second;
+  auto key = first_.empty() ? waiting_.begin()->second : first_.front();
   auto& entry = entries_.at(key);
+  if (std::exchange(entry.is_first, false)) first_.pop_front();
+  waiting_.erase({*entry.due, key});
   entry.due.reset();
   entry.taken = true;
   return key;
@@ -37,6 +46,7 @@ void WorkQueue::release(const Key& key) {
   entry.taken = false;
   if (entry.due) {
     waiting_.emplace(*entry.due, key);
+    if (entry.is_first) first_.push_back(key);
   } else {
     entries_.erase(key);
   }

@@ -2,6 +2,7 @@
 // however often it is added. It has no clock and no lock, which Controller supplies.
 #pragma once
 
+#include <deque>
 #include <map>
 #include <optional>
 #include <set>
@@ -16,6 +17,8 @@ class WorkQueue {
 
   // The earliest of a key's due times wins.
   void add(const Key& key, Instant due);
+  // Adds a key that is due now, and that is taken before all those that `add` was given.
+  void add_first(const Key& key, Instant now);
   [[nodiscard]] std::optional<Key> take(Instant now);
   void succeeded(const Key& key);
   // Returns the key after a pause that doubles with each failure in a row, from 50 ms to 30 s.
@@ -28,6 +31,7 @@ class WorkQueue {
   struct Entry {
     std::optional<Instant> due;
     bool taken = false;
+    bool is_first = false;
     int failures = 0;
   };
 
@@ -35,6 +39,7 @@ class WorkQueue {
 
   std::map<Key, Entry> entries_;
   std::set<std::pair<Instant, Key>> waiting_;
+  std::deque<Key> first_;  // These are in `waiting_` too.
 };
 
 }  // namespace tensor::kube

@@ -20,6 +20,25 @@ TEST_CASE("a key waits once, until its earliest time") {
   CHECK_FALSE(queue.next_due());
 }
 
+TEST_CASE("a key that is added first passes those that wait, but never runs twice at once") {
+  WorkQueue queue;
+  const auto now = start + Seconds(1);
+  queue.add(a, start);
+  queue.add(b, start + Seconds(9));
+  queue.add_first(b, now);
+  queue.add_first(b, now);
+  REQUIRE(queue.take(now) == b);
+  queue.add_first(b, now);
+  CHECK(queue.count_due(now) == 1);
+  queue.succeeded(b);
+  REQUIRE(queue.take(now) == b);
+  queue.add(b, now);
+  queue.succeeded(b);
+  CHECK(queue.take(now) == a);
+  CHECK(queue.take(now) == b);
+  CHECK_FALSE(queue.take(now));
+}
+
 TEST_CASE("a key that is added while it is reconciled is reconciled again") {
   WorkQueue queue;
   queue.add(a, start);
