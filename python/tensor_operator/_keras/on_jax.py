@@ -106,7 +106,7 @@ class OnJax:
                 if visit.model.jit_compile:  # Keras alone would fail in the same way.
                     raise
                 raise _needing_python(visit.model) from error
-        pairs = zip(twins, variables, strict=True)
+        pairs = zip(twins, traced.in_avals, strict=False)
         before = [Value.of(twin.value()).cast(tf.as_dtype(it.dtype)) for twin, it in pairs]
         made = translate(jax_private.Traced.of(traced), before + given)
         logs, tree = jax.tree.flatten(shapes)

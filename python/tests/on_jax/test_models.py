@@ -176,6 +176,21 @@ def test_a_layer_that_keras_runs_op_by_op_is_named(steady_cluster):
         steady_cluster.predict(stack(lambda: layer), X, verbose=0)
 
 
+@pytest.mark.filterwarnings("ignore:Explicitly requested dtype")
+def test_a_variable_of_64_bits_has_32_as_in_jax(steady_cluster):
+    class Counting(layers.Identity):
+        def build(self, shape):
+            self.calls = self.add_weight((), "zeros", "int64", trainable=False)
+
+        def call(self, x):
+            return x * self.calls.assign_add(1)
+
+    local, model = stack(Counting), stack(Counting)
+    found = steady_cluster.predict(model, X[:40], batch_size=20, verbose=0)
+    assert_alike(found, local.predict(X[:40], batch_size=20, verbose=0))
+    assert bytes_of(model) == bytes_of(local)
+
+
 def test_a_distribution_is_refused(steady_cluster):
     model = stack()
     with keras.distribution.DataParallel().scope(), pytest.raises(ValueError, match="distribution"):
