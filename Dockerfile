@@ -7,13 +7,11 @@
 # x86-64, on an Arm machine too, as libtensorflow is.
 ARG BASE=debian:12-slim
 
-FROM --platform=linux/amd64 $BASE AS tools
+FROM --platform=linux/amd64 $BASE AS builder
 WORKDIR /source
 COPY environment.yml .
 COPY hack/with-tools hack/install-packages hack/progress hack/create_environment.py hack/
 RUN hack/with-tools build true
-
-FROM tools AS builder
 COPY . .
 RUN hack/with-tools build hack/build build tensor-operator tensor-gateway tensor-worker && \
     hack/with-tools build hack/stage-image /stage/operator build/bin/tensor-operator build/bin/tensor-gateway && \
@@ -26,8 +24,10 @@ ENV TF_ENABLE_ONEDNN_OPTS=1
 USER 65532:65532
 ENTRYPOINT ["/usr/local/bin/tensor-worker"]
 
-FROM tools AS gpu-builder
-COPY hack/with-gpu-wheels hack/
+FROM --platform=linux/amd64 $BASE AS gpu-builder
+WORKDIR /source
+COPY environment.yml .
+COPY hack/with-tools hack/install-packages hack/progress hack/create_environment.py hack/with-gpu-wheels hack/
 COPY hack/environments/gpu-wheels.txt hack/environments/
 RUN hack/with-tools build hack/with-gpu-wheels true
 COPY . .

@@ -80,7 +80,7 @@ def test_a_job_that_asks_for_a_gpu_trains_and_compiles_in_it(released, kube, cap
     with tensor_operator.connect("demo", namespace=kube.namespace) as connection:
         connection.fit(ours, X, TARGETS, shards=2, **options)
         compiled = tf.function(lambda x: tf.reduce_sum(x * x), jit_compile=True)
-        assert connection.submit(compiled, [3.0, 4.0]).result() == 25
+        assert connection.submit(compiled, tf.constant([3.0, 4.0])).result() == 25
     theirs.fit(X, TARGETS, **options)
     for found, expected in zip(state_of(ours), state_of(theirs), strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-5)
