@@ -36,6 +36,8 @@ gpu-image:
 	@$(WITH_WHEELS) hack/build build/gpu tensor-worker
 	@$(MAKE) --no-print-directory --silent $(GPU_IMAGE)
 
+# Ninja makes these, which a dry run skips.
+build/gpu/bin/%: ;
 $(GPU_IMAGE): build/gpu/bin/tensor-worker build/gpu/bin/libtensor-s3.so Dockerfile hack/stage-image \
   hack/stage-libraries hack/stage-cuda hack/inventory.py hack/environments/gpu-wheels.txt
 	@$(WITH_WHEELS) hack/build-image gpu-worker localhost/tensor-gpu-worker:dev $@ $(filter build/gpu/%,$^)
