@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 import autoscaler
 import control_plane
 import data_plane
+import many_clusters
 import training
 from churn import churn
 from detached import detached
@@ -53,6 +54,7 @@ def main() -> None:
         "storage": storage,
         **autoscaler.MEASURES,
         **control_plane.MEASURES,
+        **many_clusters.MEASURES,
         "scale": scale,
         "churn": lambda _: churn(options.churn_minutes),
         "images": image_sizes,

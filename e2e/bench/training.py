@@ -216,6 +216,48 @@ def from_a_laptop(repeats: int) -> list[Row]:
     ]
 
 
+def on_jax(repeats: int) -> list[Row]:
+    """Whole epochs are timed, with default settings."""
+    trainings = {
+        "convolutions": ("convolutions", 4),
+        "resnet": ("ResNet-18", 8),
+        "transformer": ("a transformer", 16),
+        "recurrent": ("an LSTM", 40),
+        "small": ("a small model", 150),
+    }
+    with contextlib.ExitStack() as stack:
+        demo = stack.enter_context(demo_cluster(workers=2))
+        _, config = stack.enter_context(slow_way_to_the_api_server())
+        jax = partial(trainer, KERAS_BACKEND="jax")
+        trainers = {
+            "far": stack.enter_context(jax("cluster", demo.namespace, KUBECONFIG=config)),
+            "pod": stack.enter_context(jax("cluster", demo.namespace)),
+            "local": stack.enter_context(jax("local")),
+        }
+        runs = {
+            f"{place} {model}": partial(it.rate, model=model, epochs=3, steps=steps)
+            for model, (_, steps) in trainings.items()
+            for place, it in trainers.items()
+        }
+        rates = alternate(repeats, runs)
+    rows = []
+    for model, (name, _) in trainings.items():
+        far, pod, local = (rates[f"{it} {model}"] for it in trainers)
+        measure = f"`fit` of {name} on JAX"
+        rows += [
+            Row(measure, "steps/s", pod, "Keras' own on JAX", local, at_least=0.8),
+            Row(
+                f"{measure} over the slow link",
+                "steps/s",
+                far,
+                "from a pod",
+                pod,
+                at_least=0.9,
+            ),
+        ]
+    return rows
+
+
 def traffic(repeats: int) -> list[Row]:
     """It is the mean of all the steps after the first epoch, and so counts snapshots too."""
 
@@ -269,6 +311,7 @@ def memory(_: int) -> list[Row]:
 MEASURES: dict[str, Callable[[int], list[Row]]] = {
     "fit": against_peers,
     "laptop": from_a_laptop,
+    "jax": on_jax,
     "traffic": traffic,
     "memory": memory,
 }

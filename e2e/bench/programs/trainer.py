@@ -23,7 +23,7 @@ import tensor_operator
 import tensorflow as tf
 from tensorflow.python.data.experimental.ops.testing import sleep
 
-CLASSES = 10
+CLASSES, WORDS = 10, 2000
 
 
 def small(library: ModuleType) -> tuple[keras.Model, int]:
@@ -67,6 +67,26 @@ def resnet(library: ModuleType) -> tuple[keras.Model, int]:
     return library.Model(images, layers.Dense(CLASSES)(layers.GlobalAveragePooling2D()(x))), 64
 
 
+def transformer(library: ModuleType) -> tuple[keras.Model, int]:
+    """This has two blocks of attention, on 64 words."""
+    layers = library.layers
+
+    def added(x: tf.Tensor, change: tf.Tensor) -> tf.Tensor:
+        return layers.LayerNormalization()(x + layers.Dropout(0.1)(change))
+
+    words = library.Input([64], dtype="int32")
+    x = layers.Embedding(WORDS, 128)(words)
+    for _ in range(2):
+        x = added(x, layers.MultiHeadAttention(4, 32, dropout=0.1)(x, x))
+        x = added(x, layers.Dense(128)(layers.Dense(512, "gelu")(x)))
+    return library.Model(words, layers.Dense(CLASSES)(layers.GlobalAveragePooling1D()(x))), 64
+
+
+def recurrent(library: ModuleType) -> tuple[keras.Model, int]:
+    layers = [library.layers.LSTM(128), library.layers.Dense(CLASSES)]
+    return library.Sequential([library.Input([40, 32]), *layers]), 128
+
+
 def dense(library: ModuleType, width: int, depth: int) -> tuple[keras.Model, int]:
     hidden = [library.layers.Dense(width, "relu") for _ in range(depth)]
     return library.Sequential([library.Input([width]), *hidden, library.layers.Dense(CLASSES)]), 32
@@ -92,6 +112,8 @@ MODELS: dict[str, Callable[[ModuleType], tuple[keras.Model, int]]] = {
     "convolutions": convolutions,
     "normalised": partial(convolutions, normalised=True),
     "resnet": resnet,
+    "transformer": transformer,
+    "recurrent": recurrent,
     "4 MB": partial(dense, width=1000, depth=1),
     "400 MB": partial(dense, width=5000, depth=4),
     "waiting": waiting,
@@ -126,6 +148,7 @@ def train(
         made.compile(optimizer, loss, metrics=["accuracy"])
     random = np.random.default_rng(0)
     x = random.random([rows * steps, *made.input_shape[1:]], "float32")
+    x = (x * WORDS).astype("int32") if model == "transformer" else x
     y = random.integers(CLASSES, size=len(x))
     options |= {"load": slow_load} if model == "waiting" else {}
     hooks = {"on_epoch_end": tell, "on_train_batch_end": note}
