@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import sys
 
 import pytest
 from harness import ROOT, run
@@ -43,3 +44,20 @@ def test_an_include_that_points_the_wrong_way_is_named(tmp_path, file, include):
     (tmp_path / file).write_text(f"#include {include}\n")
     result = run(ROOT / "hack/check-layers", cwd=tmp_path, check=False)
     assert result.returncode == 1 and f"{file}:1:#include {include}" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("file", "line"),
+    [
+        ("_graph/table.py", "from .._keras import Options"),
+        ("_transport/eager/calls.py", "from ... import _cluster"),
+        ("_runs/launch.py", "import tensor_operator._tensorflow"),
+    ],
+)
+def test_an_import_that_points_the_wrong_way_is_named(tmp_path, file, line):
+    package = shutil.copytree(ROOT / "python/tensor_operator", tmp_path / "tensor_operator")
+    command = sys.executable, ROOT / "hack/check_imports.py", package
+    run(*command)
+    (package / file).write_text(line)
+    result = run(*command, check=False)
+    assert result.returncode == 1 and f"{file}:1: " in result.stderr
