@@ -72,7 +72,7 @@ class Disturb(keras.callbacks.Callback):
 
 SCHEDULES = [
     pytest.param(seed, make, marks=[pytest.mark.full] * (seed not in quick))
-    for make, quick in [(noisy, (0, 1)), (adversaries, (2,))]
+    for make, quick in [(noisy, (1,)), (adversaries, (2,))]
     for seed in range(20)
 ]
 

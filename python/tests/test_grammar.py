@@ -6,11 +6,14 @@ import grammar
 import numpy as np
 import pytest
 import tensorflow as tf
-from models import state_of
+from models import ON_JAX, state_of
 from tensor_operator._graph import table
 
 TOLERANCE = 1e-5
-SEEDS = [pytest.param(seed, marks=[pytest.mark.full] * (seed >= 10)) for seed in range(500)]
+SEEDS = [
+    pytest.param(seed, marks=[pytest.mark.full] * (seed >= (3 if ON_JAX else 6)))
+    for seed in range(500)
+]
 pytestmark = pytest.mark.filterwarnings("ignore:Layer .* mask")
 
 

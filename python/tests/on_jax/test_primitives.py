@@ -269,7 +269,7 @@ def test_a_parameter_that_no_rule_reads_leaves_the_primitive_to_xla(monkeypatch)
     check(lambda x: x.cumsum(1), X, by_rules=False)
 
 
-SEEDS = [pytest.param(it, marks=[pytest.mark.full] * (it >= 12)) for it in range(300)]
+SEEDS = [pytest.param(it, marks=[pytest.mark.full] * (it >= 8)) for it in range(300)]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
