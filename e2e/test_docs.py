@@ -11,7 +11,7 @@ from harness.runs import load_driver_image
 from loopback import NO_CLOUD
 
 ELSEWHERE = {"cli.md", "tfjob.md", "connecting.md", "worker.md", "monitoring.md"}
-ELSEWHERE |= {"federation.md", "storage.md", "sweeps.md", "start.md", "jax.md"}
+ELSEWHERE |= {"federation.md", "storage.md", "sweeps.md", "start.md", "jax.md", "gateway.md"}
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 IMAGES = {
     "OPERATOR_IMAGE": "registry.example/operator:1",
@@ -30,8 +30,8 @@ def check_command(line, environment, unpushed):
         return
     words = shlex.split(re.sub(r"\$(\w+)", lambda name: IMAGES[name[1]], line), comments=True)
     match words:
-        case ["make", target]:
-            run("make", "--dry-run", target, cwd=ROOT)
+        case ["make", *arguments]:
+            run("make", "--dry-run", *arguments, cwd=ROOT)
         case ["docker", "build", "--target", stage, *settings, "--tag", image, "."]:
             recipe = (ROOT / "Dockerfile").read_text()
             assert f" AS {stage}\n" in recipe
@@ -105,6 +105,20 @@ def test_every_link_leads_somewhere():
     ]
     assert len(links) > 20
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+
+
+def test_every_link_to_a_heading_finds_it():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+        return {re.sub(r"[^\w -]", "", it.lower()).replace(" ", "-") for it in headings}
+
+    links = [
+        (page.parent / file if file else page, anchor)
+        for page in PAGES
+        for file, anchor in re.findall(r"\]\(([\w./]*)#([^)]+)\)", page.read_text())
+    ]
+    assert len(links) > 20
+    assert [(page.name, anchor) for page, anchor in links if anchor not in anchors(page)] == []
 
 
 def test_troubleshooting_explains_every_condition_and_reason_and_no_other():

@@ -128,7 +128,7 @@ def test_the_membership_has_the_fields_in_the_manual(demo):
 
     with tensor_forward(demo) as port:
         served = json.loads(gateway_get(port, "/v1/membership"))
-    assert fields(served) == fields(json.loads(code_under("## The gateway", "json")))
+    assert fields(served) == fields(json.loads(code_under("## Routes", "json", "gateway.md")))
 
 
 def test_the_resolver_gets_its_workers_from_a_pool_at_zero(kube):
