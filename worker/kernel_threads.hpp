@@ -1,5 +1,4 @@
 // Makes the bits that CPU kernels compute independent of how many threads run them.
-//
 // Eigen, oneDNN and XLA cut a sum into as many parts as their pool says that it has threads, and
 // each cut rounds differently. So the pool states a fixed number, and has as many as it may use.
 #pragma once
