@@ -23,6 +23,8 @@ inline constexpr const char* beside_label = "tensor-operator.dev/beside";
 inline constexpr const char* driver_image_annotation = "tensor-operator.dev/driver-image";
 inline constexpr const char* pull_secret_annotation = "tensor-operator.dev/image-pull-secret";
 
+// The job of parameter servers, which holds the variables that clients make.
+inline constexpr const char* ps_job = "ps";
 inline constexpr const char* main_container = "tensorflow";
 inline constexpr int metrics_port = 9090;
 inline constexpr int gateway_port = 8080;
