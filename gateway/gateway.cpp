@@ -10,7 +10,7 @@
 #include "gateway/relay/clients.hpp"
 #include "gateway/sites/exchange.hpp"
 #include "gateway/sites/sites.hpp"
-#include "lib/support/files.hpp"
+#include "lib/support/input_error.hpp"
 #include "lib/support/json.hpp"
 #include "lib/support/text.hpp"
 #include "lib/tls/watcher.hpp"

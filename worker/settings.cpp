@@ -8,7 +8,7 @@
 #include "domain/topology/names.hpp"
 #include "domain/topology/server_def.pb.h"
 #include "domain/topology/site_endpoint.hpp"
-#include "lib/support/files.hpp"
+#include "lib/support/input_error.hpp"
 #include "lib/support/text.hpp"
 #include "worker/wire.pb.h"
 

@@ -3,7 +3,7 @@
 #include "cli/commands/gateway_link.hpp"
 #include "cli/output.hpp"
 #include "lib/http/connection.hpp"
-#include "lib/support/files.hpp"
+#include "lib/support/input_error.hpp"
 #include "lib/support/text.hpp"
 
 namespace tensor::cli {

@@ -8,7 +8,7 @@
 #include "cli/commands/port_forward.hpp"
 #include "cli/commands/tls_front.hpp"
 #include "cli/output.hpp"
-#include "lib/support/files.hpp"
+#include "lib/support/input_error.hpp"
 
 namespace tensor::cli {
 namespace {

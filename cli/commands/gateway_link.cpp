@@ -1,6 +1,6 @@
 #include "cli/commands/gateway_link.hpp"
 
-#include "lib/support/files.hpp"
+#include "lib/support/input_error.hpp"
 
 namespace tensor::cli {
 

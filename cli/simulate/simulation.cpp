@@ -6,7 +6,7 @@
 
 #include "domain/hpa/autoscaler.hpp"
 #include "domain/view/pod.hpp"
-#include "lib/support/files.hpp"
+#include "lib/support/input_error.hpp"
 #include "lib/support/json.hpp"
 
 namespace tensor::cli {

@@ -9,7 +9,7 @@
 #include "cli/simulate/header.hpp"
 #include "cli/simulate/numbers.hpp"
 #include "cli/simulate/records.hpp"
-#include "lib/support/files.hpp"
+#include "lib/support/input_error.hpp"
 #include "lib/support/text.hpp"
 
 namespace tensor::cli {

@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include "domain/resources/drift.hpp"
-#include "lib/support/files.hpp"
 #include "lib/support/hash.hpp"
+#include "lib/support/input_error.hpp"
 #include "lib/support/text.hpp"
 
 namespace tensor::controllers {

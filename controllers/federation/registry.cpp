@@ -1,6 +1,6 @@
 #include "controllers/federation/registry.hpp"
 
-#include "lib/support/files.hpp"
+#include "lib/support/input_error.hpp"
 #include "lib/support/sleep.hpp"
 #include "lib/support/text.hpp"
 

@@ -1,7 +1,7 @@
 #include "controllers/pool/executor.hpp"
 
 #include "domain/resources/objects.hpp"
-#include "lib/support/files.hpp"
+#include "lib/support/input_error.hpp"
 #include "lib/support/logging.hpp"
 #include "lib/support/parallel.hpp"
 

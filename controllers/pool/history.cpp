@@ -3,7 +3,7 @@
 #include "controllers/pool/advance.hpp"
 #include "controllers/pool/device_classes.hpp"
 #include "domain/resources/objects.hpp"
-#include "lib/support/files.hpp"
+#include "lib/support/input_error.hpp"
 #include "lib/support/text.hpp"
 
 namespace tensor::controllers {

@@ -4,8 +4,8 @@
 
 #include "domain/resources/objects.hpp"
 #include "domain/resources/pod_template.hpp"
-#include "lib/support/files.hpp"
 #include "lib/support/hash.hpp"
+#include "lib/support/input_error.hpp"
 #include "lib/support/json.hpp"
 #include "lib/support/version.hpp"
 

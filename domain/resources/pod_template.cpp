@@ -6,7 +6,7 @@
 
 #include "domain/topology/names.hpp"
 #include "domain/view/pod.hpp"
-#include "lib/support/files.hpp"
+#include "lib/support/input_error.hpp"
 #include "lib/support/json.hpp"
 #include "lib/tls/identity.hpp"
 

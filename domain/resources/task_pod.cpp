@@ -9,7 +9,7 @@
 #include "domain/topology/site_endpoint.hpp"
 #include "domain/topology/tf_config.hpp"
 #include "domain/view/group.hpp"
-#include "lib/support/files.hpp"
+#include "lib/support/input_error.hpp"
 #include "lib/support/json.hpp"
 #include "lib/support/text.hpp"
 

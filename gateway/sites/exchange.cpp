@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "lib/support/files.hpp"
+#include "lib/support/input_error.hpp"
 #include "lib/support/json.hpp"
 
 namespace tensor::gateway {

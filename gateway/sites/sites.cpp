@@ -7,7 +7,7 @@
 
 #include "gateway/sites/exchange.hpp"
 #include "lib/http/connection.hpp"
-#include "lib/support/files.hpp"
+#include "lib/support/input_error.hpp"
 #include "lib/support/logging.hpp"
 #include "lib/support/sleep.hpp"
 #include "lib/support/text.hpp"

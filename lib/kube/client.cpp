@@ -7,7 +7,7 @@
 #include <fmt/format.h>
 
 #include "lib/kube/decode.hpp"
-#include "lib/support/files.hpp"
+#include "lib/support/input_error.hpp"
 #include "lib/support/json.hpp"
 #include "lib/support/sleep.hpp"
 #include "lib/support/text.hpp"

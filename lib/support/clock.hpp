@@ -11,10 +11,10 @@ namespace tensor {
 
 using Duration = std::chrono::milliseconds;
 using Seconds = std::chrono::seconds;
-// This is wall time, because deadlines are stored in objects and outlive the process.
+// A Time is wall-clock time, because deadlines are stored in objects and outlive a process.
 using Time = std::chrono::sys_time<Duration>;
 using Clock = std::function<Time()>;
-// This is for intervals that stay inside one process.
+// Monotonic measures intervals inside one process.
 using Monotonic = std::chrono::steady_clock;
 
 [[nodiscard]] Time wall_time();
@@ -24,7 +24,7 @@ using Monotonic = std::chrono::steady_clock;
 // Writes exactly six fractional digits, like metav1.MicroTime.
 [[nodiscard]] std::string format_micro_time(Time time);
 [[nodiscard]] std::optional<Time> parse_time(std::string_view text);
-// Reads Go's form, such as 90s or 1.5h, rounded up and cut to a century. A negative one is refused.
+// Reads a Go duration that is not negative, such as 90s or 1.5h. Rounds up, and caps at a century.
 [[nodiscard]] std::optional<Duration> parse_duration(std::string_view text);
 
 }  // namespace tensor

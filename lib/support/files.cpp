@@ -30,14 +30,11 @@ std::string from_utf16(std::string_view bytes, bool big_endian) {
 }  // namespace
 
 std::string normalize_text(std::string bytes) {
-  // Without a BOM, UTF-16 shows by the zero half of its first character.
-  const bool wide = bytes.size() >= 2 && (bytes[0] == '\0') != (bytes[1] == '\0');
-  if (wide || bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) {
-    bytes = from_utf16(bytes, bytes[0] == '\0' || bytes[0] == '\xFE');
-  }
+  const bool big_endian = bytes.starts_with("\xFE\xFF");
+  if (big_endian || bytes.starts_with("\xFF\xFE")) bytes = from_utf16(bytes, big_endian);
   std::size_t kept = 0;
   for (std::size_t at = 0; at < bytes.size(); ++at) {
-    // Files that were joined each bring a BOM of their own.
+    // A byte-order mark can start any line, because files may have been joined with cat.
     if ((kept == 0 || bytes[kept - 1] == '\n') && bytes.compare(at, 3, "\xEF\xBB\xBF") == 0) {
       at += 2;
       continue;

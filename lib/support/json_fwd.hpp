@@ -5,7 +5,7 @@
 
 namespace tensor {
 
-// It keeps an object's keys sorted, so equal values have equal text.
+// Json keeps an object's keys sorted, so equal values have equal text.
 using Json = nlohmann::json;
 
 }  // namespace tensor

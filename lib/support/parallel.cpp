@@ -15,19 +15,20 @@
 namespace tensor {
 namespace {
 
+// A thread pool that grows on demand, and whose threads end after a few idle seconds.
 class SpareThreads {
  public:
   void run(std::function<void()> work) {
     const std::lock_guard lock(mutex_);
     if (idle_.empty()) return std::thread(&SpareThreads::serve, this, std::move(work)).detach();
-    // The latest to finish goes first, so that those a burst left behind time out.
+    // The thread that finished last is reused first, so that the extra ones of a burst time out.
     idle_.back()->work = std::move(work);
     idle_.back()->given.notify_one();
     idle_.pop_back();
   }
 
  private:
-  static constexpr Seconds patience{5};
+  static constexpr Seconds idle_timeout{5};
   struct Idle {
     std::function<void()> work;
     std::condition_variable given;
@@ -39,7 +40,7 @@ class SpareThreads {
       std::exchange(self.work, nullptr)();
       std::unique_lock lock(mutex_);
       idle_.push_back(&self);
-      if (!self.given.wait_for(lock, patience, [&] { return self.work != nullptr; })) {
+      if (!self.given.wait_for(lock, idle_timeout, [&] { return self.work != nullptr; })) {
         std::erase(idle_, &self);
       }
     }
@@ -49,7 +50,7 @@ class SpareThreads {
   std::vector<Idle*> idle_;
 };
 
-// The threads share ownership of this, as a helper may start only after the loop is over.
+// The state of one parallel_for. Its threads share it, as one may start after the loop is over.
 struct Loop {
   std::size_t count;
   const std::function<void(std::size_t)>& work;

@@ -11,7 +11,7 @@ namespace tensor {
 void in_spare_thread(std::function<void()> work);
 
 // Calls `work` for 0 to count - 1, in that order, on up to `threads` threads. An exception keeps
-// further calls from starting, and is thrown again here.
+// further calls from starting, and is rethrown here.
 void parallel_for(std::size_t count, std::size_t threads,
                   const std::function<void(std::size_t)>& work);
 

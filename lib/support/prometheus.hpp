@@ -18,7 +18,7 @@ namespace tensor {
 // Over a shorter span, a counter's rate would be mostly the jitter of the two reads.
 inline constexpr Duration shortest_rate_span{500};
 
-// Returns a counter's growth in a second, unless it was reset or the span is too short.
+// Returns a counter's growth per second, or nothing if it was reset or the span is too short.
 [[nodiscard]] inline std::optional<double> counter_rate(double before, double after,
                                                         std::chrono::duration<double> span) {
   if (span < shortest_rate_span || after < before) return std::nullopt;

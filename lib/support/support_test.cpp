@@ -86,10 +86,10 @@ TEST_CASE("a counter has a rate unless it was reset, or read twice at once") {
 
 TEST_CASE("files read alike however they were saved") {
   const auto saved = GENERATE("é\nb\n"s, "é\r\nb\r\n"s, "é\rb\r"s, "\xEF\xBB\xBFé\nb\n"s,
-                              "\xFF\xFE\xE9\0\r\0\n\0b\0\n\0"s, "\xFE\xFF\0\xE9\0\n\0b\0\n"s,
-                              "\xE9\0\n\0b\0\n\0"s);
+                              "\xFF\xFE\xE9\0\r\0\n\0b\0\n\0"s, "\xFE\xFF\0\xE9\0\n\0b\0\n"s);
   CHECK(normalize_text(saved) == "é\nb\n");
   CHECK(normalize_text("\xFF\xFE\x3D\xD8\x00\xDE\x3D\xD8!\0"s) == "😀\uFFFD!");
+  CHECK(normalize_text("a\0b\0"s) == "a\0b\0"s);  // Without a mark, no encoding is guessed.
 }
 
 TEST_CASE("a file that is missing or endless is refused by name") {

@@ -26,7 +26,7 @@ namespace tensor {
 // Writes a count with its noun, as in "1 pod" or "2 pods".
 [[nodiscard]] std::string counted(std::int64_t count, std::string_view noun);
 
-// Makes any text one path segment or query value.
+// Escapes text so that it can be one segment of a URL's path, or one query value.
 [[nodiscard]] std::string percent_encode(std::string_view text);
 [[nodiscard]] std::string base64_encode(std::string_view bytes);
 [[nodiscard]] std::optional<std::string> base64_decode(std::string_view text);

@@ -1,4 +1,4 @@
-// Gives libraries the release's version, which is that of helm/Chart.yaml.
+// Returns the release's version, as helm/Chart.yaml states it, to code in libraries.
 #pragma once
 
 namespace tensor {

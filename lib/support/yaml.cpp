@@ -112,7 +112,8 @@ class DocumentBuilder final : public YAML::EventHandler {
            (parent.key ? pointer_token(*parent.key) : std::to_string(parent.value.json.size()));
   }
 
-  // A pointer repeats the keys above it, so under a long one it would cost a file's size squared.
+  // Records the next value's line. Its pointer counts against the size limit, because it repeats
+  // every key above it: a long key could otherwise cost the square of the file's size.
   void note_line(const YAML::Mark& mark) {
     auto pointer = next_pointer();
     charge(mark, {.bytes = pointer.size()});
@@ -156,7 +157,7 @@ class DocumentBuilder final : public YAML::EventHandler {
 
   void add(const YAML::Mark& mark, YAML::anchor_t anchor, Value value) {
     if (anchor != YAML::NullAnchor) {
-      charge(mark, value.weight);  // Anchors within anchors each keep a copy.
+      charge(mark, value.weight);  // Each anchor keeps a copy, even inside another.
       anchors_.insert_or_assign(anchor, value);
     }
     if (open_.empty()) return end_document(mark, std::move(value.json));
@@ -182,7 +183,7 @@ class DocumentBuilder final : public YAML::EventHandler {
     }
   }
 
-  // Manifests that were joined with cat make one mapping, in which the first keys come again.
+  // Tells whether `key` begins a second manifest. Two that were joined with cat parse as one.
   [[nodiscard]] bool starts_manifest(const Json& key) const {
     const auto& so_far = open_.back().value.json;
     return open_.size() == 1 && expects_key() && (key == "apiVersion" || key == "kind") &&
@@ -215,7 +216,7 @@ class DocumentBuilder final : public YAML::EventHandler {
   Weight spent_;
 };
 
-// yaml-cpp's words for these leave a reader staring at a line that looks right.
+// Explains a parse error. yaml-cpp's own message does not help with a tab or a Markdown fence.
 std::string cause_of(const YAML::Exception& error, std::string_view text) {
   for (int line = error.mark.line; line > 0; --line) text.remove_prefix(text.find('\n') + 1);
   text = text.substr(0, text.find('\n'));
@@ -225,15 +226,15 @@ std::string cause_of(const YAML::Exception& error, std::string_view text) {
   return text.starts_with("```") ? "remove this Markdown fence" : error.msg;
 }
 
-// Text copied from a web page has these, and the parser stumbles only on a later line.
+// Finds a no-break space, as text copied from a web page has. The parser fails on a later line.
 std::optional<std::ptrdiff_t> line_of_no_break_space(std::string_view text) {
   const auto at = std::min(text.find(":\xC2\xA0"), text.find("\n\xC2\xA0"));
   if (at == text.npos) return std::nullopt;
   return std::ranges::count(text.substr(0, at + 1), '\n') + 1;
 }
 
-// JSON escapes a character past U+FFFF as two halves, which YAML does not allow.
-std::string with_whole_escapes(const std::string& text) {
+// Replaces JSON's escaped surrogate pairs, which YAML does not allow, with their characters.
+std::string without_surrogate_pairs(const std::string& text) {
   if (!trim(text).starts_with('{')) return text;
   std::string result;
   for (std::size_t at = 0; at < text.size(); ++at) {
@@ -260,7 +261,7 @@ std::string pointer_token(const std::string& key) {
 }
 
 std::vector<YamlDocument> parse_yaml(const std::string& text, const std::string& source) {
-  std::istringstream stream(with_whole_escapes(text));
+  std::istringstream stream(without_surrogate_pairs(text));
   DocumentBuilder builder;
   try {
     YAML::Parser parser(stream);

@@ -11,17 +11,17 @@
 namespace tensor {
 
 inline constexpr std::size_t max_yaml_depth = 100;
-// These two are counted with every alias expanded.
+// The limits on values and on text apply with every alias expanded.
 inline constexpr std::size_t max_yaml_values = 200'000;
 inline constexpr std::size_t max_yaml_text_bytes = 16U << 20U;
 
 struct YamlDocument {
   Json value;
-  // This maps each JSON pointer to its line. What an alias brings in has none.
+  // Maps each JSON pointer to its line. A value that an alias brings in has no entry.
   std::map<std::string, int> lines;
-  // These keys stand twice in a mapping. As in kubectl, the later one wins.
+  // Lists the pointers of keys that appear twice in a mapping. As in kubectl, the later one wins.
   std::vector<std::string> repeated;
-  bool joined = false;  // It follows another manifest with no --- between them.
+  bool joined = false;  // True if it follows another manifest with no --- between them.
 };
 
 // Escapes a key as one step of a JSON pointer.

@@ -4,7 +4,7 @@
 
 #include <openssl/ssl.h>
 
-#include "lib/support/files.hpp"
+#include "lib/support/input_error.hpp"
 #include "lib/tls/openssl.hpp"
 
 namespace tensor::tls {

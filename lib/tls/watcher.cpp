@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "lib/support/files.hpp"
+#include "lib/support/input_error.hpp"
 #include "lib/support/logging.hpp"
 #include "lib/support/sleep.hpp"
 
