@@ -14,11 +14,11 @@ find_library(NGHTTP2 nghttp2 REQUIRED)
 
 # These need no cluster.
 set(offline output.cpp manifest/manifest.cpp manifest/schema.cpp manifest/rules.cpp
-  manifest/tfjob.cpp commands/status_report.cpp commands/activity_report.cpp ops/profile.cpp)
-set(program main.cpp commands/session.cpp commands/status.cpp commands/serverdef.cpp
+  manifest/tfjob.cpp status/status_report.cpp status/activity_report.cpp ops/profile.cpp)
+set(program main.cpp cluster/session.cpp commands/status.cpp commands/serverdef.cpp
   commands/scale.cpp commands/suspend.cpp commands/restart.cpp commands/rollout.cpp
-  commands/logs.cpp commands/forward.cpp commands/tls_front.cpp
-  commands/port_forward.cpp commands/gateway_link.cpp commands/disconnect.cpp commands/ops.cpp
+  commands/logs.cpp commands/forward.cpp cluster/tls_front.cpp
+  cluster/port_forward.cpp cluster/gateway_link.cpp commands/disconnect.cpp commands/ops.cpp
   ops/grpc_call.cpp
   commands/render.cpp commands/import.cpp)
 tensor_library(cli-offline ${offline} simulate/records.cpp simulate/header.cpp simulate/numbers.cpp

@@ -4,11 +4,11 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
-#include "cli/commands/status_report.hpp"
 #include "cli/manifest/rules.hpp"
 #include "cli/manifest/schema.hpp"
 #include "cli/output.hpp"
 #include "cli/simulate/simulation.hpp"
+#include "cli/status/status_report.hpp"
 #include "domain/hpa/proposal.hpp"
 
 namespace tensor::cli {

@@ -4,6 +4,7 @@
 
 #include <CLI/CLI.hpp>
 
+#include "cli/cluster/session.hpp"
 #include "cli/commands/commands.hpp"
 #include "cli/manifest/manifest.hpp"
 #include "cli/output.hpp"

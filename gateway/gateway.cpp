@@ -6,10 +6,10 @@
 #include <asio/post.hpp>
 
 #include "domain/topology/site_endpoint.hpp"
+#include "gateway/federation/exchange.hpp"
+#include "gateway/federation/sites.hpp"
 #include "gateway/page/page_files.hpp"
 #include "gateway/relay/clients.hpp"
-#include "gateway/sites/exchange.hpp"
-#include "gateway/sites/sites.hpp"
 #include "lib/support/input_error.hpp"
 #include "lib/support/json.hpp"
 #include "lib/support/text.hpp"

@@ -5,8 +5,9 @@
 
 #include <fmt/format.h>
 
-#include "cli/commands/port_forward.hpp"
-#include "cli/commands/tls_front.hpp"
+#include "cli/cluster/port_forward.hpp"
+#include "cli/cluster/tls_front.hpp"
+#include "cli/commands/commands.hpp"
 #include "cli/output.hpp"
 #include "lib/support/input_error.hpp"
 

@@ -6,7 +6,8 @@
 
 #include <fmt/format.h>
 
-#include "cli/commands/gateway_link.hpp"
+#include "cli/cluster/gateway_link.hpp"
+#include "cli/commands/commands.hpp"
 #include "cli/manifest/manifest.hpp"
 #include "cli/ops/grpc_call.hpp"
 #include "cli/ops/profile.hpp"

@@ -2,7 +2,8 @@
 
 #include <fmt/format.h>
 
-#include "cli/commands/session.hpp"
+#include "cli/cluster/session.hpp"
+#include "cli/commands/commands.hpp"
 #include "cli/manifest/manifest.hpp"
 #include "cli/output.hpp"
 

@@ -4,10 +4,11 @@
 
 #include <fmt/format.h>
 
-#include "cli/commands/activity_report.hpp"
-#include "cli/commands/session.hpp"
-#include "cli/commands/status_report.hpp"
+#include "cli/cluster/session.hpp"
+#include "cli/commands/commands.hpp"
 #include "cli/output.hpp"
+#include "cli/status/activity_report.hpp"
+#include "cli/status/status_report.hpp"
 #include "domain/topology/series.hpp"
 #include "lib/support/parallel.hpp"
 #include "lib/support/prometheus.hpp"

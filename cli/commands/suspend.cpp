@@ -1,6 +1,7 @@
 // The `suspend` and `resume` commands set and clear spec.suspend.
 
-#include "cli/commands/session.hpp"
+#include "cli/cluster/session.hpp"
+#include "cli/commands/commands.hpp"
 #include "cli/output.hpp"
 
 namespace tensor::cli {

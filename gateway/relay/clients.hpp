@@ -9,7 +9,7 @@
 
 #include "gateway/activity/activity.hpp"
 #include "gateway/activity/shares.hpp"
-#include "gateway/net/long_poll.hpp"
+#include "gateway/http/long_poll.hpp"
 #include "gateway/relay/load.hpp"
 #include "gateway/relay/relay.hpp"
 

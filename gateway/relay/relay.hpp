@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "gateway/net/http_connection.hpp"
-#include "gateway/net/security.hpp"
+#include "gateway/http/connection.hpp"
+#include "gateway/http/security.hpp"
 #include "gateway/relay/admission.hpp"
 #include "gateway/relay/metrics.hpp"
 #include "gateway/relay/routing_table.hpp"

@@ -3,7 +3,7 @@
 #include <array>
 #include <utility>
 
-#include "gateway/net/splice.hpp"
+#include "gateway/relay/splice.hpp"
 
 namespace tensor::gateway {
 namespace {

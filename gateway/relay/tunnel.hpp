@@ -8,7 +8,7 @@
 #include <optional>
 #include <string>
 
-#include "gateway/net/http_connection.hpp"
+#include "gateway/http/connection.hpp"
 #include "gateway/relay/replay.hpp"
 #include "lib/support/clock.hpp"
 

@@ -5,7 +5,7 @@
 #include <map>
 #include <utility>
 
-#include "gateway/net/http_connection.hpp"
+#include "gateway/http/connection.hpp"
 
 namespace tensor::gateway {
 

@@ -1,4 +1,4 @@
-#include "gateway/sites/exchange.hpp"
+#include "gateway/federation/exchange.hpp"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "cli/commands/session.hpp"
+#include "cli/cluster/session.hpp"
 
 #include <algorithm>
 

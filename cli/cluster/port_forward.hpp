@@ -3,7 +3,7 @@
 
 #include <reproc++/reproc.hpp>
 
-#include "cli/commands/session.hpp"
+#include "cli/cluster/session.hpp"
 
 namespace tensor::cli {
 

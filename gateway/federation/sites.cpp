@@ -1,11 +1,11 @@
-#include "gateway/sites/sites.hpp"
+#include "gateway/federation/sites.hpp"
 
 #include <algorithm>
 
 #include <asio/io_context.hpp>
 #include <asio/ip/tcp.hpp>
 
-#include "gateway/sites/exchange.hpp"
+#include "gateway/federation/exchange.hpp"
 #include "lib/http/connection.hpp"
 #include "lib/support/input_error.hpp"
 #include "lib/support/logging.hpp"

@@ -1,4 +1,4 @@
-#include "gateway/net/splice.hpp"
+#include "gateway/relay/splice.hpp"
 
 #include <algorithm>
 #include <array>

@@ -1,4 +1,4 @@
-#include "gateway/net/message.hpp"
+#include "gateway/http/message.hpp"
 
 #include <algorithm>
 #include <charconv>

@@ -1,4 +1,4 @@
-#include "gateway/net/http_connection.hpp"
+#include "gateway/http/connection.hpp"
 
 #include <array>
 #include <utility>

@@ -1,10 +1,11 @@
 // What gateways of several sites make of each other's memberships and reports.
 
+#include "gateway/federation/exchange.hpp"
+
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
-#include "gateway/sites/exchange.hpp"
 #include "lib/support/json.hpp"
 
 namespace tensor::gateway {

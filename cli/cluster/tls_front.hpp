@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "cli/commands/session.hpp"
+#include "cli/cluster/session.hpp"
 #include "lib/tls/identity.hpp"
 
 namespace tensor::cli {

@@ -6,7 +6,7 @@
 #include <functional>
 #include <string>
 
-#include "lib/net/sockets.hpp"
+#include "lib/net/listen_and_dial.hpp"
 
 namespace tensor::gateway {
 

@@ -1,4 +1,4 @@
-#include "cli/commands/activity_report.hpp"
+#include "cli/status/activity_report.hpp"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "cli/commands/tls_front.hpp"
+#include "cli/cluster/tls_front.hpp"
 
 #include <array>
 #include <thread>
@@ -7,7 +7,7 @@
 
 #include "cli/output.hpp"
 #include "lib/kube/secret.hpp"
-#include "lib/net/sockets.hpp"
+#include "lib/net/listen_and_dial.hpp"
 
 namespace tensor::cli {
 namespace {

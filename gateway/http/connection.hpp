@@ -8,8 +8,8 @@
 #include <memory>
 #include <string>
 
-#include "gateway/net/message.hpp"
-#include "lib/net/sockets.hpp"
+#include "gateway/http/message.hpp"
+#include "lib/net/listen_and_dial.hpp"
 
 namespace tensor::gateway {
 

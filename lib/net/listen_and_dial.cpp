@@ -1,4 +1,4 @@
-#include "lib/net/sockets.hpp"
+#include "lib/net/listen_and_dial.hpp"
 
 #include <array>
 

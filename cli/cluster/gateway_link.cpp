@@ -1,4 +1,4 @@
-#include "cli/commands/gateway_link.hpp"
+#include "cli/cluster/gateway_link.hpp"
 
 #include "lib/support/input_error.hpp"
 

@@ -1,4 +1,4 @@
-#include "cli/commands/port_forward.hpp"
+#include "cli/cluster/port_forward.hpp"
 
 #include <array>
 #include <csignal>

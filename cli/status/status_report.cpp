@@ -1,12 +1,12 @@
-#include "cli/commands/status_report.hpp"
+#include "cli/status/status_report.hpp"
 
 #include <algorithm>
 #include <cmath>
 
 #include <fmt/format.h>
 
-#include "cli/commands/activity_report.hpp"
 #include "cli/output.hpp"
+#include "cli/status/activity_report.hpp"
 #include "lib/support/json.hpp"
 #include "lib/support/text.hpp"
 

@@ -2,7 +2,7 @@
 // cache, so each call is a request. It is as thread-safe as its kube::Client.
 #pragma once
 
-#include "cli/commands/commands.hpp"
+#include "cli/options.hpp"
 #include "domain/view/view.hpp"
 #include "lib/kube/client.hpp"
 #include "lib/support/json.hpp"
@@ -51,5 +51,8 @@ struct TaskChoice {
   std::optional<int> index;
 };
 [[nodiscard]] TaskChoice parse_task(const std::string& text);
+
+// Lists the namespace's clusters for completion, or the jobs of the one that is named.
+[[nodiscard]] std::vector<std::string> names_to_complete(const Options& options);
 
 }  // namespace tensor::cli

@@ -2,8 +2,8 @@
 // adds TLS where the cluster wants that.
 #pragma once
 
-#include "cli/commands/port_forward.hpp"
-#include "cli/commands/tls_front.hpp"
+#include "cli/cluster/port_forward.hpp"
+#include "cli/cluster/tls_front.hpp"
 
 namespace tensor::cli {
 

@@ -6,7 +6,7 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/generators/catch_generators_range.hpp>
 
-#include "gateway/net/message.hpp"
+#include "gateway/http/message.hpp"
 #include "gateway/relay/admission.hpp"
 #include "gateway/relay/load.hpp"
 #include "gateway/relay/replay.hpp"
