@@ -1,6 +1,7 @@
 #include "domain/api/cluster.hpp"
 
 #include "domain/api/fields.hpp"
+#include "domain/topology/names.hpp"
 #include "lib/support/hash.hpp"
 #include "lib/support/text.hpp"
 
@@ -58,7 +59,8 @@ Scheduling parse_scheduling(const Json& json) {
 
 Rollout parse_rollout(const Json& json, const std::string& job) {
   Rollout rollout;
-  rollout.on_delete = text_at(json, {"type"}, job == "ps" ? "OnDelete" : "") == "OnDelete";
+  rollout.on_delete =
+      text_at(json, {"type"}, job == topology::ps_job ? "OnDelete" : "") == "OnDelete";
   read_amount(at(json, {"maxUnavailable"}), rollout.max_unavailable);
   read_amount(at(json, {"maxSurge"}), rollout.max_surge);
   rollout.partition = int_at(json, {"partition"}).value_or(rollout.partition);

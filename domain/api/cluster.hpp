@@ -69,7 +69,7 @@ struct Job {
   Rollout rollout;
   bool disruption_budget = true;
   std::optional<int> port;
-  std::string hash;  // This covers everything that the job's pool acts on.
+  std::string hash;  // A hash of every field that the job's pool acts on.
   bool operator==(const Job&) const = default;
 
   [[nodiscard]] int initial_size() const;
@@ -96,9 +96,9 @@ struct Gateway {
   bool operator==(const Gateway&) const = default;
 };
 
-// The schema has no default for `enabled`, which would also reach the clusters that run without it.
+// Says whether a cluster is encrypted. The CRD has no default, which would change running clusters.
 struct Tls {
-  bool enabled = false;     // This is what is in force.
+  bool enabled = false;     // The value in force, whatever its source.
   std::string secret_name;  // If this is empty, the operator makes the Secret.
   // What decided `enabled`: the spec, else the condition Encrypted. Until there is one, the
   // controllers go by the cluster's children.
@@ -189,11 +189,11 @@ struct Cluster {
   }
 };
 
-// This never throws, and what is absent takes its default.
+// Parses a TensorCluster. It never throws, and an absent field takes its default.
 [[nodiscard]] Cluster parse_cluster(const Json& object);
 [[nodiscard]] Json status_json(const ClusterStatus& status);
 
-// The gateway reports sites in the form that a status has them in.
+// These read and write a list of sites, which has one form in a status and in a gateway's report.
 [[nodiscard]] std::vector<SiteStatus> parse_sites(const Json& list);
 [[nodiscard]] Json sites_json(const std::vector<SiteStatus>& sites);
 

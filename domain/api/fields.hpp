@@ -7,7 +7,7 @@
 
 namespace tensor::api {
 
-// `names` are in the enum's order. Anything else reads as the first.
+// Reads an enum by its `names`, which are in its order. Any other text reads as the first.
 template <class Enum>
 Enum enum_at(const Json& json, JsonPath path, std::initializer_list<std::string_view> names) {
   const auto found = std::ranges::find(names, text_at(json, path));

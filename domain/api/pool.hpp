@@ -58,7 +58,7 @@ struct RunState {
   bool operator==(const RunState&) const = default;
 };
 
-// The pool controller writes this part of the status.
+// Holds the part of a pool's status that the pool controller writes.
 struct PoolStatus {
   std::int64_t observed_generation = 0;
   int desired = 0;
@@ -92,7 +92,7 @@ struct Reading {
   bool operator==(const Reading&) const = default;
 };
 
-// The autoscaler writes this part. It has conditions exactly when the job has autoscaling.
+// Holds the autoscaler's part of the status, which has conditions only if the job has autoscaling.
 struct AutoscalerStatus {
   int min_replicas = 0;
   int max_replicas = 0;

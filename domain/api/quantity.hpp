@@ -10,7 +10,7 @@
 
 namespace tensor::api {
 
-// Values are held in thousandths, as in the HPA.
+// Holds a quantity in thousandths, as the HPA does.
 using Milli = std::int64_t;
 
 // Reads a quantity such as 500m, 1.5Gi or 1e3, rounded up and saturated.

@@ -10,15 +10,15 @@ namespace tensor::hpa {
 struct Decision {
   int replicas = 0;
   int wanted = 0;
-  std::string cause;  // This words the reading that asked for `wanted`.
+  std::string cause;  // Describes the metric reading that led to `wanted`.
   std::string explanation;
   std::optional<Time> held_until;
   std::vector<api::Reading> readings;
   api::Conditions conditions;  // These are the HPA's three, not yet stamped.
 };
 
-// `proposals` follow spec.metrics. The recommendation goes into `history`, which starts with
-// `current` if it has none. Whoever makes the change adds its event.
+// Decides the size from one proposal for each of spec.metrics, and adds the recommendation to
+// `history`, which starts with `current` if empty. The caller adds the scale event.
 [[nodiscard]] Decision decide(const api::Autoscaling& spec, int current,
                               const std::vector<Proposal>& proposals, History& history, Time now);
 

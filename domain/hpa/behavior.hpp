@@ -16,7 +16,7 @@ struct Recommendation {
   int replicas = 0;
 };
 
-// Both lists are in order of time.
+// Holds the past recommendations and changes of size, each oldest first.
 struct History {
   std::vector<Recommendation> recommendations;
   std::vector<api::ScaleEvent> events;
@@ -30,11 +30,11 @@ struct Allowance {
   int stabilized = 0;  // This is the size after the windows alone.
   // This becomes the reason of the ScalingLimited condition.
   std::string_view limit = reason::desired_within_range;
-  std::optional<api::Policy> policy;  // This is the policy that binds, if one does.
+  std::optional<api::Policy> policy;  // The policy that limits the change, if one does.
   std::optional<Time> held_until;
 };
 
-// Scaling a pool to 0 by hand turns its autoscaling off, unless it may scale to 0 itself.
+// Returns whether a user has paused autoscaling, by scaling to 0 a pool whose minimum is higher.
 [[nodiscard]] inline bool is_paused(const api::Autoscaling& spec, int current,
                                     const History& history) {
   return current == 0 && spec.min_replicas > 0 && !history.slept;

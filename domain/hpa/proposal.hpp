@@ -31,11 +31,11 @@ struct Proposal {
   std::string failure;
 };
 
-// This serves Resource and Pods metrics.
+// Proposes a size from a Resource or a Pods metric.
 [[nodiscard]] Proposal propose_per_pod(const api::Autoscaling& spec, const api::Metric& metric,
                                        int current, const std::vector<PodSample>& pods);
 
-// This serves External metrics.
+// Proposes a size from an External metric.
 [[nodiscard]] Proposal propose_from_total(const api::Autoscaling& spec, const api::Metric& metric,
                                           int current, int ready_pods, api::Milli total);
 

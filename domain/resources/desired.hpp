@@ -17,17 +17,17 @@ struct DesiredObject {
   std::function<Json()> make;  // This is null if the object should not exist.
 };
 
-// The fields stand in the order in which the objects must be made.
+// Lists a cluster's children, in the order in which they must be made.
 struct DesiredChildren {
   DesiredObject service;         // Whichever operator makes this manages the cluster.
   DesiredObject network_policy;  // This comes before the pods that it protects.
   std::vector<api::PoolSpec> pools;
   DesiredObject membership;
-  // Each needs those before it, or we could bind, or run as, someone else's account or Role.
+  // The gateway's objects. Each waits for those before it, so that none uses another's account.
   std::vector<DesiredObject> gateway;
 };
 
-// The result refers to the arguments, which must outlive it.
+// Returns what a cluster should own. The result refers to the arguments, which must outlive it.
 [[nodiscard]] DesiredChildren desired(const ClusterView& view, const Settings& settings,
                                       const topology::Membership& membership,
                                       const GatewaySurroundings& around);

@@ -6,7 +6,7 @@
 
 namespace tensor {
 
-// The server's defaults and other people's labels are no drift. An added list item or selector is.
+// Returns whether `live` needs repair. Added defaults and labels do not; added list items do.
 [[nodiscard]] bool has_drifted(const Json& live, const Json& wanted);
 
 // Returns the live object with the desired fields put back, ready for a PUT.

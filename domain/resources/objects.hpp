@@ -9,7 +9,7 @@
 
 namespace tensor {
 
-// The headless Service names the operator that manages the cluster here. See cluster/claim.hpp.
+// On the headless Service, names the cluster's operator. See controllers/common/claim.hpp.
 inline constexpr const char* operator_annotation = "tensor-operator.dev/operator";
 
 // These start an object with our labels, and with the cluster or the pool as its controller.
@@ -30,7 +30,7 @@ inline constexpr const char* operator_annotation = "tensor-operator.dev/operator
 [[nodiscard]] Json disruption_budget(const api::Pool& pool, int max_unavailable);
 
 [[nodiscard]] Json pod_labels(const api::PoolSpec& pool, int index, const std::string& revision);
-// The view must hold the job's pool. Throws InputError if the template cannot become a pod.
+// Builds a task's pod. The view must hold the job's pool. Throws InputError for a bad template.
 [[nodiscard]] Json task_pod(const ClusterView& view, const api::Job& job,
                             const RevisionSpec& revision_spec, int index, const Settings& settings);
 

@@ -26,7 +26,7 @@ void fill_in(Json& object, const Json& defaults);
 
 // Returns the container of this name, which it puts first if it is absent.
 Json& container_named(Json& spec, const char* name);
-// Our variable replaces any of the user's, and stands first so that theirs can refer to it.
+// Sets a variable, in place of any of the user's. It stands first, so that theirs can refer to it.
 void set_variable(Json& container, const std::string& name, const char* field, Json value);
 void add_port(Json& container, const char* name, int port);
 void add_pull_secret(Json& spec, const std::string& name);

@@ -117,7 +117,7 @@ void make_custom(Json& spec, Json& container, const ClusterView& view, const api
 // A node autoscaler would otherwise evict the model or a whole group to save a node, and yet keep
 // a node for an elastic worker's emptyDir.
 void advise_node_autoscalers(Json& annotations, const api::Job& job) {
-  const bool evictable = job.elastic && job.name != "ps";
+  const bool evictable = job.elastic && job.name != topology::ps_job;
   annotations.emplace("cluster-autoscaler.kubernetes.io/safe-to-evict",
                       evictable ? "true" : "false");
   if (!evictable) annotations.emplace("karpenter.sh/do-not-disrupt", "true");

@@ -22,9 +22,9 @@ enum class TaskState { Starting, Ready, Draining };
 
 struct Member {
   int index = 0;
-  std::string ip;  // This is empty until the pod has one.
+  std::string ip;  // The pod's IP, which is empty until it has one.
   TaskState state = TaskState::Starting;
-  std::string incarnation;  // This changes whenever the task's process does.
+  std::string incarnation;  // Identifies one life of the task's process.
   bool operator==(const Member&) const = default;
 };
 
@@ -38,13 +38,13 @@ struct Note {
 
 struct JobMembers {
   std::string runtime = "Native";
-  int replicas = 0;           // The job is heading for this size.
+  int replicas = 0;           // The size that the job should have.
   std::vector<Member> tasks;  // These are sorted by index.
   std::optional<int> port;    // This is set if the job has a port of its own.
-  // In a federation, this is how many pending items the job takes on before it is full.
+  // How many pending items the job takes on before work overflows to another site.
   int capacity = 0;
   std::vector<Note> notes;
-  std::vector<std::string> volumes;  // Every task has a volume that outlives it at these paths.
+  std::vector<std::string> volumes;  // The paths at which every task mounts a lasting volume.
   bool operator==(const JobMembers&) const = default;
 };
 
@@ -74,7 +74,7 @@ struct Membership {
   std::map<std::string, JobMembers> jobs;
   std::optional<Federation> federation;
   bool suspended = false;
-  std::string lease;  // The operator renews this NAMESPACE/NAME for as long as it runs.
+  std::string lease;  // The operator's Lease, as NAMESPACE/NAME, which shows if it runs.
   bool operator==(const Membership&) const = default;
 
   [[nodiscard]] int port_of(const std::string& job) const;

@@ -14,28 +14,28 @@ inline constexpr const char* index_label = "tensor-operator.dev/index";
 inline constexpr const char* revision_label = "tensor-operator.dev/revision";
 inline constexpr const char* component_label = "tensor-operator.dev/component";
 
-// The headless Service of an encrypted cluster has this, which outlasts the cluster's status.
+// Marks the headless Service of an encrypted cluster, as a record that survives a lost status.
 inline constexpr const char* tls_annotation = "tensor-operator.dev/tls";
 
-// A run that the Python package has started has this, with the name of the cluster that it uses.
+// Marks a run that the Python package has started, and names the cluster that the run uses.
 inline constexpr const char* beside_label = "tensor-operator.dev/beside";
-// A gateway's Service has these two, which tell the package how to make a run's pod.
+// These annotations of a gateway's Service tell the Python package how to make a run's pod.
 inline constexpr const char* driver_image_annotation = "tensor-operator.dev/driver-image";
 inline constexpr const char* pull_secret_annotation = "tensor-operator.dev/image-pull-secret";
 
-// The job of parameter servers, which holds the variables that clients make.
+// Names the job of parameter servers, which holds the variables that clients make.
 inline constexpr const char* ps_job = "ps";
 inline constexpr const char* main_container = "tensorflow";
 inline constexpr int metrics_port = 9090;
 inline constexpr int gateway_port = 8080;
-// The gateway serves the same here, to requests that name the cluster's UID. The Python package's
-// port-forward leads here, as any user of its machine can connect to that.
+// The gateway's second port, which serves only requests that name the cluster's UID. The Python
+// package forwards to this one, as every user of its machine can connect to a forwarded port.
 inline constexpr int keyed_port = 8079;
 inline constexpr int max_tasks = 4000;
 inline constexpr const char* record_method = "/tensor.Ops/Record";  // See ops.proto.
 inline constexpr int max_recording_seconds = 30;
 inline constexpr const char* tls_folder = "/etc/tensor-tls";
-// A worker that knows nothing of TLS refuses this protocol, rather than serve in the clear.
+// The protocol in an encrypted task's ServerDef. A server without TLS refuses to start on it.
 inline constexpr const char* tls_protocol = "grpc+tls";
 
 struct TaskId {
@@ -52,7 +52,7 @@ using JobSizes = std::map<std::string, int>;
 [[nodiscard]] std::string hostname(const TaskId& task);
 [[nodiscard]] std::string membership_name(const std::string& cluster);
 [[nodiscard]] std::string gateway_name(const std::string& cluster);
-// This names the Service and the NetworkPolicy that open the gateway to other sites.
+// Names the Service and the NetworkPolicy that open the gateway to other sites.
 [[nodiscard]] std::string site_name(const std::string& cluster);
 
 // Builds the DNS names of one cluster's tasks.

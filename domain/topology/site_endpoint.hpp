@@ -17,10 +17,10 @@ struct SiteEndpoint {
   int port = 0;
   bool operator==(const SiteEndpoint&) const = default;
 
-  // This looks like v4-10-244-0-7.5f1c09aa.site:2222.
+  // Returns the address, such as v4-10-244-0-7.5f1c09aa.site:2222.
   [[nodiscard]] std::string text() const;
-  // gRPC can send no CONNECT inside TLS, so it names its target in the handshake, like this:
-  // p2222.v4-10-244-0-7.5f1c09aa.site.
+  // Returns the endpoint as a TLS server name, such as p2222.v4-10-244-0-7.5f1c09aa.site. A worker
+  // tells its gateway the target in this way, because gRPC cannot send CONNECT inside TLS.
   [[nodiscard]] std::string server_name() const;
 };
 

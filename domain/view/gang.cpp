@@ -31,8 +31,8 @@ std::string group_prefix(const ClusterView& view) {
 }  // namespace
 
 bool is_in_gang(const api::Job& job) {
-  return !job.elastic ||
-         (!job.autoscaling && (job.name == "ps" || job.name == "chief" || job.name == "master"));
+  return !job.elastic || (!job.autoscaling && (job.name == topology::ps_job ||
+                                               job.name == "chief" || job.name == "master"));
 }
 
 topology::JobSizes gang_sizes(const ClusterView& view) {

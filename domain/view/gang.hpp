@@ -6,7 +6,7 @@
 
 namespace tensor {
 
-// A wait this long is for quota, and not the moment that Kueue takes to admit a replacement.
+// A gang that is queued for this long lacks quota. Kueue admits a mere replacement much sooner.
 inline constexpr Seconds long_wait{30};
 
 [[nodiscard]] bool is_in_gang(const api::Job& job);
@@ -17,7 +17,7 @@ inline constexpr Seconds long_wait{30};
 // Returns the Kueue pod group for a new pod of the gang, whose name ends in its first size. It is
 // empty while pods from before the cluster was queued run, as no group could then be complete.
 [[nodiscard]] std::string kueue_group(const ClusterView& view);
-// Kueue can neither resize a group nor move it, so after either the whole gang is replaced.
+// Returns whether a pod's Kueue group has the wrong size or queue, which Kueue cannot change.
 [[nodiscard]] bool is_of_old_gang(const ClusterView& view, const Pod& pod);
 
 // Returns whether every pod of the gang exists, and none is queued.

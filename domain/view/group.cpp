@@ -12,7 +12,8 @@ bool leads(const std::string& job) { return job == "chief" || job == "master"; }
 // Elastic workers come and go, and an evaluator only reads checkpoints.
 bool is_needed(const api::Job& peer, const api::Job& by) {
   if (peer.name == by.name) return true;
-  return by.name != "evaluator" && (!peer.elastic || peer.name == "ps" || leads(peer.name));
+  return by.name != "evaluator" &&
+         (!peer.elastic || peer.name == topology::ps_job || leads(peer.name));
 }
 
 }  // namespace
@@ -21,7 +22,7 @@ Group group_of(const ClusterView& view, const api::Job& job) {
   if (job.elastic) return {};
   const auto& spec = view.cluster->spec;
   const auto mirrored = [&](const api::Job& each) {
-    return !each.elastic && spec.job("ps") == nullptr &&
+    return !each.elastic && spec.job(topology::ps_job) == nullptr &&
            (leads(each.name) || each.name == "worker");
   };
   Group group;
@@ -42,7 +43,7 @@ topology::JobSizes listed_jobs(const ClusterView& view, const api::Job& job) {
   auto sizes = view.sizes();
   if (job.elastic) {
     std::erase_if(sizes, [&](const auto& entry) {
-      return entry.first == job.name || (entry.first != "ps" && !leads(entry.first));
+      return entry.first == job.name || (entry.first != topology::ps_job && !leads(entry.first));
     });
   }
   // ParameterServerStrategy waits for every listed task to answer, and an evaluator serves nothing.

@@ -16,8 +16,8 @@ struct Group {
   int size = 0;
 };
 
-// A fixed job is a group. Without parameter servers, the chief and the workers form one together,
-// as they do under MultiWorkerMirroredStrategy.
+// Returns the tasks that restart together with a job's. A job that is not elastic is one group.
+// Without `ps`, the chief and the workers share one, as under MultiWorkerMirroredStrategy.
 [[nodiscard]] Group group_of(const ClusterView& view, const api::Job& job);
 
 // Returns the jobs that a task's TF_CONFIG lists in full.

@@ -13,13 +13,13 @@
 
 namespace tensor {
 
-// Users may edit labels, which are then repaired, so decisions go by these annotations.
+// The controllers record a pod's facts in these annotations, and not in labels, which users edit.
 inline constexpr const char* revision_annotation = "tensor-operator.dev/revision";
 inline constexpr const char* runtime_annotation = "tensor-operator.dev/runtime";
 inline constexpr const char* group_annotation = "tensor-operator.dev/group";
 inline constexpr const char* drain_annotation = "tensor-operator.dev/drain-deadline";
 inline constexpr const char* peers_annotation = "tensor-operator.dev/peers";
-// This holds PORT/PATH, because Istio overwrites a pod's prometheus.io annotations with its own.
+// Holds the metrics endpoint as PORT/PATH. Istio overwrites the prometheus.io annotations.
 inline constexpr const char* metrics_annotation = "tensor-operator.dev/metrics";
 inline constexpr const char* await_peers_container = "await-peers";
 inline constexpr const char* tls_volume = "tensor-tls";
@@ -32,13 +32,13 @@ inline constexpr const char* kueue_serving_annotation = "kueue.x-k8s.io/pod-grou
 inline constexpr const char* kueue_role_annotation = "kueue.x-k8s.io/role-hash";
 // This is both the finalizer and the label of a pod that Kueue manages.
 inline constexpr const char* kueue_managed = "kueue.x-k8s.io/managed";
-// Kueue passes over a member whose role its Workload lacks, as it does this one.
+// The role of a gang's member that has succeeded. Kueue ignores a role that its Workload lacks.
 inline constexpr const char* finished_role = "finished";
 inline constexpr const char* volcano_group_annotation = "scheduling.k8s.io/group-name";
 inline constexpr const char* volcano_queue_annotation = "scheduling.volcano.sh/queue-name";
 inline constexpr const char* plugins_group_label = "scheduling.x-k8s.io/pod-group";
 
-// A task has ended, and the kubelet will not start it again.
+// Describes the end of a task that the kubelet will not start again.
 struct Exit {
   int code = 0;
   std::string message;
@@ -50,11 +50,11 @@ struct MetricsEndpoint {
   int port = topology::metrics_port;
   std::string path = "/metrics";
 
-  // Through the API server's proxy, .. in a path could lead out of the pod, with our credentials.
+  // Returns whether the path has .. in it, which could lead the API server's proxy out of the pod.
   [[nodiscard]] bool may_leave_pod() const;
 };
 
-// Containers other than the task's own show only in `ready` and `problem`.
+// Holds what is cached of a pod. Most fields describe the task's own container.
 struct Pod {
   kube::Meta meta;
   std::string cluster;
@@ -83,7 +83,7 @@ struct Pod {
 
   bool queued = false;  // It waits behind a scheduling gate, or for its gang scheduler.
   Time scheduled;       // This is when it got its node.
-  std::string queue;    // This is Kueue's.
+  std::string queue;    // The name of its LocalQueue in Kueue.
   std::string gang;     // This names its pod group in Kueue.
   int gang_size = 0;
   bool left_gang = false;  // It has the finished_role.
@@ -100,7 +100,7 @@ struct Pod {
   std::optional<api::Milli> memory_request;
   MetricsEndpoint metrics;
 
-  // The time in a queue before this does not count against it.
+  // Returns when its progress deadline starts to run, which leaves out any time in a queue.
   [[nodiscard]] Time trial_start() const { return std::max(meta.created, scheduled); }
   [[nodiscard]] bool leaving() const { return meta.deletion || drain_deadline; }
   [[nodiscard]] bool serving() const { return ready && !exit && !leaving(); }
@@ -110,8 +110,8 @@ using Pods = std::vector<std::shared_ptr<const Pod>>;
 
 [[nodiscard]] Pod parse_pod(const Json& object);
 
-// Goes by a Custom pod's metrics_annotation, else by its or its template's prometheus.io
-// annotations, else by its port named metrics.
+// Returns where a pod serves metrics: by metrics_annotation, else by its or its template's
+// prometheus.io annotations, else by its port named metrics.
 [[nodiscard]] MetricsEndpoint metrics_endpoint(const Json& pod);
 
 // Returns the paths at which a pod's or a template's task has a volume that outlives the pod.

@@ -37,6 +37,7 @@ struct Settings {
 struct Problem {
   std::string reason;
   std::string message;
+  bool operator==(const Problem&) const = default;
 };
 
 // A status that differs only in counts and messages is written at most this often.

@@ -23,7 +23,7 @@ using ReadClasses = std::function<std::optional<std::vector<std::string>>(const 
 struct WorkerImage {
   std::string image;         // This is empty if the job names its own.
   bool wastes_gpu = false;   // The job asks for a GPU that this image cannot use.
-  std::string unread_claim;  // This one was taken for NVIDIA's GPU, whose image runs on a CPU too.
+  std::string unread_claim;  // An unreadable claim, which is assumed to be for an NVIDIA GPU.
 };
 
 [[nodiscard]] WorkerImage choose_worker_image(const api::Job& job, const Settings& settings,

@@ -16,7 +16,7 @@ namespace tensor::etcd {
 struct Entry {
   std::string value;
   std::int64_t lease = 0;
-  std::int64_t revision = 0;  // This is that of its last change.
+  std::int64_t revision = 0;  // The revision of its last change.
 };
 using Entries = std::map<std::string, Entry>;
 
@@ -39,11 +39,11 @@ class Client {
 
   // Returns the keys in a folder, whose name ends in a slash.
   [[nodiscard]] Entries list(const std::string& folder);
-  // Returns false, perhaps after some of the writes, if a key has changed since it was read.
+  // Makes the writes. Returns false, perhaps after some, if a key has changed since it was read.
   bool write(const std::vector<Write>& writes, std::int64_t lease);
 
   [[nodiscard]] std::int64_t grant_lease(Seconds lifetime);
-  // Returns false if the lease has expired.
+  // Renews a lease. Returns false if it has expired.
   [[nodiscard]] bool keep_alive(std::int64_t lease);
 
  private:

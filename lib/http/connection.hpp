@@ -46,7 +46,7 @@ struct Request {
   std::size_t max_body_bytes = 256U << 20U;
   // If set, this takes a successful response's body piece by piece. False ends the exchange.
   std::function<bool(std::string_view)> receive;
-  // If set, this is asked once connected, just before sending. False sends nothing.
+  // If set, this is called once connected, just before sending. False sends nothing.
   std::function<bool()> may_send;
 };
 
@@ -56,12 +56,12 @@ struct Response {
   std::optional<Seconds> retry_after;
 };
 
-// No whole response came. The server may or may not have acted.
+// Thrown when no whole response came. The server may or may not have acted.
 struct TransportError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// The connection is made on demand, and kept alive.
+// Connects on demand, and keeps the connection alive between requests.
 class Connection {
  public:
   explicit Connection(const Endpoint& endpoint);

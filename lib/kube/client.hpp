@@ -19,7 +19,7 @@ struct ClientOptions {
   double requests_per_second = 0;  // 0 means no limit. A second's worth may go at once.
   Duration timeout = Seconds(15);
   int retries = 10;  // Only replies that carry Retry-After are retried.
-  // This is asked just before each write goes out. False fails the write.
+  // This is called just before each write goes out. False fails the write.
   std::function<bool()> may_write;
   // This is told each request's method, its status or 0, and the bytes sent.
   std::function<void(const std::string&, int, std::size_t)> on_reply;

@@ -34,7 +34,7 @@ struct ConfigChoice {
   std::string context;     // If empty, the current context is used.
 };
 
-// Throws InputError, which names the file and the cause.
+// Loads the chosen configuration. Throws InputError, which names the file and the cause.
 [[nodiscard]] Config load_config(const ConfigChoice& choice, const std::string& user_agent = "");
 
 }  // namespace tensor::kube

@@ -25,9 +25,9 @@ class Controller {
   Controller(std::string name, Reconcile reconcile)
       : name_(std::move(name)), reconcile_(std::move(reconcile)) {}
 
-  // The earliest time asked for holds, so a `delay` never puts another change off.
+  // Queues a key for a reconcile after `delay`. If it is queued already, the earlier time holds.
   void enqueue(const Key& key, Duration delay = {});
-  // The key goes to the next free thread, however many others wait.
+  // Queues a key for the next free thread, ahead of all that enqueue() was given.
   void enqueue_first(const Key& key);
   void start(int threads, Observer observer);
   // Waits for the reconciles in progress.

@@ -20,7 +20,7 @@ class Credentials {
  public:
   explicit Credentials(Config config) : config_(std::move(config)) {}
 
-  // Throws InputError if there are none to be had.
+  // Returns the credentials to send now. Throws InputError if there are none to be had.
   Identity current();
   // Notes that the server answered 401 to `identity`, so that it is renewed.
   void reject(const Identity& identity);

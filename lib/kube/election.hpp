@@ -22,15 +22,15 @@ class Election {
 
   static constexpr Seconds lease_duration{15};
   static constexpr Seconds renew_deadline{10};
-  // A leader that cannot reach the server stops writing at its deadline, but carries on if the
-  // Lease turns out to be untouched. That spares a restart whenever the API server has one.
+  // How long a leader that cannot reach the server waits before it exits. It stops writing at its
+  // deadline, and resumes if the Lease is untouched, so it outlives a restart of the API server.
   static constexpr Seconds patience{120};
 
   explicit Election(std::string identity) : identity_(std::move(identity)) {}
 
-  // `now` is when the record arrived.
+  // Returns what to do about a Lease that was read at `now`.
   [[nodiscard]] Move observe(const LeaseRecord& record, Instant now);
-  // `sent` is when the accepted claim left us.
+  // Notes a successful write of the Lease, which was sent at `sent`.
   void claimed(Instant sent) { last_claim_ = sent; }
 
   [[nodiscard]] bool has_led() const { return last_claim_.has_value(); }

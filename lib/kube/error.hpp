@@ -20,13 +20,13 @@ class ApiError : public std::runtime_error {
   [[nodiscard]] bool already_exists() const { return reason_ == "AlreadyExists"; }
   [[nodiscard]] bool conflict() const { return status_ == 409 && !already_exists(); }
   [[nodiscard]] bool namespace_terminating() const { return reason_ == "NamespaceTerminating"; }
-  // The write may have been applied all the same.
+  // Returns whether the write may have been applied in spite of the error.
   [[nodiscard]] bool outcome_unknown() const { return status_ == 0 || status_ >= 500; }
-  // An admission webhook denied the request or could not be asked, whatever status came of that.
+  // Returns whether an admission webhook denied the request or could not be reached.
   [[nodiscard]] bool from_webhook() const {
     return mentions("failed calling webhook") || mentions("admission webhook");
   }
-  // The server understood the request, and will not have it as things stand.
+  // Returns whether the server rejected the request itself, so that a plain retry would fail too.
   [[nodiscard]] bool refused() const {
     return (status_ == 400 || status_ == 403 || status_ == 413 || status_ == 422 ||
             from_webhook()) &&

@@ -37,7 +37,7 @@ class EventRecorder {
     std::string name;
     int count = 0;
   };
-  // Each reason on each object has its own, so that routine Events cannot crowd out a warning.
+  // Rate-limits one reason on one object, so that routine Events cannot crowd out a warning.
   struct History {
     Time refilled;  // Its whole allowance is back at this time.
     std::map<std::string, Written> by_message;

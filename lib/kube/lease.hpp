@@ -1,5 +1,5 @@
 // Lease runs leader election over a coordination.k8s.io Lease, so that one replica writes at a
-// time. run() needs a thread of its own, and any thread may ask may_write().
+// time. run() needs a thread of its own, and any thread may call may_write().
 #pragma once
 
 #include <mutex>
@@ -22,7 +22,7 @@ class Lease {
   // Of the options, only on_reply is used.
   Lease(const Config& config, Key key, const std::string& identity, const ClientOptions& options);
 
-  // Acquires the Lease and renews it, until asked to stop or until it is lost.
+  // Acquires the Lease and renews it, until it is stopped or until it is lost.
   void run(const std::stop_token& stop);
   // Lets a standby take over at once. Call it after all work, and run(), have ended.
   void release();

@@ -66,7 +66,7 @@ class Store {
     return changes;
   }
 
-  // Takes a watch event unread, if it only repeats the reply to our own write.
+  // Returns whether a watch event only repeats the reply to our own write, and so needs no parsing.
   bool echoed(const Key& key, std::uint64_t version) {
     const auto found = entries_.find(key);
     if (found == entries_.end() || found->second.object->meta.version != version) return false;
@@ -77,7 +77,7 @@ class Store {
   // Takes the reply to a write or a direct read.
   Changes written(Pointer object) {
     Changes changes;
-    if (object->meta.version <= position_) return changes;  // The watch knows better.
+    if (object->meta.version <= position_) return changes;  // The watch has already gone past it.
     const auto key = object->meta.key;
     put(std::move(object), changes);
     entries_.at(key).written_during_list = true;

@@ -20,7 +20,7 @@ struct WatchOptions {
   Seconds timeout{20};
 };
 
-// These are called on the watcher's thread.
+// Receives the results of lists and watches, on the watcher's thread.
 struct WatchHandler {
   std::function<void()> begin_list;
   std::function<void(const Json&)> list_item;

@@ -15,13 +15,13 @@ class WorkQueue {
  public:
   using Instant = Monotonic::time_point;
 
-  // The earliest of a key's due times wins.
+  // Adds a key. If it is waiting already, the earlier of the two times holds.
   void add(const Key& key, Instant due);
   // Adds a key that is due now, and that is taken before all those that `add` was given.
   void add_first(const Key& key, Instant now);
   [[nodiscard]] std::optional<Key> take(Instant now);
   void succeeded(const Key& key);
-  // Returns the key after a pause that doubles with each failure in a row, from 50 ms to 30 s.
+  // Queues the key again, after a pause that doubles with each failure, from 50 ms to 30 s.
   void failed(const Key& key, Instant now);
 
   [[nodiscard]] std::optional<Instant> next_due() const;

@@ -12,7 +12,7 @@ namespace tensor::tls {
 
 using Context = std::shared_ptr<ssl_ctx_st>;
 
-// Throws InputError.
+// Builds the settings for an identity. Throws InputError if its files are unusable.
 [[nodiscard]] Context make_context(const Identity& identity);
 
 }  // namespace tensor::tls

@@ -21,7 +21,7 @@ struct Identity {
   bool operator==(const Identity&) const = default;
 };
 
-// Throws InputError if a file cannot be read.
+// Reads the three files from a folder. Throws InputError if one cannot be read.
 [[nodiscard]] Identity read_identity(const std::string& folder);
 
 // Returns when the first certificate of a PEM text expires, or throws InputError.

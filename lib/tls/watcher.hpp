@@ -1,5 +1,5 @@
-// Watcher follows a mounted Secret on a thread of its own. Files that could not be used are passed
-// over with a warning, so that a spoilt Secret does not take a running program down.
+// Watcher rereads the TLS files of a mounted Secret on a thread of its own. It skips unusable files
+// with a warning, so that a bad Secret does not take a running program down.
 #pragma once
 
 #include <functional>
