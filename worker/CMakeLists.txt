@@ -16,15 +16,15 @@ set_target_properties(tensor-s3 PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BI
 
 tensor_library(worker activity.cpp settings.cpp storage/block_cache.cpp storage/buckets.cpp
   ${generated}.cc LINKS server-def)
-tensor_program(tensor-worker main.cpp abandoned_steps.cpp cpu_check.cpp determinism.cpp
-  early_listener.cpp gpus.cpp grpc_hooks.cpp idle_threads.cpp kernel_hooks.cpp kernel_threads.cpp
-  kind.cpp metrics.cpp ops_service.cpp own_server.cpp plugins.cpp server.cpp sessions_service.cpp
-  storage/filesystem.cpp storage/record_writes.cpp tls.cpp
+tensor_program(tensor-worker main.cpp cpu_check.cpp early_listener.cpp gpus.cpp kind.cpp metrics.cpp
+  ops_service.cpp own_server.cpp plugins.cpp server.cpp sessions_service.cpp storage/filesystem.cpp
+  patches/abandoned_steps.cpp patches/determinism.cpp patches/grpc_hooks.cpp patches/idle_threads.cpp
+  patches/kernel_hooks.cpp patches/kernel_threads.cpp patches/record_writes.cpp patches/tls.cpp
   LINKS ${TCMALLOC} worker ops-proto http tls CLI11::CLI11 gRPC::grpc++ absl::status ${PROMETHEUS_CORE}
         tensorflow ${CMAKE_DL_LIBS})
 add_dependencies(tensor-worker tensor-s3)
 set_source_files_properties(storage/filesystem.cpp PROPERTIES
   COMPILE_DEFINITIONS S3_LIBRARY="libtensor-s3.so")
 # The newer gRPC deprecates the only calls that the older one has for certificates.
-set_source_files_properties(tls.cpp PROPERTIES COMPILE_OPTIONS -Wno-deprecated-declarations)
+set_source_files_properties(patches/tls.cpp PROPERTIES COMPILE_OPTIONS -Wno-deprecated-declarations)
 tensor_test(worker-test worker_test.cpp storage/storage_test.cpp LINKS worker)

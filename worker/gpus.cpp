@@ -6,7 +6,7 @@
 
 #include <absl/status/status.h>
 
-#include "worker/determinism.hpp"
+#include "worker/patches/determinism.hpp"
 
 // libtensorflow ships without the headers of these.
 namespace tensorflow {

@@ -8,7 +8,7 @@
 #include <tensorflow/c/c_api.h>
 #include <unistd.h>
 
-#include "worker/determinism.hpp"
+#include "worker/patches/determinism.hpp"
 
 namespace tensorflow {
 bool IsMKLEnabled();

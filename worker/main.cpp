@@ -15,9 +15,9 @@
 #include "lib/http/server.hpp"
 #include "lib/support/logging.hpp"
 #include "lib/support/process.hpp"
-#include "worker/abandoned_steps.hpp"
 #include "worker/early_listener.hpp"
 #include "worker/metrics.hpp"
+#include "worker/patches/abandoned_steps.hpp"
 #include "worker/server.hpp"
 
 namespace tensor::worker {

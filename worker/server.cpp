@@ -6,16 +6,16 @@
 #include "lib/support/logging.hpp"
 #include "lib/support/text.hpp"
 #include "worker/gpus.hpp"
-#include "worker/grpc_hooks.hpp"
-#include "worker/kernel_threads.hpp"
 #include "worker/kind.hpp"
 #include "worker/ops_service.hpp"
 #include "worker/own_server.hpp"
+#include "worker/patches/grpc_hooks.hpp"
+#include "worker/patches/kernel_threads.hpp"
+#include "worker/patches/tls.hpp"
 #include "worker/plugins.hpp"
 #include "worker/sessions_service.hpp"
 #include "worker/status.hpp"
 #include "worker/storage/filesystem.hpp"
-#include "worker/tls.hpp"
 
 // libtensorflow exports these, but ships without their header, tensorflow/c/env.h.
 extern "C" {

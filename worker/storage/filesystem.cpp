@@ -8,8 +8,8 @@
 #include <tensorflow/c/tf_file_statistics.h>
 
 #include "lib/support/logging.hpp"
+#include "worker/patches/record_writes.hpp"
 #include "worker/storage/buckets.hpp"
-#include "worker/storage/record_writes.hpp"
 
 // libtensorflow ships without the interface's header. Its version 0 is tables of functions in a
 // fixed order, of which a null one gets TensorFlow's default.

@@ -1,7 +1,7 @@
 // The op runs on a thread of its own, which drops the file, reports any failure, and then calls
 // back. The definition at the end of this file answers in libtensorflow's place, to see a failure.
 
-#include "worker/storage/record_writes.hpp"
+#include "worker/patches/record_writes.hpp"
 
 #include <mutex>
 #include <set>
@@ -9,7 +9,7 @@
 #include <tensorflow/c/tf_tensor.h>
 #include <tensorflow/c/tf_tstring.h>
 
-#include "worker/library_version.hpp"
+#include "worker/patches/patch.hpp"
 #include "worker/storage/filesystem.hpp"
 
 // libtensorflow exports these, but ships without their header.

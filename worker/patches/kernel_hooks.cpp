@@ -3,10 +3,10 @@
 
 #include <future>
 
-#include "worker/kernel_threads.hpp"
-#include "worker/kernels.hpp"
-#include "worker/library_version.hpp"
-#include "worker/storage/record_writes.hpp"
+#include "worker/patches/kernel_threads.hpp"
+#include "worker/patches/kernels.hpp"
+#include "worker/patches/patch.hpp"
+#include "worker/patches/record_writes.hpp"
 
 namespace tensorflow {
 

@@ -1,4 +1,4 @@
-#include "worker/kernel_threads.hpp"
+#include "worker/patches/kernel_threads.hpp"
 
 #include <algorithm>
 #include <array>
@@ -9,7 +9,7 @@
 
 #include <sched.h>
 
-#include "worker/library_version.hpp"
+#include "worker/patches/patch.hpp"
 
 namespace tensor::worker {
 

@@ -1,7 +1,7 @@
 // libtensorflow asks the shared gRPC library for insecure credentials. The dynamic linker looks in
 // the program first, so the definitions at the end of this file answer in the library's place.
 
-#include "worker/tls.hpp"
+#include "worker/patches/tls.hpp"
 
 #include <atomic>
 #include <mutex>
@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 #include "lib/tls/watcher.hpp"
-#include "worker/library_version.hpp"
+#include "worker/patches/patch.hpp"
 
 namespace tensor::worker {
 namespace {

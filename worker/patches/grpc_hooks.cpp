@@ -1,4 +1,4 @@
-#include "worker/grpc_hooks.hpp"
+#include "worker/patches/grpc_hooks.hpp"
 
 #include <atomic>
 
@@ -6,7 +6,7 @@
 #include <grpcpp/impl/server_builder_plugin.h>
 #include <grpcpp/support/server_interceptor.h>
 
-#include "worker/abandoned_steps.hpp"
+#include "worker/patches/abandoned_steps.hpp"
 
 namespace tensor::worker {
 namespace {

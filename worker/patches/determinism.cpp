@@ -1,6 +1,6 @@
 // The two definitions at the end of this file answer in libtensorflow's place.
 
-#include "worker/determinism.hpp"
+#include "worker/patches/determinism.hpp"
 
 #include <algorithm>
 #include <array>
@@ -12,7 +12,7 @@
 #include <absl/status/status.h>
 #include <google/protobuf/message.h>
 
-#include "worker/library_version.hpp"
+#include "worker/patches/patch.hpp"
 
 namespace tsl {
 bool OpDeterminismRequired();

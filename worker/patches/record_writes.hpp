@@ -3,7 +3,7 @@
 // once the op has succeeded, and fails the op if publishing does.
 #pragma once
 
-#include "worker/kernels.hpp"
+#include "worker/patches/kernels.hpp"
 #include "worker/storage/buckets.hpp"
 
 namespace tensor::worker {

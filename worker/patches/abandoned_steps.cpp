@@ -1,4 +1,4 @@
-#include "worker/abandoned_steps.hpp"
+#include "worker/patches/abandoned_steps.hpp"
 
 #include <map>
 #include <mutex>
