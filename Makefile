@@ -9,7 +9,7 @@ WITH_WHEELS := $(TOOLS) build hack/with-gpu-wheels
 GPU := yes
 TARGETS := tensor-operator tensor-gateway tensor-worker kubectl-tensor
 
-.PHONY: build images archives gpu-image dist up down demo bench lint test test-full test-tools host clean
+.PHONY: build images archives gpu-image dist up down demo bench lint quick test test-full test-tools host clean
 .NOTPARALLEL:
 
 build:
@@ -46,28 +46,31 @@ dist: archives $(if $(filter no,$(GPU)),,gpu-image)
 	@$(TOOLS) driver,build,dist $(if $(filter no,$(GPU)),,hack/with-gpu-wheels) hack/dist
 
 up: images
-	@$(TOOLS) kubernetes e2e/up
+	@$(TOOLS) kubernetes hack/up
 
 down:
-	@e2e/local-cluster down
+	@hack/local-cluster down
 
 demo: images
-	@$(TOOLS) kubernetes,python e2e/demo
+	@$(TOOLS) kubernetes,python hack/demo
 
 bench: images
-	@PYTHONPATH=e2e:python:python/tests $(TOOLS) kubernetes,python python e2e/bench/main.py $(ARGS)
+	@PYTHONPATH=tests:python $(TOOLS) kubernetes,python python tests/bench/main.py $(ARGS)
 
 lint: build
 	@$(TOOLS) build,kubernetes,python,lint hack/lint
 
-lint test test-full: TARGETS := all
+quick: build
+	@$(TOOLS) lint,build,kubernetes,python hack/test --quick
+
+lint quick test test-full: TARGETS := all
 test-tools test test-full: PACKAGES := chromium git lua5.1 qemu-user
 test-tools: host
 	@$(TOOLS) lint,driver,build,kubernetes,python,storage,dist true
 
 test-full: gpu-image
 test test-full: test-tools images
-	@$(TOOLS) lint,build,kubernetes,python hack/test $(if $(filter test-full,$@),--full)
+	@$(TOOLS) lint,build,kubernetes,python hack/test $(if $(filter test-full,$@),--full) $(PARTS)
 
 clean:
 	rm -rf build

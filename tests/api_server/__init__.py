@@ -1,0 +1,1 @@
+"""Tests that need a real API server with our CRDs, but neither the operator nor any image."""

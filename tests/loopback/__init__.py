@@ -1,0 +1,1 @@
+"""Tests that need real workers and the real gateway, as processes on loopback. No Kubernetes."""

@@ -1,0 +1,167 @@
+"""Work reaches each GPU of a task. The worker and its TensorFlow are real, and the GPUs are not."""
+
+import re
+from contextlib import closing
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+import tensor_operator
+import tensorflow as tf
+from support.functions import hold
+from support.loopback import BIN, WORKER, Loopback, wait_until
+from support.models import TARGETS, X, stack, state_of
+from support.plugins import compile_plugin
+from tensor_operator._transport.holdings import parts_of
+from tensor_operator._transport.placement import Placement
+
+TASK = "/job:worker/replica:0/task:0"
+
+
+@pytest.fixture(scope="module")
+def marks(tmp_path_factory):
+    return tmp_path_factory.mktemp("marks")
+
+
+@pytest.fixture(scope="module")
+def with_gpus(marks, tmp_path_factory):
+    """The variables that give a worker two GPUs."""
+    plugins = tmp_path_factory.mktemp("plugins")
+    compile_plugin("pretend_gpus.cc", plugins)
+    return {"TENSOR_PLUGIN_DIR": str(plugins), "GPU_MARKS": str(marks)}
+
+
+@pytest.fixture(scope="module")
+def cluster(with_gpus):
+    with closing(Loopback()) as operator:
+        operator.add("ps", 0)
+        operator.add("worker", 0, **with_gpus)
+        operator.add("loose", 0, TF_DETERMINISTIC_OPS="0", **with_gpus)
+        operator.add("mixed", 0)
+        operator.add("mixed", 1, TF_DETERMINISTIC_OPS="0", TENSOR_TF32="1", **with_gpus)
+        with tensor_operator.connect("demo", gateway=operator.address, timeout=30) as connection:
+            yield connection
+
+
+@pytest.fixture
+def gpus_used(marks):
+    for mark in marks.iterdir():
+        mark.unlink()
+    return lambda: {mark.name for mark in marks.iterdir()}
+
+
+def test_devices_lists_a_tasks_gpus_in_its_place(cluster, gpus_used):
+    gpus = cluster.devices(at_least=2)
+    assert gpus == [f"{TASK}/device:GPU:0", f"{TASK}/device:GPU:1"]
+    assert cluster.devices("ps") == ["/job:ps/replica:0/task:0"]
+    with tf.device(gpus[1]):
+        assert tf.function(lambda x: -x)(tf.constant(2.0)).numpy() == -2
+    assert gpus_used() == {"1"}
+
+
+def test_each_gpu_runs_an_item_at_the_same_time(cluster, gpus_used, tmp_path):
+    held = tf.function(lambda x, started, gate: (-x, hold(started, gate)))
+    started = [tmp_path / name for name in "ab"]
+    results = cluster.map(held, [1.0, 2.0], map(str, started), [f"{tmp_path}/gate"] * 2)
+    try:
+        wait_until(lambda: all(map(Path.exists, started)))
+    finally:
+        (tmp_path / "gate").touch()
+    assert [float(number) for number, _ in results] == [-1, -2]
+    assert gpus_used() == {"0", "1"}
+
+
+def test_small_items_with_a_variable_on_ps_run_on_gpus(cluster, gpus_used):
+    factor = tf.Variable(3.0)
+    results = cluster.map(tf.function(lambda x: -x * factor), np.arange(200, dtype="float32"))
+    assert list(map(float, results)) == [-3.0 * x for x in range(200)]
+    assert gpus_used()
+
+
+def test_fit_and_predict_use_both_and_give_keras_result(cluster, gpus_used):
+    ours, theirs = (stack(lambda: keras.layers.Lambda(lambda x: -x)) for _ in range(2))
+    options = {"batch_size": 20, "epochs": 3, "shuffle": False, "verbose": 0}
+    cluster.fit(ours, X, TARGETS, **options)
+    assert gpus_used() == {"0", "1"}
+    theirs.fit(X, TARGETS, **options)
+    for found, expected in zip(state_of(ours), state_of(theirs), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+    np.testing.assert_allclose(cluster.predict(ours, X, verbose=0), theirs(X), atol=1e-5)
+
+
+def test_small_items_share_a_call_on_a_gpu(cluster, gpus_used):
+    results = cluster.map(tf.function(lambda x: -x), np.arange(300, dtype="float32"))
+    assert list(map(float, results)) == [-x for x in range(300)]
+    assert gpus_used() == {"0", "1"}
+
+
+def test_weights_and_slices_stay_on_the_gpus_between_steps(cluster, fine_slices, monkeypatch):
+    start, steps = Placement.start, []
+
+    def look_and_start(placement, *arguments, **options):
+        session, found = placement.transfers.session, {}
+        for part in parts_of(placement.mirrors):
+            for device in [*placement.devices, session.cpu(placement.tasks[0])]:
+                handle = part.holding.resource(session.builder, device, part.name)
+                is_there = session.builder.shared("VarIsInitializedOp", [handle], device)
+                if part.holding.dtypes == [tf.float32]:
+                    found[part, device[-5:]] = is_there
+        answers = placement.enqueue(session.request({}, [*found.values()], [])).result()
+        steps.append({key for key, it in zip(found, answers, strict=True) if it})
+        assert {part for part, _ in steps[-1]} == {part for part, _ in found}
+        return start(placement, *arguments, **options)
+
+    monkeypatch.setattr(Placement, "start", look_and_start)
+    cluster.fit(stack(), X, TARGETS, batch_size=20, epochs=2, verbose=0)
+    assert len(steps) >= 6 and any(part.at for part, _ in steps[-1])
+    assert all({device for _, device in it} == {"GPU:0", "GPU:1"} for it in steps)
+
+
+@tf.function
+def racing(x):
+    return tf.math.digamma(x, name="anonymous")
+
+
+def test_an_op_with_no_deterministic_kernel_is_named(cluster):
+    wording = "the op Digamma has no deterministic kernel.*TF_DETERMINISTIC_OPS=0"
+    with pytest.raises(tf.errors.UnimplementedError, match=wording):
+        cluster.submit(racing, 1.0).result()
+    with (
+        pytest.raises(tf.errors.UnimplementedError, match=wording),
+        tf.device(cluster.devices()[0]),
+    ):
+        racing(tf.constant(1.0)).numpy()
+
+
+def test_fit_names_such_an_op_too(cluster):
+    with pytest.raises(tf.errors.UnimplementedError, match="the op Digamma has no deterministic"):
+        cluster.fit(stack(lambda: keras.layers.Lambda(tf.math.digamma)), X, TARGETS, verbose=0)
+
+
+def test_determinism_can_be_turned_off_and_tf32_on(cluster):
+    assert cluster.submit(racing, 1.0, job="loose").result() == 0
+    with tf.device(cluster.devices("mixed", at_least=3)[-1]):
+        assert racing(tf.constant(1.0)).numpy() == 1
+
+
+def test_determinism_leaves_unseeded_draws_and_the_clock_alone(cluster):
+    draw = tf.function(lambda: (tf.random.shuffle(np.arange(30)), tf.timestamp()))
+    (first, began), (second, ended) = (cluster.submit(draw).result() for _ in range(2))
+    assert list(first) != list(second) and began < ended
+
+
+def test_one_of_cudas_own_kernels_refuses_by_name(cluster):
+    """It does so before it would touch the GPU. Without CUDA's kernels, the op runs on the CPU."""
+    count = tf.function(lambda x: tf.raw_ops.DenseBincount(input=x, size=3, weights=[1.0, 2.0]))
+    outcome = cluster.submit(count, tf.constant([2, 2]))
+    if WORKER == BIN / "tensor-worker":
+        assert list(outcome.result()) == [0, 0, 3]
+    else:
+        assert "the op DenseBincount has no deterministic kernel" in str(outcome.exception())
+
+
+def test_fit_says_when_only_some_workers_have_a_gpu(cluster, caplog):
+    cluster.devices("mixed", at_least=3)
+    cluster.fit(stack(), X, TARGETS, shards=3, job="mixed", verbose=0)
+    assert re.search("GPU is none on mixed-0, but .* on mixed-1", caplog.text)

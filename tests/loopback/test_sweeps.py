@@ -1,0 +1,28 @@
+"""The manual's examples of Optuna and KerasTuner, as written. `hack/test-keras-hub` runs this."""
+
+import re
+from functools import partial
+
+import pytest
+import tensor_operator
+from support import ROOT
+
+PAGE = (ROOT / "docs/sweeps.md").read_text()
+START, OPTUNA, KERAS_TUNER = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    ("example", "trials"), [(OPTUNA, 8), (KERAS_TUNER, 4)], ids=["Optuna", "KerasTuner"]
+)
+def test_every_trial_trains_on_the_workers(
+    operator, tmp_path, monkeypatch, caplog, capsys, example, trials
+):
+    for index in (0, 1):
+        operator.add("worker", index)
+    connect = partial(tensor_operator.connect, gateway=operator.address)
+    monkeypatch.setattr(tensor_operator, "connect", connect)
+    monkeypatch.chdir(tmp_path)
+    caplog.set_level("INFO", "tensor_operator")
+    exec(START + example, {})
+    assert re.fullmatch(r"\{.*'units': \d+.*\}", capsys.readouterr().out.splitlines()[-1])
+    assert sum(it.startswith("running on") for it in caplog.messages) == trials

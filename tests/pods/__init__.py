@@ -1,0 +1,1 @@
+"""Tests that need real pods, on a local Kubernetes with our images."""
