@@ -103,5 +103,5 @@ def pytest_collection_modifyitems(config, items):
     others = [it for it in items if ON_JAX and it.get_closest_marker("tensorflow")]
     config.hook.pytest_deselected(items=others)
     items[:] = [it for it in items if it not in others]
-    late = {it.path for it in items if "steady_cluster" in it.fixturenames}
+    late = {it.path for it in items if "shared_cluster" in it.fixturenames}
     items.sort(key=lambda it: it.path in late)

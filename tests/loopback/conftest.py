@@ -52,7 +52,7 @@ def operator():
 
 
 @pytest.fixture(scope="module")
-def steady_cluster():
+def shared_cluster():
     """As `cluster`, but for all of a module's tests, which must then leave its tasks alone."""
     with closing(Loopback()) as loopback:
         for job, index in TASKS:

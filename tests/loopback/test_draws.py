@@ -54,11 +54,11 @@ DRAWS = {
 
 
 @pytest.mark.parametrize("name", DRAWS)
-def test_with_a_seed_an_items_draws_are_its_own_on_any_task(steady_cluster, name):
+def test_with_a_seed_an_items_draws_are_its_own_on_any_task(shared_cluster, name):
     def drawn(job, seed=7):
         tf.random.set_seed(seed)
         function = tf.function(DRAWS[name], autograph=False)
-        return np.array(values(steady_cluster.map(function, range(ITEMS), job=job)))
+        return np.array(values(shared_cluster.map(function, range(ITEMS), job=job)))
 
     on_workers = drawn("worker")
     local = tf.function(DRAWS[name], autograph=False)(tf.constant(0))
@@ -70,17 +70,17 @@ def test_with_a_seed_an_items_draws_are_its_own_on_any_task(steady_cluster, name
         assert not np.array_equal(on_workers, drawn("worker", seed=8))
 
 
-def test_draws_have_their_distribution_and_go_on_from_one_map_to_the_next(steady_cluster):
+def test_draws_have_their_distribution_and_go_on_from_one_map_to_the_next(shared_cluster):
     tf.random.set_seed(7)
     function = tf.function(lambda mean: tf.random.normal([50], mean))
-    first, second = (np.array(values(steady_cluster.map(function, [3.0] * 200))) for _ in range(2))
+    first, second = (np.array(values(shared_cluster.map(function, [3.0] * 200))) for _ in range(2))
     assert abs(first.mean() - 3) < 0.04 and abs(first.std() - 1) < 0.04
     assert abs(np.corrcoef(first.ravel(), second.ravel())[0, 1]) < 0.04
     tf.random.set_seed(7)
-    np.testing.assert_array_equal(values(steady_cluster.map(function, [3.0] * 200)), first)
+    np.testing.assert_array_equal(values(shared_cluster.map(function, [3.0] * 200)), first)
 
 
-def test_two_ops_with_one_seed_draw_alike_and_a_variable_is_still_changed(steady_cluster):
+def test_two_ops_with_one_seed_draw_alike_and_a_variable_is_still_changed(shared_cluster):
     calls = tf.Variable(0)
 
     @tf.function
@@ -88,7 +88,7 @@ def test_two_ops_with_one_seed_draw_alike_and_a_variable_is_still_changed(steady
         calls.assign_add(1)
         return {it: scale * tf.random.uniform([], seed=3) for it in ("image", "mask")}
 
-    results = [steady_cluster.submit(both, it, scale=2.0).result() for it in range(5)]
+    results = [shared_cluster.submit(both, it, scale=2.0).result() for it in range(5)]
     assert all(it["image"] == it["mask"] for it in results)
     assert len({float(it["image"]) for it in results}) == int(calls) == 5
 
@@ -105,17 +105,17 @@ class Shaken(layers.Layer):
         return x + noise
 
 
-def test_an_op_that_cannot_take_a_key_is_named(steady_cluster):
+def test_an_op_that_cannot_take_a_key_is_named(shared_cluster):
     def sampled(x):
         classes = tf.zeros([1, 1], tf.int64)
         return x * tf.cast(tf.random.uniform_candidate_sampler(classes, 1, 8, False, 3)[0], x.dtype)
 
     model = stack(lambda: layers.Lambda(sampled, output_shape=(8,)))
     with pytest.warns(RuntimeWarning, match="the op UniformCandidateSampler draws from"):
-        steady_cluster.fit(model, X, TARGETS, verbose=0)
+        shared_cluster.fit(model, X, TARGETS, verbose=0)
 
 
-def test_a_models_draws_differ_by_row_and_step_and_not_by_shards(steady_cluster):
+def test_a_models_draws_differ_by_row_and_step_and_not_by_shards(shared_cluster):
     def trained(shards):
         model, seen = stack(Shaken), []
         note = keras.callbacks.LambdaCallback(
@@ -123,7 +123,7 @@ def test_a_models_draws_differ_by_row_and_step_and_not_by_shards(steady_cluster)
         )
         for _ in range(2):
             options = {"shards": shards, "shuffle": False, "verbose": 0, "callbacks": [note]}
-            steady_cluster.fit(model, X[:24], TARGETS[:24], 8, **options)
+            shared_cluster.fit(model, X[:24], TARGETS[:24], 8, **options)
         return np.array(seen), bytes_of(model)
 
     noise, weights = trained(4)

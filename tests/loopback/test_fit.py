@@ -30,8 +30,8 @@ CLASSES = ARRAYS | {"y": LABELS}
 
 
 @pytest.fixture(scope="module")
-def cluster(steady_cluster):
-    return steady_cluster
+def cluster(shared_cluster):
+    return shared_cluster
 
 
 class Batches(keras.utils.PyDataset):

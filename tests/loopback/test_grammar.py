@@ -50,10 +50,10 @@ def check(cluster, make):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_any_model_gives_what_keras_gives(steady_cluster, request, caplog, seed):
+def test_any_model_gives_what_keras_gives(shared_cluster, request, caplog, seed):
     if seed % 2:
         request.getfixturevalue("fine_slices")
-    sample = check(steady_cluster, partial(grammar.sample, seed))
+    sample = check(shared_cluster, partial(grammar.sample, seed))
     if not sample.mixes:
         assert not [it.message for it in caplog.records if it.name == "tensor_operator"]
 
@@ -66,7 +66,7 @@ def test_any_model_gives_what_keras_gives(steady_cluster, request, caplog, seed)
         pytest.param("ReverseV2", "rows reversed", marks=pytest.mark.full),
     ],
 )
-def test_calling_one_mixing_op_row_wise_is_caught(steady_cluster, monkeypatch, op, block):
+def test_calling_one_mixing_op_row_wise_is_caught(shared_cluster, monkeypatch, op, block):
     monkeypatch.setitem(table.RULES, op, lambda it: table._broadcasting(it, [0]))
     with pytest.raises(AssertionError, match=r"assert np\.float64"):
-        check(steady_cluster, partial(grammar.sample, 0, forced=block))
+        check(shared_cluster, partial(grammar.sample, 0, forced=block))

@@ -61,7 +61,7 @@ def flat(arrays):
     ids=["DistilBERT", "ResNet-18"],
 )
 def test_it_is_cut_and_fine_tunes_and_predicts_as_it_does_locally(
-    steady_cluster, still_alive, caplog, load, rate, x, y
+    shared_cluster, still_alive, caplog, load, rate, x, y
 ):
     def results(cluster):
         def call(method, *args, **options):
@@ -79,12 +79,12 @@ def test_it_is_cut_and_fine_tunes_and_predicts_as_it_does_locally(
         return outputs, state_of(model), flat(model.trainable_weights) - start
 
     def requests():
-        workers = [steady_cluster.operator.workers["worker", it] for it in (0, 1)]
+        workers = [shared_cluster.operator.workers["worker", it] for it in (0, 1)]
         return np.array([it.metric("tensor_worker_requests_total") for it in workers])
 
     expected, before = results(None), requests()
     with caplog.at_level(logging.INFO, "tensor_operator"):
-        found = results(steady_cluster)
+        found = results(shared_cluster)
     said = [it.message for it in caplog.records if " step of " in it.message]
     assert said and all(it.endswith("is cut into 4 shards") for it in said), said
     assert min(requests() - before) > 200  # Each weight and each gradient is one.

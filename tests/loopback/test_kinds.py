@@ -298,12 +298,12 @@ OF_TENSORFLOW = {
 @pytest.mark.usefixtures("fine_slices")
 @pytest.mark.parametrize(("make", "data", "line"), parameters(CASES, tensorflow=OF_TENSORFLOW))
 def test_it_trains_as_in_keras_and_says_if_it_is_not_all_cut(
-    steady_cluster, caplog, make, data, line
+    shared_cluster, caplog, make, data, line
 ):
     local = make()
     expected = local.fit(**data, **LOOP).history
     model = make()
-    assert_alike(steady_cluster.fit(model, **data, **LOOP).history, expected)
+    assert_alike(shared_cluster.fit(model, **data, **LOOP).history, expected)
     assert_alike(state_of(model), state_of(local))
     said = [
         it.message
@@ -312,24 +312,24 @@ def test_it_trains_as_in_keras_and_says_if_it_is_not_all_cut(
     ]
     assert len(said) == bool(line) and (not line or re.search(line, said[0])), said
     quiet = {"verbose": 0, "return_dict": True}
-    assert_alike(steady_cluster.evaluate(model, **data, **quiet), local.evaluate(**data, **quiet))
+    assert_alike(shared_cluster.evaluate(model, **data, **quiet), local.evaluate(**data, **quiet))
     rows = {key: it for key, it in data.items() if key != "y"} | {"verbose": 0}
-    assert_alike(steady_cluster.predict(model, **rows), local.predict(**rows))
+    assert_alike(shared_cluster.predict(model, **rows), local.predict(**rows))
     assert_alike(state_of(model), state_of(local))
 
 
 @pytest.mark.tensorflow
-def test_a_model_that_works_only_in_training_is_only_called_so(steady_cluster):
+def test_a_model_that_works_only_in_training_is_only_called_so(shared_cluster):
     make = sequential((None, 8, 8, 3), lambda: [layers.RandomCrop(6, 6), layers.Flatten(), *head()])
     local = make()
     local.fit(IMAGES, TARGETS, **LOOP)
     model = make()
-    steady_cluster.fit(model, IMAGES, TARGETS, **LOOP)
+    shared_cluster.fit(model, IMAGES, TARGETS, **LOOP)
     assert_alike(state_of(model), state_of(local))
 
 
 @pytest.mark.tensorflow
-def test_a_model_of_its_authors_own_layers_keeps_every_worker_busy(steady_cluster, capfd):
+def test_a_model_of_its_authors_own_layers_keeps_every_worker_busy(shared_cluster, capfd):
     class Own(layers.Layer):
         def build(self, shape):
             self.kernel = self.add_weight([shape[-1] // 2, 4])
@@ -341,16 +341,16 @@ def test_a_model_of_its_authors_own_layers_keeps_every_worker_busy(steady_cluste
     def requests():
         return np.array([it.metric("tensor_worker_requests_total") for it in workers])
 
-    workers = [steady_cluster.operator.workers["worker", it] for it in (0, 1)]
+    workers = [shared_cluster.operator.workers["worker", it] for it in (0, 1)]
     counts, model = [], stack(Own)
     count = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: counts.append(requests()))
-    steady_cluster.fit(model, X, TARGETS, batch_size=4, epochs=2, callbacks=[count], verbose=2)
+    shared_cluster.fit(model, X, TARGETS, batch_size=4, epochs=2, callbacks=[count], verbose=2)
     assert min(counts[1] - counts[0]) > ROWS // 4
     assert f"the train step of {model.name!r} is cut into 4 shards\n" in capfd.readouterr().err
 
 
 @pytest.mark.parametrize("masked", [False, True])
-def test_statistics_by_shard_are_those_of_keras_on_each_shard(steady_cluster, masked):
+def test_statistics_by_shard_are_those_of_keras_on_each_shard(shared_cluster, masked):
     """With a loss that is a sum and plain SGD, the shards' updates add up to the step's."""
 
     def make():
@@ -364,7 +364,7 @@ def test_statistics_by_shard_are_those_of_keras_on_each_shard(steady_cluster, ma
     for part, rows in zip(parts, [slice(0, 4), slice(4, 9)], strict=True):
         part.train_on_batch(TOKENS[rows], TOKENS[rows] % 3)
     options = {"shards": 2, "statistics": "shard", "shuffle": False, "verbose": 0}
-    steady_cluster.fit(model, TOKENS[:9], TOKENS[:9] % 3, **options)
+    shared_cluster.fit(model, TOKENS[:9], TOKENS[:9] % 3, **options)
     for variable, first, a, b in zip(
         model.weights, start, *(it.get_weights() for it in parts), strict=True
     ):
@@ -372,7 +372,7 @@ def test_statistics_by_shard_are_those_of_keras_on_each_shard(steady_cluster, ma
     assert "call" not in vars(model.layers[1])
 
 
-def test_a_models_own_methods_run(steady_cluster):
+def test_a_models_own_methods_run(shared_cluster):
     class Preprocessing(keras.Sequential):
         def prepared(self, texts):
             return np.array([[len(it), it.count("a")] for it in texts], "float32")
@@ -390,15 +390,15 @@ def test_a_models_own_methods_run(steady_cluster):
         fit(model, texts, [1.0, 0, 2, 1], **LOOP)
         return predict(model, texts, scale=3, batch_size=3, verbose=0)
 
-    texts, worker = ["a", "banana", "cab", "dd"], steady_cluster.operator.workers["worker", 0]
+    texts, worker = ["a", "banana", "cab", "dd"], shared_cluster.operator.workers["worker", 0]
     before = worker.metric("tensor_worker_requests_total")
-    found = results(steady_cluster.fit, steady_cluster.predict)
+    found = results(shared_cluster.fit, shared_cluster.predict)
     assert worker.metric("tensor_worker_requests_total") > before
     assert_alike(found, results(Preprocessing.fit, Preprocessing.predict))
 
 
 @pytest.mark.tensorflow
-def test_a_callback_may_compile_again(steady_cluster):
+def test_a_callback_may_compile_again(shared_cluster):
     def trained(fit):
         def unfreeze(epoch, logs):
             requests.append(worker.metric("tensor_worker_requests_total"))
@@ -413,14 +413,14 @@ def test_a_callback_may_compile_again(steady_cluster):
         assert not vars(model).keys() & {"make_train_function", "make_test_function"}
         return state_of(model)
 
-    requests, worker = [], steady_cluster.operator.workers["worker", 0]
-    assert_alike(trained(steady_cluster.fit), trained(keras.Model.fit))
+    requests, worker = [], shared_cluster.operator.workers["worker", 0]
+    assert_alike(trained(shared_cluster.fit), trained(keras.Model.fit))
     assert requests[2] - requests[1] >= ROWS // 8
 
 
 @pytest.mark.tensorflow
 @pytest.mark.parametrize("source", ["a callback", "a dataset"])
-def test_code_that_runs_between_batches_sees_and_sets_the_weights(steady_cluster, source):
+def test_code_that_runs_between_batches_sees_and_sets_the_weights(shared_cluster, source):
     def trained(fit):
         model, seen = stack(), []
         bias = model.layers[0].bias.value
@@ -440,14 +440,14 @@ def test_code_that_runs_between_batches_sees_and_sets_the_weights(steady_cluster
             fit(model, rows.map(lambda x, y: (x + 9 * bias[:6], y)).with_options(options), **LOOP)
         return seen, state_of(model)
 
-    assert_alike(trained(steady_cluster.fit), trained(keras.Model.fit))
+    assert_alike(trained(shared_cluster.fit), trained(keras.Model.fit))
 
 
 @pytest.mark.parametrize(
     "error",
     [KeyboardInterrupt, pytest.param(tf.errors.InvalidArgumentError, marks=pytest.mark.tensorflow)],
 )
-def test_after_an_error_in_mid_epoch_the_model_has_the_last_finished_step(steady_cluster, error):
+def test_after_an_error_in_mid_epoch_the_model_has_the_last_finished_step(shared_cluster, error):
     def interrupt(batch, logs):
         if batch == 2 and error is KeyboardInterrupt:
             raise KeyboardInterrupt
@@ -457,5 +457,5 @@ def test_after_an_error_in_mid_epoch_the_model_has_the_last_finished_step(steady
     labels[24] = 7
     callbacks = [keras.callbacks.LambdaCallback(on_train_batch_end=interrupt)]
     with pytest.raises(error):
-        steady_cluster.fit(model, X, labels, 8, **LOOP, callbacks=callbacks)
+        shared_cluster.fit(model, X, labels, 8, **LOOP, callbacks=callbacks)
     assert_alike(state_of(model), state_of(local))

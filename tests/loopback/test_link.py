@@ -89,8 +89,8 @@ def most_ahead(monkeypatch):
 
 
 @pytest.mark.usefixtures("no_backups")
-def test_weights_and_arrays_go_up_once_and_a_step_is_then_a_few_bytes(steady_cluster):
-    carried, model, marks = steady_cluster.operator.forward.carried, wide(), []
+def test_weights_and_arrays_go_up_once_and_a_step_is_then_a_few_bytes(shared_cluster):
+    carried, model, marks = shared_cluster.operator.forward.carried, wide(), []
     callbacks = [
         LambdaCallback(on_train_batch_end=lambda batch, logs: None),
         keras.callbacks.LearningRateScheduler(lambda epoch, _: 0.001 / (1 + epoch)),
@@ -98,7 +98,7 @@ def test_weights_and_arrays_go_up_once_and_a_step_is_then_a_few_bytes(steady_clu
         LambdaCallback(on_epoch_end=lambda *_: marks.append(carried())),
     ]
     before = carried()
-    steady_cluster.fit(model, **WIDE, epochs=4, validation_split=0.1, callbacks=callbacks)
+    shared_cluster.fit(model, **WIDE, epochs=4, validation_split=0.1, callbacks=callbacks)
     # Adam's moments are zeros on their way up.
     assert 1 < (marks[0] - before) / (weight_bytes(model) + WIDE_X.nbytes) < 1.1
     assert (marks[3] - marks[1]) / (2 * 20) < 2000
@@ -106,10 +106,10 @@ def test_weights_and_arrays_go_up_once_and_a_step_is_then_a_few_bytes(steady_clu
 
 
 @pytest.mark.usefixtures("no_backups")
-def test_reading_the_weights_fetches_no_moments_and_sends_nothing_back(steady_cluster):
-    carried, model, marks = steady_cluster.operator.forward.carried, wide(), []
+def test_reading_the_weights_fetches_no_moments_and_sends_nothing_back(shared_cluster):
+    carried, model, marks = shared_cluster.operator.forward.carried, wide(), []
     read = LambdaCallback(on_epoch_end=lambda *_: marks.append(carried()) or model.get_weights())
-    steady_cluster.fit(model, **WIDE, epochs=4, callbacks=[read])
+    shared_cluster.fit(model, **WIDE, epochs=4, callbacks=[read])
     assert 1 < (marks[3] - marks[1]) / 2 / weight_bytes(model) < 1.1
 
 
@@ -206,22 +206,22 @@ def test_with_no_worker_left_the_model_has_a_whole_snapshot(operator):
     assert model.optimizer.iterations == 0
 
 
-def test_arrays_that_a_worker_has_no_room_for_are_streamed(steady_cluster, monkeypatch, capfd):
-    steady_cluster.fit(cached := wide(), **WIDE, epochs=2)
+def test_arrays_that_a_worker_has_no_room_for_are_streamed(shared_cluster, monkeypatch, capfd):
+    shared_cluster.fit(cached := wide(), **WIDE, epochs=2)
     monkeypatch.setattr(rows, "_STEP_MEMORY", 10**9)
-    steady_cluster.fit(streamed := wide(), **WIDE | {"verbose": 2}, epochs=2)
+    shared_cluster.fit(streamed := wide(), **WIDE | {"verbose": 2}, epochs=2)
     assert capfd.readouterr().err.count("would not leave a worker enough memory") == 1
     assert bytes_of(streamed) == bytes_of(cached)
 
 
 @pytest.mark.parametrize("shuffle", [True, "batch"])
-def test_rows_are_shuffled_as_keras_shuffles_them(steady_cluster, shuffle):
+def test_rows_are_shuffled_as_keras_shuffles_them(shared_cluster, shuffle):
     def trained(fit):
         model = noisy(optimizer="sgd")
         log = fit(model, X, LABELS, 8, epochs=3, shuffle=shuffle, steps_per_epoch=3, verbose=0)
         return log.history, state_of(model)
 
-    assert_alike(trained(steady_cluster.fit), trained(keras.Model.fit))
+    assert_alike(trained(shared_cluster.fit), trained(keras.Model.fit))
 
 
 def traced_before(model):
@@ -284,7 +284,7 @@ OF_TENSORFLOW = {
 
 @pytest.mark.parametrize("name", parameters({it: [it] for it in USES}, tensorflow=OF_TENSORFLOW))
 def test_a_callback_that_acts_while_steps_are_ahead_finds_what_it_would_locally(
-    steady_cluster, most_ahead, name
+    shared_cluster, most_ahead, name
 ):
     def trained(fit):
         model, seen = stack(lambda: layers.Dense(8), optimizer="rmsprop"), []
@@ -298,12 +298,12 @@ def test_a_callback_that_acts_while_steps_are_ahead_finds_what_it_would_locally(
         assert {type(it.value) for it in model.variables} == kinds
         return seen, log.history, state_of(model)
 
-    assert_alike(trained(steady_cluster.fit), trained(keras.Model.fit))
+    assert_alike(trained(shared_cluster.fit), trained(keras.Model.fit))
     assert most_ahead() > 0 or name == "a dataset"
 
 
 @pytest.mark.tensorflow
-def test_a_callback_may_call_the_cluster_with_the_model_that_it_trains(steady_cluster):
+def test_a_callback_may_call_the_cluster_with_the_model_that_it_trains(shared_cluster):
     def trained(fit, predict, mapped):
         model, seen = stack(), []
         call = tf.function(lambda x: model(x))
@@ -315,25 +315,25 @@ def test_a_callback_may_call_the_cluster_with_the_model_that_it_trains(steady_cl
         fit(model, **MANY, callbacks=[LambdaCallback(on_train_batch_end=act)])
         return seen, state_of(model)
 
-    ours = trained(steady_cluster.fit, steady_cluster.predict, steady_cluster.map)
+    ours = trained(shared_cluster.fit, shared_cluster.predict, shared_cluster.map)
     assert_alike(ours, trained(keras.Model.fit, keras.Model.predict, map))
 
 
-def test_a_generators_error_comes_at_its_turn(steady_cluster, most_ahead):
+def test_a_generators_error_comes_at_its_turn(shared_cluster, most_ahead):
     def batches():
         yield from [(X, TARGETS)] * 12
         raise OSError("the disk is gone")
 
     model = stack()
     with pytest.raises(OSError if ON_JAX else tf.errors.OpError, match="the disk is gone"):
-        steady_cluster.fit(model, batches(), verbose=0)
+        shared_cluster.fit(model, batches(), verbose=0)
     assert (model.optimizer.iterations, most_ahead() > 0) == (12, True)
 
 
 @pytest.mark.parametrize(
     "delay", [0.013, *(pytest.param(it, marks=pytest.mark.full) for it in (0.1, 0.31))]
 )
-def test_after_ctrl_c_on_a_slow_link_the_model_has_the_last_finished_step(steady_cluster, delay):
+def test_after_ctrl_c_on_a_slow_link_the_model_has_the_last_finished_step(shared_cluster, delay):
     def note(batch, logs):
         finished.append(batch)
         # Python drops an interrupt that lands in a finaliser, and a user then presses again.
@@ -342,7 +342,7 @@ def test_after_ctrl_c_on_a_slow_link_the_model_has_the_last_finished_step(steady
 
     data, finished = tf.data.Dataset.from_tensors((X, LABELS)).repeat(), []
     with (
-        closing(SlowLink(steady_cluster.operator.address.rpartition(":")[2])) as slow,
+        closing(SlowLink(shared_cluster.operator.address.rpartition(":")[2])) as slow,
         tensor_operator.connect("demo", gateway=f"127.0.0.1:{slow.port}") as cluster,
         pytest.raises(KeyboardInterrupt),
     ):
@@ -350,7 +350,7 @@ def test_after_ctrl_c_on_a_slow_link_the_model_has_the_last_finished_step(steady
         cluster.fit(model := noisy(), data, steps_per_epoch=10**6, verbose=0, callbacks=callbacks)
     steps = int(model.optimizer.iterations)
     assert steps - len(finished) in (0, 1)
-    steady_cluster.fit(calm := noisy(), data, steps_per_epoch=steps, verbose=0)
+    shared_cluster.fit(calm := noisy(), data, steps_per_epoch=steps, verbose=0)
     assert bytes_of(model) == bytes_of(calm)
 
 
@@ -377,12 +377,12 @@ def test_workers_without_our_service_run_items_and_refuse_a_training(operator, m
             cluster.fit(noisy(), X, LABELS, verbose=0)
 
 
-def test_a_long_transfer_shows_its_progress(steady_cluster, capfd):
+def test_a_long_transfer_shows_its_progress(shared_cluster, capfd):
     keras.utils.set_random_seed(1)
     model = keras.Sequential([keras.Input([700]), layers.Dense(8000), layers.Dense(2)])
     model.compile("sgd", "mse")
     with (
-        closing(SlowLink(steady_cluster.operator.address.rpartition(":")[2])) as slow,
+        closing(SlowLink(shared_cluster.operator.address.rpartition(":")[2])) as slow,
         tensor_operator.connect("demo", gateway=f"127.0.0.1:{slow.port}") as cluster,
     ):
         cluster.fit(model, WIDE_X[:8], WIDE_X[:8, :2], verbose=2)

@@ -51,19 +51,19 @@ SCALE = tf.Variable(0.5)
     [(lambda: noisy(optimizer="sgd"), examples), (reader, padded), (classifier, with_a_vocabulary)],
     ids=["uneven shards", "padding", "a table"],
 )
-def test_it_gives_what_keras_gives_on_the_loaded_batches(steady_cluster, make, load):
+def test_it_gives_what_keras_gives_on_the_loaded_batches(shared_cluster, make, load):
     dataset = tf.data.Dataset.from_tensor_slices(RANGES).batch(4).map(load)
     local = make()
     expected = local.fit(dataset, **LOOP).history
     model = make()
     assert_alike(
-        steady_cluster.fit(model, RANGES, batch_size=4, load=load, **LOOP).history, expected
+        shared_cluster.fit(model, RANGES, batch_size=4, load=load, **LOOP).history, expected
     )
     assert_alike(state_of(model), state_of(local))
 
 
 @pytest.mark.tensorflow
-def test_it_may_draw_from_a_seed_generator(steady_cluster):
+def test_it_may_draw_from_a_seed_generator(shared_cluster):
     def trained(fit):
         def load(ranges):
             x, y = examples(ranges)
@@ -78,7 +78,7 @@ def test_it_may_draw_from_a_seed_generator(steady_cluster):
             model.train_on_batch(*load(tf.constant(RANGES[at : at + 4])))
 
     options = {"batch_size": 4, "shuffle": False, "verbose": 0}
-    found = trained(lambda model, load: steady_cluster.fit(model, RANGES, load=load, **options))
+    found = trained(lambda model, load: shared_cluster.fit(model, RANGES, load=load, **options))
     assert_alike(found, trained(by_hand))
 
 
@@ -93,9 +93,9 @@ def test_it_may_draw_from_a_seed_generator(steady_cluster):
     ],
     ids=["one label for many rows", "no rows"],
 )
-def test_rows_that_do_not_fit_are_refused(steady_cluster, load, message):
+def test_rows_that_do_not_fit_are_refused(shared_cluster, load, message):
     model = classifier()
     before = bytes_of(model)
     with pytest.raises(ValueError, match=message):
-        steady_cluster.fit(model, RANGES, batch_size=4, load=load, **LOOP)
+        shared_cluster.fit(model, RANGES, batch_size=4, load=load, **LOOP)
     assert bytes_of(model) == before

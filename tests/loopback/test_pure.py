@@ -51,8 +51,8 @@ with tensor_operator.connect("demo", gateway=sys.argv[1]) as cluster:
 
 
 @pytest.fixture
-def fresh(steady_cluster):
-    with tensor_operator.connect("demo", gateway=steady_cluster.operator.address) as cluster:
+def fresh(shared_cluster):
+    with tensor_operator.connect("demo", gateway=shared_cluster.operator.address) as cluster:
         yield cluster
 
 
@@ -65,17 +65,17 @@ def local_variable(value):
         return tf.Variable(value)
 
 
-def test_it_starts_no_server_patches_nothing_and_sets_no_variable(steady_cluster):
+def test_it_starts_no_server_patches_nothing_and_sets_no_variable(shared_cluster):
     # gRPC would pass by a proxy for addresses that `no_proxy` lists, and take the one named here.
     proxies = {"no_proxy": "127.0.0.0/8", "grpc_proxy": "http://127.0.0.1:1"}
-    command = [sys.executable, "-c", PURE_PROGRAM, steady_cluster.operator.address]
+    command = [sys.executable, "-c", PURE_PROGRAM, shared_cluster.operator.address]
     variables = NO_CLOUD | proxies | {"PATH": "/usr/sbin:/usr/bin"}
     assert json.loads(subprocess.check_output(command, cwd=PACKAGE, env=variables)) == []
 
 
-def test_threads_may_each_connect(steady_cluster):
+def test_threads_may_each_connect(shared_cluster):
     def trained(model):
-        with tensor_operator.connect("demo", gateway=steady_cluster.operator.address) as cluster:
+        with tensor_operator.connect("demo", gateway=shared_cluster.operator.address) as cluster:
             cluster.fit(model, X, LABELS, epochs=2, shuffle=False, verbose=0)
             return bytes_of(model), values(cluster.map(square, range(3)))
 
@@ -100,8 +100,8 @@ def test_the_search_for_variables_holds_no_tuple_that_is_being_built(monkeypatch
     assert any(it is variable for it in watch._instances(tf.Variable))
 
 
-def test_a_function_reads_the_clients_variables_and_tables_as_they_are_now(steady_cluster, fresh):
-    large, carried = local_variable(tf.ones([1000, 250])), steady_cluster.operator.forward.carried
+def test_a_function_reads_the_clients_variables_and_tables_as_they_are_now(shared_cluster, fresh):
+    large, carried = local_variable(tf.ones([1000, 250])), shared_cluster.operator.forward.carried
     table = tf.lookup.experimental.MutableHashTable(tf.string, tf.float32, -1.0)
     function = tf.function(lambda at, key: tf.nn.embedding_lookup(large, at)[0] + table[key])
     before = carried()
@@ -167,9 +167,9 @@ def test_the_first_variable_on_ps_may_be_made_within_a_trace(fresh):
     assert "/job:ps" in made[0].device
 
 
-def test_only_one_connection_can_join(steady_cluster, fresh):
+def test_only_one_connection_can_join(shared_cluster, fresh):
     fresh.devices()
-    with tensor_operator.connect("demo", gateway=steady_cluster.operator.address) as second:
+    with tensor_operator.connect("demo", gateway=shared_cluster.operator.address) as second:
         with pytest.raises(tensor_operator.ClusterError, match="another of its connections"):
             second.devices()
         assert second.submit(square, 3).result() == 9
@@ -202,8 +202,8 @@ def test_on_macos_joining_is_refused_beside_another_user(monkeypatch):
         assert bool(loopback.obstacle()) == is_refused
 
 
-def test_a_gateway_of_another_release_is_named_with_both_versions(steady_cluster, monkeypatch):
-    ours, address = tensor_operator.__version__, steady_cluster.operator.address
+def test_a_gateway_of_another_release_is_named_with_both_versions(shared_cluster, monkeypatch):
+    ours, address = tensor_operator.__version__, shared_cluster.operator.address
     monkeypatch.setattr(versions, "__version__", ours.rpartition(".")[0] + ".99")
     tensor_operator.connect("demo", gateway=address).close()
     monkeypatch.setattr(versions, "__version__", "9.1.0")
@@ -212,8 +212,8 @@ def test_a_gateway_of_another_release_is_named_with_both_versions(steady_cluster
 
 
 @pytest.mark.parametrize("timeout", [None, float("inf"), np.int64(30), np.float32(30)])
-def test_numpys_numbers_and_endless_timeouts_are_taken(steady_cluster, timeout):
-    one, options = np.int64(1), {"gateway": steady_cluster.operator.address, "timeout": timeout}
+def test_numpys_numbers_and_endless_timeouts_are_taken(shared_cluster, timeout):
+    one, options = np.int64(1), {"gateway": shared_cluster.operator.address, "timeout": timeout}
     with tensor_operator.connect("demo", slots=one, **options) as cluster:
         assert list(cluster.map(square, [2, 3], buffersize=one, timeout=timeout)) == [4, 9]
         assert list(cluster.map(square, [2], ordered=False, timeout=timeout)) == [4]

@@ -1,5 +1,6 @@
 """The repository's layout, the checks in `make lint` that keep it, and the check of the host."""
 
+import ast
 import re
 import shutil
 import sys
@@ -23,6 +24,21 @@ def test_every_header_opens_by_saying_what_it_is_for():
     assert len(headers) > 80
     opening = r"(// .*\n)*// .*\.\n#pragma once"
     assert [file for file in headers if not re.match(opening, file.read_text())] == []
+
+
+def test_every_source_without_a_header_opens_by_saying_what_it_is_for():
+    sources = [file for folder in CPP for file in (ROOT / folder).rglob("*.cpp")]
+    # The others open by including the header that says it for them.
+    opening = r'(// .*\n)*// .*\.\n|#include "[\w/]+\.hpp"\n\n'
+    own = [it for it in sources if not it.stem.endswith("_test")]
+    assert len(own) > 80
+    assert [file for file in own if not re.match(opening, file.read_text())] == []
+
+
+def test_every_python_module_opens_by_saying_what_it_is_for():
+    modules = [ROOT / it for it in run("git", "ls-files", "*.py", cwd=ROOT).stdout.split()]
+    assert len(modules) > 200
+    assert [it for it in modules if not ast.get_docstring(ast.parse(it.read_text()))] == []
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from tensor_operator._graph.planning import plan_for
 from tensor_operator._graph.shards import Shards
 from tensor_operator._graph.tracing import program_of
 from tensor_operator._keras.backend import _mean_of_shard
-from tensor_operator._tensorflow import op_definition
+from tensor_operator._graph.private import op_definition
 from tensor_operator._transport.holdings import holding_for
 from tensorflow.compiler.tf2xla.python import xla
 

@@ -33,7 +33,7 @@ def assert_alike(found, expected):
         np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-5)
 
 
-def test_pytrees_go_in_and_come_out_and_it_is_traced_once(steady_cluster):
+def test_pytrees_go_in_and_come_out_and_it_is_traced_once(shared_cluster):
     @jax.jit
     def move(particle, forces, key):
         traces.append(None)
@@ -47,12 +47,12 @@ def test_pytrees_go_in_and_come_out_and_it_is_traced_once(steady_cluster):
     traces, forces = [], [{"pull": it / 9, "unused": (it, None)} for it in range(9)]
     particles = [Particle(TABLE[at].astype("float64"), jnp.zeros(40)) for at in range(9)]
     keys = jax.random.split(jax.random.key(1), 9)
-    found = list(steady_cluster.map(move, particles, forces, keys))
+    found = list(shared_cluster.map(move, particles, forces, keys))
     assert len(traces) == 1
     assert_alike(found, list(map(move, particles, forces, keys)))
 
 
-def test_arguments_are_static_weak_or_named_as_for_jax(steady_cluster):
+def test_arguments_are_static_weak_or_named_as_for_jax(shared_cluster):
     @partial(jax.jit, static_argnames=["kind", "count"])
     def apply(x, kind, scale=1, *, count):
         return getattr(jnp, kind)(x[:count] * scale)
@@ -63,17 +63,17 @@ def test_arguments_are_static_weak_or_named_as_for_jax(steady_cluster):
         ((halves, "max"), {"count": 2, "scale": np.float32(3)}),
         ((), {"x": np.arange(4), "kind": "cumsum", "count": 4, "scale": True}),
     ]:
-        assert_alike(steady_cluster.submit(apply, *args, **kwargs).result(), apply(*args, **kwargs))
+        assert_alike(shared_cluster.submit(apply, *args, **kwargs).result(), apply(*args, **kwargs))
 
 
-def test_only_the_outermost_jit_counts(steady_cluster):
+def test_only_the_outermost_jit_counts(shared_cluster):
     each = jax.vmap(jax.jit(lambda x, kind="sum": getattr(x, kind)(), static_argnums=1))
-    assert_alike(steady_cluster.submit(jax.jit(each), TABLE).result(), each(TABLE))
+    assert_alike(shared_cluster.submit(jax.jit(each), TABLE).result(), each(TABLE))
     with pytest.raises(TypeError, match=r"decorate .* with @tf\.function or @jax\.jit"):
-        steady_cluster.submit(each, TABLE)
+        shared_cluster.submit(each, TABLE)
 
 
-def test_gradients_and_special_functions_reach_an_older_xla(steady_cluster):
+def test_gradients_and_special_functions_reach_an_older_xla(shared_cluster):
     @jax.jit
     @jax.value_and_grad
     def every(x):
@@ -81,18 +81,18 @@ def test_gradients_and_special_functions_reach_an_older_xla(steady_cluster):
         heads = jax.nn.dot_product_attention(*[special[None, :, None]] * 3)
         return jax.lax.top_k(jax.nn.gelu(heads), 3)[0].mean() + jnp.cumsum(x, 0).var()
 
-    assert_alike(steady_cluster.submit(every, TABLE[:6, :8]).result(), every(TABLE[:6, :8]))
+    assert_alike(shared_cluster.submit(every, TABLE[:6, :8]).result(), every(TABLE[:6, :8]))
 
 
-def test_small_items_share_calls_and_nothing_keeps_the_function(steady_cluster):
+def test_small_items_share_calls_and_nothing_keeps_the_function(shared_cluster):
     def requests():
         return sum(it.metric("tensor_worker_requests_total") for it in workers)
 
-    workers = [steady_cluster.operator.workers["worker", it] for it in (0, 1)]
+    workers = [shared_cluster.operator.workers["worker", it] for it in (0, 1)]
     square, before = jax.jit(lambda x: x * x), requests()
-    assert list(map(int, steady_cluster.map(square, range(2000)))) == [it**2 for it in range(2000)]
+    assert list(map(int, shared_cluster.map(square, range(2000)))) == [it**2 for it in range(2000)]
     assert requests() - before < 2000
-    assert steady_cluster.submit(jax.jit(lambda: None)).result() is None
+    assert shared_cluster.submit(jax.jit(lambda: None)).result() is None
     square = weakref.ref(square)
     gc.collect()
     assert square() is None
@@ -107,15 +107,15 @@ def test_small_items_share_calls_and_nothing_keeps_the_function(steady_cluster):
     ],
     ids=["a custom call", "a callback", "printing"],
 )
-def test_what_only_jaxlib_can_run_is_named_with_both_versions(steady_cluster, function, said):
+def test_what_only_jaxlib_can_run_is_named_with_both_versions(shared_cluster, function, said):
     def solve(x):
         return function(x)
 
     with pytest.raises(ValueError, match=f"the function solve {said}.*{VERSIONS}"):
-        steady_cluster.submit(jax.jit(solve), np.eye(3))
+        shared_cluster.submit(jax.jit(solve), np.eye(3))
 
 
-def test_an_op_that_the_workers_stablehlo_lacks_is_named_with_both_versions(steady_cluster):
+def test_an_op_that_the_workers_stablehlo_lacks_is_named_with_both_versions(shared_cluster):
     def shrink(x):
         return x.astype(jnp.float8_e3m4).astype(x.dtype)
 
@@ -124,24 +124,24 @@ def test_an_op_that_the_workers_stablehlo_lacks_is_named_with_both_versions(stea
         with pytest.raises(
             ValueError, match=f"shrink cannot be written in .*the op convert.*{VERSIONS}"
         ):
-            steady_cluster.submit(jax.jit(shrink), 1.0)
+            shared_cluster.submit(jax.jit(shrink), 1.0)
 
 
-def test_a_module_that_a_worker_cannot_read_is_named_with_both_versions(steady_cluster):
+def test_a_module_that_a_worker_cannot_read_is_named_with_both_versions(shared_cluster):
     def double(x):
         return x * 2
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(compiled, "portable", lambda *_: b"ML\xefR from the future")
-        future = steady_cluster.submit(jax.jit(double), 1.0)
+        future = shared_cluster.submit(jax.jit(double), 1.0)
     with pytest.raises(Exception, match=f"a worker cannot run JAX's double; {VERSIONS}"):
         future.result()
 
 
-def test_the_manuals_program_works_as_written(steady_cluster, monkeypatch):
+def test_the_manuals_program_works_as_written(shared_cluster, monkeypatch):
     page = (ROOT / "docs/jax.md").read_text()
     (text,), names = re.findall(r"```python\n(.*?)```", page, re.S), {}
-    connect = partial(tensor_operator.connect, gateway=steady_cluster.operator.address)
+    connect = partial(tensor_operator.connect, gateway=shared_cluster.operator.address)
     monkeypatch.setattr(tensor_operator, "connect", connect)
     exec(text, names)
     areas = [float(it["area"]) for it in names["results"]]

@@ -49,16 +49,16 @@ def transformer():
 
 
 @pytest.mark.usefixtures("fine_slices")
-def test_a_transformer_is_cut_over_the_workers(steady_cluster, caplog, capfd):
+def test_a_transformer_is_cut_over_the_workers(shared_cluster, caplog, capfd):
     def requests():
         return np.array([it.metric("tensor_worker_requests_total") for it in workers])
 
-    workers = [steady_cluster.operator.workers["worker", it] for it in (0, 1)]
+    workers = [shared_cluster.operator.workers["worker", it] for it in (0, 1)]
     data, counts = (TOKENS[:40], np.roll(TOKENS[:40], 1, 1)), []
     local, model = transformer(), transformer()
     options = LOOP | {"batch_size": 8, "verbose": 2}
     count = LambdaCallback(on_epoch_end=lambda *_: counts.append(requests()))
-    found = steady_cluster.fit(model, *data, **options, callbacks=[count]).history
+    found = shared_cluster.fit(model, *data, **options, callbacks=[count]).history
     assert_alike(found, local.fit(*data, **options).history)
     assert_alike(state_of(model), state_of(local))
     assert f"the train step of {model.name!r} is cut into 4 shards\n" in capfd.readouterr().err
@@ -101,9 +101,9 @@ IMAGE_LAYERS = {
     "name",
     [pytest.param(it, marks=[pytest.mark.full] * (it != "convolutions")) for it in IMAGE_LAYERS],
 )
-def test_layers_for_images_train_as_in_keras_and_are_cut_whole(steady_cluster, caplog, name):
+def test_layers_for_images_train_as_in_keras_and_are_cut_whole(shared_cluster, caplog, name):
     local, model = on_images(IMAGE_LAYERS[name]), on_images(IMAGE_LAYERS[name])
-    for fit, it in [(keras.Model.fit, local), (steady_cluster.fit, model)]:
+    for fit, it in [(keras.Model.fit, local), (shared_cluster.fit, model)]:
         fit(it, IMAGES[:40], TARGETS[:40], **LOOP)
     assert_alike(state_of(model), state_of(local))
     assert not said(caplog)
@@ -111,7 +111,7 @@ def test_layers_for_images_train_as_in_keras_and_are_cut_whole(steady_cluster, c
 
 @pytest.mark.full
 @pytest.mark.parametrize("policy", ["mixed_bfloat16", "mixed_float16"])
-def test_mixed_precision_is_keras_up_to_its_own_rounding(steady_cluster, policy):
+def test_mixed_precision_is_keras_up_to_its_own_rounding(shared_cluster, policy):
     """XLA keeps more bits within what it fuses, so the peer here is Keras in float32."""
 
     def trained(fit, dtype):
@@ -120,7 +120,7 @@ def test_mixed_precision_is_keras_up_to_its_own_rounding(steady_cluster, policy)
         return np.concatenate([it.ravel() for it in model.get_weights()])
 
     exact = trained(keras.Model.fit, "float32")
-    ours, theirs = (trained(it, policy) - exact for it in (steady_cluster.fit, keras.Model.fit))
+    ours, theirs = (trained(it, policy) - exact for it in (shared_cluster.fit, keras.Model.fit))
     assert 0 < np.abs(ours).max() < 3 * np.abs(theirs).max()
 
 
@@ -128,12 +128,12 @@ def applying(function):
     return lambda: layers.Lambda(function, output_shape=(8,), name="own")
 
 
-def test_what_has_no_rule_runs_on_the_whole_batch_and_is_named(steady_cluster, caplog):
+def test_what_has_no_rule_runs_on_the_whole_batch_and_is_named(shared_cluster, caplog):
     local, model = (stack(applying(lambda x: x + jax.lax.cummax(x, 1))) for _ in range(2))
     sorting = [stack(applying(lambda x: x * ops.sort(jax.lax.stop_gradient(x)))) for _ in range(2)]
     for theirs, ours in [(local, model), sorting]:
         theirs.fit(X[:40], TARGETS[:40], **LOOP)
-        steady_cluster.fit(ours, X[:40], TARGETS[:40], **LOOP)
+        shared_cluster.fit(ours, X[:40], TARGETS[:40], **LOOP)
         assert_alike(state_of(ours), state_of(theirs))
     assert re.search("only in part, because the op sort in the layer 'own'", said(caplog)[-1])
 
@@ -155,17 +155,17 @@ def printing(x):
     ids=["a callback", "a custom call"],
 )
 def test_what_only_jaxlib_can_run_is_refused_before_the_first_step(
-    steady_cluster, function, reason
+    shared_cluster, function, reason
 ):
     model = stack(applying(function))
     before = model.get_weights()
     with pytest.raises(ValueError, match=reason):
-        steady_cluster.fit(model, X, TARGETS, **LOOP)
+        shared_cluster.fit(model, X, TARGETS, **LOOP)
     assert_alike(model.get_weights(), before)
     assert (int(model.optimizer.iterations), model.train_function) == (0, None)
 
 
-def test_a_layer_that_keras_runs_op_by_op_is_named(steady_cluster):
+def test_a_layer_that_keras_runs_op_by_op_is_named(shared_cluster):
     class Deciding(layers.Identity):
         def call(self, x):
             return x if x.sum() > 0 else -x
@@ -173,11 +173,11 @@ def test_a_layer_that_keras_runs_op_by_op_is_named(steady_cluster):
     layer = Deciding(name="deciding")
     layer.supports_jit = False
     with pytest.raises(ValueError, match="JAX cannot trace the layer 'deciding'"):
-        steady_cluster.predict(stack(lambda: layer), X, verbose=0)
+        shared_cluster.predict(stack(lambda: layer), X, verbose=0)
 
 
 @pytest.mark.filterwarnings("ignore:Explicitly requested dtype")
-def test_a_variable_of_64_bits_has_32_as_in_jax(steady_cluster):
+def test_a_variable_of_64_bits_has_32_as_in_jax(shared_cluster):
     class Counting(layers.Identity):
         def build(self, shape):
             self.calls = self.add_weight((), "zeros", "int64", trainable=False)
@@ -186,18 +186,18 @@ def test_a_variable_of_64_bits_has_32_as_in_jax(steady_cluster):
             return x * self.calls.assign_add(1)
 
     local, model = stack(Counting), stack(Counting)
-    found = steady_cluster.predict(model, X[:40], batch_size=20, verbose=0)
+    found = shared_cluster.predict(model, X[:40], batch_size=20, verbose=0)
     assert_alike(found, local.predict(X[:40], batch_size=20, verbose=0))
     assert bytes_of(model) == bytes_of(local)
 
 
-def test_a_distribution_is_refused(steady_cluster):
+def test_a_distribution_is_refused(shared_cluster):
     model = stack()
     with keras.distribution.DataParallel().scope(), pytest.raises(ValueError, match="distribution"):
-        steady_cluster.fit(model, X, TARGETS, **LOOP)
+        shared_cluster.fit(model, X, TARGETS, **LOOP)
 
 
-def test_a_callback_may_call_the_cluster_and_variables_are_plain_afterwards(steady_cluster):
+def test_a_callback_may_call_the_cluster_and_variables_are_plain_afterwards(shared_cluster):
     def trained(fit, predict):
         model, seen = noisy(), []
         kinds = [type(it) for it in model.variables]
@@ -215,26 +215,26 @@ def test_a_callback_may_call_the_cluster_and_variables_are_plain_afterwards(stea
         assert all(isinstance(it._value, jax.Array) for it in model.optimizer.variables)
         return seen, state_of(model)
 
-    ours = trained(steady_cluster.fit, steady_cluster.predict)
+    ours = trained(shared_cluster.fit, shared_cluster.predict)
     assert_alike(ours, trained(keras.Model.fit, keras.Model.predict))
 
 
-def test_workers_load_what_they_predict_and_evaluate(steady_cluster):
+def test_workers_load_what_they_predict_and_evaluate(shared_cluster):
     def load(rows):
         kept = tf.boolean_mask(rows, rows % 5 > 0)
         return tf.gather(X, kept), tf.gather(TARGETS, kept)
 
     model, rows = stack(steps_per_execution=2), np.arange(ROWS)
     kept, options = rows % 5 > 0, {"batch_size": 20, "verbose": 0}
-    found = steady_cluster.predict(model, rows, load=load, **options)
+    found = shared_cluster.predict(model, rows, load=load, **options)
     assert_alike(found, model.predict(X[kept], verbose=0))
-    found = steady_cluster.evaluate(model, rows, load=load, **options)
+    found = shared_cluster.evaluate(model, rows, load=load, **options)
     assert_alike(found, model.evaluate(X[kept], TARGETS[kept], verbose=0))
 
 
-def test_a_checkpoint_holds_the_model_and_its_optimizer(steady_cluster, tmp_path):
+def test_a_checkpoint_holds_the_model_and_its_optimizer(shared_cluster, tmp_path):
     model, restored = noisy(), noisy()
     model.fit(X[:20], LABELS[:20], **LOOP)
-    steady_cluster.save(tmp_path / "model", model)
-    steady_cluster.restore(tmp_path / "model", restored)
+    shared_cluster.save(tmp_path / "model", model)
+    shared_cluster.restore(tmp_path / "model", restored)
     assert bytes_of(restored) == bytes_of(model) != bytes_of(noisy())
