@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 # Any part may import these, which need no TensorFlow.
-BASICS = {"__version__", "_arguments", "_errors", "_progress"}
+BASICS = {"__version__", "_arguments", "_change_lock", "_errors", "_progress", "_version_range"}
 TENSORFLOW = {"_packing", "_tensorflow"}
 # This has what else each part may import. `start` and `attach` must work without TensorFlow.
 ALLOWED = {

@@ -36,7 +36,7 @@ class Keeper:
     """The job that reads and writes checkpoints, with the paths of its lasting volumes."""
 
     volumes: Sequence[str]
-    run: Callable[[object], object]  # This calls a `tf.function` there.
+    run: Callable[[Callable[[], object]], object]  # This calls a `tf.function` there.
 
     def holds(self, prefix: str) -> bool:
         path = PurePosixPath(posixpath.normpath(prefix))

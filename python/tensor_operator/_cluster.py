@@ -3,13 +3,13 @@
 import atexit
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from types import TracebackType
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from . import _tensorflow  # noqa: F401  It comes first, as it says what to do without TensorFlow.
 
@@ -22,6 +22,9 @@ from ._gateway.membership import PS
 from ._runs import inside
 from ._scheduling.results import results
 from ._transport.calls import check_function
+
+if TYPE_CHECKING:
+    from keras import Model
 
 
 def connect(
@@ -70,7 +73,12 @@ class Cluster:
         atexit.register(self.close, wait=False)
 
     def submit(
-        self, function: Any, /, *args: Any, job: str | None = None, **kwargs: Any
+        self,
+        function: Callable[..., object],
+        /,
+        *args: object,
+        job: str | None = None,
+        **kwargs: object,
     ) -> "Future[Any]":
         """Queues one call of a `tf.function` or a `jax.jit` function, and returns a future.
 
@@ -86,10 +94,10 @@ class Cluster:
 
     def map(
         self,
-        function: Any,
-        items: Iterable[Any],
+        function: Callable[..., object],
+        items: Iterable[object],
         /,
-        *more_items: Iterable[Any],
+        *more_items: Iterable[object],
         job: str | None = None,
         progress: bool = True,
         buffersize: int | None = None,
@@ -123,14 +131,14 @@ class Cluster:
 
     def fit(
         self,
-        model: Any,
+        model: "Model",
         /,
-        *args: Any,
+        *args: object,
         shards: int | None = None,
         statistics: Literal["batch", "shard"] = "batch",
         job: str | None = None,
-        load: Any = None,
-        **kwargs: Any,
+        load: _keras.Load | None = None,
+        **kwargs: object,
     ) -> Any:
         """Calls a compiled Keras model's own `fit`, and has the workers take its steps.
 
@@ -151,26 +159,26 @@ class Cluster:
 
     def evaluate(
         self,
-        model: Any,
+        model: "Model",
         /,
-        *args: Any,
+        *args: object,
         shards: int | None = None,
         job: str | None = None,
-        load: Any = None,
-        **kwargs: Any,
+        load: _keras.Load | None = None,
+        **kwargs: object,
     ) -> Any:
         """Calls the model's own `evaluate`, with each batch cut as in `fit`."""
         return self._call(model, "evaluate", job, _keras.Options(shards, load), args, kwargs)
 
     def predict(
         self,
-        model: Any,
+        model: "Model",
         /,
-        *args: Any,
+        *args: object,
         shards: int | None = None,
         job: str | None = None,
-        load: Any = None,
-        **kwargs: Any,
+        load: _keras.Load | None = None,
+        **kwargs: object,
     ) -> Any:
         """Calls the model's own `predict`, and has the workers take whole batches in turn.
 
@@ -245,7 +253,7 @@ class Cluster:
 
     def _call(
         self,
-        model: Any,
+        model: "Model",
         method: str,
         job: str | None,
         options: _keras.Options,
@@ -260,7 +268,7 @@ class Cluster:
             return _keras.call_on_cluster(model, method, workers, trainings, options, args, kwargs)
 
 
-def _length(items: Iterable[Any]) -> int | None:
+def _length(items: Iterable[object]) -> int | None:
     with suppress(TypeError, OverflowError):  # A dataset has `len`, and may yet not know it.
         return len(items) if isinstance(items, Sized) else None
     return None

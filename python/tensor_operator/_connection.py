@@ -13,6 +13,7 @@ from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
 
+from ._change_lock import change_lock
 from ._errors import ClusterError, ClusterTimeoutError, UnportableError
 from ._gateway import GatewayClient, Route
 from ._gateway.membership import PS, READY, Membership, Task
@@ -22,8 +23,8 @@ from ._progress import Report, Trainings
 from ._runs import inside
 from ._scheduling.events import Check, Checked, Queue, Slot, Tick, WorkersChanged
 from ._scheduling.scheduler import Demand, Scheduler
-from ._tensorflow import change_lock, check_version, device_is_chosen, tf
-from ._transport.calls import Function, Tracer
+from ._tensorflow import Function, check_version, device_is_chosen, tf
+from ._transport.calls import Tracer
 from ._transport.functions import Hosts
 from ._transport.link import SessionLostError
 from ._transport.master import versions_beside_jax

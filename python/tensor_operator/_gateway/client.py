@@ -12,13 +12,14 @@ import threading
 from collections.abc import Callable, Mapping, Sequence, Set
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, cast
 from urllib.parse import urlsplit
 
 from .._arguments import for_threads
 from .._errors import ClusterError, ClusterTimeoutError
 from .kubectl import find_key
 from .membership import Membership, Task
+from .messages import Update
 from .route import Route
 from .versions import mismatch
 
@@ -34,6 +35,11 @@ _BOOT = (
 class View:
     membership: Membership
     client_address: str  # This is where tasks reach this client. It is empty before `take_calls`.
+
+
+def authorization(proxy: str) -> str:
+    """The value of Proxy-Authorization for a proxy's URL."""
+    return "Basic " + base64.b64encode((urlsplit(proxy).username or "").encode()).decode()
 
 
 def _helpers_environment() -> dict[str, str]:
@@ -116,14 +122,12 @@ class GatewayClient:
     def answers(self, task: Task, seconds: float = _PROBE_SECONDS) -> bool:
         """Whether the task's gRPC server sends its first bytes on a new connection."""
         proxy = urlsplit(self.proxy)
-        identity = base64.b64encode((proxy.username or "").encode()).decode()
-        request = (
-            f"CONNECT {task.endpoint} HTTP/1.0\r\nProxy-Authorization: Basic {identity}\r\n\r\n"
-        )
+        login = authorization(self.proxy)
+        request = f"CONNECT {task.endpoint} HTTP/1.0\r\nProxy-Authorization: {login}\r\n\r\n"
         try:
-            with socket.create_connection((proxy.hostname, proxy.port or 0), seconds) as probe:
-                probe.sendall(request.encode())
-                with probe.makefile("rb") as answer:
+            with socket.create_connection((proxy.hostname, proxy.port or 0), seconds) as connection:
+                connection.sendall(request.encode())
+                with connection.makefile("rb") as answer:
                     if answer.readline().split()[1:2] != [b"200"]:
                         return False
                     while answer.readline().strip():
@@ -180,7 +184,7 @@ class GatewayClient:
         elif self._mismatch and self._mismatch != before:
             logging.getLogger("tensor_operator").warning("%s", self._mismatch)
 
-    def _receive(self, message: Mapping[str, Any]) -> None:
+    def _receive(self, message: Update) -> None:
         with self._changed:
             self.problem = message.get("problem", self.problem)
             self.share = message.get("share", self.share)

@@ -41,9 +41,8 @@ def get(route: Route, what: str, timeout: float, *options: str) -> Any:
             while chunk := pipe.read1():  # A prompt need not end its line.
                 for line in chunk.decode(errors="replace").splitlines(keepends=True):
                     pass_on(line)
-                    said.extend(
-                        [line.strip()] if line.strip() and not _LOG_LINE.match(line) else []
-                    )
+                    if line.strip() and not _LOG_LINE.match(line):
+                        said.append(line.strip())
 
     def read() -> None:
         with cast(BufferedReader, kubectl.stdout) as pipe:

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from typing import Any
+
+from .messages import MembershipDocument
 
 PS = "ps"
 READY = "Ready"
@@ -34,7 +35,7 @@ class Task:
 
     @property
     def device(self) -> str:
-        return f"/job:{self.job}/replica:0/task:{self.index}/device:CPU:0"
+        return f"{self.name}/device:CPU:0"
 
     @property
     def name(self) -> str:
@@ -54,7 +55,7 @@ class Membership:
     is_suspended: bool = False
 
     @staticmethod
-    def parse(document: Mapping[str, Any]) -> "Membership":
+    def parse(document: MembershipDocument) -> "Membership":
         jobs = {name: job for name, job in document["jobs"].items() if job["runtime"] == "Native"}
         states: dict[Task, str] = {}
         for name, job in jobs.items():

@@ -7,12 +7,14 @@ import secrets
 import sys
 import threading
 import time
+from collections.abc import Coroutine
 from contextlib import closing, suppress
 from http import HTTPStatus
 from typing import Any
 
 from .._progress import own_names
 from .dialer import Dialer, Session
+from .messages import Update
 from .route import Route, split_address
 from .tunnels import Tunnel, serve_connect
 from .wire import BROKEN, CHUNK_BYTES, Response, Stream
@@ -39,23 +41,16 @@ class ClientProcess:
         self._dialer = Dialer(route, key, self._set_problem)
         self._client = secrets.token_hex(16)
         self._path = f"/v1/clients/{self._client}"
-        self._report: dict[str, Any] = {"pending": {}, "released": []}
+        self._report: dict[str, object] = {"pending": {}, "released": []}
         self._report_changed = asyncio.Event()
         self._who, self._since = route.who or own_names(), time.time()
-        self._view: dict[str, Any] = {}
+        self._view: Update = {}
         self._tunnels: set[asyncio.Task[None]] = set()
 
     async def run(self) -> None:
         await self._start_proxy()
-        duties = [
-            asyncio.create_task(duty)
-            for duty in (
-                self._follow_parent(),
-                self._send_reports(),
-                self._watch_membership(),
-                self._accept_callers(),
-            )
-        ]
+        jobs = self._follow_parent, self._send_reports, self._watch_membership, self._accept_callers
+        duties = [asyncio.create_task(it()) for it in jobs]
         forward = asyncio.create_task(self._dialer.keep_forwarding())
         done, _ = await asyncio.wait(
             [*duties, forward] if self._route.kubectl else duties,
@@ -92,12 +87,12 @@ class ClientProcess:
             return f"http://{self._client}@{self._route.gateway}"
         return f"http://{self._password}@127.0.0.1:{self._proxy.sockets[0].getsockname()[1]}"
 
-    def _keep(self, tunnel: Any) -> None:
+    def _keep(self, tunnel: Coroutine[object, None, None]) -> None:
         task = asyncio.create_task(tunnel)
         self._tunnels.add(task)
         task.add_done_callback(self._tunnels.discard)
 
-    def _tell(self, message: dict[str, Any]) -> None:
+    def _tell(self, message: Update) -> None:
         with suppress(OSError):  # The parent is gone, and `_follow_parent` ends this process.
             sys.stdout.buffer.write(json.dumps(message).encode() + b"\n")
             sys.stdout.buffer.flush()
@@ -105,12 +100,12 @@ class ClientProcess:
     def _set_problem(self, problem: str | None) -> None:
         self._tell({"problem": problem})
 
-    def _update_view(self, key: str, value: Any) -> None:
-        if self._view.get(key) != value:
-            self._view[key] = value
-            if {"membership", "address"} <= self._view.keys():
-                way = {"proxy": self._proxy_url(), "tls": self._dialer.certificate.in_use}
-                self._tell(self._view | way)
+    def _update_view(self, change: Update) -> None:
+        if (view := self._view | change) != self._view:
+            self._view = view
+            if {"membership", "address"} <= view.keys():
+                tls = self._dialer.certificate.in_use
+                self._tell(view | {"proxy": self._proxy_url(), "tls": tls})
 
     async def _follow_parent(self) -> None:
         loop, lines = asyncio.get_running_loop(), asyncio.Queue[bytes]()
@@ -152,7 +147,7 @@ class ClientProcess:
                 document = _document(answer)
                 if share != (share := document.get("share", {})):
                     self._tell({"share": share})
-                self._update_view("address", "" if is_pure else document["address"])
+                self._update_view({"address": "" if is_pure else document["address"]})
             except (*BROKEN, ValueError, KeyError) as error:
                 self._set_problem(f"no usable answer from the gateway: {error!s:.300}".strip(": "))
                 if time.monotonic() - self._dialer.last_heard > _SILENCE_SECONDS:
@@ -165,9 +160,7 @@ class ClientProcess:
 
     def _body(self) -> bytes:
         # In a pod, this process is likely to die along with its parent.
-        report: dict[str, object] = self._report | (
-            {"context": self._context} if self._route.direct else {}
-        )
+        report = self._report | ({"context": self._context} if self._route.direct else {})
         report |= {"pure": not self._has_server.is_set(), "age": round(time.time() - self._since)}
         report["who"] = self._who
         return json.dumps(report, separators=(",", ":")).encode()
@@ -185,13 +178,13 @@ class ClientProcess:
         session, generation = Session(self._dialer), None
         while True:
             membership = await self._poll(session, "/v1/membership", generation)
-            generation = membership and membership["generation"]
+            generation = membership["generation"] if membership else None
             if membership is None:
                 continue
             found = Route(membership["cluster"], self._route.namespace and membership["namespace"])
             if (found.name, found.namespace) != (self._route.name, self._route.namespace):
                 raise WrongClusterError(f"that gateway belongs to {found}")
-            self._update_view("membership", membership)
+            self._update_view({"membership": membership})
 
     async def _accept_callers(self) -> None:
         await self._has_server.wait()

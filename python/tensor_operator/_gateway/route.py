@@ -21,9 +21,7 @@ class Route:
     name: str
     namespace: str | None = None
     gateway: str | None = None  # HOST:PORT; without it, `kubectl` opens a port-forward.
-    kubectl: tuple[
-        str, ...
-    ] = ()  # This is the program, with the options that choose the namespace.
+    kubectl: tuple[str, ...] = ()  # The program, and the options that choose the namespace.
     # In a pod there is no port-forward to drop, so TensorFlow dials a gateway without TLS itself.
     direct: bool = False
     context: str | None = None
@@ -55,8 +53,7 @@ class Route:
                 raise ValueError(f"gateway must be HOST:PORT, not {gateway!r}")
             return route(gateway)
         if in_pod(context, environ):
-            host = f"{name}-gateway.{namespace}.svc" if namespace else f"{name}-gateway"
-            return route(f"{host}:{GATEWAY_PORT}", direct=True)
+            return route(service_address(name, namespace), direct=True)
         kubectl = shutil.which("kubectl", path=environ.get("PATH"))
         if kubectl is None:
             raise ClusterError(
@@ -82,6 +79,12 @@ def in_pod(context: str | None, environ: Mapping[str, str] = os.environ) -> bool
     if "KUBERNETES_SERVICE_HOST" not in environ or context or environ.get("KUBECONFIG"):
         return False
     return not os.path.exists(os.path.join(environ.get("HOME", "/"), ".kube", "config"))
+
+
+def service_address(cluster: str, namespace: str | None) -> str:
+    """The gateway's HOST:PORT, as a pod dials it."""
+    domain = f".{namespace}.svc" if namespace else ""
+    return f"{cluster}-gateway{domain}:{GATEWAY_PORT}"
 
 
 def split_address(address: str) -> tuple[str, int]:

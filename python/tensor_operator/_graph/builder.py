@@ -93,6 +93,17 @@ class Builder:
         tensor = tf.make_tensor_proto(np.asarray(value, dtype.as_numpy_dtype))
         return self.shared("Const", [], device, value=AttrValue(tensor=tensor), dtype=dtype)
 
+    def variable(self, name: str, dtype: tf.DType, device: str, container: str = "") -> Tensor:
+        """The handle of a variable of any shape, by default in the builder's container."""
+        kind = {"dtype": dtype, "shape": tf.TensorShape(None), "container": container}
+        return self.shared("VarHandleOp", [], device, shared_name=name, **kind)
+
+    def concat(self, pieces: Sequence[Tensor], axis: int, dtype: tf.DType, device: str) -> Tensor:
+        if len(pieces) == 1:
+            return pieces[0]
+        inputs = [*pieces, self.constant(axis, tf.int32, device)]
+        return self.shared("ConcatV2", inputs, device, T=dtype, N=len(pieces))
+
     def function(
         self, arguments: Mapping[Tensor, tf.DType], results: Sequence[tuple[Tensor, tf.DType]]
     ) -> AttrValue:

@@ -12,13 +12,13 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 
-from .._tensorflow import variable_spec
 from .builder import Builder
 from .captures import Capture
 from .facts import Dimensions
 from .lists import LIST_OPS, LIST_SIZES, NEW_LISTS, way_for
 from .nodes import Node, Tensor, attribute, called_functions
 from .plan import Layout, Loop, Plan
+from .private import variable_spec
 from .program import Program
 from .shards import Shards
 from .sizes import is_multiple
@@ -84,7 +84,7 @@ class Writer:
             return self._own_copy(tensor, device)
         pieces, layout = self.pieces[tensor], self._plan.layout(tensor)
         if isinstance(layout, int):
-            return self._shards.joined(pieces, self._dtype(tensor), layout)
+            return self._builder.concat(pieces, layout, self._dtype(tensor), self._shards.home)
         if layout is None or layout is Combine.SAME:
             return pieces[self._shards.devices.index(device)]
         return self._shards.combined(pieces, self._dtype(tensor), layout, self._shards.home)
@@ -213,9 +213,8 @@ class Writer:
         shape = build.shared("Shape", [block], device, T=self._dtype(tensor), out_type=dtype)
         shape = self._shards.resized(shape, self._mask(tensor, axis), shard, dtype, to_whole=True)
         if node.op == "Size":
-            shape = build.shared(
-                "Prod", [shape, build.constant(0, tf.int32, device)], device, T=dtype
-            )
+            axes = build.constant(0, tf.int32, device)
+            shape = build.shared("Prod", [shape, axes], device, T=dtype)
         return shape.node
 
     def _loop(self, node: Node, shard: int) -> str:
@@ -238,9 +237,8 @@ class Writer:
             attr["_lower_using_switch_merge"] = attribute(False)
             for part in loop.functions:
                 attr[part].func.attr["_executor"].s = b"SINGLE_THREADED_EXECUTOR"
-        return self._copy(
-            replace(node, attr=attr), [*inputs, self._shards.counts(device)], device, after
-        )
+        inputs.append(self._shards.counts(device))
+        return self._copy(replace(node, attr=attr), inputs, device, after)
 
     def _variable_for(self, loop: Node, variable: Tensor, device: str) -> tuple[Tensor, str]:
         """A device's copy of a variable as it is when a loop starts, and the node that fills it."""
@@ -250,8 +248,7 @@ class Writer:
             self._lent[key] = reads = self._reads_of(variable, spec.dtype, self._after(loop))
             self._reads.setdefault(loop.name, []).extend(it.node for it in reads)
         reads = self._lent[key]
-        held = {"shared_name": reads[0].node, "dtype": spec.dtype, "shape": tf.TensorShape(None)}
-        copy = build.shared("VarHandleOp", [], device, **held)
+        copy = build.variable(reads[0].node, spec.dtype, device)
         inputs = [copy, self._from_reads(variable, reads, spec.dtype, device)]
         return copy, build.shared("AssignVariableOp", inputs, device, dtype=spec.dtype).node
 
@@ -271,9 +268,8 @@ class Writer:
         types = [*(it.dtypes[0] for it in program.inputs), tf.int32]
         arguments = {build.add("Placeholder", [], "", dtype=it): it for it in types}
         *variables, counts = arguments
-        shards = Shards(
-            build, [str(it) for it in range(len(self._shards.devices))], lambda _: counts
-        )
+        devices = [str(it) for it in range(len(self._shards.devices))]
+        shards = Shards(build, devices, lambda _: counts)
         wiring = replace(self._wiring, inputs=[[it] * len(shards.devices) for it in variables])
         writer = Writer(build, program, plan, shards, wiring)
         writer.write()

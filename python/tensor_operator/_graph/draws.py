@@ -14,14 +14,7 @@ from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
 from .._packing import rebuild, spec_of
-from .._tensorflow import (
-    ConcreteFunction,
-    PolymorphicFunction,
-    call_definition,
-    definitions_with_shapes,
-    era_of_seed,
-    op_definition,
-)
+from .._tensorflow import ConcreteFunction, PolymorphicFunction
 from .nodes import (
     BRANCHES,
     CALLS,
@@ -33,6 +26,7 @@ from .nodes import (
     called_functions,
     default_attributes,
 )
+from .private import call_definition, definitions_with_shapes, era_of_seed, op_definition
 
 _KEY = "key_of_draws"
 _PHILOX = 1
@@ -52,9 +46,7 @@ _STATELESS = {
 # Each op that hands its inputs on to functions, with the attribute that lists their types.
 _CALLERS = dict.fromkeys([*CALLS, *BRANCHES], "Tin") | dict.fromkeys(LOOPS, "T")
 # For each function or model, the seed under which it was last called, and its calls since.
-_calls: weakref.WeakKeyDictionary[object, tuple[object, Iterator[int]]] = (
-    weakref.WeakKeyDictionary()
-)
+_calls = weakref.WeakKeyDictionary[object, tuple[object, Iterator[int]]]()
 
 
 def next_key(drawer: object) -> int:

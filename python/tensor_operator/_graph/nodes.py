@@ -9,7 +9,7 @@ from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
-from .._tensorflow import op_definition
+from .private import op_definition
 
 Library = dict[str, FunctionDef]
 # None stands for a dimension, or a whole shape, that tracing left unknown.

@@ -12,11 +12,11 @@ from functools import partial
 import numpy as np
 import tensorflow as tf
 
-from .._tensorflow import variable_spec
 from .builder import Builder
 from .cutting import Wiring, Writer
 from .nodes import LOOPS, Node, Tensor
 from .plan import Plan
+from .private import variable_spec
 from .program import Program
 from .shards import Shards
 from .slices import DENSE_USES, SCATTERS, Owned, Slicing, families_of, has_one_element
@@ -55,21 +55,12 @@ def write(
     builder.library |= program.library
     writer = _Owners(builder, program, plan or Plan(rows=1), shards, wiring)
     for node, given in zip(program.inputs, wiring.inputs, strict=True):
-        writer.once[node.name] = shards.joined(given, node.dtypes[0], 0).node
+        writer.once[node.name] = builder.concat(given, 0, node.dtypes[0], shards.home).node
     if program.key and wiring.key:
         writer.once[program.key.name] = wiring.key.node
     writer.write()
     results = [writer.whole(it, shards.home) for it in program.results]
     return Written(results, builder.gathered(writer.finish()))
-
-
-def joined(
-    build: Builder, slices: Sequence[Tensor], slicing: Slicing, dtype: tf.DType, device: str
-) -> Tensor:
-    if len(slices) == 1:
-        return slices[0]
-    inputs = [*slices, build.constant(slicing.axis, tf.int32, device)]
-    return build.shared("ConcatV2", inputs, device, T=dtype, N=len(slices))
 
 
 class _Owners(Writer):
@@ -116,15 +107,14 @@ class _Owners(Writer):
         if node.name in self._copies:
             slices = [Tensor(it, tensor.port) for it in self._copies[node.name]]
             slicing = self._sliced[node.name].slicing
-            return joined(self._builder, slices, slicing, self._dtype(tensor), device)
+            return self._builder.concat(slices, slicing.axis, self._dtype(tensor), device)
         if node.name in self._movers:
             inputs = [self.whole(it, device) for it in node.inputs]
             copy = self._builder.shared(node.op, inputs, device, **node.attr)
             return Tensor(copy.node, tensor.port)
         # In a batch of few rows, an owner may have no shard.
-        return super().whole(
-            tensor, device if device in self._shards.devices else self._shards.home
-        )
+        has_shard = device in self._shards.devices
+        return super().whole(tensor, device if has_shard else self._shards.home)
 
     def _write(self, node: Node) -> None:
         source = node.inputs[0].node if node.inputs else ""
@@ -212,10 +202,8 @@ class _Owners(Writer):
         if not slicing.bounds:
             return whole
         begin, size, own = np.zeros(rank), np.full(rank, -1), slicing.ranges()[at]
-        begin[slicing.axis], size[slicing.axis] = (
-            own.start,
-            own.stop - own.start if own.stop else -1,
-        )
+        begin[slicing.axis] = own.start
+        size[slicing.axis] = own.stop - own.start if own.stop else -1
         bounds = [self._builder.constant(it, tf.int64, device) for it in (begin, size)]
         return self._builder.shared("Slice", [whole, *bounds], device, T=dtype, Index=tf.int64)
 
@@ -261,9 +249,8 @@ class _Owners(Writer):
             inputs = [Tensor(copy, source.port), *(self.whole(it, device) for it in axes)]
             results.append(Tensor(self._copy(node, inputs, device)))
         owners = Shards(self._builder, owned.devices, self._shards.counts)
-        self.once[node.name] = owners.combined(
-            results, node.dtypes[0], _REDUCTIONS[node.op], home
-        ).node
+        total = owners.combined(results, node.dtypes[0], _REDUCTIONS[node.op], home)
+        self.once[node.name] = total.node
 
     def _lend_to(self, loop: Node) -> None:
         """Adds a loop that is not cut, with copies of the sliced variables that it reads."""
@@ -289,20 +276,17 @@ class _Owners(Writer):
     def _from_reads(
         self, variable: Tensor, reads: Sequence[Tensor], dtype: tf.DType, device: str
     ) -> Tensor:
-        if len(reads) == 1:
-            return reads[0]
-        return joined(self._builder, reads, self._variables[variable.node].slicing, dtype, device)
+        axis = self._variables[variable.node].slicing.axis if reads[1:] else 0
+        return self._builder.concat(reads, axis, dtype, device)
 
     def _borrow(self, variable: str) -> None:
         build, home, dtype = self._builder, self._shards.home, self._spec(variable).dtype
         reads = self._reads_of(Tensor(variable), dtype, [])
-        held = {"shared_name": reads[0].node, "dtype": dtype, "shape": tf.TensorShape(None)}
-        copy = build.add("VarHandleOp", [], home, **held)
+        copy = build.variable(reads[0].node, dtype, home)
         inputs = [copy, self._from_reads(Tensor(variable), reads, dtype, home)]
         filled = build.add("AssignVariableOp", inputs, home, dtype=dtype).node
-        self.once[variable] = build.add(
-            "Identity", [copy], home, after=[filled], T=tf.resource
-        ).node
+        handle = build.add("Identity", [copy], home, after=[filled], T=tf.resource)
+        self.once[variable] = handle.node
 
     def _give_back(self, variable: str, after: Sequence[str]) -> list[str]:
         """Adds the nodes that write a borrowed variable back to its slices."""

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import tensorflow as tf
 
-from .._tensorflow import op_definition, variable_spec
 from .captures import READERS
 from .facts import Facts
 from .kept import NOISE, calls
 from .lists import LIST_OPS, LIST_SIZES, NEW_LISTS, element_of, is_same, way_for
 from .nodes import LOOPS, Node, Tensor
 from .plan import Known, Loop, Plan
+from .private import op_definition, variable_spec
 from .program import Program
 from .shapes import SIZE_ARITHMETIC, inferred, merged, values_of
 from .sizes import Symbolic, unknown_size
@@ -63,9 +63,8 @@ class _Planner:
         follows_loops: bool = True,
         is_in_loop: bool = False,
     ) -> None:
-        self.plan = Plan(
-            rows, dict(zip((Tensor(it.name) for it in program.inputs), inputs, strict=True))
-        )
+        arguments = (Tensor(it.name) for it in program.inputs)
+        self.plan = Plan(rows, dict(zip(arguments, inputs, strict=True)))
         self.plan.repeated |= {it.node for it in program.captures if not it.is_written}
         self.stuck_at: Node | None = None
         self._program, self._follows_loops, self._is_in_loop = program, follows_loops, is_in_loop
@@ -111,9 +110,8 @@ class _Planner:
         ways = [] if has_lists else ways_of(facts)
         values = values_of(facts)
         dimensions = inferred(facts, [it.ties(facts) for it in ways], values)
-        for output, dtype, shape, value in zip(
-            node.outputs, node.dtypes, dimensions, values, strict=True
-        ):
+        outputs = zip(node.outputs, node.dtypes, dimensions, values, strict=True)
+        for output, dtype, shape, value in outputs:
             plan.known[output] = Known() if dtype == tf.variant else Known(shape, value)
         ways = [it for it in ways if it.divides_evenly(facts, dimensions)]
         parts = {inputs[at].layout for at in linear_inputs(node)}
@@ -178,9 +176,8 @@ class _Planner:
         """The way to cut a node that makes a batch from nothing, as a GAN's noise does."""
         is_noise = node.op in RANDOM or calls(node, NOISE)
         for way in ways:
-            if (is_noise or (node.op in _MAKERS and not way.inputs)) and isinstance(
-                way.output, int
-            ):
+            makes_rows = is_noise or (node.op in _MAKERS and not way.inputs)
+            if makes_rows and isinstance(way.output, int):
                 shape = self.plan.known[Tensor(node.name)].dimensions
                 # A fixed batch's size may be a layer's too, so a filler waits until it is asked.
                 has_rows = is_noise and shape is not None and shape[way.output] == self.plan.rows
@@ -213,9 +210,8 @@ class _Planner:
             element = Known()
         elif not agree or (axis is not None and element.dimensions is None):
             self.stuck_at = self.stuck_at or node
-        for output, kind, shape in zip(
-            node.outputs, LIST_OPS[node.op].outputs, node.shapes, strict=True
-        ):
+        kinds = LIST_OPS[node.op].outputs
+        for output, kind, shape in zip(node.outputs, kinds, node.shapes, strict=True):
             dimensions = element.dimensions
             if kind == "l":
                 plan.known[output] = replace(element, layout=None, is_list=True)

@@ -6,8 +6,8 @@ its own to the worker that owns the variable.
 
 from collections.abc import Sequence
 
-from .._tensorflow import op_definition
 from .nodes import Node, Tensor, called_functions
+from .private import op_definition
 
 
 def without_repeated_scalars(

@@ -30,9 +30,8 @@ class Shards:
         build, chosen = self._builder, np.zeros(len(self.devices))
         chosen[start:end] = 1
         counts = self.calculate("Mul", self.counts(device), chosen, device, tf.int32)
-        total = build.shared(
-            "Sum", [counts, build.constant(0, tf.int32, device)], device, T=tf.int32
-        )
+        axes = build.constant(0, tf.int32, device)
+        total = build.shared("Sum", [counts, axes], device, T=tf.int32)
         return self.cast(total, tf.int32, dtype, device)
 
     def cast(self, tensor: Tensor, old: tf.DType, new: tf.DType, device: str) -> Tensor:
@@ -92,12 +91,6 @@ class Shards:
         size = calculate("AddV2", calculate("Mul", size, mask), mask - 1)
         return build.shared("Slice", [whole, begin, size], device, T=dtype, Index=tf.int32)
 
-    def joined(self, pieces: Sequence[Tensor], dtype: tf.DType, axis: int) -> Tensor:
-        if len(pieces) == 1:
-            return pieces[0]
-        inputs = [*pieces, self._builder.constant(axis, tf.int32, self.home)]
-        return self._builder.shared("ConcatV2", inputs, self.home, T=dtype, N=len(pieces))
-
     def combined(
         self,
         pieces: Sequence[Tensor],
@@ -112,10 +105,8 @@ class Shards:
         `slice_of` takes of the results to `device`, which does the rest.
         """
         if how is Combine.MEAN:
-            how, pieces = (
-                Combine.SUM,
-                [self._weighed(it, dtype, at) for at, it in enumerate(pieces)],
-            )
+            how = Combine.SUM
+            pieces = [self._weighed(it, dtype, at) for at, it in enumerate(pieces)]
         types = {} if dtype == tf.bool else {"T": dtype}
 
         def sent(tensor: Tensor, source: str | None) -> Tensor:
@@ -156,27 +147,22 @@ class Shards:
 
     def _advanced(self, counter: Tensor, steps: Tensor, device: str) -> Tensor:
         """Adds to a counter of 128 bits, which is a vector of its low and its high half."""
-        build, ends = (
-            self._builder,
-            [self._builder.constant([it], tf.int32, device) for it in (0, 1)],
-        )
+        build = self._builder
+        ends = [build.constant([it], tf.int32, device) for it in (0, 1)]
         low, high = (
             build.shared("Slice", [counter, it, ends[1]], device, T=tf.uint64, Index=tf.int32)
             for it in ends
         )
         steps = self.cast(steps, tf.int64, tf.uint64, device)
         low = self.calculate("AddV2", low, steps, device, tf.uint64)
-        carry = self.cast(
-            self.calculate("Less", low, steps, device, tf.uint64), tf.bool, tf.uint64, device
-        )
-        halves = [low, self.calculate("AddV2", high, carry, device, tf.uint64)]
-        axis = build.constant(0, tf.int32, device)
-        return build.shared("ConcatV2", [*halves, axis], device, T=tf.uint64, N=2)
+        has_wrapped = self.calculate("Less", low, steps, device, tf.uint64)
+        carry = self.cast(has_wrapped, tf.bool, tf.uint64, device)
+        high = self.calculate("AddV2", high, carry, device, tf.uint64)
+        return build.concat([low, high], 0, tf.uint64, device)
 
     def _weighed(self, mean: Tensor, dtype: tf.DType, shard: int) -> Tensor:
         device = self.devices[shard]
         own, every = self.rows(device, tf.float64, shard, shard + 1), self.rows(device, tf.float64)
         share = self.calculate("RealDiv", own, every, device, tf.float64)
-        return self.calculate(
-            "Mul", mean, self.cast(share, tf.float64, dtype, device), device, dtype
-        )
+        share = self.cast(share, tf.float64, dtype, device)
+        return self.calculate("Mul", mean, share, device, dtype)

@@ -13,9 +13,9 @@ from itertools import pairwise
 
 import tensorflow as tf
 
-from .._tensorflow import age_of, op_definition, variable_spec
 from .captures import Capture, Users
 from .nodes import LOOPS, Node, StaticShape, Tensor
+from .private import age_of, op_definition, variable_spec
 from .program import Program
 from .table import ELEMENTWISE
 

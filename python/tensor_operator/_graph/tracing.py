@@ -7,7 +7,7 @@ from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
-from .._tensorflow import ConcreteFunction, definitions_with_shapes, op_definition, variable_spec
+from .._tensorflow import ConcreteFunction
 from . import draws
 from .broadcasts import with_late_broadcasts
 from .captures import READERS, Capture, Users
@@ -27,6 +27,7 @@ from .nodes import (
     reachable_functions,
 )
 from .order import fix_order_of_sums
+from .private import definitions_with_shapes, op_definition, variable_spec
 from .program import Program
 from .scalars import without_repeated_scalars
 
@@ -71,15 +72,10 @@ def program_of(concrete: ConcreteFunction) -> Program:
     nodes, results = without_repeated_scalars(nodes, results)
     nodes = needed(with_late_broadcasts(nodes), [*effects, *(it.node for it in results)])
     used = {it.name for it in nodes}
-    return Program(
-        nodes,
-        arguments[:count],
-        [it for it in captures if it.node in used],
-        key,
-        results,
-        effects,
-        reachable_functions((it for node in nodes for it in called_functions(node.attr)), library),
-    )
+    captures = [it for it in captures if it.node in used]
+    called = (it for node in nodes for it in called_functions(node.attr))
+    library = reachable_functions(called, library)
+    return Program(nodes, arguments[:count], captures, key, results, effects, library)
 
 
 def program_within(loop: Node, part: str, library: Library) -> Program:
@@ -234,15 +230,8 @@ class _Inliner:
         if op == "Identity":
             attr = {"T": attribute(node.dtypes[at])}
         name, outputs = f"{node.name}/output_{at}", slice(at, at + 1)
-        self._nodes[name] = Node(
-            name,
-            op,
-            node.inputs[outputs],
-            attr,
-            node.after,
-            node.dtypes[outputs],
-            node.shapes[outputs],
-        )
+        inputs, dtypes, shapes = node.inputs[outputs], node.dtypes[outputs], node.shapes[outputs]
+        self._nodes[name] = Node(name, op, inputs, attr, node.after, dtypes, shapes)
         return Tensor(name)
 
     def _may_inline(self, name: str) -> bool:

@@ -7,10 +7,10 @@ import jax
 import tensorflow as tf
 
 from .._errors import UnportableError
-from .._tensorflow import call_stablehlo
 from . import private
 from .portable import portable
 from .values import Value
+from .xla import call_stablehlo
 
 # The oldest worker, TensorFlow 2.19, reads no later version. Newer ones read earlier versions too.
 STABLEHLO = "1.8.0"
@@ -26,13 +26,10 @@ def compiled(
 ) -> list[tf.Tensor]:
     """Calls a function of arrays of these types. `name` is for its node and for its errors."""
 
-    def of_numbers(*numbers: jax.Array) -> list[jax.Array]:
-        results = function(*map(private.from_numbers, numbers, structs))
-        return [jax.random.key_data(it) if private.is_key(it) else it for it in results]
+    def of_numbers(*numbers: jax.Array) -> Sequence[object]:
+        return [*map(private.to_numbers, function(*map(private.from_numbers, numbers, structs)))]
 
-    given = [
-        jax.eval_shape(jax.random.key_data, it) if private.is_key(it) else it for it in structs
-    ]
+    given = map(private.without_key, structs)
     # Without a custom call, what is lowered for the CPU suits a GPU too.
     lowered = jax.jit(of_numbers, keep_unused=True).trace(*given).lower(lowering_platforms=("cpu",))
     module = lowered.as_text()
@@ -49,6 +46,5 @@ def compiled(
     arrays = map(private.numbers_of, private.hoisted_constants(lowered))
     constants = [Value.constant(it, tf.as_dtype(it.dtype)).whole for it in arrays]
     specs = [tf.TensorSpec(it.shape, it.dtype) for it in lowered.out_info]
-    return call_stablehlo(
-        re.sub(r"\W", "_", name.split()[-1], flags=re.ASCII), written, [*constants, *inputs], specs
-    )
+    node = re.sub(r"\W", "_", name.split()[-1], flags=re.ASCII)
+    return call_stablehlo(node, written, [*constants, *inputs], specs)

@@ -83,9 +83,8 @@ def _cond(equation: JaxprEqn, inputs: Sequence[Value], translate: Translate) -> 
     def branch(traced: Traced) -> Callable[[], list[tf.Tensor]]:
         return lambda: [it.whole for it in translate(traced, _within(operands))]
 
-    return list(
-        map(Value.of, tf.nest.flatten(tf.switch_case(index.whole, [*map(branch, branches)])))
-    )
+    results = tf.switch_case(index.whole, [*map(branch, branches)])
+    return list(map(Value.of, tf.nest.flatten(results)))
 
 
 def _platform_index(equation: JaxprEqn, *_: object) -> Sequence[Value]:

@@ -56,10 +56,8 @@ def _convolution(equation: Equation) -> Value | None:
     counts = (1,) * extra + tuple(equation.shape[it] for it in made[2:])
     groups, batches = map(equation.number, ["feature_group_count", "batch_group_count"])
     between = [0, *(it - 1 for it in gaps), 0]
-    windows, order = (
-        Windows(sizes, strides, dilations, lows, counts),
-        [made[0], *made[2:], made[1]],
-    )
+    windows = Windows(sizes, strides, dilations, lows, counts)
+    order = [made[0], *made[2:], made[1]]
 
     if batches > 1 or (given[1] == 0 and groups == 1):
         x = dilated(_as_image(lhs, [given[1], *given[2:], given[0]]), between)

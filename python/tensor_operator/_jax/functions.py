@@ -3,7 +3,6 @@
 The worker's XLA compiles it whole, as JAX's would.
 """
 
-import threading
 import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +18,6 @@ from . import private
 from .compiled import compiled
 from .values import Value
 
-_lock = threading.Lock()
 _known = weakref.WeakKeyDictionary[Callable[..., object], dict[Hashable, "Converted"]]()
 
 
@@ -55,19 +53,15 @@ def convert(
         return plain(*(every[at] for at in range(len(args))), **{it: every[it] for it in kwargs})
 
     key = (tree, *keys, *structs, *((name, type(it), it) for name, it in static.items()))
-    with _lock:
-        if key not in (traces := _known.setdefault(function, {})):
-            name = getattr(function, "__name__", "function")
-            traces[key] = _converted(f"the function {name}", of_leaves, structs)
+    if key not in (traces := _known.setdefault(function, {})):
+        name = getattr(function, "__name__", "function")
+        traces[key] = _converted(f"the function {name}", of_leaves, structs)
     return traces[key], list(map(_input_for, leaves, structs))
 
 
 def _input_for(leaf: ArrayLike, struct: jax.ShapeDtypeStruct) -> np.ndarray:
-    return (
-        private.numbers_of(leaf)
-        if private.is_key(struct)
-        else np.asarray(leaf).astype(struct.dtype)
-    )
+    numbers = private.numbers_of(leaf)
+    return numbers if private.is_key(struct) else numbers.astype(struct.dtype)
 
 
 def _converted(

@@ -38,10 +38,8 @@ def reshaped(value: Value, shape: Sequence[int]) -> Value:
 
 
 def transposed(value: Value, order: Sequence[int]) -> Value:
-    shape, moved = (
-        tuple(value.shape[it] for it in order),
-        [it for it in order if value.shape[it] != 1],
-    )
+    shape = tuple(value.shape[it] for it in order)
+    moved = [it for it in order if value.shape[it] != 1]
     if value.is_uniform or moved == sorted(moved):
         return reshaped(value, shape)
     return Value(tf.transpose(value.small, order), shape)
@@ -66,11 +64,8 @@ def sliced(value: Value, ranges: Sequence[range]) -> Value:
 def flipped(value: Value, axes: Sequence[int]) -> Value:
     """A convolution's gradient flips a kernel that TensorFlow's op then wants as it was."""
     origin = value.origin
-    if (
-        origin
-        and origin.primitive == "rev"
-        and sorted(origin.numbers("dimensions")) == sorted(axes)
-    ):
+    is_flipped = origin is not None and origin.primitive == "rev"
+    if origin and is_flipped and sorted(origin.numbers("dimensions")) == sorted(axes):
         return origin.inputs[0]
     axes = [] if value.is_uniform else [it for it in axes if value.small.shape[it] != 1]
     return Value(tf.reverse(value.small, axes) if axes else value.small, value.shape)

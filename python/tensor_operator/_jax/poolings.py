@@ -1,8 +1,9 @@
 """The rules for JAX's poolings, and for the gradient of a maximum over windows."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import tensorflow as tf
 
@@ -49,21 +50,17 @@ class _Pooling:
     def sums(self, value: Value) -> Value:
         value, given = self._arranged(value), self._attributes("VALID")
         tensor = padded(value, self.windows.edges_for(value.shape)).whole
-        means = (
-            raw.AvgPool(value=tensor, **given)
-            if value.rank == 4
-            else raw.AvgPool3D(input=tensor, **given)
-        )
+        if value.rank == 4:
+            means = raw.AvgPool(value=tensor, **given)
+        else:
+            means = raw.AvgPool3D(input=tensor, **given)
         return self._restored(Value.of(means * math.prod(self.windows.sizes)), self.made)
 
     def onto_maxima(self, gradient: Value, value: Value) -> Value:
         """Gives each window's gradient to the first of its largest elements. It takes two axes."""
         maxima, tensor, padding = self._max_pool(value)
-        given = {
-            "orig_input": tensor,
-            "orig_output": maxima,
-            "grad": self._arranged(gradient).whole,
-        }
+        grad = self._arranged(gradient).whole
+        given = {"orig_input": tensor, "orig_output": maxima, "grad": grad}
         result = self.windows.back_onto(
             self._arranged(value).shape,
             lambda *_: raw.MaxPoolGrad(**given, **self._attributes(padding)),
@@ -92,18 +89,11 @@ class _Pooling:
         return {"ksize": sizes, "strides": strides, "padding": padding}
 
 
-def _max_pool(equation: Equation) -> Value | None:
+def _pool(reduce: Callable[[_Pooling, Value], Value], equation: Equation) -> Value | None:
     if not (axes := _pooled_axes(equation)):
         return None
-    return (
-        _Pooling.of(equation, axes, equation.shape).maxima(equation.inputs[0]).cast(equation.dtype)
-    )
-
-
-def _sum_pool(equation: Equation) -> Value | None:
-    if not (axes := _pooled_axes(equation)):
-        return None
-    return _Pooling.of(equation, axes, equation.shape).sums(equation.inputs[0]).cast(equation.dtype)
+    pooling = _Pooling.of(equation, axes, equation.shape)
+    return reduce(pooling, equation.inputs[0]).cast(equation.dtype)
 
 
 def _max_pool_gradient(equation: Equation) -> Value | None:
@@ -112,11 +102,8 @@ def _max_pool_gradient(equation: Equation) -> Value | None:
         return None
     made = list(gradient.shape)
     if len(axes) < 3:
-        return (
-            _Pooling.of(equation, axes, tuple(made))
-            .onto_maxima(gradient, value)
-            .cast(equation.dtype)
-        )
+        pooling = _Pooling.of(equation, axes, tuple(made))
+        return pooling.onto_maxima(gradient, value).cast(equation.dtype)
     # For three axes, TensorFlow's kernel gives the gradient to every element of a tie. So the
     # maximum is taken within each plane, and then across the planes.
     across = _Pooling.of(equation, axes[:1], tuple(made))
@@ -127,7 +114,7 @@ def _max_pool_gradient(equation: Equation) -> Value | None:
 
 
 RULES: dict[str, Rule] = {
-    "reduce_window_max": _max_pool,
-    "reduce_window_sum": _sum_pool,
+    "reduce_window_max": partial(_pool, _Pooling.maxima),
+    "reduce_window_sum": partial(_pool, _Pooling.sums),
     "select_and_scatter_add": _max_pool_gradient,
 }

@@ -1,7 +1,6 @@
 """Every use of JAX that differs between its releases, or that is private, is in this module."""
 
 import re
-import warnings
 from collections.abc import Collection, Sequence
 from typing import NamedTuple, cast
 
@@ -11,25 +10,13 @@ import tensorflow as tf
 from jax.extend.core import Jaxpr, JaxprEqn
 from jax.typing import ArrayLike
 
-OLDEST, NEWEST = (0, 6), (0, 12)
-_SUPPORTED = "{}.{} to {}.{}".format(*OLDEST, *NEWEST)
+from .._version_range import VersionRange
+
 _THREEFRY = "key<fry>"
 
 
 def check_version(version: str = jax.__version__) -> None:
-    found = tuple(map(int, re.findall(r"\d+", version)[:2]))
-    if found < OLDEST:
-        raise RuntimeError(
-            f"tensor_operator needs JAX {_SUPPORTED}, and this program has JAX {version};"
-            " pip install --upgrade jax"
-        )
-    if found > NEWEST:
-        warnings.warn(
-            f"tensor_operator reads the programs of JAX {_SUPPORTED},"
-            f" and is untested with {version}",
-            RuntimeWarning,
-            stacklevel=2,
-        )
+    VersionRange("JAX", (0, 6), (0, 12)).check(version)
 
 
 class Traced(NamedTuple):
@@ -54,20 +41,27 @@ def struct_of(abstract: object) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(typed.shape, typed.dtype, weak_type=typed.weak_type)
 
 
+def without_key(struct: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
+    """The type of what `to_numbers` makes of an array of this type."""
+    return jax.eval_shape(to_numbers, struct) if is_key(struct) else struct
+
+
 def spec_of(abstract: object) -> tf.TensorSpec:
     """The tensor that holds an array of this type. A key is held as its numbers."""
-    struct = struct_of(abstract)
-    if is_key(struct):
-        struct = jax.eval_shape(jax.random.key_data, struct)
+    struct = without_key(struct_of(abstract))
     return tf.TensorSpec(struct.shape, tf.bool if struct.dtype == jax.float0 else struct.dtype)
 
 
+def to_numbers(array: ArrayLike) -> ArrayLike:
+    return jax.random.key_data(array) if is_key(array) else array
+
+
 def numbers_of(array: ArrayLike) -> np.ndarray:
-    return np.asarray(jax.random.key_data(array) if is_key(array) else array)
+    return np.asarray(to_numbers(array))
 
 
 def from_numbers(numbers: jax.Array, struct: jax.ShapeDtypeStruct) -> jax.Array:
-    """The inverse of `numbers_of`, for an array of this type."""
+    """The inverse of `to_numbers`, for an array of this type."""
     if not is_key(struct):
         return numbers
     return cast(jax.Array, jax.random.wrap_key_data(numbers, impl=struct.dtype._impl))

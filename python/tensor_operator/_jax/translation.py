@@ -103,9 +103,8 @@ def _results(equation: JaxprEqn, inputs: Sequence[Value], scopes: Sequence[str])
         )
 
     structs = [private.struct_of(it.aval) for it in equation.invars]
-    return list(
-        map(Value.of, compiled(f"JAX's {name}", alone, structs, [it.whole for it in inputs]))
-    )
+    tensors = compiled(f"JAX's {name}", alone, structs, [it.whole for it in inputs])
+    return list(map(Value.of, tensors))
 
 
 def _suits_rules(
@@ -115,8 +114,7 @@ def _suits_rules(
     types, name = [it.aval for it in [*equation.invars, *equation.outvars]], equation.primitive.name
     if name == "random_bits":
         return private.draws_by_place(types[0])
-    shapes = (
-        [] if name in ("concatenate", "pad", "split") else [it.shape for it in [*inputs, *specs]]
-    )
+    takes_empty = name in ("concatenate", "pad", "split")
+    shapes = [] if takes_empty else [it.shape for it in [*inputs, *specs]]
     is_plain = all(it.dtype in _TYPES for it in [*inputs, *specs])
     return is_plain and all(map(all, shapes)) and not any(map(private.is_key, types))

@@ -19,7 +19,7 @@ from .._transport.master import Contents
 from .._transport.placement import Placement, Subgraph
 from .._transport.spool import Spool
 from .batches import Batch, as_tensors, shares
-from .step import Cut, Graph, Spooled, Trace
+from .step import Cut, Graph, Spooled, Trace, trace_for
 
 _MOST_LISTED = 16
 Load = Callable[..., Nest]
@@ -51,9 +51,8 @@ def naming(references: Contents, error: tf.errors.OpError) -> Exception:
 def _listed(references: Contents) -> str:
     rows = np.atleast_1d(references[0])
     shown = np.asarray(with_text_as_str(rows[:_MOST_LISTED])).tolist()
-    return ", ".join(map(str, shown)) + (
-        f" and {len(rows) - len(shown)} more" * (len(rows) > len(shown))
-    )
+    more = len(rows) - len(shown)
+    return ", ".join(map(str, shown)) + (f" and {more} more" if more else "")
 
 
 def with_text_as_str(rows: Nest) -> Nest:
@@ -90,8 +89,7 @@ class _Loading:
             self._graphs.append(graph)
             kinds = leaves(loader.result_spec)
             for stored, tensor, kind in zip(self.stored, graph.results, kinds, strict=True):
-                held = {"dtype": kind.dtype, "shape": tf.TensorShape(None)}
-                variable = build.add("VarHandleOp", [], device, shared_name=str(tensor), **held)
+                variable = build.variable(str(tensor), kind.dtype, device)
                 write = build.add("AssignVariableOp", [variable, tensor], device, dtype=kind.dtype)
                 self.subgraph.targets.append(write.node)
                 self.subgraph.fetches.append(build.add("Shape", [tensor], device, T=kind.dtype))
@@ -135,7 +133,7 @@ class LoadedStep:
         counts, with_rows = [it[0][0] for it in shapes], tuple(range(len(loading.stored)))
         rows = sum(counts) if self.has_fixed_shapes else None
         spec = _spec_with(self.loader.result_spec, rows, shapes[0])
-        if not (trace := next((it for it in self.traces if it.takes(spec)), None)):
+        if not (trace := trace_for(spec, self.traces)):
             raise UntracedError(spec)
         cut = self.cut_for(trace, with_rows, len(counts) if counts[1:] else counts[0])
         counts = counts if counts[1:] else shares(counts[0], cut.count)

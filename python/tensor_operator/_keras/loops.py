@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 from .._progress import Trainings
 from .._runs import inside
-from .._tensorflow import apart_from_shared_executor
 from .._transport.state import RemoteState
 from .._transport.workers import Workers
 from . import private
@@ -17,6 +16,7 @@ from .backend import Backend, OnTensorFlow, StandIn
 from .loading import with_text_as_str
 from .recorded import RecordedState
 from .step import refusal
+from .tf_data import apart_from_shared_executor
 from .visit import Options, Visit
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ def _state_for(
 
 def _backend() -> Backend:
     keras = private.keras()
-    private.check_version(keras.__version__)
+    private.SUPPORTED.check(keras.__version__)
     if (name := keras.backend.backend()) == "jax":
         from .on_jax import OnJax
 

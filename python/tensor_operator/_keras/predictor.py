@@ -18,7 +18,7 @@ from .._transport.placement import Placement
 from . import private
 from .batches import Batch, as_tensors, spec_for
 from .loading import loaded, naming
-from .step import Cut, FedStep, Trace
+from .step import Cut, FedStep, Trace, trace_for
 
 if TYPE_CHECKING:
     from .visit import Visit
@@ -75,12 +75,9 @@ class Predictor:
         with tf.device(CLIENT_DEVICE):
             batch = as_tensors(drawn)
         spec = spec_for(batch)
-        if not (trace := next((it for it in reversed(self._traces) if it.takes(spec)), None)):
-            spec = self._visit.spec_after(self._traces[-1] if self._traces else None, spec)
-            trace = self._visit.trace(
-                lambda it: self._local([loaded(load, it) if load else it]), spec
-            )
-            self._traces.append(trace)
+        trace = trace_for(spec, self._traces) or self._visit.add_trace(
+            self._traces, lambda it: self._local([loaded(load, it) if load else it]), spec
+        )
         return _Pending(drawn, trace, Batch.of(batch), self._visit.next_key())
 
     def _predict(self, drawn: Nest) -> Nest:
@@ -114,9 +111,7 @@ class Predictor:
                 in_turn = [(self._last_lane + 1 + at) % self._width for at in range(self._width)]
                 it.lane = self._last_lane = min(in_turn, key=busy.__getitem__)
                 busy[it.lane] += 1
-                it.call = FedStep(Cut(it.trace.program, lane=it.lane), it.batch, it.key).start(
-                    placement, in_order=False
-                )
-                it.placement = placement
+                step = FedStep(Cut(it.trace.program, lane=it.lane), it.batch, it.key)
+                it.call, it.placement = step.start(placement, in_order=False), placement
         assert self._ahead[0].call is not None
         return placement.wait(self._ahead[0].call)

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import importlib
-import re
 import sys
 import traceback
-import warnings
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
@@ -16,9 +14,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 import tensorflow as tf
 
+from .._graph.private import calls_python, operations
 from .._packing import Nest, Spec
 from .._progress import Position
-from .._tensorflow import operations, sources_of, stages_of, tensors_in
+from .._version_range import VersionRange, release_of
+from .tf_data import sources_of, stages_of, tensors_in
 
 if TYPE_CHECKING:
     from keras import Layer, Model, Variable
@@ -26,8 +26,7 @@ if TYPE_CHECKING:
     from keras.src.trainers.data_adapters.array_slicing import Sliceable
     from keras.src.trainers.data_adapters.data_adapter import DataAdapter
 
-OLDEST, NEWEST = (3, 11), (3, 16)
-_SUPPORTED = "{}.{} to {}.{}".format(*OLDEST, *NEWEST)
+SUPPORTED = VersionRange("Keras", (3, 11), (3, 16))
 _BACKEND = "keras.src.backend.tensorflow"
 _TRAINERS = (f"{_BACKEND}.trainer", "keras.src.backend.jax.trainer")
 # On JAX, a variable keeps its array in this attribute.
@@ -38,26 +37,6 @@ AFTER_LAST_BATCH = "_get_metrics_result_or_logs"
 
 def keras(module: str = "") -> ModuleType:
     return importlib.import_module(f"keras{module}")
-
-
-def _numbers(version: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", version)[:2]))
-
-
-def check_version(version: str) -> None:
-    found = _numbers(version)
-    if found < OLDEST:
-        raise RuntimeError(
-            f"tensor_operator needs Keras {_SUPPORTED}, and this program has Keras {version};"
-            " pip install --upgrade keras"
-        )
-    if found > NEWEST:
-        warnings.warn(
-            f"tensor_operator uses private calls of Keras {_SUPPORTED},"
-            f" and is untested with {version}",
-            RuntimeWarning,
-            stacklevel=2,
-        )
 
 
 def is_making_a_variable() -> bool:
@@ -97,7 +76,7 @@ def replacing(owner: Layer, name: str, value: object) -> Iterator[None]:
 
 def draws_within_graph(model: Model) -> bool:
     """Whether Keras would trace the model's step on an iterator, rather than on each batch."""
-    is_older = _numbers(keras().__version__) < (3, 16)
+    is_older = release_of(keras().__version__) < (3, 16)
     return keras().backend.backend() == "tensorflow" and (model.steps_per_execution > 1 or is_older)
 
 
@@ -207,7 +186,7 @@ class Loop:
         if not isinstance(dataset := getattr(adapter, "_dataset", None), tf.data.Dataset):
             return type(adapter).__name__ != "ArrayDataAdapter"
         return any(
-            any("PyFunc" in op for op in operations(it)) or any(map(is_held, it.captured_inputs))
+            calls_python(operations(it)) or any(map(is_held, it.captured_inputs))
             for it in stages_of(dataset)
         )
 
@@ -254,16 +233,10 @@ class Loop:
             return None
         arrays = next(map(tensors_in, sources_of(repeated)), None)
         specs = tf.nest.flatten(whole.element_spec)
-        if not arrays or [getattr(it, "dtype", None) for it in specs] != [
-            it.dtype for it in arrays
-        ]:
+        types = [it.dtype if isinstance(it, tf.TensorSpec) else None for it in specs]
+        if not arrays or types != [it.dtype for it in arrays]:
             return None
-        is_dense = all(isinstance(it, tf.TensorSpec) for it in specs)
-        return (
-            (numbers.with_options(whole.options()), arrays, whole.element_spec)
-            if is_dense
-            else None
-        )
+        return numbers.with_options(whole.options()), arrays, whole.element_spec
 
     def numpy_arrays(self) -> tuple[Iterable[np.ndarray], Nest] | None:
         """On JAX, if it was given dense arrays: each batch's row numbers, and the whole arrays.

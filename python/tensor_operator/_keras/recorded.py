@@ -91,11 +91,8 @@ class RecordedState(RemoteState):
             self._steps += 1
             journal.append(Stepped(program, [np.array(it) for it in results]))
             self._append_reads(journal)
-            if (
-                self._clock() > self._commit_due
-                and journal.is_idle
-                and self._last_values is not None
-            ):
+            is_due = self._clock() > self._commit_due and journal.is_idle
+            if is_due and self._last_values is not None:
                 self._commit_safe(journal)
         return results
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from .._graph.nodes import Node
 from .._graph.plan import Plan
-from .._tensorflow import STABLEHLO_NODE
+from .._jax.xla import STABLEHLO_NODE
 
 
 def shortfall(plan: Plan | None, shards: int, layers: Collection[str]) -> str | None:

@@ -14,7 +14,6 @@ import tensorflow as tf
 
 from .._graph.program import Program
 from .._packing import Nest, Spec
-from .._tensorflow import for_any_rows
 from .._transport.master import Contents
 from . import private
 from .batches import Batch, widened
@@ -22,7 +21,8 @@ from .feed import Feed, Rows
 from .loading import LoadedStep, UntracedError, loaded
 from .report import shortfall
 from .statistics import statistics_by_shard
-from .step import Cut, FedStep, Trace, refusal
+from .step import Cut, FedStep, Trace, refusal, trace_for
+from .tf_data import for_any_rows
 
 if TYPE_CHECKING:
     from .visit import Visit
@@ -43,12 +43,9 @@ class Runner:
 
     def join(self, loop: private.Loop | None) -> None:
         """Has a loop over arrays draw row numbers, which the workers can look up for themselves."""
-        if (
-            loop
-            and not self._visit.options.load
-            and (source := self._visit.backend.arrays_of(loop))
-        ):
-            self._visit.caches += [source.cache] if source.cache else []
+        visit = self._visit
+        if loop and not visit.options.load and (source := visit.backend.arrays_of(loop)):
+            visit.caches += [source.cache] if source.cache else []
             loop.draw_from(source)
 
     def __call__(self, iterator: Iterator[Nest]) -> Nest:
@@ -68,18 +65,15 @@ class Runner:
     def _execute(self, feed: Feed, loop: private.Loop | None) -> Nest:
         """Only within a loop of Keras' own is it known what comes next."""
         # Each prediction is a result, where of several steps only the last one's logs are.
-        each, results = (
-            1 if self._phase == "predict" else self._visit.model.steps_per_execution,
-            None,
-        )
+        each = 1 if self._phase == "predict" else self._visit.model.steps_per_execution
+        results = None
         left = loop.batches_left(each) if loop else 0
         for taken, (batch, spec) in enumerate(islice(feed, each), 1):
             if self._visit.options.load:
                 results = self._loaded_step(batch.dense(), spec)
             else:
-                results = self._fed_step(
-                    batch, spec, feed, math.inf if left is None else left - taken
-                )
+                further = math.inf if left is None else left - taken
+                results = self._fed_step(batch, spec, feed, further)
         if results is None:
             if feed.declared is not None:
                 self._run_off_the_end()
@@ -97,10 +91,8 @@ class Runner:
 
     def _fed_step(self, batch: Batch | Rows, spec: Spec, feed: Feed, left: float) -> Contents:
         """Takes a step, and offers those of the `left` more that need no new trace."""
-        cut, key = (
-            self._cut(self._traced_for(spec), batch.with_rows, batch.rows),
-            self._visit.next_key(),
-        )
+        cut = self._cut(self._traced_for(spec), batch.with_rows, batch.rows)
+        key = self._visit.next_key()
         self._visit.ask_for(cut.count)
 
         def guess(index: int) -> FedStep | None:
@@ -152,17 +144,15 @@ class Runner:
         """Chooses as Keras does: the narrowest trace that fits, or else a new and wider one."""
         if (trace := self._fitting(spec)) is None:
             visit = self._visit
-            spec = visit.spec_after(self._traces[-1] if self._traces else None, spec)
             by_shard = statistics_by_shard(visit.model, visit.backend.mean_of_shard)
             with by_shard if visit.options.statistics == "shard" else nullcontext():
-                self._traces.append(trace := visit.trace(self._step, spec))
+                trace = visit.add_trace(self._traces, self._step, spec)
         self._trace = trace
         return trace
 
     def _fitting(self, spec: Spec) -> Trace | None:
         if spec is not self._last_fit[0] or self._last_fit[1] is None:
-            fitting = (it for it in self._traces if it.takes(spec))
-            self._last_fit = spec, next(fitting, None)
+            self._last_fit = spec, trace_for(spec, self._traces)
         return self._last_fit[1]
 
     def _step(self, batch: Nest) -> Nest:
@@ -180,8 +170,6 @@ class Runner:
         if visit.is_news((trace, with_rows)):
             layers = {it.name for it in private.layers_of(visit.model)}
             visit.tell(self._phase, count, shortfall(plan, count, layers))
-        return (
-            Cut(trace.program, plan, count)
-            if plan and plan.is_worth_cutting
-            else Cut(trace.program)
-        )
+        if plan and plan.is_worth_cutting:
+            return Cut(trace.program, plan, count)
+        return Cut(trace.program)

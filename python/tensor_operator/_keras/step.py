@@ -14,6 +14,7 @@ from .._graph.nodes import Tensor
 from .._graph.owners import write
 from .._graph.plan import Plan
 from .._graph.planning import plan_for
+from .._graph.private import calls_python
 from .._graph.program import Program
 from .._graph.shards import Shards
 from .._graph.tracing import program_of
@@ -45,7 +46,7 @@ class Trace:
             concrete = traced.get_concrete_function(*leaves(spec))
         self.result_spec: Spec = spec_of(concrete.structured_outputs)
         self.program = program = program_of(concrete)
-        if any("PyFunc" in it for it in program.ops):
+        if calls_python(program.ops):
             raise refusal(
                 "it calls Python, through tf.py_function or tf.numpy_function, and workers run none"
             )
@@ -58,14 +59,16 @@ class Trace:
             )
         self.plan: Callable[[tuple[int, ...]], Plan] = cache(lambda it: plan_for(program, it))
 
-    def takes(self, spec: Spec) -> bool:
-        return bool(widened(self.spec, spec) == self.spec)
-
     def result(self, contents: Contents) -> Nest:
         with tf.device(CLIENT_DEVICE):
             kinds = [it.dtype for it in leaves(self.result_spec)]
             tensors = [tf.constant(*it) for it in zip(contents, kinds, strict=True)]
             return rebuild(self.result_spec, tensors)
+
+
+def trace_for(spec: Spec, traces: Sequence[Trace]) -> Trace | None:
+    """The first of these traces that takes batches of this spec. Later ones are wider."""
+    return next((it for it in traces if widened(it.spec, spec) == it.spec), None)
 
 
 @dataclass(frozen=True)
@@ -95,9 +98,8 @@ class Cut:
         """Runs it on these tensors of the session's graph, given each shard's number of rows."""
         identity = (self, *map(tuple, inputs))
         graph = placement.session.once(identity, lambda: Graph(self, placement, inputs))
-        return placement.start(
-            graph.subgraph, {**feeds, **graph.feeds(counts, key)}, in_order=in_order
-        )
+        feeds = {**feeds, **graph.feeds(counts, key)}
+        return placement.start(graph.subgraph, feeds, in_order=in_order)
 
 
 class Graph:
@@ -157,16 +159,15 @@ class FedStep:
 
     def _from_client(self, placement: Placement, batch: Batch) -> tuple[Inputs, Feeds]:
         cut, pieces, session = self.cut, batch.pieces(self.cut.count), placement.session
-        inputs = session.once(
-            (cut.program, cut.count, cut.lane, batch.with_rows),
-            lambda: [
-                [
-                    session.placeholder(node.dtypes[0], it)
-                    for it in cut.devices(placement)[: len(each)]
-                ]
-                for node, each in zip(cut.program.inputs, pieces, strict=True)
-            ],
-        )
+
+        def build() -> Inputs:
+            devices, pairs = cut.devices(placement), zip(cut.program.inputs, pieces, strict=True)
+            return [
+                [session.placeholder(node.dtypes[0], it) for it in devices[: len(each)]]
+                for node, each in pairs
+            ]
+
+        inputs = session.once((cut.program, cut.count, cut.lane, batch.with_rows), build)
         return inputs, dict(zip(chain(*inputs), chain(*pieces), strict=True))
 
     def _from_cache(
@@ -180,9 +181,8 @@ class FedStep:
 
         given, inputs = placement.session.once((cache, self.cut.count), build)
         cache.send(placement, numbers)
-        return inputs, dict(
-            zip(given, np.split(numbers, np.cumsum(counts[:-1], dtype=int)), strict=True)
-        )
+        pieces = np.split(numbers, np.cumsum(counts[:-1], dtype=int))
+        return inputs, dict(zip(given, pieces, strict=True))
 
 
 @dataclass(frozen=True)

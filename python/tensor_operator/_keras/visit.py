@@ -7,10 +7,10 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from .._change_lock import change_lock
 from .._graph.draws import next_key
 from .._packing import Nest, Spec
 from .._progress import Training
-from .._tensorflow import change_lock
 from .._transport.rows import RowCache
 from .._transport.state import RemoteState
 from .._transport.workers import Workers
@@ -72,9 +72,12 @@ class Visit:
             raise refusal(str(error)) from None
         return trace
 
-    def spec_after(self, earlier: Trace | None, spec: Spec) -> Spec:
-        """The spec for a new trace, which is to serve an earlier one's batches too if it can."""
-        return spec if self.backend.has_fixed_shapes else widened(earlier and earlier.spec, spec)
+    def add_trace(self, traces: list[Trace], function: Callable[[Nest], Nest], spec: Spec) -> Trace:
+        """Traces for a spec that none of `traces` takes. As in Keras, it widens the last one's."""
+        if traces and not self.backend.has_fixed_shapes:
+            spec = widened(traces[-1].spec, spec)
+        traces.append(self.trace(function, spec))
+        return traces[-1]
 
     def next_key(self) -> int:
         return next_key(self.model)

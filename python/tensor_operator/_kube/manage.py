@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from http import HTTPStatus
 from os import PathLike, fspath
-from typing import Any
+from typing import cast
 
 from kubernetes import client
 
@@ -28,7 +28,7 @@ from .api import (
 
 def create(
     name: str,
-    spec: Mapping[str, Any] | None = None,
+    spec: Mapping[str, object] | None = None,
     *,
     namespace: str | None = None,
     context: str | None = None,
@@ -142,17 +142,17 @@ def unmet_conditions(resource: Object) -> list[str]:
     return [f"{name}: {conditions.get(kind, {}).get('message', kind)}" for kind in unmet]
 
 
-def plain(spec: Mapping[str, Any]) -> Any:
+def plain(spec: Mapping[str, object]) -> Object:
     """Turns NumPy's numbers and arrays, and paths, into what JSON has."""
 
-    def convert(value: Any) -> object:
+    def convert(value: object) -> object:
         if isinstance(value, Mapping | PathLike):
             return dict(value) if isinstance(value, Mapping) else fspath(value)
         if hasattr(value, "tolist"):
             return value.tolist()
         return client.ApiClient().sanitize_for_serialization(value)  # It knows its own models.
 
-    return json.loads(json.dumps(spec, default=convert))
+    return cast(Object, json.loads(json.dumps(spec, default=convert)))
 
 
 def _pools(api: Api, cluster: str) -> list[Object]:

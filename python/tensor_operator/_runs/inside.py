@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from .._gateway.route import GATEWAY_PORT, Route
+from .._gateway.route import Route, service_address
 from . import volume
 from .journal import Journals
 from .settings import Settings
@@ -30,7 +30,7 @@ class Inside:
         self._settings, self._volume = settings, folder
         most_bytes = int(settings.storage_bytes * _JOURNALS_SHARE)
         self.journals = Journals(folder / volume.JOURNALS, most_bytes, self._end_catching_up)
-        gateway = f"{settings.cluster}-gateway.{settings.namespace}.svc:{GATEWAY_PORT}"
+        gateway = service_address(settings.cluster, settings.namespace)
         who = settings.who | {"run": settings.name}
         self.route = Route(settings.cluster, settings.namespace, gateway, direct=True, who=who)
         self._lock, self._progress = threading.Lock(), ""
@@ -71,8 +71,6 @@ def discard(folder: Path) -> None:
 
 
 def _redirect(descriptors: list[int]) -> None:
-    for stream, (number, descriptor) in zip(
-        (sys.stdout, sys.stderr), enumerate(descriptors, 1), strict=True
-    ):
+    for number, stream in enumerate([sys.stdout, sys.stderr], 1):
         stream.flush()
-        os.dup2(descriptor, number)
+        os.dup2(descriptors[number - 1], number)

@@ -8,16 +8,18 @@ from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from itertools import islice
 from queue import Empty, SimpleQueue
-from typing import Any
+from typing import TypeVar, cast
 
 from tqdm import tqdm
 
 from .._arguments import for_threads
 from .scheduler import Demand
 
+T = TypeVar("T")
+
 
 def results(
-    submitting: Iterator["Future[Any]"],
+    submitting: Iterator["Future[T]"],
     *,
     length: int | None,
     unsent: AbstractContextManager[Demand],
@@ -25,11 +27,11 @@ def results(
     ordered: bool,
     timeout: float,
     progress: bool,
-) -> Iterator[Any]:
+) -> Iterator[T]:
     """Each step of `submitting` submits one item. The first `buffersize` go before this returns."""
     deadline = time.monotonic() + timeout
-    held: OrderedDict[Future[Any], None] = OrderedDict()
-    finished: SimpleQueue[Future[Any]] = SimpleQueue()
+    held: OrderedDict[Future[T], None] = OrderedDict()
+    finished: SimpleQueue[Future[T]] = SimpleQueue()
 
     def draw(count: int | None, demand: Demand) -> None:
         for future in islice(submitting, count):
@@ -38,7 +40,7 @@ def results(
             if not ordered:
                 future.add_done_callback(finished.put)
 
-    def take() -> Any:
+    def take() -> T:
         left = for_threads(deadline - time.monotonic())
         try:
             future = next(iter(held)) if ordered else finished.get(timeout=left)
@@ -54,14 +56,14 @@ def results(
         for future in reversed(held):
             future.cancel()
 
-    def run() -> Iterator[Any]:
+    def run() -> Iterator[T | None]:
         with unsent as demand:
             try:
                 draw(buffersize, demand)
             except BaseException:
                 cancel()
                 raise
-            yield  # Nothing is cancelled from here, so a map whose results nobody reads still runs.
+            yield None  # Nothing is cancelled from here, so a map that nobody reads still runs.
             total = length if buffersize else len(held)
             try:
                 with tqdm(total=total, unit="item", disable=None if progress else True) as bar:
@@ -75,4 +77,4 @@ def results(
 
     iterator = run()
     next(iterator)
-    return iterator
+    return cast(Iterator[T], iterator)

@@ -216,7 +216,7 @@ class Scheduler:
 
     def _calls_of(self, slot: Slot) -> _Calls:
         if slot not in self._threads:
-            calls, name = _Calls(), f"{slot.task.job}-{slot.task.index}"
+            calls, name = _Calls(), str(slot.task)
             thread = threading.Thread(None, self._serve, name, [slot, calls], daemon=True)
             self._threads[slot] = thread, calls
             thread.start()

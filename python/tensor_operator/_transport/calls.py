@@ -4,28 +4,28 @@ import re
 import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import tensorflow as tf
 
+from .._change_lock import change_lock
 from .._graph.draws import next_key, with_key
+from .._graph.private import stateful_operations
 from .._jax import is_jitted
 from .._packing import Nest, Spec, is_small, leaves, rebuild, spec_of
 from .._scheduling.scheduler import Runner
 from .._tensorflow import (
     CLIENT_DEVICE,
     ConcreteFunction,
+    Function,
     PolymorphicFunction,
-    change_lock,
     is_local,
-    stateful_operations,
     view_of,
 )
 from .functions import Hosts, PureRunner, is_pure
 from .messages import check_size, size_of
 
-Function: TypeAlias = "ConcreteFunction | PolymorphicFunction"
 Arguments = tuple[Sequence[object], Mapping[str, object]]
 _CONVERTED = (int, float, complex, str, bytes, np.ndarray, np.generic)
 # Other ops with state, such as queues and collectives, may wait for an item of the same call.
@@ -122,9 +122,8 @@ class Tracer:
             tensors = [it for it in flat if isinstance(it, tf.Tensor)]
             local = [view_of(it) for it in tensors if is_plain(it) and is_local(it)]
             check_size("an item", sum(map(size_of, local)))
-            is_flat = len(local) == len(tensors) and all(
-                map(is_plain, leaves(concrete.structured_outputs))
-            )
+            results = leaves(concrete.structured_outputs)
+            is_flat = len(local) == len(tensors) and all(map(is_plain, results))
             if not is_flat or not (runner := self._runner(concrete, (args, kwargs), flat)):
                 return Item(self._join().unpacked(concrete, (args, kwargs)), None, concrete)
             if shortcut and len(tensors) == len(tf.nest.flatten(args)):
@@ -167,10 +166,8 @@ class Tracer:
                     del known.runners[key]
         if key not in known.runners:
             results = leaves(concrete.structured_outputs)
-            check_size(
-                "an item's result",
-                sum((it.shape.num_elements() or 0) * it.dtype.size for it in results),
-            )
+            sizes = ((it.shape.num_elements() or 0) * it.dtype.size for it in results)
+            check_size("an item's result", sum(sizes))
             body = _on_flat_tensors(concrete, arguments)
             if is_pure(tf.function(body, autograph=False).get_concrete_function(*specs)):
                 spec, chunks = spec_of(concrete.structured_outputs), may_chunk(concrete, specs)

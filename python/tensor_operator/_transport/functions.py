@@ -18,20 +18,15 @@ import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
+from .._change_lock import change_lock
 from .._gateway.membership import Task
 from .._graph.captures import READERS, Capture
 from .._graph.nodes import Tensor
+from .._graph.private import calls_python, op_definition
 from .._graph.tracing import captures_of, library_of
 from .._packing import Nest, Spec, Stacks, leaves, rebuild
 from .._scheduling.events import Chunking, Failure
-from .._tensorflow import (
-    CLIENT_DEVICE,
-    CLIENT_JOB,
-    ConcreteFunction,
-    change_lock,
-    is_local,
-    op_definition,
-)
+from .._tensorflow import CLIENT_DEVICE, CLIENT_JOB, ConcreteFunction, is_local
 from .holdings import Holding, Part, can_hold, holding_for, in_messages
 from .link import Call, Link, SessionLostError
 from .master import Contents, Session
@@ -59,7 +54,7 @@ def is_pure(concrete: ConcreteFunction) -> bool:
 
 def _runs_anywhere(node: NodeDef) -> bool:
     # Other functions may count on finding a resource that has a name.
-    if "PyFunc" in node.op or ("shared_name" in node.attr and node.attr["shared_name"].s):
+    if calls_python([node.op]) or ("shared_name" in node.attr and node.attr["shared_name"].s):
         return False
     if not (job := _JOB.match(node.device)):
         return True
@@ -132,9 +127,8 @@ class _Host:
         types = [AttrValue(list={"type": [it.as_datatype_enum for it in on]}) for on in graph.types]
         attr = {"Tin": types[0], "Tout": types[1], "f": AttrValue(func={"name": graph.name})}
         self._sizes.append((weakref.ref(graph), _FUNCTION_BYTES))
-        return given, build.add(
-            "StatefulPartitionedCall", inputs, device, name="", after=(), **attr
-        ).node
+        call = build.add("StatefulPartitionedCall", inputs, device, name="", after=(), **attr)
+        return given, call.node
 
     def _refresh(self, copies: Sequence[_Copy], device: str) -> None:
         stale: dict[Holding, tuple[_Copy, int, Contents]] = {}
@@ -249,9 +243,8 @@ class PureRunner:
     def run(self, task: Task, arguments: Sequence[object]) -> list[object]:
         items = cast(Sequence[Contents], arguments)
         if items[1:]:
-            stacked = self._hosts.run(
-                self._several, task, [*map(np.stack, zip(*items, strict=True))]
-            )
+            columns = [*map(np.stack, zip(*items, strict=True))]
+            stacked = self._hosts.run(self._several, task, columns)
             rows = [list(it) for it in zip(*map(_rows_of, stacked), strict=True)]
         else:
             stacked = self._hosts.run(self._single, task, self._given.stacked(items[0], np.array))

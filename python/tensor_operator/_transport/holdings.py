@@ -10,8 +10,9 @@ import tensorflow as tf
 from .._graph.builder import Builder
 from .._graph.captures import Capture
 from .._graph.nodes import Tensor
+from .._graph.private import variable_spec
 from .._graph.slices import WHOLE, Slicing
-from .._tensorflow import CLIENT_DEVICE, blank, variable_spec, view_of
+from .._tensorflow import CLIENT_DEVICE, view_of
 from .master import Contents
 from .messages import check_size, size_of
 
@@ -62,8 +63,8 @@ class Holding:
         else:
             self.contents, dtype = [], self.dtypes[0]
             if is_guarded and self.size > _MESSAGE_BYTES:
-                self._write([blank([0], dtype)[0]])
-            whole, view = blank(self._shape, dtype)
+                self._write([_blank([0], dtype)[0]])
+            whole, view = _blank(self._shape, dtype)
             for at in self.parts:
                 view[self._index(at)] = slices(at)[0]
             values = [whole]
@@ -71,7 +72,7 @@ class Holding:
         self.contents = self._read()
 
     def resource(self, build: Builder, device: str, name: str) -> Tensor:
-        return variable(build, device, name, self.dtypes[0])
+        return build.variable(name, self.dtypes[0], device)
 
     def used(self, build: Builder, device: str) -> Tensor:
         """What a program on that device is given in place of the client's."""
@@ -174,14 +175,6 @@ def in_messages(parts: Iterable[Part]) -> Iterator[list[Part]]:
         yield group
 
 
-def variable(
-    build: Builder, device: str, name: str, dtype: tf.DType, container: str = ""
-) -> Tensor:
-    """The handle of a variable of any shape, by default in the session's container."""
-    kind = {"dtype": dtype, "shape": tf.TensorShape(None), "container": container}
-    return build.shared("VarHandleOp", [], device, shared_name=name, **kind)
-
-
 def can_hold(capture: Capture) -> bool:
     """Whether it can be copied to a worker, as an iterator cannot."""
     handle, ops = capture.handle, capture.used_by
@@ -209,6 +202,15 @@ def holding_for(capture: Capture, slicing: Slicing = WHOLE) -> Holding:
     except tf.errors.UnimplementedError:
         return _Table(handle, capture.table_types, is_fixed=True)
     return _Table(handle, capture.table_types, is_fixed=False)
+
+
+def _blank(shape: Sequence[int], dtype: tf.DType) -> tuple[tf.Tensor, np.ndarray]:
+    """A new local tensor, and an array through which it can be filled."""
+    with tf.device(CLIENT_DEVICE):
+        tensor = tf.fill(shape, np.zeros((), dtype.as_numpy_dtype))
+    view = view_of(tensor)
+    assert view.size == 0 or view.ctypes.data == view_of(tensor).ctypes.data, "it is a copy"
+    return tensor, view
 
 
 def _is_same(a: np.ndarray, b: np.ndarray) -> bool:

@@ -4,7 +4,6 @@ It uses grpcio. `tf.compat.v1.Session` speaks the same protocol, but takes its p
 of the process, and cannot give up a call to a frozen worker.
 """
 
-import base64
 import secrets
 import threading
 from collections import deque
@@ -20,6 +19,7 @@ import grpc
 import tensorflow as tf
 from google.protobuf.message import Message
 
+from .._gateway.client import authorization
 from .._gateway.membership import Task
 from .._tensorflow import error_for
 from . import messages
@@ -54,9 +54,8 @@ def new_container() -> str:
 
 
 def _error(code: int, message: str) -> Exception:
-    is_freed = code in (tf.errors.NOT_FOUND, tf.errors.FAILED_PRECONDITION) and (
-        _CONTAINERS in message
-    )
+    is_missing = code in (tf.errors.NOT_FOUND, tf.errors.FAILED_PRECONDITION)
+    is_freed = is_missing and _CONTAINERS in message
     return SessionLostError(message) if code in _LOST or is_freed else error_for(code, message)
 
 
@@ -107,10 +106,9 @@ class Link:
     def __init__(self, task: Task, proxy: str) -> None:
         self.task, url = task, urlsplit(proxy)
         # Given the proxy as such, gRPC would pass it by if `no_proxy` lists the pods' addresses.
-        identity = base64.b64encode((url.username or "").encode()).decode()
         options = _OPTIONS | {
             "grpc.http_connect_server": task.endpoint,
-            "grpc.http_connect_headers": f"Proxy-Authorization:Basic {identity}",
+            "grpc.http_connect_headers": f"Proxy-Authorization:{authorization(proxy)}",
         }
         self._channel = grpc.insecure_channel(url.netloc.rpartition("@")[2], [*options.items()])
 

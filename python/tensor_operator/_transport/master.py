@@ -1,5 +1,6 @@
 """A session of TensorFlow's master service, which every worker has, and its graph so far."""
 
+import re
 import secrets
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
@@ -16,7 +17,8 @@ from tensorflow.core.protobuf.config_pb2 import ConfigProto, OptimizerOptions
 from .._gateway.membership import Task
 from .._graph.builder import Builder
 from .._graph.nodes import Tensor
-from .._tensorflow import VERSION_FILE, error_for, failing_stablehlo, lacking_op
+from .._jax.xla import failing_stablehlo
+from .._tensorflow import VERSION_FILE, error_for
 from . import messages
 from .link import Call, Lease, Link, SessionLostError
 
@@ -161,7 +163,8 @@ class Session:
 
 def explained(error: Exception, link: Link) -> Exception:
     """The same error, or a clearer one if the task's TensorFlow cannot run part of a program."""
-    if op := lacking_op(error):
+    if lacking := re.search(r"Op type not registered '(?!__inference_)(\w+)'", str(error)):
+        op = lacking[1]
         return error_for(
             tf.errors.NOT_FOUND,
             f"{link.task.name} has TensorFlow {version_of(link)} and lacks the op {op}, which this"

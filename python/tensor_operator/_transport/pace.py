@@ -49,9 +49,8 @@ def too_slow(seconds: Mapping[T, float], trial: Trial, shards: int, spare: int) 
     slow = set()
     for worker, own in seconds.items():
         if others := [it for name, it in seconds.items() if name != worker]:
-            with_it, without = (
-                math.ceil(shards / it) for it in (len(seconds), len(others) + spare)
-            )
+            with_it = math.ceil(shards / len(seconds))
+            without = math.ceil(shards / (len(others) + spare))
             limit = statistics.median_low(others) * max(2, _SLOWER * without / with_it)
             slow |= {worker} if own > limit + trial.least_seconds else set()
     return slow

@@ -8,7 +8,6 @@ import tensorflow as tf
 from .._gateway.membership import Task
 from .._graph.builder import Builder
 from .._graph.nodes import Tensor
-from .holdings import variable
 from .link import Lease, new_container
 from .messages import size_of
 from .placement import Placement
@@ -54,9 +53,8 @@ class RowCache:
 
         given, targets = session.once(self, build)
         arrays = [new, *(it[new] for it in self.arrays)]
-        call = placement.enqueue(
-            session.request(dict(zip(given, arrays, strict=True)), [], targets)
-        )
+        feeds = dict(zip(given, arrays, strict=True))
+        call = placement.enqueue(session.request(feeds, [], targets))
         call.on_done(lambda has_succeeded: stored.put(new, has_succeeded))
         self._sent[new] = True
 
@@ -83,9 +81,8 @@ class RowCache:
         self._sent = self._stored.copy()
         try:
             for task in newcomers:
-                self._leases[task] = placement.workers.roster.link(task).hold(
-                    container=new_container()
-                )
+                link = placement.workers.roster.link(task)
+                self._leases[task] = link.hold(container=new_container())
             if newcomers:
                 self._fill(placement, newcomers, next(iter(donors), None))
         except BaseException:
@@ -123,7 +120,7 @@ class RowCache:
     def _handles(self, build: Builder, device: str, task: Task) -> list[Tensor]:
         container = self._leases[task].container
         return [
-            variable(build, device, f"rows_{at}", it, container)
+            build.variable(f"rows_{at}", it, device, container)
             for at, it in enumerate(self._dtypes)
         ]
 
@@ -142,7 +139,6 @@ class RowCache:
             for handle, value, dtype in zip(handles, values, self._dtypes, strict=True):
                 kinds = {"dtype": dtype, "Tindices": tf.int32}
                 inputs = [handle, rows, value]
-                writes.append(
-                    session.builder.add("ResourceScatterUpdate", inputs, device, **kinds).node
-                )
+                write = session.builder.add("ResourceScatterUpdate", inputs, device, **kinds)
+                writes.append(write.node)
         return session.builder.gathered(writes)

@@ -15,9 +15,9 @@ import tensorflow as tf
 
 from .._errors import ClusterError
 from .._graph.captures import Capture
+from .._graph.private import age_of
 from .._graph.program import Program
 from .._graph.slices import slicings_for
-from .._tensorflow import age_of
 from .history import Entry, History
 from .holdings import Holding, Slices, holding_for
 from .master import Contents

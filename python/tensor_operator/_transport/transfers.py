@@ -6,8 +6,7 @@ import tensorflow as tf
 
 from .._gateway.membership import Task
 from .._graph.nodes import Tensor
-from .._graph.owners import joined
-from .holdings import Holding, Part, Slices, in_messages, parts_of, variable
+from .holdings import Holding, Part, Slices, in_messages, parts_of
 from .master import Request, Session
 from .snapshots import Shelf
 
@@ -91,7 +90,7 @@ class Transfers:
         def copy(holding: Holding, device: str) -> str:
             slices = [self._read(it) for it in parts_of([holding])]
             whole = [
-                joined(self._build, each, holding.slicing, dtype, device)
+                self._build.concat(each, holding.slicing.axis, dtype, device)
                 for dtype, *each in zip(holding.dtypes, *slices, strict=True)
             ]
             return holding.writer(self._build, device, holding.name, whole)
@@ -130,7 +129,7 @@ class Transfers:
     def _on(self, shelf: Shelf, part: Part, task: Task) -> list[Tensor]:
         device, name = self.session.cpu(task), f"{part.name}/shelf_{shelf.number}"
         return [
-            variable(self._build, device, f"{name}/{at}", dtype, shelf.vault.container)
+            self._build.variable(f"{name}/{at}", dtype, device, shelf.vault.container)
             for at, dtype in enumerate(part.holding.dtypes)
         ]
 

@@ -75,13 +75,9 @@ class Workers:
         if size <= LARGE_BYTES:
             yield lambda _: None
             return
-        options = {
-            "unit": "B",
-            "unit_scale": True,
-            "mininterval": 1,
-            "delay": _PROGRESS_AFTER_SECONDS,
-        }
-        with tqdm(desc=what, total=size, disable=not self._is_verbose, **options) as bar:
+        units = {"unit": "B", "unit_scale": True}
+        timing = {"mininterval": 1, "delay": _PROGRESS_AFTER_SECONDS}
+        with tqdm(desc=what, total=size, disable=not self._is_verbose, **units, **timing) as bar:
             yield bar.update
 
     def note_transfer(self, size: int, seconds: float) -> None:

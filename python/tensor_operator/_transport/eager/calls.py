@@ -9,10 +9,11 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework.tensor_pb2 import TensorProto
 
+from ..._change_lock import change_lock
 from ..._gateway.membership import Task
 from ..._packing import Nest, is_small, leaves, pack, packed_spec, rebuild, spec_of, unpack
 from ..._scheduling.events import Chunking, Failure
-from ..._tensorflow import CLIENT_DEVICE, ConcreteFunction, PolymorphicFunction, change_lock
+from ..._tensorflow import CLIENT_DEVICE, ConcreteFunction, PolymorphicFunction
 from ..calls import Arguments, is_plain, may_chunk
 from ..messages import encode
 from .context import classify, for_workers, needs_wrapper, own_executor
@@ -146,7 +147,7 @@ class _Packed(_JoinedRunner):
             fetched = tf.identity(result).numpy().reshape(count, len(self._types))
             return [self._parse(row) for row in fetched]
 
-    def _parse(self, row: Sequence[bytes]) -> Nest:
+    def _parse(self, row: np.ndarray) -> Nest:
         tensors = [tf.io.parse_tensor(*it) for it in zip(row, self._types, strict=True)]
         return rebuild(self._results, tensors)
 

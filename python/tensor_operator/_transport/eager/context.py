@@ -9,15 +9,23 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
+import tensorflow as tf
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import context, core, executor
 
 from ..._errors import ClusterError
 from ..._gateway.membership import Task
+from ..._graph.private import calls_python, operations
 from ..._scheduling.events import Failure
-from ..._tensorflow import CLIENT_DEVICE, CLIENT_JOB, VERSION_FILE, is_local, operations, tf
+from ..._tensorflow import (
+    CLIENT_DEVICE,
+    CLIENT_JOB,
+    VERSION_FILE,
+    ConcreteFunction,
+    Function,
+    is_local,
+)
 from . import loopback
 
 _DETERMINISTIC_FLAG = (
@@ -69,7 +77,7 @@ class Environment:
                 os.environ[name] = value
 
 
-def _server_def(client_address: str, tasks: Iterable[Task]) -> Any:
+def _server_def(client_address: str, tasks: Iterable[Task]) -> tf.train.ServerDef:
     jobs = {CLIENT_JOB: {0: client_address}}
     for task in tasks:
         jobs.setdefault(task.job, {})[task.index] = task.endpoint
@@ -110,7 +118,7 @@ def context_id() -> int:
     return int(pywrap_tfe.TFE_GetContextId(context.context()._handle))
 
 
-def _serve_on_the_same_devices(server_def: Any) -> None:
+def _serve_on_the_same_devices(server_def: tf.train.ServerDef) -> None:
     """On new devices, `assign` to a variable that was made earlier silently does nothing.
 
     TensorFlow keeps the old ones only if the server's config serialises to the same bytes as
@@ -144,13 +152,13 @@ def set_tasks(client_address: str, tasks: Iterable[Task]) -> None:
         context.update_server_def(_server_def(client_address, tasks))
 
 
-def _outlasting_changes(call: Callable[..., Any]) -> Callable[..., Any]:
+def _outlasting_changes(call: Callable[..., object]) -> Callable[..., object]:
     """TensorFlow sends each new function to every task, even the one that wraps an op's first use.
 
     That fails, before anything has run, while a change is removing one of them.
     """
 
-    def outlasting(*args: Any) -> Any:
+    def outlasting(*args: object) -> object:
         try:
             return call(*args)
         except (core._NotOkStatusException, tf.errors.InvalidArgumentError) as error:
@@ -200,7 +208,7 @@ def worker_version(task: Task) -> str | None:
         return None
 
 
-def needs_wrapper(concrete: Any) -> bool:
+def needs_wrapper(concrete: ConcreteFunction) -> bool:
     """Whether a worker can run this function only through `for_workers`.
 
     A worker runs XLA-compiled functions only from within plain ones, and cannot return a result
@@ -208,14 +216,11 @@ def needs_wrapper(concrete: Any) -> bool:
     """
     attributes = concrete.function_def.attr
     compiled = "_XlaMustCompile" in attributes and attributes["_XlaMustCompile"].b
-    uses_local_state = any(
-        captured.dtype == tf.resource and is_local(captured)
-        for captured in concrete.captured_inputs
-    )
-    return compiled or uses_local_state or any("PyFunc" in op for op in operations(concrete))
+    resources = [it for it in concrete.captured_inputs if it.dtype == tf.resource]
+    return compiled or any(map(is_local, resources)) or calls_python(operations(concrete))
 
 
-def for_workers(body: Callable[..., Any], *specs: Any) -> Any:
+def for_workers(body: Callable[..., object], *specs: tf.TensorSpec) -> Function:
     """A `tf.function` whose results stay where it is called. Given specs, it is traced at once."""
     attributes = {"_OutputsOnOpDevice": True}
     function = tf.function(body, autograph=False, experimental_attributes=attributes)

@@ -7,11 +7,11 @@ fails, even because its worker died, the journal tells which items are done.
 import secrets
 import threading
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
-from ..._tensorflow import CLIENT_DEVICE, tf
+from ..._tensorflow import CLIENT_DEVICE
 
 
 class Journal:
@@ -20,7 +20,7 @@ class Journal:
     def __init__(self, device: str) -> None:
         self._device = device
         self._lock = threading.Lock()
-        self._done: list[Any] | None = None
+        self._done: list[np.ndarray] | None = None
         self._token = b""
         with tf.device(device):
             # It lasts as long as the connection. tf.queue's would call the task when collected.
@@ -28,13 +28,13 @@ class Journal:
                 component_types=[tf.string], shapes=[()], shared_name=secrets.token_hex(8)
             )
 
-    def begin(self) -> tuple[Any, Any]:
+    def begin(self) -> tuple[tf.Tensor, tf.Tensor]:
         """The arguments for `run_noting`. The token tells this call's entries from older ones."""
         self._token = secrets.token_bytes(8)
         with tf.device(CLIENT_DEVICE):
             return self._queue, tf.constant(np.array(self._token, object))
 
-    def close(self) -> list[Any]:
+    def close(self) -> list[np.ndarray]:
         """Stops the call, which a lost worker may still be running; returns its results so far."""
         with self._lock:
             if self._done is None:
@@ -50,24 +50,24 @@ class Journal:
             return self._done
 
 
-def _take_all(queue: Any) -> Any:
+def _take_all(queue: tf.Tensor) -> tf.Tensor:
     count = tf.raw_ops.QueueSizeV2(handle=queue)
     return tf.raw_ops.QueueDequeueManyV2(handle=queue, n=count, component_types=[tf.string])[0]
 
 
-def run_noting(body: Callable[[Any], Any], rows: Any, journal: Any, token: Any) -> Any:
+def run_noting(
+    body: Callable[[tf.Tensor], tf.Tensor], rows: tf.Tensor, journal: tf.Tensor, token: tf.Tensor
+) -> tf.Tensor:
     """Maps `body` over `rows` in a graph. No item starts before the last one's result is noted."""
 
-    def step(at: Any, results: Any) -> tuple[Any, Any]:
+    def step(at: tf.Tensor, results: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
         result = body(rows[at])
         graph = tf.compat.v1.get_default_graph()
-        with tf.control_dependencies(
-            [op for op in graph.get_operations() if op.op_def.is_stateful]
-        ):
+        effects = [op for op in graph.get_operations() if op.op_def.is_stateful]
+        with tf.control_dependencies(effects):
             entry = token + tf.io.serialize_tensor(result)
-        with tf.control_dependencies(
-            [tf.raw_ops.QueueEnqueueV2(handle=journal, components=[entry])]
-        ):
+        noted = tf.raw_ops.QueueEnqueueV2(handle=journal, components=[entry])
+        with tf.control_dependencies([noted]):
             next_at = at + 1
         return next_at, results.write(at, result)
 

@@ -6,10 +6,10 @@ from contextlib import ExitStack
 
 import tensorflow as tf
 
+from ..._change_lock import change_lock
 from ..._errors import ClusterError
 from ..._gateway import GatewayClient
 from ..._scheduling.scheduler import Scheduler
-from ..._tensorflow import change_lock
 from . import context, loopback
 from .calls import Explain, Runners
 from .reconciler import MembershipReconciler

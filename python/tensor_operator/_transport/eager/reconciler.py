@@ -9,11 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import tensorflow as tf
 
+from ..._change_lock import change_lock
 from ..._gateway import GatewayClient, View
 from ..._gateway.membership import DRAINING, PS, READY, Task
 from ..._scheduling.events import Check, Checked, Failure, JoinedChanged
 from ..._scheduling.scheduler import Scheduler
-from ..._tensorflow import change_lock, is_supported
+from ..._tensorflow import SUPPORTED
 from . import context
 
 _RETRY_SECONDS = 0.25
@@ -92,9 +93,8 @@ class MembershipReconciler:
         if view.client_address != self._announced_address and not self._to_rejoin:
             # Tasks learn a new address only when another task joins.
             workers = [task for task in self._joined if task.job != PS]
-            self._to_rejoin.update(
-                sorted(workers, key=scheduler.busy(is_joined=True).__contains__)[:1]
-            )
+            workers.sort(key=scheduler.busy(is_joined=True).__contains__)
+            self._to_rejoin.update(workers[:1])
         # First, so that a task that is found idle below stays so.
         in_use = scheduler.restrict(self._usable(view))
         busy = scheduler.busy(is_joined=True)
@@ -183,12 +183,8 @@ class MembershipReconciler:
             return context.classify(error)
         is_new = version not in self._versions
         self._versions.add(version or "")
-        if (
-            version
-            and is_new
-            and version != tf.__version__
-            and not all(map(is_supported, (version, tf.__version__)))
-        ):
+        both = {version or tf.__version__, tf.__version__}
+        if is_new and len(both) > 1 and not all(map(SUPPORTED.has, both)):
             warnings.warn(
                 f"this program has TensorFlow {tf.__version__}, but {task.name} has {version};"
                 " a function that uses what only one of them knows will fail",
