@@ -29,7 +29,10 @@ class Kinds:
             return
         self._met |= kinds
         names = dict.fromkeys(name for kind in self._met.values() for name in kind)
-        if differences := [it for it in map(self._difference_in, names) if it]:
+        differences = [it for it in map(self._difference_in, names) if it]
+        if names and (unknown := [task for task, kind in self._met.items() if not kind]):
+            differences.append(f"an earlier release, of unknown kind, is on {self._named(unknown)}")
+        if differences:
             self._has_warned = True
             log.warning(
                 "these workers are of different kinds, so the result's last bits may depend on"
@@ -41,7 +44,8 @@ class Kinds:
     def _difference_in(self, trait: str) -> str | None:
         having = defaultdict[str, list[Task]](list)
         for task, kind in self._met.items():
-            having[kind.get(trait, "none")].append(task)
+            if kind:
+                having[kind.get(trait, "none")].append(task)
         if len(having) == 1:
             return None
         values = (f"{value} on {self._named(tasks)}" for value, tasks in having.items())
