@@ -20,7 +20,7 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
-from ._keras import Twins, is_jax_variable
+from ._keras import Shadows, is_jax_variable
 from ._tensorflow import CLIENT_DEVICE
 
 # This is a variable, a model, or variables as an iterable or as a mapping by name.
@@ -32,27 +32,27 @@ _COUNT_AT, _ONE_FILE = 3, b"\x08\x01"
 
 
 @dataclass(frozen=True)
-class Keeper:
+class StorageJob:
     """The job that reads and writes checkpoints, with the paths of its lasting volumes."""
 
     volumes: Sequence[str]
     run: Callable[[Callable[[], object]], object]  # This calls a `tf.function` there.
 
-    def holds(self, prefix: str) -> bool:
+    def can_reach(self, prefix: str) -> bool:
         path = PurePosixPath(posixpath.normpath(prefix))
         return "://" in prefix or any(PurePosixPath(it) in path.parents for it in self.volumes)
 
 
-def save(where: Prefix, variables: Variables, keeper: Keeper) -> None:
+def save(where: Prefix, variables: Variables, storage: StorageJob) -> None:
     prefix = _text_of(where)
-    with closing(Twins()) as twins:
-        named = _named(variables, twins) | _optimizer_state(variables, twins, builds=False)
-        _save(prefix, named, keeper)
+    with closing(Shadows()) as shadows:
+        named = _named(variables, shadows) | _optimizer_state(variables, shadows, builds=False)
+        _save(prefix, named, storage)
 
 
-def _save(prefix: str, named: _Named, keeper: Keeper) -> None:
-    if keeper.holds(prefix):
-        keeper.run(tf.function(lambda: _write(prefix, named, prefix), autograph=False))
+def _save(prefix: str, named: _Named, storage: StorageJob) -> None:
+    if storage.can_reach(prefix):
+        storage.run(tf.function(lambda: _write(prefix, named, prefix), autograph=False))
         return
     folder, name = os.path.split(os.path.abspath(os.path.expanduser(prefix)) + ".index")
     os.makedirs(folder, exist_ok=True)
@@ -63,18 +63,18 @@ def _save(prefix: str, named: _Named, keeper: Keeper) -> None:
             file.replace(Path(folder, file.name))
 
 
-def restore(where: Prefix, variables: Variables, keeper: Keeper) -> None:
+def restore(where: Prefix, variables: Variables, storage: StorageJob) -> None:
     prefix = _text_of(where)
 
     def read(wanted: _Named) -> None:
-        if keeper.holds(prefix):
-            keeper.run(tf.function(lambda: _read(prefix, wanted), autograph=False))
+        if storage.can_reach(prefix):
+            storage.run(tf.function(lambda: _read(prefix, wanted), autograph=False))
         else:
             _read(os.path.abspath(os.path.expanduser(prefix)), wanted, CLIENT_DEVICE)
 
-    with closing(Twins()) as twins:
-        named = _named(variables, twins)
-        if optimizer := _optimizer_state(variables, twins, builds=True):
+    with closing(Shadows()) as shadows:
+        named = _named(variables, shadows)
+        if optimizer := _optimizer_state(variables, shadows, builds=True):
             with suppress(tf.errors.NotFoundError):  # The model may have had none when saved.
                 return read(named | optimizer)
         read(named)
@@ -89,21 +89,21 @@ def _text_of(prefix: Prefix) -> str:
     return text.removeprefix("file://")
 
 
-def _value_of(variable: object, twins: Twins) -> tf.Variable | None:
+def _value_of(variable: object, shadows: Shadows) -> tf.Variable | None:
     if is_jax_variable(variable):
-        return twins.of(variable)
+        return shadows.of(variable)
     value = variable if isinstance(variable, tf.Variable) else getattr(variable, "value", None)
     return value if isinstance(value, tf.Variable) else None
 
 
-def _named(variables: Variables, twins: Twins) -> _Named:
-    listed = [variables] if _value_of(variables, twins) is not None else variables
+def _named(variables: Variables, shadows: Shadows) -> _Named:
+    listed = [variables] if _value_of(variables, shadows) is not None else variables
     listed = getattr(listed, "variables", listed)
     if not isinstance(listed, Iterable) or isinstance(listed, str | tf.Tensor):
         raise TypeError(f"variables must be a model, or variables, not {type(variables).__name__}")
     named: _Named = {}
     for key, variable in listed.items() if isinstance(listed, Mapping) else enumerate(listed):
-        name, value = str(key), _value_of(variable, twins)
+        name, value = str(key), _value_of(variable, shadows)
         if value is None:
             raise TypeError(f"variables[{key!r}] is no variable, but {type(variable).__name__}")
         # TensorFlow keeps its header under the empty name, and ends the process at a second one.
@@ -115,13 +115,13 @@ def _named(variables: Variables, twins: Twins) -> _Named:
     return named
 
 
-def _optimizer_state(model: Variables, twins: Twins, *, builds: bool) -> _Named:
+def _optimizer_state(model: Variables, shadows: Shadows, *, builds: bool) -> _Named:
     optimizer = getattr(model, "optimizer", None)
     if optimizer is None or not (optimizer.built or builds):
         return {}
     if not optimizer.built:
         optimizer.build(model.trainable_variables)  # type: ignore[attr-defined]
-    return {f"optimizer/{name}": it for name, it in _named(optimizer, twins).items()}
+    return {f"optimizer/{name}": it for name, it in _named(optimizer, shadows).items()}
 
 
 def _after(op: tf.Operation | None) -> tf.Tensor:

@@ -19,9 +19,9 @@ from ._arguments import count, seconds
 from ._connection import Connection
 from ._gateway import Route
 from ._gateway.membership import PS
-from ._runs import inside
+from ._runs import current
 from ._scheduling.results import results
-from ._transport.calls import check_function
+from ._transport.items import check_function
 
 if TYPE_CHECKING:
     from keras import Model
@@ -59,9 +59,9 @@ def connect(
         ClusterTimeoutError: The gateway did not answer; the message says why.
     """
     timeout, slots = seconds(timeout), count("slots", slots)
-    if inside.run and inside.run.is_beside(name, namespace):
+    if current.run and current.run.is_beside(name, namespace):
         # The other arguments are the laptop's way to the cluster, and nobody is waiting here.
-        return Cluster(inside.run.route, math.inf, slots)
+        return Cluster(current.run.route, math.inf, slots)
     return Cluster(Route.choose(name, namespace, context, gateway, tls=tls), timeout, slots)
 
 
@@ -196,11 +196,11 @@ class Cluster:
             variables: A model, with its optimizer; or TensorFlow's or Keras' variables, as one, a
                 list, or a dict by name.
         """
-        _checkpoint.save(prefix, variables, self._keeper())
+        _checkpoint.save(prefix, variables, self._storage_job())
 
     def restore(self, prefix: str | os.PathLike[str], variables: _checkpoint.Variables) -> None:
         """Sets variables from what `save` wrote, or raises `tf.errors.NotFoundError`."""
-        _checkpoint.restore(prefix, variables, self._keeper())
+        _checkpoint.restore(prefix, variables, self._storage_job())
 
     def devices(self, job: str | None = None, *, at_least: int = 0) -> list[str]:
         """Names, for `tf.device`, of the job's tasks that are ready now, in order of index.
@@ -244,10 +244,10 @@ class Cluster:
         closed = " closed" * self._connection.closed.is_set()
         return f"<tensor_operator.Cluster {self._connection.route.name}{closed}>"
 
-    def _keeper(self) -> _checkpoint.Keeper:
+    def _storage_job(self) -> _checkpoint.StorageJob:
         membership = self._connection.membership
         job = PS if membership.replicas.get(PS) else self._connection.default_job()
-        return _checkpoint.Keeper(
+        return _checkpoint.StorageJob(
             membership.volumes.get(job, ()), lambda it: self.submit(it, job=job).result()
         )
 
@@ -264,7 +264,7 @@ class Cluster:
             options = replace(options, shards=count("shards", options.shards))
         job = self._connection.choose_job(job)
         workers, trainings = partial(self._connection.workers, job), self._connection.trainings
-        with self._connection.naming_versions(job):
+        with self._connection.adding_versions(job):
             return _keras.call_on_cluster(model, method, workers, trainings, options, args, kwargs)
 
 

@@ -20,15 +20,15 @@ from ._gateway.membership import PS, READY, Membership, Task
 from ._jax import is_jitted
 from ._keras import is_making_a_variable
 from ._progress import Report, Trainings
-from ._runs import inside
+from ._runs import current
 from ._scheduling.events import Check, Checked, Queue, Slot, Tick, WorkersChanged
 from ._scheduling.scheduler import Demand, Scheduler
 from ._tensorflow import Function, check_version, device_is_chosen, tf
-from ._transport.calls import Tracer
-from ._transport.functions import Hosts
-from ._transport.link import SessionLostError
+from ._transport.channel import SessionLostError
+from ._transport.items import Tracer
 from ._transport.master import versions_beside_jax
-from ._transport.roster import Roster
+from ._transport.pure import PureSessions
+from ._transport.registry import TaskRegistry
 from ._transport.workers import Workers
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 _REPORT_SECONDS = 0.05
 _PROGRESS_SECONDS = 1
 _LONG_WAIT_SECONDS = 60
-_ASKING_SECONDS = 3  # A new connection needs a moment to find that a ready worker answers.
+_VERSION_SECONDS = 3  # A new connection needs a moment to find that a ready worker answers.
 _IMPURE = "a function that writes a variable, calls Python or names a task"
 
 log = logging.getLogger("tensor_operator")
@@ -58,9 +58,9 @@ class Connection:
         self._demands: set[Demand] = set()  # These are those of the calls of Keras.
         self.gateway = GatewayClient(route, timeout)
         self.scheduler = Scheduler(self)
-        self._roster = Roster(self.gateway, self._on_workers)
-        self._hosts = Hosts(self._roster)
-        self._tracer = Tracer(self._hosts, lambda: self.join(_IMPURE).runners)
+        self._registry = TaskRegistry(self.gateway, self._on_workers)
+        self._sessions = PureSessions(self._registry)
+        self._tracer = Tracer(self._sessions, lambda: self.join(_IMPURE).runners)
         self._placing = tf.variable_creator_scope(self._place_variable)
         self._placing.__enter__()
         self._reporter = threading.Thread(target=self._report, name="report", daemon=True)
@@ -77,7 +77,7 @@ class Connection:
     def choose_job(self, job: str | None) -> str:
         if self.closed.is_set():
             raise ClusterError("the connection is closed")
-        self.gateway.expect_welcome()
+        self.gateway.raise_if_disconnected()
         jobs = self.membership.replicas.keys()
         job = self.default_job() if job is None else job
         if job not in jobs:
@@ -85,7 +85,7 @@ class Connection:
                 f"cluster {self.route.name!r} has no Native job {job!r};"
                 f" pass one of {sorted(jobs)} as `job`"
             )
-        self._roster.follow(job)
+        self._registry.follow(job)
         return job
 
     def submit(
@@ -93,52 +93,54 @@ class Connection:
     ) -> Future[object]:
         if not is_jitted(function):
             item = self._tracer.bind(function, args, kwargs)
-            return self.scheduler.submit(job, item.runner, item.arguments, keeps=item.function)
+            return self.scheduler.submit(job, item.runner, item.arguments, keep_alive=item.function)
         from ._jax.functions import convert
 
-        with self.naming_versions(job), change_lock:
+        with self.adding_versions(job), change_lock:
             converted, arrays = convert(function, args, kwargs)
         item = self._tracer.bind(converted.function, arrays, {})
-        keeps = converted, item.function
-        return self.scheduler.submit(job, item.runner, item.arguments, keeps, converted.rebuild)
+        keep_alive = converted, item.function
+        return self.scheduler.submit(
+            job, item.runner, item.arguments, keep_alive, converted.rebuild
+        )
 
     @contextmanager
-    def naming_versions(self, job: str) -> Iterator[None]:
+    def adding_versions(self, job: str) -> Iterator[None]:
         """Adds this program's version of JAX, and a worker's of TensorFlow, to a refusal."""
         try:
             yield
         except UnportableError as error:
-            link, deadline = None, time.monotonic() + _ASKING_SECONDS
+            channel, deadline = None, time.monotonic() + _VERSION_SECONDS
             with suppress(SessionLostError):
-                while not link and time.monotonic() < deadline and self.membership.tasks(READY):
-                    link = next(map(self._roster.link, self._roster.ready(job)), None)
+                while not channel and time.monotonic() < deadline and self.membership.tasks(READY):
+                    channel = next(map(self._registry.channel, self._registry.ready(job)), None)
                     self.closed.wait(_REPORT_SECONDS)
-            raise ValueError(f"{error}; {versions_beside_jax(link)}") from None
+            raise ValueError(f"{error}; {versions_beside_jax(channel)}") from None
 
     @contextmanager
     def workers(self, job: str, count: int, is_verbose: bool) -> Iterator[Workers]:
         """The workers for one Keras call, in which this thread's new variables stay local."""
-        excused, before = -math.inf, getattr(_thread, "is_in_keras", False)
-        told: list[ClusterError] = []  # A wait with no limit says once what it is for.
+        unlimited_at, before = -math.inf, getattr(_thread, "is_in_keras", False)
+        warned: list[ClusterError] = []  # A wait with no limit says once what it is for.
 
         def overdue(seconds: float) -> ClusterError | None:
-            nonlocal excused
+            nonlocal unlimited_at
             if self.closed.is_set():
                 return ClusterError("the connection is closed")
-            if self._timeout == math.inf and seconds > _LONG_WAIT_SECONDS and not told:
-                told.append(self._timed_out(f"a task of job {job!r}", job, _LONG_WAIT_SECONDS))
-                log.warning("%s; still waiting", *told)
-            patience = self._patience(job)
-            excused = time.monotonic() if patience == math.inf else excused
-            is_over = min(seconds, time.monotonic() - excused) > patience
-            return self._timed_out(f"a task of job {job!r}", job, patience) if is_over else None
+            if self._timeout == math.inf and seconds > _LONG_WAIT_SECONDS and not warned:
+                warned.append(self._timed_out(f"a task of job {job!r}", job, _LONG_WAIT_SECONDS))
+                log.warning("%s; still waiting", *warned)
+            timeout = self._timeout_for(job)
+            unlimited_at = time.monotonic() if timeout == math.inf else unlimited_at
+            is_over = min(seconds, time.monotonic() - unlimited_at) > timeout
+            return self._timed_out(f"a task of job {job!r}", job, timeout) if is_over else None
 
         _thread.is_in_keras = True
         try:
             with self.scheduler.demand(job, count) as demand, ExitStack() as stack:
                 self._demands.add(demand)
                 stack.callback(self._demands.remove, demand)
-                yield Workers(self._roster, demand, overdue, is_verbose=is_verbose)
+                yield Workers(self._registry, demand, overdue, is_verbose=is_verbose)
         finally:
             _thread.is_in_keras = before
 
@@ -146,7 +148,7 @@ class Connection:
         reconciler = self.join("`devices`").reconciler
 
         def known() -> list[Task]:
-            return [it for it in self._roster.ready(job) if it in reconciler.joined]
+            return [it for it in self._registry.ready(job) if it in reconciler.joined]
 
         def is_complete() -> bool:
             ready = {it for it in self.membership.tasks(READY) & reconciler.joined if it.job == job}
@@ -165,7 +167,7 @@ class Connection:
             if self.closed.is_set():
                 raise ClusterError("the connection is closed")
             if self._member is None:
-                self._member = Member(self.gateway, self.scheduler, self._roster.explained, need)
+                self._member = Member(self.gateway, self.scheduler, self._registry.explained, need)
                 self._wait_for_ps()
             return self._member
 
@@ -181,26 +183,26 @@ class Connection:
         with ExitStack() as rest:
             rest.callback(self.scheduler.join, timeout=5)
             rest.callback(self.gateway.close)
-            rest.callback(self._roster.close)
-            if self.gateway.problem or self.gateway.dismissal:
+            rest.callback(self._registry.close)
+            if self.gateway.problem or self.gateway.disconnection:
                 self.gateway.close()  # Or saying goodbye to the tasks would wait for it.
-            self._hosts.close()
+            self._sessions.close()
             if self._member:
                 self._member.leave()
 
     def check(self, check: Check) -> None:
-        def settle(answer: Future[bool]) -> None:
-            self._roster.leave_out([] if answer.result() else [check.task])
+        def settle(probe: Future[bool]) -> None:
+            self._registry.mark_unresponsive([] if probe.result() else [check.task])
             self.scheduler.send(Checked(check.item))
 
         if self._member and check.is_joined:
             self._member.reconciler.check(check)
         else:
-            self._roster.probe(check.task, then=settle)
+            self._registry.start_probe(check.task, then=settle)
 
     def no_worker(self, queue: Queue) -> Exception:
         job = self._awaited_by(queue)
-        return self._timed_out(f"a task of job {job!r}", job, self._patience(job))
+        return self._timed_out(f"a task of job {job!r}", job, self._timeout_for(job))
 
     def on_idle(self) -> None:
         if self._member:
@@ -225,7 +227,7 @@ class Connection:
         deadline, settled = time.monotonic() + self._timeout, math.inf
         with change_lock.released():
             while not ideal() and (now := time.monotonic()) < settled:
-                self.gateway.expect_welcome()
+                self.gateway.raise_if_disconnected()
                 if enough():
                     settled = min(settled, now + 1)
                 elif now > deadline:
@@ -251,8 +253,10 @@ class Connection:
     def _awaited_by(self, queue: Queue) -> str:
         return PS if queue.is_joined and not self._has_every_ps() else queue.job
 
-    def _patience(self, job: str) -> float:
-        times = 1 if self.gateway.problem else self.membership.patience(job, tls=self.gateway.tls)
+    def _timeout_for(self, job: str) -> float:
+        times = (
+            1 if self.gateway.problem else self.membership.timeout_factor(job, tls=self.gateway.tls)
+        )
         return self._timeout * times
 
     def _timed_out(self, what: str, job: str, seconds: float) -> ClusterTimeoutError:
@@ -267,25 +271,25 @@ class Connection:
     def _suspension(self) -> str:
         return f"{self.route} is suspended, and has not been resumed"
 
-    def _tell_of_waits(self, told: set[str], awaited: Collection[str]) -> None:
+    def _warn_of_waits(self, warned: set[str], awaited: Collection[str]) -> None:
         """Says once why work waits, if that is no fault."""
         if not self.membership.is_suspended:
-            told.discard(self._suspension())
-        elif awaited and self._suspension() not in told:
+            warned.discard(self._suspension())
+        elif awaited and self._suspension() not in warned:
             log.warning("%s is suspended; waiting for `kubectl tensor resume`", self.route)
-            told.add(self._suspension())
+            warned.add(self._suspension())
         queued = self.membership.queued
-        for job in (queued.keys() & awaited) - told:
+        for job in (queued.keys() & awaited) - warned:
             if not any(it.job == job for it in self.membership.tasks(READY)):
                 log.warning("job %r of %s is %s", job, self.route, queued[job])
-                told.add(job)
+                warned.add(job)
 
     def _released(self) -> Set[Task]:
         """The draining tasks that this client no longer needs. It gives none of them new work."""
         # While it joins, it may be adding a task that it has yet to see draining.
         if self._joining.locked() and not self._member:
             return set()
-        released = self._roster.draining() - self._roster.claims().keys()
+        released = self._registry.draining() - self._registry.claims().keys()
         released -= self.scheduler.busy(is_joined=False)
         return released & self._member.reconciler.released if self._member else released
 
@@ -293,31 +297,33 @@ class Connection:
         """By job, how many tasks our trainings could keep busy."""
         wanted = Counter[str]()
         for demand in self._demands.copy():
-            devices = self._roster.ready(demand.job)
+            devices = self._registry.ready(demand.job)
             each = len(devices) / len(set(devices)) if devices else 1
             wanted[demand.job] += math.ceil(demand.count / each)
         return dict(wanted)
 
     def _progress(self) -> list[Report]:
         reports = self.trainings.reports()
-        if inside.run and reports:
-            inside.run.note_progress(reports[-1])
+        if current.run and reports:
+            current.run.note_progress(reports[-1])
         return reports
 
     def _report(self) -> None:
         """Tells the gateway of our load and our progress, and the scheduler of the time."""
-        told: set[str] = set()
+        warned: set[str] = set()
         progress: list[Report] = []
         progress_due = 0.0
         while not self.closed.wait(_REPORT_SECONDS):
-            if self.gateway.dismissal:
-                return self.scheduler.close(self.gateway.dismissal)
+            if self.gateway.disconnection:
+                return self.scheduler.close(self.gateway.disconnection)
             if time.monotonic() > progress_due:
                 progress, progress_due = self._progress(), time.monotonic() + _PROGRESS_SECONDS
             pending, wanted = self.scheduler.pending(), self._wanted_tasks()
             self.gateway.report(pending, self._released(), wants=wanted, trainings=progress)
             awaited = {it: self._awaited_by(it) for it in self.scheduler.waiting()}
             is_joining = self._member and not self._has_every_ps()
-            self._tell_of_waits(told, [PS] if is_joining else pending)
+            self._warn_of_waits(warned, [PS] if is_joining else pending)
             if awaited:
-                self.scheduler.send(Tick({it: self._patience(job) for it, job in awaited.items()}))
+                self.scheduler.send(
+                    Tick({it: self._timeout_for(job) for it, job in awaited.items()})
+                )

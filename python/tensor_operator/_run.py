@@ -13,13 +13,13 @@ from typing import TypeVar
 
 from ._arguments import check_names, seconds
 from ._errors import ClusterError, ClusterTimeoutError
-from ._kube.api import CLUSTERS, POOLS, Api, Object, is_passing, opened, until
+from ._kube.api import CLUSTERS, POOLS, Api, Object, is_transient, opened, until
 from ._kube.manage import plain
 from ._progress import own_names
 from ._runs import folder, launch, manifests, results
 from ._runs.display import Display
 from ._runs.launch import PathLike
-from ._runs.remote import Seen, transfer
+from ._runs.remote import ObservedRun, transfer
 from ._runs.settings import Settings
 from ._runs.status import Status, status_of, with_progress
 
@@ -78,7 +78,7 @@ def start(
             raise ClusterError("the operator names no image for runs; upgrade it, or pass `image`")
         parts = f"{name}-{secrets.token_hex(3)}"  # A deleted namesake's may linger.
         launch.expect_storage(api, claim := manifests.claim(parts, storage, storage_class))
-        told = Settings(
+        settings = Settings(
             name=name,
             cluster=cluster,
             namespace=api.namespace,
@@ -93,15 +93,15 @@ def start(
         )
         amounts = None if resources is None else plain(resources)
         pod = manifests.Pod(parts, image, notes.get(manifests.PULL_SECRET), amounts)
-        run = manifests.run_object(told, target, pod)
-        return Run(launch.launch(api, run, claim, told, path.parent, paths), context)
+        run = manifests.run_object(settings, target, pod)
+        return Run(launch.launch(api, run, claim, settings, path.parent, paths), context)
 
 
 def attach(name: str, *, namespace: str | None = None, context: str | None = None) -> "Run":
     """Finds a run that any machine has started."""
     check_names(name=name)
     with opened(f"find run {name!r}", namespace, context) as api:
-        return Run(Seen.read(api, name).run, context)
+        return Run(ObservedRun.read(api, name).run, context)
 
 
 def runs(*, namespace: str | None = None, context: str | None = None) -> list["Run"]:
@@ -135,12 +135,12 @@ class Run:
     def status(self) -> Status:
         """While it waits for a pod, it has no progress to show."""
 
-        def read(seen: Seen) -> Status:
-            progress = seen.final_progress()
-            if progress is None and (seen.is_running or seen.status.has_ended):
-                *_, last = seen.events(None)
+        def read(observed: ObservedRun) -> Status:
+            progress = observed.final_progress()
+            if progress is None and (observed.is_running or observed.status.has_ended):
+                *_, last = observed.events(None)
                 progress = last["progress"]
-            return with_progress(seen.status, progress)
+            return with_progress(observed.status, progress)
 
         return self._with_files("read the status of", read)
 
@@ -190,10 +190,10 @@ class Run:
     def download(self, folder: PathLike) -> list[Path]:
         """Copies what the script has written under its folder so far, and returns those files."""
 
-        def fetch(seen: Seen) -> list[Path]:
-            if not seen.may_have_files:
-                raise ClusterError(f"run {self.name!r} has not begun: {seen.status.message}")
-            with seen.execute("results") as execution:
+        def fetch(observed: ObservedRun) -> list[Path]:
+            if not observed.may_have_files:
+                raise ClusterError(f"run {self.name!r} has not begun: {observed.status.message}")
+            with observed.execute("results") as execution:
                 stream = io.BufferedReader(execution)
                 try:
                     with transfer("downloading", int(stream.readline())) as bar:
@@ -208,18 +208,18 @@ class Run:
     def cancel(self) -> None:
         """Stops the script, and keeps its log and files. A run that has ended stays as it is."""
         with self._api("cancel") as api:
-            if not self._see(api).status.has_ended:
+            if not self._observe(api).status.has_ended:
                 api.call(
                     "patch", CLUSTERS, name=self.name, body=manifests.hold(manifests.CANCELLED)
                 )
                 for _ in until(_STOP_SECONDS):
-                    if not (pod := self._see(api).pod) or pod["status"]["phase"] != "Running":
+                    if not (pod := self._observe(api).pod) or pod["status"]["phase"] != "Running":
                         return
 
     def delete(self) -> None:
         """Stops the script, and removes the run with its log and its results."""
         with self._api("delete") as api:
-            self._see(api)
+            self._observe(api)
             api.call("delete", CLUSTERS, name=self.name, body={"preconditions": {"uid": self._uid}})
 
     def __repr__(self) -> str:
@@ -228,34 +228,34 @@ class Run:
     def _api(self, action: str) -> AbstractContextManager[Api]:
         return opened(f"{action} run {self.name!r}", self.namespace, self._context)
 
-    def _see(self, api: Api) -> Seen:
-        return Seen.read(api, self.name, self._uid)
+    def _observe(self, api: Api) -> ObservedRun:
+        return ObservedRun.read(api, self.name, self._uid)
 
-    def _with_files(self, action: str, use: Callable[[Seen], T]) -> T:
+    def _with_files(self, action: str, use: Callable[[ObservedRun], T]) -> T:
         """Tries again if the pod that has the volume goes meanwhile."""
         with self._api(action) as api:
             for attempt in range(1, _ATTEMPTS + 1):
                 try:
-                    return use(self._see(api))
+                    return use(self._observe(api))
                 except ConnectionError as error:
                     failure = error
                 time.sleep(_RETRY_SECONDS * attempt)
         raise ClusterError(f"cannot {action} run {self.name!r}: {failure}") from failure
 
     def _lines(self, offset: int) -> list[str]:
-        def read(seen: Seen) -> list[str]:
-            events = seen.events(offset) if seen.may_have_files else ()
+        def read(observed: ObservedRun) -> list[str]:
+            events = observed.events(offset) if observed.may_have_files else ()
             return [line for it in events for line in it.get("lines", ())]
 
         return self._with_files("read the log of", read)
 
     def _watch(self, display: Display, offset: int | None, timeout: float) -> Status:
         deadline, status = time.monotonic() + timeout, Status("Pending")
-        for news in self._follow(offset, wants_progress=display.is_shown):
-            if isinstance(news, str):
-                display.print(news)
+        for update in self._follow(offset, wants_progress=display.is_shown):
+            if isinstance(update, str):
+                display.print(update)
             else:
-                display.show(status := news)
+                display.show(status := update)
                 if time.monotonic() > deadline:
                     break
         return status
@@ -265,18 +265,18 @@ class Run:
     ) -> Iterator[str | Status]:
         """Yields the lines from `offset` on, and every few seconds the status, until it ends."""
         has_all = offset is None
-        for seen in self._sightings():
-            if seen is None:
+        for observed in self._observations():
+            if observed is None:
                 yield Status("Unknown", "the API server does not answer")
                 continue
-            status = seen.status
+            status = observed.status
             if status.has_ended:
                 yield from () if has_all or offset is None else self._lines(offset)
-                yield with_progress(status, seen.final_progress())
+                yield with_progress(status, observed.final_progress())
                 return
-            if seen.is_running and (wants_progress or not has_all):
+            if observed.is_running and (wants_progress or not has_all):
                 with suppress(ConnectionError):  # The next look shows what became of the pod.
-                    for event in seen.events(offset, follows=True):
+                    for event in observed.events(offset, follows=True):
                         offset = event.get("offset", offset)
                         has_all |= event.get("ended", False)
                         yield from event.get("lines", ())
@@ -284,17 +284,17 @@ class Run:
                             yield with_progress(status, event["progress"])
             yield status
 
-    def _sightings(self) -> Iterator[Seen | None]:
+    def _observations(self) -> Iterator[ObservedRun | None]:
         """Looks at the run again and again. It is None while the link is down."""
         has_warned = False
         for _ in until(math.inf):
             try:
                 with self._api("follow") as api:
                     for _ in until(_LOGIN_SECONDS):
-                        yield self._see(api)
+                        yield self._observe(api)
                         has_warned = False
             except ClusterError as error:
-                if not is_passing(error):
+                if not is_transient(error):
                     raise
                 if not has_warned:
                     log.warning("%s; trying again, while the run goes on", error)

@@ -20,7 +20,7 @@ from support.runs import load_driver_image
 # It prints the time of its first step, and the steps a second of all its later epochs.
 SCRIPT = """
 import sys, time, keras, numpy as np, tensor_operator
-from tensor_operator._runs import inside
+from tensor_operator._runs import current
 from trainer import MODELS
 
 model, way, steps, epochs = sys.argv[1:]
@@ -38,7 +38,7 @@ if way == "Keras alone":
 else:
     with tensor_operator.connect("demo") as cluster:
         if way == "no snapshots":
-            inside.run = None
+            current.run = None
         cluster.fit(made, x, np.zeros(len(x)), **options)
 print([first[0], int(steps) * (len(ends) - 1) / max(1e-9, ends[-1] - ends[0])])
 """

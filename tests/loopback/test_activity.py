@@ -53,7 +53,7 @@ def test_two_clients_are_listed_share_the_workers_and_one_is_disconnected(operat
 
             def claimed():
                 return sorted(
-                    it.index for c in (ours, theirs) for it in c._connection._roster.claims()
+                    it.index for c in (ours, theirs) for it in c._connection._registry.claims()
                 )
 
             wait_until(lambda: claimed() == [0, 1], 60)

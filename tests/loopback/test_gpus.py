@@ -13,8 +13,8 @@ from support.functions import hold
 from support.loopback import BIN, WORKER, Loopback, wait_until
 from support.models import TARGETS, X, stack, state_of
 from support.plugins import compile_plugin
-from tensor_operator._transport.holdings import parts_of
 from tensor_operator._transport.placement import Placement
+from tensor_operator._transport.resources import parts_of
 
 TASK = "/job:worker/replica:0/task:0"
 
@@ -103,9 +103,9 @@ def test_weights_and_slices_stay_on_the_gpus_between_steps(cluster, fine_slices,
         session, found = placement.transfers.session, {}
         for part in parts_of(placement.mirrors):
             for device in [*placement.devices, session.cpu(placement.tasks[0])]:
-                handle = part.holding.resource(session.builder, device, part.name)
+                handle = part.resource.remote_handle(session.builder, device, part.name)
                 is_there = session.builder.shared("VarIsInitializedOp", [handle], device)
-                if part.holding.dtypes == [tf.float32]:
+                if part.resource.dtypes == [tf.float32]:
                     found[part, device[-5:]] = is_there
         answers = placement.enqueue(session.request({}, [*found.values()], [])).result()
         steps.append({key for key, it in zip(found, answers, strict=True) if it})

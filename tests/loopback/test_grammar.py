@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 from support import grammar
 from support.models import ON_JAX, state_of
-from tensor_operator._graph import table
+from tensor_operator._graph import rules
 
 TOLERANCE = 1e-5
 SEEDS = [
@@ -67,6 +67,6 @@ def test_any_model_gives_what_keras_gives(shared_cluster, request, caplog, seed)
     ],
 )
 def test_calling_one_mixing_op_row_wise_is_caught(shared_cluster, monkeypatch, op, block):
-    monkeypatch.setitem(table.RULES, op, lambda it: table._broadcasting(it, [0]))
+    monkeypatch.setitem(rules.RULES, op, lambda it: rules._broadcasting(it, [0]))
     with pytest.raises(AssertionError, match=r"assert np\.float64"):
         check(shared_cluster, partial(grammar.sample, 0, forced=block))

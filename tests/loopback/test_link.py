@@ -33,7 +33,7 @@ from support.models import (
     synced,
 )
 from support.slow_link import SlowLink
-from tensor_operator._transport import history, link, pipeline, placement, rows
+from tensor_operator._transport import channel, history, pipeline, placement, rows
 
 WIDE_X = np.random.default_rng(0).random((400, 700), "float32")
 WIDE = {"x": WIDE_X, "y": WIDE_X[:, :2], "batch_size": 20, "verbose": 0}
@@ -369,7 +369,7 @@ def test_ctrl_c_before_the_first_step_needs_no_worker(operator):
 
 
 def test_workers_without_our_service_run_items_and_refuse_a_training(operator, monkeypatch):
-    monkeypatch.setattr(link, "_SESSIONS", "/tensor.Unknown/")
+    monkeypatch.setattr(channel, "_SESSIONS", "/tensor.Unknown/")
     operator.add("worker", 0)
     with connect(operator) as cluster:
         assert cluster.submit(tf.function(tf.square), 3).result() == 9

@@ -17,7 +17,7 @@ from support.functions import square, values
 from support.loopback import NO_CLOUD
 from support.models import LABELS, X, bytes_of, noisy
 from tensor_operator._gateway import versions
-from tensor_operator._transport import functions, messages, watch
+from tensor_operator._transport import hooks, messages, pure
 from tensor_operator._transport.eager import context, loopback
 
 PACKAGE = Path(tensor_operator.__file__).parents[1]
@@ -88,7 +88,7 @@ def test_the_search_for_variables_holds_no_tuple_that_is_being_built(monkeypatch
     def items():
         yield 0
         # This stands for another thread, which is switched out while it has what it found.
-        watch._instances(tf.Variable)
+        hooks._instances(tf.Variable)
         yield from range(100)
 
     held = []
@@ -97,7 +97,7 @@ def test_the_search_for_variables_holds_no_tuple_that_is_being_built(monkeypatch
         monkeypatch.setattr(gc, name, lambda *it, real=real: held.append(real(*it)) or held[-1])
     variable = local_variable(0)
     assert len(tuple(items())) == 101
-    assert any(it is variable for it in watch._instances(tf.Variable))
+    assert any(it is variable for it in hooks._instances(tf.Variable))
 
 
 def test_a_function_reads_the_clients_variables_and_tables_as_they_are_now(shared_cluster, fresh):
@@ -121,14 +121,14 @@ def test_a_function_takes_any_number_of_shapes(fresh):
 
 
 def test_a_worker_forgets_functions_that_are_gone(fresh, monkeypatch):
-    monkeypatch.setattr(functions, "_MOST_GARBAGE_BYTES", 0)
+    monkeypatch.setattr(pure, "_MOST_GARBAGE_BYTES", 0)
     sessions = []
     for number in range(6):
         assert (
             fresh.submit(tf.function(lambda x, n=number: x + n, autograph=False), 1).result()
             == number + 1
         )
-        sessions += fresh._connection._hosts._hosts.values()
+        sessions += fresh._connection._sessions._by_task.values()
         gc.collect()
     assert len(set(sessions)) > 2
 
@@ -230,7 +230,7 @@ def test_what_is_past_the_limit_is_refused_before_it_is_copied(fresh):
 
 
 def test_a_batch_or_a_result_that_turns_out_too_large_is_refused(fresh, monkeypatch):
-    for module in (messages, functions):
+    for module in (messages, pure):
         monkeypatch.setattr(module, "MOST_BYTES", 1000)
     with pytest.raises(tf.errors.InvalidArgumentError, match="result may have 1000 bytes at most"):
         fresh.submit(tf.function(lambda count: tf.zeros([count])), 251).result()

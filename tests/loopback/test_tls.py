@@ -138,7 +138,7 @@ def test_the_packages_ports_serve_its_own_process_alone(cluster):
     for identity in ("", "Proxy-Authorization: Basic Z3Vlc3M=\r\n"):
         request = f"CONNECT {task.endpoint} HTTP/1.0\r\n{identity}\r\n".encode()
         assert reply_to(proxy, request).startswith(b"HTTP/1.1 407")
-    assert gateway.answers(task)
+    assert gateway.probe(task)
     server, source = context.start_server(), loopback.source_port()
     assert not listening("127.0.0.1", server) and not listening("::1", server)
     take_source = f"""

@@ -12,8 +12,8 @@ from tensor_operator._gateway.membership import Membership, Task
 from tensor_operator._gateway.tunnels import Replay
 from tensor_operator._kube.manage import unmet_conditions
 from tensor_operator._transport import spool
-from tensor_operator._transport.eager.resolver import snapshot
-from tensor_operator._transport.pace import QUICK, THOROUGH, Pace, too_slow
+from tensor_operator._transport.eager.resolver import ready_addresses
+from tensor_operator._transport.stragglers import QUICK, THOROUGH, StragglerDetector, too_slow
 
 PS = Task("ps", 0, "p-0", "10.0.0.1:2222", "ps-0")
 W0, W1, W2 = (Task("worker", at, "w-0", f"10.0.1.{at}:2222", f"worker-{at}") for at in range(3))
@@ -60,9 +60,9 @@ def test_custom_jobs_are_not_joined():
 
 def test_a_snapshot_has_no_gaps():
     membership = Membership({"ps": 1, "worker": 3}, dict.fromkeys([PS, W0, W2], "Ready"))
-    assert snapshot(membership, None) is None
-    assert snapshot(membership, 2) is None
-    assert snapshot(membership, 1) == {"ps": ["ps-0"], "worker": ["worker-0"]}
+    assert ready_addresses(membership, None) is None
+    assert ready_addresses(membership, 2) is None
+    assert ready_addresses(membership, 1) == {"ps": ["ps-0"], "worker": ["worker-0"]}
 
 
 def test_a_pod_dials_the_service_and_a_laptop_forwards(tmp_path):
@@ -135,8 +135,8 @@ def test_which_workers_are_too_slow(seconds, shards, spare, slow):
 
 
 def test_workers_are_timed_at_first_when_steps_slow_down_and_now_and_then():
-    pace = Pace()
-    trials = map(pace.trials_for, [3, 1, 1.4, 1.6, *[1.6] * 13])
+    detector = StragglerDetector()
+    trials = map(detector.trials_for, [3, 1, 1.4, 1.6, *[1.6] * 13])
     assert {at: it[0] for at, it in enumerate(trials) if it} == {0: QUICK, 3: THOROUGH, 15: QUICK}
 
 

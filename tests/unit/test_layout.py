@@ -65,8 +65,8 @@ def test_an_include_that_points_the_wrong_way_is_named(tmp_path, file, include):
 @pytest.mark.parametrize(
     ("file", "line"),
     [
-        ("_graph/table.py", "from .._keras import Options"),
-        ("_transport/eager/calls.py", "from ... import _cluster"),
+        ("_graph/rules.py", "from .._keras import Options"),
+        ("_transport/eager/runners.py", "from ... import _cluster"),
         ("_runs/launch.py", "import tensor_operator._tensorflow"),
     ],
 )

@@ -15,11 +15,11 @@ from tensor_operator._scheduling.events import (
     GiveUp,
     JoinedChanged,
     Queue,
+    Reason,
     Slot,
     Start,
     Submitted,
     Tick,
-    Verdict,
     Withdrawn,
     WorkersChanged,
 )
@@ -69,7 +69,7 @@ class World:
 
     def on_giveup(self, action):
         assert action.item not in self.outcomes
-        self.outcomes[action.item] = action.verdict
+        self.outcomes[action.item] = action.reason
 
     def submit(self):
         for _ in range(self.chance.randint(1, 30)):
@@ -138,26 +138,26 @@ def test_whatever_happens_each_item_ends_once_and_as_it_deserves(seed):
             move()
         world.tick(0.01 if world.calls else 1)
     assert world.outcomes.keys() == world.kinds.keys()
-    deserved = {"fine": "done", "wrong": Verdict.OWN_ERROR, "deadly": Verdict.WORKER_LOST}
+    deserved = {"fine": "done", "wrong": Reason.OWN_ERROR, "deadly": Reason.WORKER_LOST}
     for item, outcome in world.outcomes.items():
-        was_unlucky = outcome is Verdict.WORKER_LOST and world.cut_short[item] >= core.MAX_DEATHS
+        was_unlucky = outcome is Reason.WORKER_LOST and world.cut_short[item] >= core.MAX_DEATHS
         assert outcome in (deserved[world.kinds[item]], "withdrawn") or was_unlucky
         assert world.attempts[item] <= min(core.MAX_DEATHS, 1 + world.cut_short[item])
 
 
 @pytest.mark.parametrize(
-    ("failures", "verdict"),
+    ("failures", "reason"),
     [
-        ([Failure.OWN], Verdict.OWN_ERROR),
+        ([Failure.OWN], Reason.OWN_ERROR),
         (
             [Failure.FORGOTTEN, Failure.TENSOR_MISSING, Failure.TENSOR_MISSING],
-            Verdict.VARIABLES_LOST,
+            Reason.VARIABLES_LOST,
         ),
-        ([Failure.UNREACHABLE] * core.MAX_ATTEMPTS, Verdict.WORKER_LOST),
-        ([Failure.FUNCTION_MISSING] * core.MAX_ATTEMPTS, Verdict.WORKER_LOST),
+        ([Failure.UNREACHABLE] * core.MAX_ATTEMPTS, Reason.WORKER_LOST),
+        ([Failure.FUNCTION_MISSING] * core.MAX_ATTEMPTS, Reason.WORKER_LOST),
     ],
 )
-def test_when_an_item_is_given_up_on_a_worker_that_lives(failures, verdict):
+def test_when_an_item_is_given_up_on_a_worker_that_lives(failures, reason):
     rules, slot = core.Core(), Slot(worker(0), 0)
     rules.handle(WorkersChanged([slot], {slot.task}), 0)
     rules.handle(JoinedChanged({slot.task}), 0)
@@ -168,7 +168,7 @@ def test_when_an_item_is_given_up_on_a_worker_that_lives(failures, verdict):
         if failure is not Failure.OWN:
             assert actions.pop(0) == Check(7, slot.task, True, failure is Failure.FUNCTION_MISSING)
             actions += rules.handle(Checked(7), 10 * attempt + 5)
-    assert actions == [GiveUp(7, verdict, len(failures))]
+    assert actions == [GiveUp(7, reason, len(failures))]
 
 
 def test_a_quarantined_item_waits_for_its_worker_but_not_for_good():
@@ -188,7 +188,7 @@ def test_the_timeout_counts_from_the_end_of_a_wait_for_quota():
     rules.handle(Submitted(0, PURE), 0)
     assert rules.handle(Tick({PURE: float("inf")}), 1000) == []
     assert rules.handle(Tick({PURE: 60}), 1060) == []
-    assert rules.handle(Tick({PURE: 60}), 1061) == [GiveUp(0, Verdict.NO_WORKER, 0)]
+    assert rules.handle(Tick({PURE: 60}), 1061) == [GiveUp(0, Reason.NO_WORKER, 0)]
 
 
 def test_quick_items_come_to_share_calls_and_slow_ones_do_not():

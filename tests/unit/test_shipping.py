@@ -16,7 +16,7 @@ from tensor_operator._runs import folder, launch, results
 from tensor_operator._runs.display import Display
 from tensor_operator._runs.journal import Journals, Snapshot, Stepped, Value
 from tensor_operator._runs.lines import Lines
-from tensor_operator._runs.readers import Readers
+from tensor_operator._runs.retention import Retention
 from tensor_operator._runs.status import Status, with_progress
 
 
@@ -182,7 +182,7 @@ def test_the_log_has_each_lines_last_state_as_plain_text(size):
 
 
 def test_only_copies_that_their_readers_have_replaced_are_dropped():
-    readers = Readers(spare_bytes=10)
+    retention = Retention(spare_bytes=10)
     looks = {
         "a": ["best"],
         "b": ["best", None],
@@ -191,13 +191,13 @@ def test_only_copies_that_their_readers_have_replaced_are_dropped():
         "e": ["best"],
     }
     for step, (file, its) in enumerate(looks.items()):
-        readers.add(file, 10)
+        retention.add(file, 10)
         for reader in its:
-            readers.note(file, reader, step)
-    assert readers.take_spent(committed=1, current=set()) == []
-    assert readers.take_spent(committed=4, current={"a"}) == []
-    assert readers.take_spent(committed=4, current=set()) == ["a"]
-    assert readers.take_spent(committed=5, current=set()) == ["d"]
+            retention.note(file, reader, step)
+    assert retention.take_spent(committed=1, current=set()) == []
+    assert retention.take_spent(committed=4, current={"a"}) == []
+    assert retention.take_spent(committed=4, current=set()) == ["a"]
+    assert retention.take_spent(committed=5, current=set()) == ["d"]
 
 
 def test_a_journal_that_is_cut_after_its_snapshot_opens_at_that_snapshot(tmp_path):

@@ -10,17 +10,17 @@ from functools import partial
 import numpy as np
 import pytest
 import tensorflow as tf
-from tensor_operator._graph import table
+from tensor_operator._graph import rules
 from tensor_operator._graph.builder import Builder
 from tensor_operator._graph.cutting import Wiring
-from tensor_operator._graph.facts import Facts
+from tensor_operator._graph.node_info import NodeInfo
 from tensor_operator._graph.owners import write
 from tensor_operator._graph.planning import plan_for
+from tensor_operator._graph.private import op_definition
 from tensor_operator._graph.shards import Shards
 from tensor_operator._graph.tracing import program_of
 from tensor_operator._keras.backend import _mean_of_shard
-from tensor_operator._graph.private import op_definition
-from tensor_operator._transport.holdings import holding_for
+from tensor_operator._transport.resources import resource_for
 from tensorflow.compiler.tf2xla.python import xla
 
 ROWS, COUNTS = 3, [1, 2]
@@ -133,7 +133,7 @@ def random_op(op, dtype, counter):
 
 # Each example is a function that uses the op, and a maker for each of that function's inputs.
 EXAMPLES = {
-    **{op: elementwise(op) for op in table.ELEMENTWISE if op not in ("AddN", "Identity")},
+    **{op: elementwise(op) for op in rules.ELEMENTWISE if op not in ("AddN", "Identity")},
     "AddN": [(lambda a, b: raw.AddN(inputs=[a, b]), CUBE, CUBE)],
     "Identity": [(lambda x: after(tf.no_op(), x), CUBE)],
     "ClipByValue": [(lambda x: raw.ClipByValue(t=x, clip_value_min=0.0, clip_value_max=1.0), CUBE)],
@@ -315,7 +315,7 @@ EXAMPLES = {
             random_op(op, *it)
             for it in [(tf.float32, 0), (tf.float64, 9), (tf.half, 1), (tf.float32, 2**64 - 1)]
         ]
-        for op in table.RANDOM
+        for op in rules.RANDOM
     },
 }
 
@@ -340,11 +340,11 @@ class Case:
         inputs, results = (
             [known[it] for it in each] for each in (self.node.inputs, self.node.outputs)
         )
-        facts = Facts(
+        info = NodeInfo(
             self.node, [it.dimensions for it in inputs], [it.value for it in inputs], ROWS
         )
         shapes = [it.dimensions for it in results]
-        self.ways = [it for it in table.ways_of(facts) if it.divides_evenly(facts, shapes)]
+        self.ways = [it for it in rules.ways_of(info) if it.divides_evenly(info, shapes)]
 
     def draw(self, seed):
         random = np.random.default_rng(seed)
@@ -362,9 +362,9 @@ class Case:
         inputs = [
             build.add("Placeholder", [], "", dtype=it.dtypes[0]) for it in self.program.inputs
         ]
-        holdings = {it: holding_for(it) for it in self.program.captures}
+        resources = {it: resource_for(it) for it in self.program.captures}
         uploads = []
-        for it in holdings.values():
+        for it in resources.values():
             values = [
                 build.constant(*pair, "") for pair in zip(it.contents, it.dtypes, strict=True)
             ]
@@ -372,7 +372,7 @@ class Case:
         shards = Shards(
             build, [""] * (2 if way else 1), lambda _: build.constant(COUNTS, tf.int32, "")
         )
-        wiring = Wiring([[it] for it in inputs], None, lambda it, _: holdings[it].used(build, ""))
+        wiring = Wiring([[it] for it in inputs], None, lambda it, _: resources[it].used(build, ""))
         results = write(build, self.program, plan, shards, wiring).results
         definition = build.take([*uploads, *(it.node for it in inputs + results)])
         with tf.Graph().as_default() as graph:
@@ -434,32 +434,32 @@ def check(op, example):
     return len(case.ways)
 
 
-@pytest.mark.parametrize("op", sorted(table.RULES.keys() - {"PartitionedCall"}))
+@pytest.mark.parametrize("op", sorted(rules.RULES.keys() - {"PartitionedCall"}))
 def test_an_op_keeps_rows_apart_and_its_pieces_make_up_its_result(op):
     assert sum(check(op, example) for example in EXAMPLES[op]) > 0
 
 
 @pytest.mark.parametrize("op", ["Cumsum", "Softmax", "ReverseV2", "MatrixInverse"])
 def test_an_op_that_is_wrongly_called_elementwise_is_caught(op, monkeypatch):
-    monkeypatch.setitem(table.RULES, op, lambda it: table._broadcasting(it, [0]))
+    monkeypatch.setitem(rules.RULES, op, lambda it: rules._broadcasting(it, [0]))
     case = Case(op, *EXAMPLES[op][0])
     with pytest.raises(AssertionError):
         for way in case.ways:
             check_rows_stay_apart(case, way)
 
 
-@pytest.mark.parametrize("op", sorted(table.LINEAR))
+@pytest.mark.parametrize("op", sorted(rules.LINEAR))
 def test_an_op_that_is_called_linear_gives_the_sum_of_its_results_for_a_sum(op):
     case = Case(op, *EXAMPLES[op][0])
     run = case.runner()
-    operands = [case.operands[at] for at in table.linear_inputs(case.node)]
+    operands = [case.operands[at] for at in rules.linear_inputs(case.node)]
     a, b = ({it.name: run.read(it, case.draw(seed)) for it in operands} for seed in (1, 2))
     assert_same(run({name: a[name] + b[name] for name in a})[0], run(a)[0] + run(b)[0])
     assert not np.allclose(run(a)[0], run(b)[0])
 
 
 def test_a_cast_to_integers_is_not_linear():
-    assert not table.linear_inputs(Case("Cast", lambda x: tf.cast(x, tf.int32), CUBE).node)
+    assert not rules.linear_inputs(Case("Cast", lambda x: tf.cast(x, tf.int32), CUBE).node)
 
 
 def test_the_one_call_that_is_cut_gives_each_row_its_shards_mean():

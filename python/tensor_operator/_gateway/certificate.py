@@ -65,7 +65,7 @@ class Certificate:
     def in_use(self) -> bool:
         return bool(self._folder or self._secret)
 
-    def demand(self, secret: str) -> None:
+    def require(self, secret: str) -> None:
         """The gateway has asked for TLS, and named NAMESPACE/NAME."""
         self._folder = self._folder or os.environ.get("TENSOR_TLS_DIR")
         self._secret = secret.split("/", 1)

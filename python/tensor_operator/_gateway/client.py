@@ -64,9 +64,11 @@ class GatewayClient:
         self._listeners: list[Callable[[View], None]] = []
         self._ended = False
         self._reported: object = None
-        self._refusal: str | None = None
+        self._version_error: str | None = None
         self._mismatch: str | None = None
-        self.dismissal: str | None = None  # This is the message, once someone has disconnected us.
+        self.disconnection: str | None = (
+            None  # This is the message, once someone has disconnected us.
+        )
         # By job, these are the indices of the tasks that our trainings should use.
         self.share: Mapping[str, Sequence[int]] = {}
         key = find_key(route, timeout) if route.kubectl else ""
@@ -108,9 +110,9 @@ class GatewayClient:
         with self._changed:
             return self._changed.wait_for(lambda: self.view is not seen, timeout)
 
-    def expect_welcome(self) -> None:
-        if self.dismissal:
-            raise ClusterError(self.dismissal)
+    def raise_if_disconnected(self) -> None:
+        if self.disconnection:
+            raise ClusterError(self.disconnection)
 
     def report(self, pending: Mapping[str, int], released: Set[Task], **activity: object) -> None:
         rows = [[task.job, task.index, task.incarnation] for task in sorted(released)]
@@ -119,7 +121,7 @@ class GatewayClient:
             self._reported = report
             self._send({"report": report})
 
-    def answers(self, task: Task, seconds: float = _PROBE_SECONDS) -> bool:
+    def probe(self, task: Task, seconds: float = _PROBE_SECONDS) -> bool:
         """Whether the task's gRPC server sends its first bytes on a new connection."""
         proxy = urlsplit(self.proxy)
         login = authorization(self.proxy)
@@ -127,12 +129,12 @@ class GatewayClient:
         try:
             with socket.create_connection((proxy.hostname, proxy.port or 0), seconds) as connection:
                 connection.sendall(request.encode())
-                with connection.makefile("rb") as answer:
-                    if answer.readline().split()[1:2] != [b"200"]:
+                with connection.makefile("rb") as response:
+                    if response.readline().split()[1:2] != [b"200"]:
                         return False
-                    while answer.readline().strip():
+                    while response.readline().strip():
                         pass
-                    return bool(answer.read(1))
+                    return bool(response.read(1))
         except OSError:
             return False
 
@@ -149,10 +151,10 @@ class GatewayClient:
     def _await(self, condition: Callable[[], bool]) -> None:
         with self._changed:
             is_met = self._changed.wait_for(
-                lambda: self._ended or self._refusal or condition(), for_threads(self.timeout)
+                lambda: self._ended or self._version_error or condition(), for_threads(self.timeout)
             )
-        if self._refusal:
-            raise ClusterError(self._refusal)
+        if self._version_error:
+            raise ClusterError(self._version_error)
         if self._ended:
             raise ClusterError(f"cannot reach {self.route}: {self.problem}")
         if not is_met:
@@ -180,7 +182,7 @@ class GatewayClient:
         """Work that is under way when the gateway is upgraded goes on."""
         before, self._mismatch = self._mismatch, mismatch(self.route, version)
         if not hasattr(self, "view") and not self.route.is_resuming:
-            self._refusal = self._mismatch
+            self._version_error = self._mismatch
         elif self._mismatch and self._mismatch != before:
             logging.getLogger("tensor_operator").warning("%s", self._mismatch)
 
@@ -189,12 +191,12 @@ class GatewayClient:
             self.problem = message.get("problem", self.problem)
             self.share = message.get("share", self.share)
             if "dismissed" in message:
-                self.dismissal = (
+                self.disconnection = (
                     f"this client was disconnected from {self.route} by `kubectl tensor disconnect`"
                 )
             if "membership" in message:
                 self._check_version(message["membership"].get("version"))
-            if "membership" in message and not self._refusal:
+            if "membership" in message and not self._version_error:
                 self.proxy, self.tls = message["proxy"], message["tls"]
                 self.view = View(Membership.parse(message["membership"]), message["address"])
                 for listener in self._listeners:

@@ -56,25 +56,25 @@ class Dialer:
                 if tls:
                     tls.check(stream.writer.get_extra_info("ssl_object"))
                 stream.headers = {"Tensor-Key": self._key} if self._key else {}
-                answer = await asyncio.wait_for(
+                response = await asyncio.wait_for(
                     stream.request(method, target, body, headers), timeout
                 )
             except ssl.SSLError as error:
                 meaning = self.certificate.invalidate(error)
                 # A Secret may be in the middle of a change, but a wrong folder stays wrong.
-                hopeless = self._route.tls and not self._has_answered
-                raise (CertificateError if hopeless else ConnectionError)(meaning) from None
+                is_permanent = self._route.tls and not self._has_answered
+                raise (CertificateError if is_permanent else ConnectionError)(meaning) from None
             except socket.gaierror as error:
                 await self._expect_name(error)
                 raise
-            if answer.status == HTTPStatus.UNAUTHORIZED and self._key:
+            if response.status == HTTPStatus.UNAUTHORIZED and self._key:
                 await self._renew_key()
-                raise ConnectionError(str(answer))
-            if answer.status != HTTPStatus.UPGRADE_REQUIRED or tls is not None:
+                raise ConnectionError(str(response))
+            if response.status != HTTPStatus.UPGRADE_REQUIRED or tls is not None:
                 self._has_answered = True
                 on_failure.pop_all()
-                return stream, answer
-        self.certificate.demand(answer.headers.get("tensor-secret", "/"))
+                return stream, response
+        self.certificate.require(response.headers.get("tensor-secret", "/"))
         return await self.open(method, target, body, headers, timeout)
 
     async def _expect_name(self, error: socket.gaierror) -> None:
@@ -85,10 +85,10 @@ class Dialer:
         if route.direct and not self._has_asked_kubernetes:
             self._has_asked_kubernetes = True
             command = [sys.executable, "-c", _PRINT_ABSENCE, route.name, route.namespace or ""]
-            asking = await asyncio.create_subprocess_exec(
+            lookup = await asyncio.create_subprocess_exec(
                 *command, stdin=asyncio.subprocess.DEVNULL, stdout=asyncio.subprocess.PIPE
             )
-            is_absent = bool((await asking.communicate())[0])
+            is_absent = bool((await lookup.communicate())[0])
         if is_absent:
             raise ClusterError(
                 f"there is no {self._address[0]}; check the name and the namespace ({error})"
@@ -143,7 +143,7 @@ class Dialer:
         return last_line or f"status {kubectl.returncode}"
 
 
-class Session:
+class HttpSession:
     """A connection for one request after another: each new one costs a port-forward round trip."""
 
     def __init__(self, dialer: Dialer) -> None:
@@ -155,19 +155,19 @@ class Session:
     ) -> Response:
         stream, self._stream = self._stream, None
         if stream is None:
-            stream, answer = await self._dialer.open(method, target, body, timeout=timeout)
+            stream, response = await self._dialer.open(method, target, body, timeout=timeout)
         else:
             try:
-                answer = await asyncio.wait_for(stream.request(method, target, body), timeout)
+                response = await asyncio.wait_for(stream.request(method, target, body), timeout)
             except BaseException:
                 stream.close()
                 raise
-        if answer.status == HTTPStatus.UNAUTHORIZED:
+        if response.status == HTTPStatus.UNAUTHORIZED:
             stream.close()  # The next connection renews the key.
-            return answer
+            return response
         self._stream = stream
         self._dialer.last_heard = time.monotonic()
-        return answer
+        return response
 
     def close(self) -> None:
         if self._stream is not None:

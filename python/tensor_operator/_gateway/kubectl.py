@@ -33,7 +33,7 @@ def get(route: Route, what: str, timeout: float, *options: str) -> Any:
     """The object, or None if there is none."""
     command = [*route.command("get", what, "--ignore-not-found", "--output=json"), *options]
     kubectl = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
-    said: list[str] = []
+    errors: list[str] = []
     output: list[bytes] = []
 
     def listen() -> None:
@@ -42,7 +42,7 @@ def get(route: Route, what: str, timeout: float, *options: str) -> Any:
                 for line in chunk.decode(errors="replace").splitlines(keepends=True):
                     pass_on(line)
                     if line.strip() and not _LOG_LINE.match(line):
-                        said.append(line.strip())
+                        errors.append(line.strip())
 
     def read() -> None:
         with cast(BufferedReader, kubectl.stdout) as pipe:
@@ -54,7 +54,7 @@ def get(route: Route, what: str, timeout: float, *options: str) -> Any:
     try:
         status = kubectl.wait(for_threads(timeout))
     except subprocess.TimeoutExpired:
-        cause = f"waited {timeout:g} s for kubectl to find {route}: {' '.join(said[-2:])}"
+        cause = f"waited {timeout:g} s for kubectl to find {route}: {' '.join(errors[-2:])}"
         raise ClusterTimeoutError(cause.strip(": ")) from None
     finally:
         kubectl.kill()
@@ -62,7 +62,7 @@ def get(route: Route, what: str, timeout: float, *options: str) -> Any:
     for reader in readers:
         reader.join(1)  # A browser that a plugin opened may hold on to the pipes.
     if status != 0:
-        raise KubectlError(" ".join(said[-2:]) or f"kubectl ended with status {status}")
+        raise KubectlError(" ".join(errors[-2:]) or f"kubectl ended with status {status}")
     return json.loads(output[0]) if output and output[0] else None
 
 

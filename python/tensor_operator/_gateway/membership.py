@@ -11,7 +11,7 @@ READY = "Ready"
 STARTING = "Starting"
 DRAINING = "Draining"
 # A pod that exists may be waiting for a new node or for its image.
-_PATIENCE_WITH_STARTING_PODS = 10
+_FACTOR_WITH_STARTING_PODS = 10
 
 
 @dataclass(frozen=True, order=True)
@@ -92,13 +92,13 @@ class Membership:
         staying = {task.index for task in servers if self.states.get(task) in (READY, STARTING)}
         return len(staying) == len(servers) and staying >= set(range(self.replicas.get(PS, 0)))
 
-    def patience(self, job: str, *, tls: bool) -> float:
+    def timeout_factor(self, job: str, *, tls: bool) -> float:
         """How many times the connection's timeout to wait for a task of this job."""
         if job in self.queued:
             return math.inf  # Waiting for quota is not failing.
         # During a change of CA, a ready task is out of reach until its kubelet catches up.
         coming = self.tasks(STARTING) | (self.tasks(READY) if tls else set())
-        return _PATIENCE_WITH_STARTING_PODS if any(it.job == job for it in coming) else 1
+        return _FACTOR_WITH_STARTING_PODS if any(it.job == job for it in coming) else 1
 
     def describe(self, job: str) -> str:
         states = [state for task, state in self.states.items() if task.job == job]

@@ -13,7 +13,7 @@ from http import HTTPStatus
 from typing import Any
 
 from .._progress import own_names
-from .dialer import Dialer, Session
+from .dialer import Dialer, HttpSession
 from .messages import Update
 from .route import Route, split_address
 from .tunnels import Tunnel, serve_connect
@@ -64,7 +64,7 @@ class ClientProcess:
         if "address" in self._view:
             died = self._context is not None and error is None
             target = f"{self._path}?context={self._context}" if died else self._path
-            with closing(Session(self._dialer)) as session, suppress(*BROKEN):
+            with closing(HttpSession(self._dialer)) as session, suppress(*BROKEN):
                 # The last report says how the trainings have ended.
                 await asyncio.wait_for(
                     session.request("DELETE", target, self._body(), timeout=1), 1
@@ -92,20 +92,20 @@ class ClientProcess:
         self._tunnels.add(task)
         task.add_done_callback(self._tunnels.discard)
 
-    def _tell(self, message: Update) -> None:
+    def _send_update(self, message: Update) -> None:
         with suppress(OSError):  # The parent is gone, and `_follow_parent` ends this process.
             sys.stdout.buffer.write(json.dumps(message).encode() + b"\n")
             sys.stdout.buffer.flush()
 
     def _set_problem(self, problem: str | None) -> None:
-        self._tell({"problem": problem})
+        self._send_update({"problem": problem})
 
     def _update_view(self, change: Update) -> None:
         if (view := self._view | change) != self._view:
             self._view = view
             if {"membership", "address"} <= view.keys():
                 tls = self._dialer.certificate.in_use
-                self._tell(view | {"proxy": self._proxy_url(), "tls": tls})
+                self._send_update(view | {"proxy": self._proxy_url(), "tls": tls})
 
     async def _follow_parent(self) -> None:
         loop, lines = asyncio.get_running_loop(), asyncio.Queue[bytes]()
@@ -133,20 +133,20 @@ class ClientProcess:
 
     async def _send_reports(self) -> None:
         """Also the heartbeat, which keeps our port leased and finds a silent port-forward."""
-        session, share = Session(self._dialer), None
+        session, share = HttpSession(self._dialer), None
         while True:
             self._report_changed.clear()
             is_pure = not self._has_server.is_set()
             try:
-                answer = await session.request(
+                response = await session.request(
                     "PUT", self._path, self._body(), timeout=_SILENCE_SECONDS
                 )
-                if answer.status == HTTPStatus.GONE:
-                    self._tell({"dismissed": True})
+                if response.status == HTTPStatus.GONE:
+                    self._send_update({"dismissed": True})
                     await asyncio.Future()  # The tunnels stay, for a training to fetch its state.
-                document = _document(answer)
+                document = _document(response)
                 if share != (share := document.get("share", {})):
-                    self._tell({"share": share})
+                    self._send_update({"share": share})
                 self._update_view({"address": "" if is_pure else document["address"]})
             except (*BROKEN, ValueError, KeyError) as error:
                 self._set_problem(f"no usable answer from the gateway: {error!s:.300}".strip(": "))
@@ -165,7 +165,7 @@ class ClientProcess:
         report["who"] = self._who
         return json.dumps(report, separators=(",", ":")).encode()
 
-    async def _poll(self, session: Session, path: str, after: int | None) -> Any:
+    async def _poll(self, session: HttpSession, path: str, after: int | None) -> Any:
         """Returns None after a failure. The heartbeat meets the same one, and reports it."""
         query = "" if after is None else f"?after={after}&timeout={_POLL_SECONDS}"
         try:
@@ -175,7 +175,7 @@ class ClientProcess:
             return None
 
     async def _watch_membership(self) -> None:
-        session, generation = Session(self._dialer), None
+        session, generation = HttpSession(self._dialer), None
         while True:
             membership = await self._poll(session, "/v1/membership", generation)
             generation = membership["generation"] if membership else None
@@ -188,7 +188,7 @@ class ClientProcess:
 
     async def _accept_callers(self) -> None:
         await self._has_server.wait()
-        session, last = Session(self._dialer), 0
+        session, last = HttpSession(self._dialer), 0
         while True:
             waiting = await self._poll(session, f"{self._path}/callers", last)
             for last in waiting["tunnels"] if waiting else ():
@@ -204,10 +204,10 @@ class ClientProcess:
             await Tunnel(self._dialer, f"{self._path}/tunnels/{tunnel}", local).run()
 
 
-def _document(answer: Response) -> Any:
-    if answer.status != 200:
-        raise ConnectionError(str(answer))
-    return json.loads(answer.body)
+def _document(response: Response) -> Any:
+    if response.status != 200:
+        raise ConnectionError(str(response))
+    return json.loads(response.body)
 
 
 def main(route: str) -> None:

@@ -12,7 +12,7 @@ import time
 from collections import deque
 from contextlib import closing, suppress
 
-from .dialer import Dialer, Session
+from .dialer import Dialer, HttpSession
 from .wire import BROKEN, CHUNK_BYTES, Stream
 
 _REPLAY_BYTES = 8 * 1024 * 1024
@@ -58,7 +58,7 @@ class Tunnel:
                 with closing(remote):
                     await self._relay(remote)
                 remote = None
-        with closing(Session(self._dialer)) as session, suppress(*BROKEN):
+        with closing(HttpSession(self._dialer)) as session, suppress(*BROKEN):
             await session.request("DELETE", self._path, timeout=5)
 
     async def _resume(self) -> Stream | None:
@@ -66,10 +66,10 @@ class Tunnel:
             remote = None
             try:
                 target = f"{self._path}?received={self._received}"
-                remote, answer = await self._dialer.open("POST", target)
-                if answer.status != 200:
+                remote, response = await self._dialer.open("POST", target)
+                if response.status != 200:
                     return None
-                missed = self._sent.since(int(answer.headers["tensor-received"]))
+                missed = self._sent.since(int(response.headers["tensor-received"]))
                 if missed is None:
                     return None
                 remote.writer.write(missed)
@@ -138,7 +138,9 @@ async def serve_connect(dialer: Dialer, client: str, password: str, local: Strea
 async def _open(dialer: Dialer, client: str, target: str) -> tuple[Stream, str | None]:
     while True:
         try:
-            remote, answer = await dialer.open("CONNECT", target, headers={"Tensor-Client": client})
-            return remote, answer.headers.get("tensor-tunnel")
+            remote, response = await dialer.open(
+                "CONNECT", target, headers={"Tensor-Client": client}
+            )
+            return remote, response.headers.get("tensor-tunnel")
         except BROKEN:
             await asyncio.sleep(_RETRY_SECONDS)

@@ -62,12 +62,12 @@ class Stream:
         fields.update(headers or {})
         head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
         self.writer.write(f"{method} {target} HTTP/1.1\r\n{head}\r\n".encode() + body)
-        words, answered = await self.read_head()
+        words, received = await self.read_head()
         try:
-            status, length = int(words[1]), int(answered.get("content-length", 0))
+            status, length = int(words[1]), int(received.get("content-length", 0))
         except (IndexError, ValueError):
             raise ConnectionError("the answer is not HTTP") from None
-        return Response(status, answered, await self.reader.readexactly(length))
+        return Response(status, received, await self.reader.readexactly(length))
 
     def close(self) -> None:
         self.writer.close()

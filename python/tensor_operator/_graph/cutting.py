@@ -14,16 +14,16 @@ from tensorflow.core.framework.attr_value_pb2 import AttrValue
 
 from .builder import Builder
 from .captures import Capture
-from .facts import Dimensions
 from .lists import LIST_OPS, LIST_SIZES, NEW_LISTS, way_for
+from .node_info import Dimensions
 from .nodes import Node, Tensor, attribute, called_functions
 from .plan import Layout, Loop, Plan
 from .private import variable_spec
 from .program import Program
+from .rules import RANDOM, Combine, Way
 from .shards import Shards
 from .sizes import is_multiple
 from .slices import Owned
-from .table import RANDOM, Combine, Way
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .facts import Value
+from .node_info import Value
 from .nodes import Node
 from .plan import Known
-from .table import Way
+from .rules import Way
 
 
 @dataclass(frozen=True)

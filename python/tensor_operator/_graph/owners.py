@@ -18,9 +18,9 @@ from .nodes import LOOPS, Node, Tensor
 from .plan import Plan
 from .private import variable_spec
 from .program import Program
+from .rules import Combine
 from .shards import Shards
 from .slices import DENSE_USES, SCATTERS, Owned, Slicing, families_of, has_one_element
-from .table import Combine
 
 # These ops only rearrange a weight. Whoever needs the result runs them, as it has the weight.
 _MOVERS = frozenset(

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from .facts import Dimensions, Value
+from .node_info import Dimensions, Value
 from .nodes import Node, Tensor
 from .program import Program
+from .rules import Combine, Way
 from .sizes import Symbolic, quotient
-from .table import Combine, Way
 
 # A tensor is in blocks along an axis, or in parts to combine, or else it is whole.
 Layout = int | Combine | None
@@ -53,7 +53,7 @@ class Plan:
     # These nodes fill a large tensor from little, so a shard that needs a block makes it.
     fillers: dict[str, list[Way]] = field(default_factory=dict)
     # These nodes of the forward pass need the whole batch, and are why it is not all cut.
-    mixers: list[Node] = field(default_factory=list)
+    row_mixers: list[Node] = field(default_factory=list)
     is_worth_cutting: bool = False
 
     def layout(self, tensor: Tensor) -> Layout:

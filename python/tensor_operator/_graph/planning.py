@@ -6,16 +6,16 @@ from dataclasses import replace
 import tensorflow as tf
 
 from .captures import READERS
-from .facts import Facts
-from .kept import NOISE, calls
 from .lists import LIST_OPS, LIST_SIZES, NEW_LISTS, element_of, is_same, way_for
+from .node_info import NodeInfo
 from .nodes import LOOPS, Node, Tensor
+from .opaque import NOISE, calls
 from .plan import Known, Loop, Plan
 from .private import op_definition, variable_spec
 from .program import Program
+from .rules import CONVOLUTIONS, PRODUCTS, RANDOM, RULES, Combine, Way, linear_inputs, ways_of
 from .shapes import SIZE_ARITHMETIC, inferred, merged, values_of
 from .sizes import Symbolic, unknown_size
-from .table import CONVOLUTIONS, PRODUCTS, RANDOM, RULES, Combine, Way, linear_inputs, ways_of
 from .tracing import program_within
 
 _HEAVY = CONVOLUTIONS.keys() | PRODUCTS.keys() | set(LOOPS)
@@ -39,12 +39,12 @@ def plan_for(program: Program, with_rows: Collection[int]) -> Plan:
     if culprit := planner.stuck_at:
         # The blocks of a list cannot be joined, so one loop that needs them whole keeps all whole.
         planner = _Planner(program, rows, inputs, follows_loops=False)
-        others = [it for it in planner.plan.mixers if it.op not in LIST_OPS]
-        planner.plan.mixers = [culprit, *others]
+        others = [it for it in planner.plan.row_mixers if it.op not in LIST_OPS]
+        planner.plan.row_mixers = [culprit, *others]
     plan = planner.plan
     cut = plan.cut.keys() | plan.loops.keys()
     heavy = [it.name in cut for it in program.nodes if it.op in _HEAVY]
-    plan.is_worth_cutting = bool(plan.cut) and (any(heavy) or not plan.mixers)
+    plan.is_worth_cutting = bool(plan.cut) and (any(heavy) or not plan.row_mixers)
     return plan
 
 
@@ -104,16 +104,16 @@ class _Planner:
             return None
         # What is known of a list is known of its elements, so no rule for tensors may see it.
         inputs = [Known() for _ in inputs] if has_lists else inputs
-        facts = Facts(
+        info = NodeInfo(
             node, [it.dimensions for it in inputs], [it.value for it in inputs], plan.rows
         )
-        ways = [] if has_lists else ways_of(facts)
-        values = values_of(facts)
-        dimensions = inferred(facts, [it.ties(facts) for it in ways], values)
+        ways = [] if has_lists else ways_of(info)
+        values = values_of(info)
+        dimensions = inferred(info, [it.ties(info) for it in ways], values)
         outputs = zip(node.outputs, node.dtypes, dimensions, values, strict=True)
         for output, dtype, shape, value in outputs:
             plan.known[output] = Known() if dtype == tf.variant else Known(shape, value)
-        ways = [it for it in ways if it.divides_evenly(facts, dimensions)]
+        ways = [it for it in ways if it.divides_evenly(info, dimensions)]
         parts = {inputs[at].layout for at in linear_inputs(node)}
 
         if node.outputs and all(plan.in_rows(it) for it in node.outputs):
@@ -123,7 +123,7 @@ class _Planner:
             if is_known and node.inputs[0].node not in plan.resplit:
                 plan.repeated.add(node.name)
         elif axes:
-            self._follow(facts, ways, axes)
+            self._follow(info, ways, axes)
         # A loop adds its rounds' parts to a total that starts out whole.
         elif parts == {Combine.SUM} or (Combine.SUM in parts and self._is_in_loop):
             self._cut(node, Way({}, Combine.SUM, parts=linear_inputs(node)))
@@ -148,9 +148,9 @@ class _Planner:
             for at, it in enumerate(node.inputs)
         )
 
-    def _follow(self, facts: Facts, ways: Sequence[Way], axes: dict[int, int]) -> None:
+    def _follow(self, info: NodeInfo, ways: Sequence[Way], axes: dict[int, int]) -> None:
         """Places a node that has an input in blocks."""
-        plan, node = self.plan, facts.node
+        plan, node = self.plan, info.node
         way = max(ways, key=lambda it: len(it.inputs.items() & axes.items()), default=None)
         matched = way.inputs.items() & axes.items() if way else set()
         if len(matched) < len(axes):
@@ -161,7 +161,7 @@ class _Planner:
         for output in node.outputs:
             shape = plan.known[output].dimensions or ()
             for axis in [way.output] if way and matched else axes.values():
-                if isinstance(axis, int) and shape[axis:] and facts.holds_rows(shape[axis]):
+                if isinstance(axis, int) and shape[axis:] and info.holds_rows(shape[axis]):
                     plan.known[output] = replace(plan.known[output], layout=axis)
                     plan.resplit.add(node.name)
                     break
@@ -170,7 +170,7 @@ class _Planner:
     def _note_mixer(self, node: Node) -> None:
         """A gradient only mirrors its cause, and merely storing a batch computes nothing."""
         if node.name not in self._backward and node.op != "AssignVariableOp":
-            self.plan.mixers.append(node)
+            self.plan.row_mixers.append(node)
 
     def _starts_rows(self, node: Node, ways: Sequence[Way]) -> Way | None:
         """The way to cut a node that makes a batch from nothing, as a GAN's noise does."""

@@ -84,11 +84,11 @@ def variable_spec(handle: tf.Tensor) -> tf.TensorSpec | None:
     return tf.TensorSpec(data.shape_and_type[0].shape, data.shape_and_type[0].dtype)
 
 
-def age_of(handle: tf.Tensor) -> int:
+def creation_order(handle: tf.Tensor) -> int:
     """A number that orders variables by when they were made."""
     return int(handle._id)
 
 
-def era_of_seed() -> object:
+def seed_token() -> object:
     """An object that stays the same until the program sets TensorFlow's seed."""
     return getattr(context.context(), "_rng", None)

@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 import tensorflow as tf
 
-from .facts import MOST_SIZES, Axes, Dimensions, Facts, Sizes, UnknownError, Value
+from .node_info import MOST_SIZES, Axes, Dimensions, NodeInfo, Sizes, UnknownError, Value
 from .nodes import StaticShape
 from .sizes import Size, Symbolic, is_multiple, plus, product, quotient, times, unknown_size
 
@@ -20,35 +20,35 @@ _INTEGERS = (tf.int32, tf.int64)
 Subscript = int | Symbolic | slice | None
 
 
-def values_of(facts: Facts) -> Sequence[Value | None]:
+def values_of(info: NodeInfo) -> Sequence[Value | None]:
     """What is known of the elements of each output, if they are a few integers."""
-    node = facts.node
+    node = info.node
     if node.op in _VALUES and all(it in _INTEGERS for it in node.dtypes):
         # NumPy raises these for operands that the op itself will refuse.
         with suppress(UnknownError, ValueError, IndexError, ZeroDivisionError):
-            result = _VALUES[node.op](facts)
+            result = _VALUES[node.op](info)
             values = result if isinstance(result, tuple) else (result,)
             return [it if isinstance(it, Axes) else _if_telling(it) for it in values]
     return [None] * len(node.dtypes)
 
 
 def inferred(
-    facts: Facts, ties: Sequence[Sequence[tuple[int, Size]]], values: Sequence[Value | None]
+    info: NodeInfo, ties: Sequence[Sequence[tuple[int, Size]]], values: Sequence[Value | None]
 ) -> list[Dimensions | None]:
     """Each output's dimensions. `ties` pairs their axes with inputs' sizes that they follow."""
     sizes = None
-    if facts.node.op in _DIMENSIONS:
+    if info.node.op in _DIMENSIONS:
         with suppress(UnknownError):
-            sizes = _DIMENSIONS[facts.node.op](facts)
+            sizes = _DIMENSIONS[info.node.op](info)
     stated = {axis: it for axis, it in enumerate(sizes or []) if it is not None and it != -1}
     candidates = [*stated.items(), *(it for each in ties for it in each if it[0] not in stated)]
     found = []
-    for shape, value in zip(facts.node.shapes, values, strict=True):
+    for shape, value in zip(info.node.shapes, values, strict=True):
         if isinstance(value, np.ndarray):
             shape = value.shape
         elif shape is None and sizes is not None:
             shape = (None,) * len(sizes)
-        found.append(merged(shape, candidates, facts.rows))
+        found.append(merged(shape, candidates, info.rows))
     return found
 
 
@@ -71,24 +71,24 @@ def merged(
     return None if static is None else tuple(map(size_of, range(len(static)), static))
 
 
-def reshaped(facts: Facts) -> list[Size]:
+def reshaped(info: NodeInfo) -> list[Size]:
     """A Reshape's dimensions, with the one that it leaves open worked out."""
-    sizes = list(facts.sizes(1).flat)
+    sizes = list(info.sizes(1).flat)
     if -1 in sizes:
-        given = facts.dimensions[0]
+        given = info.dimensions[0]
         others = product(it for it in sizes if it != -1)
         sizes[sizes.index(-1)] = None if given is None else quotient(product(given), others)
     return sizes
 
 
-def subscripts(facts: Facts, rank: int) -> list[tuple[int, Subscript]]:
+def subscripts(info: NodeInfo, rank: int) -> list[tuple[int, Subscript]]:
     """A StridedSlice's subscripts with the ellipsis written out, each after its place in `end`."""
     begin, end, strides = (
-        [unknown_size() if it is None else it for it in facts.sizes(at).flat] for at in (1, 2, 3)
+        [unknown_size() if it is None else it for it in info.sizes(at).flat] for at in (1, 2, 3)
     )
 
     def has(mask: str, at: int) -> bool:
-        return bool(facts.number(f"{mask}_mask") >> at & 1)
+        return bool(info.number(f"{mask}_mask") >> at & 1)
 
     named = sum(not has("ellipsis", at) and not has("new_axis", at) for at in range(len(begin)))
     rest: list[tuple[int, Subscript]] = [(-1, slice(None, None, 1))] * (rank - named)
@@ -113,12 +113,12 @@ def _if_telling(value: Sizes | Sequence[Size] | Size) -> Sizes | None:
     return None if is_blank or may_wrap or array.size > MOST_SIZES else array
 
 
-def _all(facts: Facts, end: int | None = None) -> list[Sizes]:
-    return [facts.sizes(at) for at in range(len(facts.node.inputs))[:end]]
+def _all(info: NodeInfo, end: int | None = None) -> list[Sizes]:
+    return [info.sizes(at) for at in range(len(info.node.inputs))[:end]]
 
 
-def _each(function: Callable[[Size, Size], Size]) -> Callable[[Facts], Sizes]:
-    return lambda facts: np.frompyfunc(function, 2, 1)(*_all(facts))
+def _each(function: Callable[[Size, Size], Size]) -> Callable[[NodeInfo], Sizes]:
+    return lambda info: np.frompyfunc(function, 2, 1)(*_all(info))
 
 
 def _of_numbers(function: Callable[[int, int], int]) -> Callable[[Size, Size], Size]:
@@ -129,8 +129,8 @@ def _floor_quotient(a: Size, b: Size) -> Size:
     return a // b if isinstance(a, int) and isinstance(b, int) else quotient(a, b)
 
 
-def _constant(facts: Facts) -> Sizes:
-    tensor = facts.node.attr["value"].tensor
+def _constant(info: NodeInfo) -> Sizes:
+    tensor = info.node.attr["value"].tensor
     if tf.TensorShape(tensor.tensor_shape).num_elements() > MOST_SIZES:
         raise UnknownError
     return np.array(tf.make_ndarray(tensor).tolist(), object)
@@ -142,48 +142,48 @@ def _few(numbers: Sequence[int]) -> list[int]:
     return list(numbers)
 
 
-def _filled(facts: Facts) -> Sizes:
-    shape = facts.integers(0)
+def _filled(info: NodeInfo) -> Sizes:
+    shape = info.integers(0)
     _few(range(int(np.prod(shape))))
-    return np.full(shape, facts.sizes(1), object)
+    return np.full(shape, info.sizes(1), object)
 
 
-def _strided_slice(facts: Facts) -> Sizes:
-    index = tuple(it for _, it in subscripts(facts, facts.rank(0)))
+def _strided_slice(info: NodeInfo) -> Sizes:
+    index = tuple(it for _, it in subscripts(info, info.rank(0)))
     parts = [[it.start, it.stop, it.step] if isinstance(it, slice) else [it] for it in index]
     if any(isinstance(it, Symbolic) for part in parts for it in part):
         raise UnknownError
-    return np.array(facts.sizes(0)[index], np.object_)  # type: ignore[index]
+    return np.array(info.sizes(0)[index], np.object_)  # type: ignore[index]
 
 
-def _slice(facts: Facts) -> Sizes:
-    ranges = zip(facts.integers(1), facts.integers(2), strict=True)
-    return facts.sizes(0)[tuple(slice(at, None if n == -1 else at + n) for at, n in ranges)]
+def _slice(info: NodeInfo) -> Sizes:
+    ranges = zip(info.integers(1), info.integers(2), strict=True)
+    return info.sizes(0)[tuple(slice(at, None if n == -1 else at + n) for at, n in ranges)]
 
 
-def _gather(facts: Facts) -> Sizes:
-    if facts.number("batch_dims") or min(facts.integers(1), default=0) < 0:
+def _gather(info: NodeInfo) -> Sizes:
+    if info.number("batch_dims") or min(info.integers(1), default=0) < 0:
         raise UnknownError
-    return np.take(facts.sizes(0), facts.sizes(1).astype(int), facts.integers(2)[0])
+    return np.take(info.sizes(0), info.sizes(1).astype(int), info.integers(2)[0])
 
 
-def _product(facts: Facts) -> Sizes:
-    if facts.rank(0) != 1 or not facts.integers(1):
+def _product(info: NodeInfo) -> Sizes:
+    if info.rank(0) != 1 or not info.integers(1):
         raise UnknownError
-    return np.full([1] * facts.flag("keep_dims"), product(facts.sizes(0)), object)
+    return np.full([1] * info.flag("keep_dims"), product(info.sizes(0)), object)
 
 
-def _stitch(facts: Facts) -> list[Size]:
-    count = facts.number("N")
+def _stitch(info: NodeInfo) -> list[Size]:
+    count = info.number("N")
     found: dict[int, Size] = {}
     for at in range(count):
-        found.update(zip(facts.integers(at), facts.sizes(count + at).flat, strict=True))
+        found.update(zip(info.integers(at), info.sizes(count + at).flat, strict=True))
     return [found.get(at) for at in _few(range(max(found, default=-1) + 1))]
 
 
-def _concat_offsets(facts: Facts) -> tuple[list[Size], ...]:
-    shapes = _all(facts)[1:]
-    axis, offsets = facts.axis(0, len(shapes[0])), []
+def _concat_offsets(info: NodeInfo) -> tuple[list[Size], ...]:
+    shapes = _all(info)[1:]
+    axis, offsets = info.axis(0, len(shapes[0])), []
     reached: Size = 0
     for shape in shapes:
         offsets.append([reached if at == axis else 0 for at in range(len(shape))])
@@ -191,17 +191,17 @@ def _concat_offsets(facts: Facts) -> tuple[list[Size], ...]:
     return tuple(offsets)
 
 
-def _broadcast(facts: Facts) -> list[tuple[Size, Size]]:
+def _broadcast(info: NodeInfo) -> list[tuple[Size, Size]]:
     """The dimensions of two shapes, side by side as broadcasting has them."""
-    a, b = (list(it.flat) for it in _all(facts))
+    a, b = (list(it.flat) for it in _all(info))
     return list(zip([1] * (len(b) - len(a)) + a, [1] * (len(a) - len(b)) + b, strict=True))
 
 
-def _broadcast_shape(facts: Facts) -> list[Size]:
-    return [b if a == 1 else a if b in (1, a) else None for a, b in _broadcast(facts)]
+def _broadcast_shape(info: NodeInfo) -> list[Size]:
+    return [b if a == 1 else a if b in (1, a) else None for a, b in _broadcast(info)]
 
 
-def _gradient_axes(facts: Facts) -> tuple[list[int] | Axes, ...]:
+def _gradient_axes(info: NodeInfo) -> tuple[list[int] | Axes, ...]:
     """The axes along which each of two shapes is broadcast, which are those where it has a 1.
 
     Where both have a 1, the op may differ from this. A gradient's sum over such an axis adds
@@ -210,7 +210,7 @@ def _gradient_axes(facts: Facts) -> tuple[list[int] | Axes, ...]:
 
     def is_kept(own: Size, other: Size) -> bool:
         if isinstance(own, Symbolic):
-            return facts.holds_rows(own) or other in (own, 1)
+            return info.holds_rows(own) or other in (own, 1)
         return own not in (1, None)
 
     def axes(sides: Sequence[tuple[Size, Size]]) -> list[int] | Axes:
@@ -219,12 +219,12 @@ def _gradient_axes(facts: Facts) -> tuple[list[int] | Axes, ...]:
         is_settled = len(summed) + len(kept) == len(sides)
         return summed if is_settled else Axes(frozenset(summed), frozenset(kept))
 
-    pairs = _broadcast(facts)
+    pairs = _broadcast(info)
     return axes(pairs), axes([(b, a) for a, b in pairs])
 
 
 _Result = Sizes | Sequence[Size] | Size
-_VALUES: dict[str, Callable[[Facts], _Result | tuple[_Result | Axes, ...]]] = {
+_VALUES: dict[str, Callable[[NodeInfo], _Result | tuple[_Result | Axes, ...]]] = {
     "Const": _constant,
     "Shape": lambda it: list(it.shape(0)),
     "Size": lambda it: product(it.shape(0)),
@@ -260,32 +260,32 @@ _VALUES: dict[str, Callable[[Facts], _Result | tuple[_Result | Axes, ...]]] = {
 SIZE_ARITHMETIC = frozenset(_VALUES)
 
 
-def _given(at: int) -> Callable[[Facts], list[Size]]:
-    return lambda facts: list(facts.sizes(at).flat)
+def _given(at: int) -> Callable[[NodeInfo], list[Size]]:
+    return lambda info: list(info.sizes(at).flat)
 
 
-def _concatenated(facts: Facts) -> list[Size]:
-    axis = facts.axis(-1, facts.rank(0))
+def _concatenated(info: NodeInfo) -> list[Size]:
+    axis = info.axis(-1, info.rank(0))
     total: Size = 0
-    for at in range(facts.number("N")):
-        total = plus(total, facts.shape(at)[axis])
-    return [total if at == axis else None for at in range(facts.rank(0))]
+    for at in range(info.number("N")):
+        total = plus(total, info.shape(at)[axis])
+    return [total if at == axis else None for at in range(info.rank(0))]
 
 
-def _reduced(facts: Facts) -> list[Size]:
-    axes = {it % max(facts.rank(0), 1) for it in facts.integers(1)}
-    sizes = [1 if at in axes else it for at, it in enumerate(facts.shape(0))]
-    return [it for at, it in enumerate(sizes) if at not in axes or facts.flag("keep_dims")]
+def _reduced(info: NodeInfo) -> list[Size]:
+    axes = {it % max(info.rank(0), 1) for it in info.integers(1)}
+    sizes = [1 if at in axes else it for at, it in enumerate(info.shape(0))]
+    return [it for at, it in enumerate(sizes) if at not in axes or info.flag("keep_dims")]
 
 
-def _regrouped(scale: Callable[[Size, Size], Size]) -> Callable[[Facts], list[Size]]:
+def _regrouped(scale: Callable[[Size, Size], Size]) -> Callable[[NodeInfo], list[Size]]:
     """A dilated convolution moves blocks of its image onto the first axis, and then back."""
     return lambda it: [scale(it.shape(0)[0], product(it.integers(1))), *[None] * (it.rank(0) - 1)]
 
 
-def _counted(facts: Facts) -> list[Size]:
-    is_plain = facts.integers(0) + facts.integers(2) == [0, 1]
-    return [facts.sizes(1).item() if is_plain else None]
+def _counted(info: NodeInfo) -> list[Size]:
+    is_plain = info.integers(0) + info.integers(2) == [0, 1]
+    return [info.sizes(1).item() if is_plain else None]
 
 
 # These ops read the shape of their result from this input.
@@ -299,7 +299,7 @@ SHAPE_INPUTS = {
     "Slice": 2,
     "ScatterNd": 2,
 }
-_DIMENSIONS: dict[str, Callable[[Facts], Sequence[Size]]] = {
+_DIMENSIONS: dict[str, Callable[[NodeInfo], Sequence[Size]]] = {
     **{op: _given(at) for op, at in SHAPE_INPUTS.items()},
     **dict.fromkeys(
         ["Softmax", "LogSoftmax", "Cumsum", "Cumprod", "CumulativeLogsumexp"],

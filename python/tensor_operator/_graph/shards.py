@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from .builder import Builder
 from .nodes import Tensor
-from .table import Combine
+from .rules import Combine
 
 # This is some shards' combined result, with its device, or with None once it has been sent.
 _Part = tuple[Tensor, str | None]

@@ -15,9 +15,9 @@ import tensorflow as tf
 
 from .captures import Capture, Users
 from .nodes import LOOPS, Node, StaticShape, Tensor
-from .private import age_of, op_definition, variable_spec
+from .private import creation_order, op_definition, variable_spec
 from .program import Program
-from .table import ELEMENTWISE
+from .rules import ELEMENTWISE
 
 Shape = tuple[int, ...]
 DENSE_USES = ("ReadVariableOp", "AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp")
@@ -115,7 +115,7 @@ def families_of(program: Program) -> list[Family]:
                     leader[find(tensor.node)] = find(node.name)
 
     families: dict[str, Family] = {}
-    for it in sorted(program.captures, key=lambda it: age_of(it.handle)):
+    for it in sorted(program.captures, key=lambda it: creation_order(it.handle)):
         if it.node in members:
             families.setdefault(find(it.node), Family(members[it.node])).variables.append(it)
     for name in members.keys() - shapes.keys():

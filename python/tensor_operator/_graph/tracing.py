@@ -8,10 +8,8 @@ from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
 from .._tensorflow import ConcreteFunction
-from . import draws
 from .broadcasts import with_late_broadcasts
 from .captures import READERS, Capture, Users
-from .kept import is_kept
 from .nodes import (
     CALLS,
     LOOPS,
@@ -26,10 +24,12 @@ from .nodes import (
     output_ports,
     reachable_functions,
 )
-from .order import fix_order_of_sums
+from .opaque import is_opaque
 from .private import definitions_with_shapes, op_definition, variable_spec
 from .program import Program
+from .random_keys import has_random_op, keyed
 from .scalars import without_repeated_scalars
+from .sum_order import fix_order_of_sums
 
 # Of the attributes that no op defines, these say how TensorFlow is to run a loop or a call.
 _HINTS = ("_lower", "_XlaMustCompile")
@@ -65,8 +65,8 @@ def program_of(concrete: ConcreteFunction) -> Program:
     ]
     count, captures = len(arguments) - len(concrete.captured_inputs), captures_of(concrete, library)
     key = None
-    if draws.draws(name, library):
-        name, key = draws.keyed(name, library), _placeholder("key", tf.int64, tf.TensorShape([2]))
+    if has_random_op(name, library):
+        name, key = keyed(name, library), _placeholder("key", tf.int64, tf.TensorShape([2]))
     nodes, results, effects = _flattened(library, name, [*arguments, *filter(None, [key])])
     _fix_shapes_of_variables(nodes, captures)
     nodes, results = without_repeated_scalars(nodes, results)
@@ -242,4 +242,4 @@ class _Inliner:
             for it in reachable_functions([name], self._library).values()
             for node in it.node_def
         )
-        return not is_kept(name) and not needs_xla
+        return not is_opaque(name) and not needs_xla

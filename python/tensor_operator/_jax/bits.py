@@ -7,7 +7,7 @@ import math
 
 import tensorflow as tf
 
-from .._graph.kept import compiled_noise
+from .._graph.opaque import compiled_noise
 from .movement import reshaped, spread
 from .values import Equation, Rule, Value
 

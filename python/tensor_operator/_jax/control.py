@@ -7,7 +7,7 @@ from typing import cast
 import tensorflow as tf
 from jax.extend.core import JaxprEqn
 
-from .._graph.kept import MEAN_OF_SHARD, mean_of_shard
+from .._graph.opaque import MEAN_OF_SHARD, mean_of_shard
 from .private import Traced, spec_of
 from .values import Value
 

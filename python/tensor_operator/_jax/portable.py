@@ -30,7 +30,7 @@ def portable(text: str, version: str) -> bytes:
         context.attach_diagnostic_handler(note)
         module = ir.Module.parse(text)
         PassManager.parse(_SPELLING_OUT).run(module.operation)
-        _without_novelties(module)
+        _without_new_features(module)
         try:
             return bytes(stablehlo.serialize_portable_artifact(module, version))
         except ValueError:
@@ -38,7 +38,7 @@ def portable(text: str, version: str) -> bytes:
             raise ValueError(f"the op {culprit[1]}" if culprit else "one of its ops") from None
 
 
-def _without_novelties(module: ir.Module) -> None:
+def _without_new_features(module: ir.Module) -> None:
     """Undoes two additions to StableHLO, which JAX uses freely, and which only change rounding."""
     fused: list[ir.Operation] = []
 

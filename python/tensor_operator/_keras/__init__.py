@@ -1,9 +1,16 @@
 """Runs Keras' `fit`, `evaluate` and `predict` on workers, from inside Keras' own loops."""
 
+from .context import Options
 from .loading import Load
 from .loops import call_on_cluster
 from .private import is_jax_variable, is_making_a_variable
-from .twins import Twins
-from .visit import Options
+from .shadows import Shadows
 
-__all__ = ["Load", "Options", "Twins", "call_on_cluster", "is_jax_variable", "is_making_a_variable"]
+__all__ = [
+    "Load",
+    "Options",
+    "Shadows",
+    "call_on_cluster",
+    "is_jax_variable",
+    "is_making_a_variable",
+]

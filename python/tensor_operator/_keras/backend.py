@@ -8,23 +8,23 @@ from typing import TYPE_CHECKING, Protocol
 
 import tensorflow as tf
 
-from .._graph.kept import mean_of_shard
+from .._graph.opaque import mean_of_shard
 from .._packing import Nest
 from .._tensorflow import view_of
 from . import private
 from .feed import Arrays
 from .predictor import Predictor
-from .runner import Runner
+from .runner import StepRunner
 
 if TYPE_CHECKING:
+    from .context import CallContext
     from .statistics import Array
-    from .visit import Visit
 
 
 class StandIn(Protocol):
     """Takes the place of a model's `train_function`, `test_function` or `predict_function`."""
 
-    def join(self, loop: private.Loop | None) -> None:
+    def attach_to(self, loop: private.Loop | None) -> None:
         """Is told of each loop that is about to call it."""
 
 
@@ -32,10 +32,14 @@ class Backend(Protocol):
     # Whether each shape of batch needs a trace of its own.
     has_fixed_shapes: bool
 
-    def taking_over(self, visit: Visit, phases: tuple[str, ...]) -> AbstractContextManager[None]:
+    def taking_over(
+        self, context: CallContext, phases: tuple[str, ...]
+    ) -> AbstractContextManager[None]:
         """Prepares the model for loops in which we stand in for the functions of these phases."""
 
-    def stand_in(self, visit: Visit, phase: str, make_local: Callable[[], object]) -> StandIn:
+    def stand_in(
+        self, context: CallContext, phase: str, make_local: Callable[[], object]
+    ) -> StandIn:
         """`make_local` returns the function that Keras itself makes."""
 
     def arrays_of(self, loop: private.Loop) -> Arrays | None:
@@ -48,12 +52,18 @@ class Backend(Protocol):
 class OnTensorFlow:
     has_fixed_shapes = False
 
-    def taking_over(self, visit: Visit, phases: tuple[str, ...]) -> AbstractContextManager[None]:
+    def taking_over(
+        self, context: CallContext, phases: tuple[str, ...]
+    ) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def stand_in(self, visit: Visit, phase: str, make_local: Callable[[], object]) -> StandIn:
+    def stand_in(
+        self, context: CallContext, phase: str, make_local: Callable[[], object]
+    ) -> StandIn:
         local: Callable[..., Nest] = make_local()  # type: ignore[assignment]
-        return Predictor(visit, local) if phase == "predict" else Runner(visit, phase, local)
+        return (
+            Predictor(context, local) if phase == "predict" else StepRunner(context, phase, local)
+        )
 
     def arrays_of(self, loop: private.Loop) -> Arrays | None:
         if not (found := loop.dataset_of_arrays()):

@@ -14,7 +14,7 @@ from .._graph.nodes import Tensor
 from .._graph.program import Program
 from .._packing import Nest, Spec, leaves, rebuild
 from .._tensorflow import error_for
-from .._transport.link import Call
+from .._transport.channel import Call
 from .._transport.master import Contents
 from .._transport.placement import Placement, Subgraph
 from .._transport.spool import Spool

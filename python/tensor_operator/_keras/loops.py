@@ -8,16 +8,16 @@ from contextlib import AbstractContextManager, ExitStack, closing, contextmanage
 from typing import TYPE_CHECKING
 
 from .._progress import Trainings
-from .._runs import inside
+from .._runs import current
 from .._transport.state import RemoteState
 from .._transport.workers import Workers
 from . import private
 from .backend import Backend, OnTensorFlow, StandIn
+from .context import CallContext, Options
 from .loading import with_text_as_str
 from .recorded import RecordedState
-from .step import refusal
+from .step import unsupported_model
 from .tf_data import apart_from_shared_executor
-from .visit import Options, Visit
 
 if TYPE_CHECKING:
     from keras import Model
@@ -51,12 +51,12 @@ def call_on_cluster(
         )
         stack.enter_context(apart_from_shared_executor())
         state = _state_for(method, workers, options, arguments)
-        visit = Visit(model, backend, options, workers, state, training)
-        stack.enter_context(backend.taking_over(visit, _PHASES[method]))
-        stack.enter_context(closing(visit))
+        context = CallContext(model, backend, options, workers, state, training)
+        stack.enter_context(backend.taking_over(context, _PHASES[method]))
+        stack.enter_context(closing(context))
         for phase in _PHASES[method]:
-            stack.enter_context(_standing_in(visit, phase))
-        stack.enter_context(_noting_ends_of_epochs(visit))
+            stack.enter_context(_standing_in(context, phase))
+        stack.enter_context(_noting_ends_of_epochs(context))
         return getattr(model, method)(*call.args, **call.kwargs)
 
 
@@ -64,10 +64,10 @@ def _state_for(
     method: str, workers: Workers, options: Options, arguments: Mapping[str, object]
 ) -> RemoteState:
     """In a run, a prediction is simply made again, as its results would fill the journal."""
-    if inside.run is None or method == "predict":
+    if current.run is None or method == "predict":
         return RemoteState(workers, options.most_shards)
     ours = {"method": method, "shards": options.most_shards, "statistics": options.statistics}
-    return RecordedState(workers, options.most_shards, inside.run.journals, {**arguments, **ours})
+    return RecordedState(workers, options.most_shards, current.run.journals, {**arguments, **ours})
 
 
 def _backend() -> Backend:
@@ -89,19 +89,23 @@ def _check(model: Model) -> None:
     if not isinstance(model, private.keras().Model):
         raise TypeError(f"the model must be a Keras 3 model, not {model!r}")
     if model.run_eagerly:
-        raise refusal("it is compiled with run_eagerly, and workers run no Python")
+        raise unsupported_model("it is compiled with run_eagerly, and workers run no Python")
     if private.has_strategy(model):
-        raise refusal("it was made under a tf.distribute strategy; make it outside that scope")
+        raise unsupported_model(
+            "it was made under a tf.distribute strategy; make it outside that scope"
+        )
     if private.keras().distribution.distribution() is not None:
-        raise refusal("a keras.distribution is set, and the cluster does its own; set none")
+        raise unsupported_model(
+            "a keras.distribution is set, and the cluster does its own; set none"
+        )
     if private.has_nnx():
-        raise refusal("Keras is set to use NNX; unset KERAS_NNX_ENABLED")
+        raise unsupported_model("Keras is set to use NNX; unset KERAS_NNX_ENABLED")
 
 
 @contextmanager
-def _standing_in(visit: Visit, phase: str) -> Iterator[None]:
+def _standing_in(context: CallContext, phase: str) -> Iterator[None]:
     """Whenever the model makes its function for this phase, as after `compile`, it gets ours."""
-    model, name = visit.model, f"{phase}_function"
+    model, name = context.model, f"{phase}_function"
     before, compilation = getattr(model, name), private.compilation_of(model)
     ours: StandIn | None = None
 
@@ -114,8 +118,8 @@ def _standing_in(visit: Visit, phase: str) -> Iterator[None]:
         nonlocal ours
         if force or ours is None or getattr(model, name) is not ours:
             _check(model)
-            setattr(model, name, ours := visit.backend.stand_in(visit, phase, make_local))
-        ours.join(private.Loop.calling(model))
+            setattr(model, name, ours := context.backend.stand_in(context, phase, make_local))
+        ours.attach_to(private.Loop.calling(model))
         return ours
 
     setattr(model, name, None)
@@ -127,12 +131,12 @@ def _standing_in(visit: Visit, phase: str) -> Iterator[None]:
 
 
 @contextmanager
-def _noting_ends_of_epochs(visit: Visit) -> Iterator[None]:
-    inherited = getattr(visit.model, private.AFTER_LAST_BATCH, None)
+def _noting_ends_of_epochs(context: CallContext) -> Iterator[None]:
+    inherited = getattr(context.model, private.AFTER_LAST_BATCH, None)
 
     def noting(logs: object) -> object:
-        visit.state.end_epoch()
+        context.state.end_epoch()
         return inherited(logs)  # type: ignore[misc]
 
-    with private.replacing(visit.model, private.AFTER_LAST_BATCH, noting):
+    with private.replacing(context.model, private.AFTER_LAST_BATCH, noting):
         yield

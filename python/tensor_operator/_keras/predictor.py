@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from .._packing import Nest
 from .._tensorflow import CLIENT_DEVICE
-from .._transport.link import Call
+from .._transport.channel import Call
 from .._transport.master import Contents
 from .._transport.placement import Placement
 from . import private
@@ -21,7 +21,7 @@ from .loading import loaded, naming
 from .step import Cut, FedStep, Trace, trace_for
 
 if TYPE_CHECKING:
-    from .visit import Visit
+    from .context import CallContext
 
 # A session has a copy of the model's graph for each of its workers.
 _MOST_WORKERS = 32
@@ -43,8 +43,8 @@ class _Pending:
 class Predictor:
     """`local` is the function that Keras made, which takes a list of batches."""
 
-    def __init__(self, visit: Visit, local: Callable[[Sequence[Nest]], Nest]) -> None:
-        self._visit, self._local = visit, local
+    def __init__(self, context: CallContext, local: Callable[[Sequence[Nest]], Nest]) -> None:
+        self._context, self._local = context, local
         self._traces: list[Trace] = []
         self._ahead = deque[_Pending]()
         self._width, self._last_lane = 1, -1
@@ -52,16 +52,16 @@ class Predictor:
     def __call__(self, batches: Sequence[Nest]) -> Nest:
         return private.joined([self._predict(it) for it in batches])
 
-    def join(self, loop: private.Loop | None) -> None:
+    def attach_to(self, loop: private.Loop | None) -> None:
         """Keras' loop waits for each batch before it draws the next, so we draw ahead of it."""
         if loop and not loop.has_callbacks("predict"):
             loop.draw_through(self._drawing_ahead)
 
     def _drawing_ahead(self, source: Iterable[Nest], steps: int | None) -> Iterator[Nest]:
-        each = self._visit.model.steps_per_execution
+        each = self._context.model.steps_per_execution
         batches, waiting = islice(source, steps and steps + -steps % each), deque[Nest]()
         self._ahead.clear()
-        self._visit.state.end_epoch()
+        self._context.state.end_epoch()
         while True:
             for drawn in islice(batches, max(0, 2 * self._width + 2 - len(waiting))):
                 self._ahead.append(self._prepare(drawn))
@@ -71,14 +71,14 @@ class Predictor:
             yield waiting.popleft()
 
     def _prepare(self, drawn: Nest) -> _Pending:
-        load = self._visit.options.load
+        load = self._context.options.load
         with tf.device(CLIENT_DEVICE):
             batch = as_tensors(drawn)
         spec = spec_for(batch)
-        trace = trace_for(spec, self._traces) or self._visit.add_trace(
+        trace = trace_for(spec, self._traces) or self._context.add_trace(
             self._traces, lambda it: self._local([loaded(load, it) if load else it]), spec
         )
-        return _Pending(drawn, trace, Batch.of(batch), self._visit.next_key())
+        return _Pending(drawn, trace, Batch.of(batch), self._context.next_key())
 
     def _predict(self, drawn: Nest) -> Nest:
         is_ahead = bool(self._ahead) and self._ahead[0].drawn is drawn
@@ -86,18 +86,18 @@ class Predictor:
         try:
             return self._result(pending, is_ahead)
         except tf.errors.OpError as error:
-            if not self._visit.options.load:
+            if not self._context.options.load:
                 raise
             raise naming([it[0] for it in pending.batch.pieces(1)], error) from None
 
     def _result(self, pending: _Pending, is_ahead: bool) -> Nest:
-        state = self._visit.state
+        state = self._context.state
         if is_ahead and not any(it.trace.program.writes for it in self._ahead):
-            state.ask_for(_MOST_WORKERS)
+            state.request_workers(_MOST_WORKERS)
             contents = state.read_only(self._first_result)
         else:  # Each batch may depend on the one before, as in a stateful RNN.
             contents = state.run(FedStep(Cut(pending.trace.program), pending.batch, pending.key))
-            state.expose()
+            state.sync_unhooked()
         if is_ahead:
             self._ahead.popleft()
         return pending.trace.result(contents)

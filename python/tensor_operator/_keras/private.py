@@ -47,7 +47,7 @@ def is_making_a_variable() -> bool:
     )
 
 
-def keeper_of_weights() -> Hashable:
+def saving_callback() -> Hashable:
     """What Keras' own callback is copying the weights into, if one is. That replaces its last copy.
 
     It is None for any other code.

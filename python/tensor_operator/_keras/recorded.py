@@ -16,12 +16,12 @@ from typing import cast
 import numpy as np
 import tensorflow as tf
 
-from .._graph.draws import is_salt
 from .._graph.program import Program
+from .._graph.random_keys import is_salt
 from .._runs.journal import Journal, Journals, Raised, Read, Snapshot, Stepped, Value
-from .._runs.readers import Readers
-from .._transport.holdings import Holding, Slices
+from .._runs.retention import Retention
 from .._transport.master import Contents
+from .._transport.resources import Resource, Slices
 from .._transport.state import Guess, RemoteState, Step
 from .._transport.workers import Workers
 from . import private
@@ -51,24 +51,24 @@ class RecordedState(RemoteState):
         super().__init__(workers, shards, clock, _LONGEST_SPACING)
         self._journals, self._arguments, self._clock = journals, arguments, clock
         self._journal: Journal | None = None
-        self._numbers: dict[Holding, int] = {}
+        self._numbers: dict[Resource, int] = {}
         self._programs: dict[tuple[Program, ...], int] = {}
         self._steps = self._played = self._files = 0
         # The journal has these variables' present values: this is what they are, and in which file.
         self._known: dict[int, Value] = {}
         self._sources: dict[int, str] = {}
-        self._readers = Readers(min(_SPARE_BYTES, journals.most_bytes // 4))
+        self._retention = Retention(min(_SPARE_BYTES, journals.most_bytes // 4))
         self._reads: list[Read] = []  # These come after the step that is under way.
         self._commit_due, self._is_closing = 0.0, False
         # The end of a playback took these from the snapshot, and the end of the call fetched those.
-        self._borrowed: dict[Holding, Slices] = {}
+        self._borrowed: dict[Resource, Slices] = {}
         self._last_values: dict[int, Value] | None = {}
 
-    def hold(self, program: Program) -> None:
+    def register(self, program: Program) -> None:
         with self._lock:
-            super().hold(program)
-            for holding in self._holdings.values():
-                self._numbers.setdefault(holding, len(self._numbers))
+            super().register(program)
+            for resource in self._resources.values():
+                self._numbers.setdefault(resource, len(self._numbers))
 
     def run(self, step: Step, guess: Guess = lambda _: None) -> Contents:
         with self._lock:
@@ -80,7 +80,7 @@ class RecordedState(RemoteState):
             if self.is_playing_back and (played := self._play(journal, step, program)):
                 return cast(Contents, played.results)
             if self.is_playing_back:
-                self._go_on(journal)
+                self._end_playback(journal)
             self._forget(step)
         try:
             results = super().run(step, guess)
@@ -109,19 +109,19 @@ class RecordedState(RemoteState):
     def _identity(self, programs: Iterable[Program]) -> str:
         """Calls of one thread come in a fixed order, but other threads' need telling apart."""
         is_exact = threading.current_thread() is not threading.main_thread()
-        facts = [
+        ops = [
             node.op.encode() + node.attr["value"].SerializeToString(deterministic=True)
             if node.op == "Const" and not is_salt(node.name)
             else node.op.encode()
             for program in programs
             for node in program.nodes
         ]
-        digest = hashlib.sha256(b"\0".join(sorted(facts)))
+        digest = hashlib.sha256(b"\0".join(sorted(ops)))
         arrays = [it for it in tf.nest.flatten(self._arguments) if isinstance(it, np.ndarray)]
         for name, value in sorted(self._arguments.items()):
             if isinstance(value, bool | int | float | str):
                 digest.update(f"{name}={value}".encode())
-        for array in [*arrays, *(it for holding in self._numbers for it in holding.contents)]:
+        for array in [*arrays, *(it for resource in self._numbers for it in resource.contents)]:
             digest.update(f"{array.dtype}{array.shape}".encode())
             is_setting = not array.ndim and array.dtype.kind == "f"  # The learning rate is one.
             if array.dtype != object and (is_exact or is_setting):
@@ -150,14 +150,14 @@ class RecordedState(RemoteState):
         while isinstance(read := journal.next, Read):
             journal.take()
             self._files += 1
-            holdings = list(self._numbers)
+            resources = list(self._numbers)
             for number, value, file in journal.values_in(read):
                 self._known[number] = value
-                if file and number < len(holdings):
-                    self._note_source(holdings[number], file)
+                if file and number < len(resources):
+                    self._note_source(resources[number], file)
         return entry
 
-    def _forget(self, step: Step) -> frozenset[Holding]:
+    def _forget(self, step: Step) -> frozenset[Resource]:
         """Returns what the step writes, of which the journal then has no present value."""
         writes = self._writes_of(step.programs)
         if self._known or self._sources:
@@ -166,15 +166,15 @@ class RecordedState(RemoteState):
                 self._sources.pop(number, None)
         return writes
 
-    def _go_on(self, journal: Journal) -> None:
+    def _end_playback(self, journal: Journal) -> None:
         """Ends the playback, so that the workers start from the client's variables."""
         stale = set(self._stale)
         self._restore(stale, journal.snapshot)
         # They still count as stale, so that the journal gets any of them that the program uses.
         self._stale, self._used, self._known = stale, set(), {}
-        for holding in self._numbers:
-            holding.has_changed()
-            self._history.introduce(holding)
+        for resource in self._numbers:
+            resource.has_changed()
+            self._history.introduce(resource)
         journal.end_playback(self._steps)
         self.is_playing_back, self._played = False, self._steps
         if self._borrowed:
@@ -182,45 +182,45 @@ class RecordedState(RemoteState):
         self._journals.on_caught_up()
 
     def _restore(
-        self, holdings: Iterable[Holding], snapshot: Snapshot | None
-    ) -> dict[Holding, Slices]:
+        self, resources: Iterable[Resource], snapshot: Snapshot | None
+    ) -> dict[Resource, Slices]:
         """Sets those that the journal has a value for, and returns the snapshot's among them."""
         values = {**(snapshot.values if snapshot else {}), **self._known}
-        found = {it: values.get(self._numbers[it]) for it in holdings}
-        taken = {holding: cast(Slices, it.slice) for holding, it in found.items() if it}
+        found = {it: values.get(self._numbers[it]) for it in resources}
+        taken = {resource: cast(Slices, it.slice) for resource, it in found.items() if it}
         super()._take(taken)
         return {it: slices for it, slices in taken.items() if self._numbers[it] not in self._known}
 
-    def _fetch(self, holdings: Iterable[Holding]) -> None:
+    def _fetch(self, resources: Iterable[Resource]) -> None:
         if not (self.is_playing_back and self._journal):
-            return super()._fetch(holdings)
+            return super()._fetch(resources)
         snapshot = self._journal.snapshot
         is_at_the_end = self._steps == snapshot.steps or self._is_closing
-        self._borrowed |= self._restore(holdings, snapshot if is_at_the_end else None)
+        self._borrowed |= self._restore(resources, snapshot if is_at_the_end else None)
 
     def _fall_back(self) -> None:
         super()._fall_back()
         self._last_values = None  # The call fails, and has lost the steps since the last snapshot.
 
-    def _take(self, values: Mapping[Holding, Slices]) -> None:
+    def _take(self, values: Mapping[Resource, Slices]) -> None:
         super()._take(values)
         if self._last_values is None or not self._journal:
             return
         if not self._is_closing:
             return self._record(self._journal, values)
-        for holding, slices in values.items():
-            self._last_values[self._numbers[holding]] = Value(len(holding.parts), slices)
+        for resource, slices in values.items():
+            self._last_values[self._numbers[resource]] = Value(len(resource.parts), slices)
 
-    def _record(self, journal: Journal, values: Mapping[Holding, Slices]) -> None:
+    def _record(self, journal: Journal, values: Mapping[Resource, Slices]) -> None:
         self._files += 1
         file, small, large = f"read-{self._files}", {}, {}
-        for holding, slices in values.items():
-            value = Value(len(holding.parts), slices)
-            if holding.size <= _SMALL_BYTES:
-                small[self._numbers[holding]] = list(map(value.slice, holding.parts))
+        for resource, slices in values.items():
+            value = Value(len(resource.parts), slices)
+            if resource.size <= _SMALL_BYTES:
+                small[self._numbers[resource]] = list(map(value.slice, resource.parts))
             else:
-                large[self._numbers[holding]] = value
-                self._note_source(holding, file)
+                large[self._numbers[resource]] = value
+                self._note_source(resource, file)
         if large:
             journal.store(file, large)
         self._reads.append(Read(small, file if large else None))
@@ -231,22 +231,22 @@ class RecordedState(RemoteState):
         while self._reads:
             journal.append(self._reads.pop(0))
 
-    def _note_source(self, holding: Holding, file: str) -> None:
-        self._sources[self._numbers[holding]] = file
-        self._readers.add(file, holding.size)
+    def _note_source(self, resource: Resource, file: str) -> None:
+        self._sources[self._numbers[resource]] = file
+        self._retention.add(file, resource.size)
 
     def _on_use(self, handle: tf.Tensor) -> None:
         super()._on_use(handle)
-        if self._sources and (holding := self._holdings.get(id(handle))):
+        if self._sources and (resource := self._resources.get(id(handle))):
             with self._lock:
-                if file := self._sources.get(self._numbers[holding]):
-                    self._readers.note(file, private.keeper_of_weights(), self._steps)
+                if file := self._sources.get(self._numbers[resource]):
+                    self._retention.note(file, private.saving_callback(), self._steps)
 
     def _commit_safe(self, journal: Journal) -> None:
         safe = self._history.safe
         if (steps := self._played + safe.steps) <= journal.committed or not safe.steps:
             return
-        journal.drop(self._readers.take_spent(journal.committed, set(self._sources.values())))
+        journal.drop(self._retention.take_spent(journal.committed, set(self._sources.values())))
         written = {it for each in self._writes.values() for it in each}
         values = {
             self._numbers[it]: Value(len(it.parts), cast(Slices, safe.values[it].at_client))

@@ -8,15 +8,15 @@ from .._graph.plan import Plan
 from .._jax.xla import STABLEHLO_NODE
 
 
-def shortfall(plan: Plan | None, shards: int, layers: Collection[str]) -> str | None:
+def why_not_cut(plan: Plan | None, shards: int, layers: Collection[str]) -> str | None:
     """Says why a step is not all cut, or returns None if it is. A sparse batch has no plan."""
     if plan is None:
         return "runs on one worker, uncut, because its batch is sparse or ragged, or has no rows"
-    if plan.is_worth_cutting and not plan.mixers:
+    if plan.is_worth_cutting and not plan.row_mixers:
         return None
-    if not plan.mixers:
+    if not plan.row_mixers:
         return "runs on one worker, uncut, because it computes nothing for each row"
-    culprits = list(dict.fromkeys(_named(it, layers) for it in plan.mixers))
+    culprits = list(dict.fromkeys(_named(it, layers) for it in plan.row_mixers))
     others = f" (and {len(culprits) - 1} more)" if culprits[1:] else ""
     extent = f"is cut into {shards} shards only in part"
     extent = extent if plan.is_worth_cutting else "runs on one worker, uncut"

@@ -19,57 +19,59 @@ from . import private
 from .batches import Batch, widened
 from .feed import Feed, Rows
 from .loading import LoadedStep, UntracedError, loaded
-from .report import shortfall
+from .report import why_not_cut
 from .statistics import statistics_by_shard
-from .step import Cut, FedStep, Trace, refusal, trace_for
+from .step import Cut, FedStep, Trace, trace_for, unsupported_model
 from .tf_data import for_any_rows
 
 if TYPE_CHECKING:
-    from .visit import Visit
+    from .context import CallContext
 
 
-class Runner:
+class StepRunner:
     """`local` is the function that Keras made, whose step this traces and runs on the workers."""
 
-    def __init__(self, visit: Visit, phase: str, local: Callable[[Iterator[Nest]], Nest]) -> None:
-        self._visit, self._phase, self._local = visit, phase, local
+    def __init__(
+        self, context: CallContext, phase: str, local: Callable[[Iterator[Nest]], Nest]
+    ) -> None:
+        self._context, self._phase, self._local = context, phase, local
         self._traces: list[Trace] = []
         self._trace: Trace | None = None  # This is the one that the latest step used.
         self._loader: Trace | None = None
         self._without_inputs = cache(Program.without_inputs)
         self._last_fit: tuple[Spec, Trace | None] = None, None
-        self._is_watched = True
-        self._asked_for: object = None
+        self._may_be_used = True
+        self._decided_for: object = None
 
-    def join(self, loop: private.Loop | None) -> None:
+    def attach_to(self, loop: private.Loop | None) -> None:
         """Has a loop over arrays draw row numbers, which the workers can look up for themselves."""
-        visit = self._visit
-        if loop and not visit.options.load and (source := visit.backend.arrays_of(loop)):
-            visit.caches += [source.cache] if source.cache else []
+        context = self._context
+        if loop and not context.options.load and (source := context.backend.arrays_of(loop)):
+            context.caches += [source.cache] if source.cache else []
             loop.draw_from(source)
 
     def __call__(self, iterator: Iterator[Nest]) -> Nest:
-        visit, loop = self._visit, private.Loop.calling(self._visit.model)
-        if self._phase not in visit.feeds or visit.feeds[self._phase].iterator is not iterator:
-            visit.feeds[self._phase] = Feed(iterator, private.draws_within_graph(visit.model))
-        logs = self._execute(visit.feeds[self._phase], loop)
-        if loop and visit.training and self._phase == "train":
-            history = getattr(getattr(visit.model, "history", None), "history", {})
-            visit.training.note(
-                loop.position(), logs, history, is_played_back=visit.state.is_playing_back
+        context, loop = self._context, private.Loop.calling(self._context.model)
+        if self._phase not in context.feeds or context.feeds[self._phase].iterator is not iterator:
+            context.feeds[self._phase] = Feed(iterator, private.draws_within_graph(context.model))
+        logs = self._execute(context.feeds[self._phase], loop)
+        if loop and context.training and self._phase == "train":
+            history = getattr(getattr(context.model, "history", None), "history", {})
+            context.training.note(
+                loop.position(), logs, history, is_played_back=context.state.is_playing_back
             )
-        if visit.state.has_unguarded() and self._is_watched_in(iterator, loop):
-            visit.state.expose()
+        if context.state.has_unhooked() and self._may_be_used_in(iterator, loop):
+            context.state.sync_unhooked()
         return logs
 
     def _execute(self, feed: Feed, loop: private.Loop | None) -> Nest:
         """Only within a loop of Keras' own is it known what comes next."""
         # Each prediction is a result, where of several steps only the last one's logs are.
-        each = 1 if self._phase == "predict" else self._visit.model.steps_per_execution
+        each = 1 if self._phase == "predict" else self._context.model.steps_per_execution
         results = None
         left = loop.batches_left(each) if loop else 0
         for taken, (batch, spec) in enumerate(islice(feed, each), 1):
-            if self._visit.options.load:
+            if self._context.options.load:
                 results = self._loaded_step(batch.dense(), spec)
             else:
                 further = math.inf if left is None else left - taken
@@ -81,19 +83,19 @@ class Runner:
         assert self._trace is not None
         return self._trace.result(results)
 
-    def _is_watched_in(self, iterator: Iterator[Nest], loop: private.Loop | None) -> bool:
+    def _may_be_used_in(self, iterator: Iterator[Nest], loop: private.Loop | None) -> bool:
         """Whether anything could look at the model before the last batch of this epoch."""
-        if self._asked_for != (iterator, self._trace):
-            is_held = self._visit.state.may_change
-            self._is_watched = not loop or loop.may_use_between_batches(self._phase, is_held)
-            self._asked_for = iterator, self._trace
-        return self._is_watched
+        if self._decided_for != (iterator, self._trace):
+            is_held = self._context.state.may_change
+            self._may_be_used = not loop or loop.may_use_between_batches(self._phase, is_held)
+            self._decided_for = iterator, self._trace
+        return self._may_be_used
 
     def _fed_step(self, batch: Batch | Rows, spec: Spec, feed: Feed, left: float) -> Contents:
         """Takes a step, and offers those of the `left` more that need no new trace."""
         cut = self._cut(self._traced_for(spec), batch.with_rows, batch.rows)
-        key = self._visit.next_key()
-        self._visit.ask_for(cut.count)
+        key = self._context.next_key()
+        self._context.request_workers(cut.count)
 
         def guess(index: int) -> FedStep | None:
             drawn = feed.peek(index) if index < left else None
@@ -102,28 +104,28 @@ class Runner:
                 return FedStep(cut, drawn.batch, key + 1 + index)
             return None
 
-        return self._visit.state.run(FedStep(cut, batch, key), guess)
+        return self._context.state.run(FedStep(cut, batch, key), guess)
 
     def _loaded_step(self, references: Batch, spec: Spec) -> Contents:
-        visit, load = self._visit, self._visit.options.load
+        context, load = self._context, self._context.options.load
         assert load is not None
         spec = tf.nest.map_structure(lambda it: it and for_any_rows(it), spec)
         spec = widened(self._loader and self._loader.spec, spec)
         if self._loader is None or spec != self._loader.spec:
-            self._loader = visit.trace(lambda it: loaded(load, it), spec)
-        visit.ask_for(visit.most_shards)
+            self._loader = context.trace(lambda it: loaded(load, it), spec)
+        context.request_workers(context.most_shards)
         step = LoadedStep(
             self._loader,
             tuple(self._traces),
             self._cut,
             references,
-            visit.most_shards,
-            visit.next_key(),
-            visit.backend.has_fixed_shapes,
+            context.most_shards,
+            context.next_key(),
+            context.backend.has_fixed_shapes,
         )
         while True:
             try:
-                return visit.state.run(step)
+                return context.state.run(step)
             except UntracedError as untraced:
                 self._traced_for(untraced.spec)
                 step = replace(step, traces=tuple(self._traces))
@@ -134,19 +136,19 @@ class Runner:
         All that needs no batch has happened by then: the optimizer has counted a step and decayed
         the weights, and seeds have advanced.
         """
-        model = self._visit.model
+        model = self._context.model
         if self._trace and model.steps_per_execution == 1 and not model.jit_compile:
             program = self._without_inputs(self._trace.program)
             if program.effects:
-                self._visit.state.run(FedStep(Cut(program), Batch([], ()), 0))
+                self._context.state.run(FedStep(Cut(program), Batch([], ()), 0))
 
     def _traced_for(self, spec: Spec) -> Trace:
         """Chooses as Keras does: the narrowest trace that fits, or else a new and wider one."""
         if (trace := self._fitting(spec)) is None:
-            visit = self._visit
-            by_shard = statistics_by_shard(visit.model, visit.backend.mean_of_shard)
-            with by_shard if visit.options.statistics == "shard" else nullcontext():
-                trace = visit.add_trace(self._traces, self._step, spec)
+            context = self._context
+            by_shard = statistics_by_shard(context.model, context.backend.mean_of_shard)
+            with by_shard if context.options.statistics == "shard" else nullcontext():
+                trace = context.add_trace(self._traces, self._step, spec)
         self._trace = trace
         return trace
 
@@ -159,17 +161,19 @@ class Runner:
         try:
             return self._local(iter([batch]))
         except StopIteration:
-            raise refusal(f"its {self._phase}_function takes several batches for a step") from None
+            raise unsupported_model(
+                f"its {self._phase}_function takes several batches for a step"
+            ) from None
 
     def _cut(self, trace: Trace, with_rows: tuple[int, ...], rows: int) -> Cut:
-        visit = self._visit
-        count = min(rows, visit.most_shards)
-        if visit.most_shards == 1 or (with_rows and count <= 1):
+        context = self._context
+        count = min(rows, context.most_shards)
+        if context.most_shards == 1 or (with_rows and count <= 1):
             return Cut(trace.program)
         plan = trace.plan(with_rows) if with_rows else None
-        if visit.is_news((trace, with_rows)):
-            layers = {it.name for it in private.layers_of(visit.model)}
-            visit.tell(self._phase, count, shortfall(plan, count, layers))
+        if context.is_first_time((trace, with_rows)):
+            layers = {it.name for it in private.layers_of(context.model)}
+            context.tell(self._phase, count, why_not_cut(plan, count, layers))
         if plan and plan.is_worth_cutting:
             return Cut(trace.program, plan, count)
         return Cut(trace.program)

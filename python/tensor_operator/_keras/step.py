@@ -9,19 +9,19 @@ from itertools import chain
 import numpy as np
 import tensorflow as tf
 
-from .._graph.draws import is_beyond_keys
 from .._graph.nodes import Tensor
 from .._graph.owners import write
 from .._graph.plan import Plan
 from .._graph.planning import plan_for
 from .._graph.private import calls_python
 from .._graph.program import Program
+from .._graph.random_keys import is_beyond_keys
 from .._graph.shards import Shards
 from .._graph.tracing import program_of
 from .._packing import Nest, Spec, leaves, rebuild, spec_of
 from .._tensorflow import CLIENT_DEVICE
+from .._transport.channel import Call
 from .._transport.history import Entry
-from .._transport.link import Call
 from .._transport.master import Contents, Feeds
 from .._transport.placement import Placement, Subgraph
 from .._transport.rows import RowCache
@@ -32,7 +32,7 @@ from .feed import Rows
 Inputs = Sequence[Sequence[Tensor]]
 
 
-def refusal(reason: str) -> ValueError:
+def unsupported_model(reason: str) -> ValueError:
     return ValueError(f"this model cannot run on a cluster: {reason}")
 
 
@@ -47,7 +47,7 @@ class Trace:
         self.result_spec: Spec = spec_of(concrete.structured_outputs)
         self.program = program = program_of(concrete)
         if calls_python(program.ops):
-            raise refusal(
+            raise unsupported_model(
                 "it calls Python, through tf.py_function or tf.numpy_function, and workers run none"
             )
         if unkeyed := sorted(filter(is_beyond_keys, program.ops)):

@@ -49,13 +49,13 @@ class Api:
         else:
             group = client.CoreV1Api(self.connection)
         method = getattr(group, "_".join(filter(None, [verb, "namespaced", kind, part])))
-        answer = method(
+        response = method(
             namespace=self.namespace,
             _request_timeout=REQUEST_SECONDS,
             _preload_content=False,
             **options,
         )
-        return dict(json.loads(answer.data))
+        return dict(json.loads(response.data))
 
 
 @contextmanager
@@ -72,7 +72,7 @@ def opened(action: str, namespace: str | None, context: str | None) -> Iterator[
         raise ClusterError(f"cannot {action}: {error}") from error
 
 
-def is_passing(error: ClusterError) -> bool:
+def is_transient(error: ClusterError) -> bool:
     """Whether the way to the API server failed, as it does while a laptop sleeps."""
     cause = error.__cause__
     if isinstance(cause, client.ApiException):

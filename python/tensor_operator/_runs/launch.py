@@ -15,8 +15,9 @@ from kubernetes.utils import parse_quantity
 
 from .._errors import ClusterError, ClusterTimeoutError
 from .._kube.api import CLUSTERS, REQUEST_SECONDS, Api, Object, until
-from . import folder, manifests, settings, volume
-from .remote import Seen
+from . import folder, manifests, volume
+from .remote import ObservedRun
+from .settings import FILE, Settings
 
 PathLike = str | os.PathLike[str]
 # A Secret holds 1 MiB. A folder that fits needs no pod to be shipped, so `start` waits for none.
@@ -125,7 +126,7 @@ def expect_storage(api: Api, claim: Object) -> None:
 
 
 def launch(
-    api: Api, run: Object, claim: Object, told: settings.Settings, root: Path, paths: list[Path]
+    api: Api, run: Object, claim: Object, settings: Settings, root: Path, paths: list[Path]
 ) -> Object:
     """Returns the run once it needs this machine no more."""
     with tempfile.TemporaryFile() as archive:
@@ -136,26 +137,28 @@ def launch(
             if error.status != HTTPStatus.CONFLICT:
                 raise
             raise ClusterError(
-                f"the name {told.name!r} is taken by a run or a cluster; choose another"
+                f"the name {settings.name!r} is taken by a run or a cluster; choose another"
             ) from None
         try:
             api.call("create", manifests.CLAIM, body=manifests.owned_by(run, claim))
-            _ship(api, run, claim["metadata"]["name"], told, archive)
-            return api.call("patch", CLUSTERS, name=told.name, body=manifests.hold(None))
+            _ship(api, run, claim["metadata"]["name"], settings, archive)
+            return api.call("patch", CLUSTERS, name=settings.name, body=manifests.hold(None))
         except BaseException:
             with suppress(Exception):
-                api.call("delete", CLUSTERS, name=told.name)
+                api.call("delete", CLUSTERS, name=settings.name)
             raise
 
 
-def _ship(api: Api, run: Object, name: str, told: settings.Settings, archive: IO[bytes]) -> None:
-    files, size = {settings.FILE: told.to_json().encode()}, archive.tell()
+def _ship(api: Api, run: Object, name: str, settings: Settings, archive: IO[bytes]) -> None:
+    files, size = {FILE: settings.to_json().encode()}, archive.tell()
     archive.seek(0)
-    if size + len(files[settings.FILE]) <= _SECRET_BYTES:
+    if size + len(files[FILE]) <= _SECRET_BYTES:
         files[volume.ARCHIVE] = archive.read()
     api.call("create", "secret", body=manifests.owned_by(run, manifests.secret(name, files)))
     if volume.ARCHIVE not in files:
         try:
-            Seen(api, run, None, None).upload(archive, size)
+            ObservedRun(api, run, None, None).upload(archive, size)
         except ConnectionError as error:
-            raise ClusterError(f"cannot ship the folder of run {told.name!r}: {error}") from error
+            raise ClusterError(
+                f"cannot ship the folder of run {settings.name!r}: {error}"
+            ) from error

@@ -60,12 +60,7 @@ def run_object(run: settings.Settings, cluster: Object, pod: Pod) -> Object:
 
 
 def _pod_spec(cluster: Object, pod: Pod, *, is_queued: bool) -> Object:
-    mounts = {
-        "volume": volume.MOUNT,
-        "settings": settings.MOUNT,
-        "tls": _TLS_MOUNT,
-        "tmp": "/tmp",
-    }
+    mounts = {"volume": volume.MOUNT, "settings": settings.MOUNT, "tls": _TLS_MOUNT, "tmp": "/tmp"}
     # In a queue it asks for nothing, or a sweep's pods could take the quota that its workers need.
     usual = {} if is_queued else {"requests": _REQUESTS}
     program = f"{__package__}.supervisor"

@@ -26,7 +26,7 @@ _CHUNK_BYTES = 256 * 1024
 
 
 @dataclass(frozen=True)
-class Seen:
+class ObservedRun:
     """A run's objects at one moment."""
 
     api: Api
@@ -35,7 +35,7 @@ class Seen:
     pod: Object | None
 
     @staticmethod
-    def read(api: Api, name: str, uid: str | None = None) -> "Seen":
+    def read(api: Api, name: str, uid: str | None = None) -> "ObservedRun":
         """With a `uid`, another run that has taken the name does not count."""
         run = api.find(CLUSTERS, name)
         if not run or uid not in (None, run["metadata"]["uid"]):
@@ -44,7 +44,7 @@ class Seen:
             raise ClusterError(f"{name!r} is a cluster, and no run that `start` made")
         pool = _if_owned(api.find(POOLS, f"{name}-{manifests.JOB}"), run)
         pod = pool and _if_owned(api.find("pod", f"{name}-{manifests.JOB}-0"), pool)
-        return Seen(api, run, pool, pod)
+        return ObservedRun(api, run, pool, pod)
 
     @cached_property
     def status(self) -> Status:

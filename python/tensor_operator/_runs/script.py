@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from .._errors import VariablesLostError, WorkerLostError
-from . import inside
+from . import current
 from .settings import Settings
 
 
@@ -31,7 +31,7 @@ def seed_the_unseeded(seed: int) -> None:
 
 def main(settings_folder: Path, volume: Path) -> None:
     settings = Settings.read(settings_folder)
-    inside.run = inside.Inside(settings, volume)
+    current.run = current.CurrentRun(settings, volume)
     seed_the_unseeded(settings.seed)
     script = os.path.abspath(settings.script)
     sys.argv = [settings.script, *settings.args]

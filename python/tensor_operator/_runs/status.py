@@ -42,19 +42,19 @@ class Status:
 def status_of(run: Object, pool: Object | None, pod: Object | None = None) -> Status:
     restarts = (pool or {}).get("status", {}).get("group", {}).get("restarts", 0)
     conditions = conditions_of(run)
-    holding = {name: it["message"] for name, it in conditions.items() if it["status"] == "True"}
+    active = {name: it["message"] for name, it in conditions.items() if it["status"] == "True"}
     for phase in ("Succeeded", "Failed"):
-        if phase in holding:
-            return Status(phase, holding[phase], restarts)
+        if phase in active:
+            return Status(phase, active[phase], restarts)
     if run["spec"].get("suspend"):
         reason = run["metadata"].get("annotations", {}).get(manifests.HOLD)
         if reason == manifests.SHIPPING:
             return Status("Pending", "`start` has not finished shipping its folder")
         return Status("Cancelled" if reason == manifests.CANCELLED else "Suspended", "", restarts)
     # The operator takes a moment to pass on how the pod has ended.
-    if (is_running(pod) or "terminated" in state_of(pod)) if pod else "Ready" in holding:
+    if (is_running(pod) or "terminated" in state_of(pod)) if pod else "Ready" in active:
         return Status("Running", "", restarts)
-    wait = holding.get("Degraded") or holding.get("Progressing") or "waiting for its pod"
+    wait = active.get("Degraded") or active.get("Progressing") or "waiting for its pod"
     return Status("Pending", wait.removeprefix(f"job {manifests.JOB}: "), restarts)
 
 

@@ -20,7 +20,7 @@ from io import BufferedReader
 from pathlib import Path
 
 from . import volume
-from .inside import discard
+from .current import discard
 from .lines import Lines
 from .settings import Settings
 
@@ -68,11 +68,11 @@ class Supervisor:
 
     def _attempt(self) -> int:
         if (self._volume / volume.LOG).exists():
-            self._say(["==> The run's pod was lost, so this one catches up with it"])
+            self._log(["==> The run's pod was lost, so this one catches up with it"])
         try:
             self._lay_out()
         except (OSError, tarfile.TarError) as error:
-            self._say([f"==> Cannot unpack the script's folder: {error}"])
+            self._log([f"==> Cannot unpack the script's folder: {error}"])
             return 1
         if code := self._install():
             return code
@@ -119,23 +119,23 @@ class Supervisor:
         copier.join(_LINGER_SECONDS)  # A process that it left behind may hold the pipe open.
         if (held_back := self._volume / volume.HELD_BACK).exists():
             lines = Lines()
-            self._say([*lines.add(held_back.read_bytes()), *lines.add(b"")][-_HELD_BACK_LINES:])
+            self._log([*lines.add(held_back.read_bytes()), *lines.add(b"")][-_HELD_BACK_LINES:])
             held_back.unlink()
         if status < 0:
-            self._say([f"==> {what} was killed by signal {-status}; if by 9, memory may be short"])
+            self._log([f"==> {what} was killed by signal {-status}; if by 9, memory may be short"])
             return _SIGNALLED - status
         if status > 0:
-            self._say([f"==> {what} exited with code {status}"])
+            self._log([f"==> {what} exited with code {status}"])
         return min(status, 1)
 
     def _copy(self, pipe: BufferedReader) -> None:
         lines = Lines()
         while True:
-            self._say(lines.add(data := pipe.read1()))
+            self._log(lines.add(data := pipe.read1()))
             if not data:
                 return
 
-    def _say(self, lines: Iterable[str]) -> None:
+    def _log(self, lines: Iterable[str]) -> None:
         if data := "".join(f"{it}\n" for it in lines).encode():
             with suppress(OSError), (self._volume / volume.LOG).open("ab") as log:
                 log.write(data)

@@ -36,8 +36,8 @@ def stamps(folder: Path) -> dict[str, list[int]]:
         for path in (Path(parent, it) for it in names):
             with suppress(FileNotFoundError):
                 if not path.is_symlink() and path.is_file():
-                    facts = path.stat()
-                    found[path.relative_to(folder).as_posix()] = [facts.st_size, facts.st_mtime_ns]
+                    stat = path.stat()
+                    found[path.relative_to(folder).as_posix()] = [stat.st_size, stat.st_mtime_ns]
     return found
 
 
@@ -107,15 +107,15 @@ def _lines_from(path: Path, offset: int) -> Iterator[tuple[list[str], int]]:
 
 def watch(volume: Path, start: str, follows: str) -> None:
     """Prints a line of JSON for each piece of the log from `start` on, and for the progress."""
-    offset, progress, told = int(start) if start else None, None, 0.0
+    offset, progress, printed_at = int(start) if start else None, None, 0.0
     while True:
         has_ended = (volume / ENDED).exists()
         for lines, end in _lines_from(volume / LOG, offset) if offset is not None else ():
             print(json.dumps({"lines": lines, "offset": (offset := end)}), flush=True)
         before, progress = progress, _read_json(volume / PROGRESS)
-        if progress != before or has_ended or time.monotonic() > told + _BEAT_SECONDS:
+        if progress != before or has_ended or time.monotonic() > printed_at + _BEAT_SECONDS:
             print(json.dumps({"progress": progress, "ended": has_ended}), flush=True)
-            told = time.monotonic()
+            printed_at = time.monotonic()
         # Standard input ends when the user's machine has gone.
         if has_ended or not follows or select.select([sys.stdin], [], [], _POLL_SECONDS)[0]:
             return

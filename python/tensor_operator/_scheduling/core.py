@@ -18,11 +18,11 @@ from .events import (
     GiveUp,
     JoinedChanged,
     Queue,
+    Reason,
     Slot,
     Start,
     Submitted,
     Tick,
-    Verdict,
     Withdrawn,
     WorkersChanged,
 )
@@ -143,36 +143,38 @@ class Core:
                 self._queues[item.queue][item] = None
                 self._queues[item.queue].move_to_end(item, last=False)
         else:
-            yield from self._judge(first, slot.task, failure, now)
+            yield from self._retry_or_give_up(first, slot.task, failure, now)
 
-    def _judge(self, item: _Item, task: Task, failure: Failure, now: float) -> Iterator[Action]:
+    def _retry_or_give_up(
+        self, item: _Item, task: Task, failure: Failure, now: float
+    ) -> Iterator[Action]:
         deaths = len(set(item.lost_workers) - self._living) + 1
         item.failures.append(failure)
-        verdict = None
+        reason = None
         if failure is Failure.OWN:
-            verdict = Verdict.OWN_ERROR
+            reason = Reason.OWN_ERROR
         elif item.failures[-2:] == [Failure.TENSOR_MISSING] * 2:
-            verdict = Verdict.VARIABLES_LOST
+            reason = Reason.VARIABLES_LOST
         elif len(item.failures) >= MAX_ATTEMPTS:
-            verdict = Verdict.WORKER_LOST
+            reason = Reason.WORKER_LOST
         elif failure is Failure.UNREACHABLE:
             item.lost_workers.append(task)
-            verdict = Verdict.WORKER_LOST if deaths >= MAX_DEATHS else None
+            reason = Reason.WORKER_LOST if deaths >= MAX_DEATHS else None
         if failure is not Failure.OWN:
             must_rejoin = failure is Failure.FUNCTION_MISSING and task.job != PS
             self._checks[item.number] = Check(item.number, task, item.queue.is_joined, must_rejoin)
             yield self._checks[item.number]
         if item.is_withdrawn:
             return
-        if verdict:
-            yield self._give_up(item, verdict)
+        if reason:
+            yield self._give_up(item, reason)
         else:
             item.retry_at = now + retry_delay(len(item.failures))
             self._awaiting_retry[item] = None
 
-    def _give_up(self, item: _Item, verdict: Verdict) -> GiveUp:
+    def _give_up(self, item: _Item, reason: Reason) -> GiveUp:
         self._forget(item)
-        return GiveUp(item.number, verdict, len(item.failures))
+        return GiveUp(item.number, reason, len(item.failures))
 
     def _give_up_starved(self, tick: Tick, now: float) -> Iterator[Action]:
         at_work = {it.items[0].queue for it in self._running.values()}
@@ -180,11 +182,11 @@ class Core:
             slots = self._slots.get(queue.job, ())
             is_served = queue in at_work or any(self._serves(it.task, queue) for it in slots)
             # After a wait that has no limit, as for quota, the timeout starts afresh.
-            if is_served or (patience := tick.patience.get(queue, math.inf)) == math.inf:
+            if is_served or (timeout := tick.timeouts.get(queue, math.inf)) == math.inf:
                 self._served_at[queue] = now
-            elif now - self._served_at[queue] > patience:
+            elif now - self._served_at[queue] > timeout:
                 for item in [it for it in self._items.values() if it.queue == queue]:
-                    yield self._give_up(item, Verdict.NO_WORKER)
+                    yield self._give_up(item, Reason.NO_WORKER)
 
     def _serves(self, task: Task, queue: Queue) -> bool:
         checks = self._checks.values()

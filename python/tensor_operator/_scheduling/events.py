@@ -18,7 +18,7 @@ class Failure(enum.Enum):
     TENSOR_MISSING = enum.auto()
 
 
-class Verdict(enum.Enum):
+class Reason(enum.Enum):
     """Why an item is given up."""
 
     OWN_ERROR = enum.auto()
@@ -92,7 +92,7 @@ class Checked:
 
 @dataclass(frozen=True)
 class Tick:
-    patience: Mapping[Queue, float]  # A queue may go without a worker for so many seconds.
+    timeouts: Mapping[Queue, float]  # A queue may go without a worker for so many seconds.
 
 
 Event = Submitted | Withdrawn | WorkersChanged | JoinedChanged | Ended | Checked | Tick
@@ -117,7 +117,7 @@ class Check:
 @dataclass(frozen=True)
 class GiveUp:
     item: int
-    verdict: Verdict
+    reason: Reason
     attempts: int
 
 

@@ -24,10 +24,10 @@ from .events import (
     GiveUp,
     JoinedChanged,
     Queue,
+    Reason,
     Slot,
     Start,
     Submitted,
-    Verdict,
     Withdrawn,
     WorkersChanged,
 )
@@ -46,7 +46,7 @@ class Runner(Protocol):
     def classify(self, error: Exception) -> Failure: ...
 
 
-class Surroundings(Protocol):
+class Delegate(Protocol):
     """What the scheduler asks of the connection."""
 
     def check(self, check: Check) -> None:
@@ -71,7 +71,7 @@ class _Item:
     queue: Queue
     runner: Runner
     arguments: object
-    keeps: object
+    keep_alive: object
     finish: Callable[[object], object]
     future: "Future[object]" = field(default_factory=Future)
     has_begun: bool = False
@@ -84,10 +84,8 @@ _Calls = SimpleQueue[tuple[Task, list[_Item]] | None]
 class Scheduler:
     """Thread-safe."""
 
-    def __init__(
-        self, surroundings: Surroundings, clock: Callable[[], float] = time.monotonic
-    ) -> None:
-        self._surroundings, self._clock = surroundings, clock
+    def __init__(self, delegate: Delegate, clock: Callable[[], float] = time.monotonic) -> None:
+        self._delegate, self._clock = delegate, clock
         self._core = Core()
         self._changed = threading.Condition()
         self._numbers = itertools.count()
@@ -101,11 +99,11 @@ class Scheduler:
         job: str,
         runner: Runner,
         arguments: object,
-        keeps: object = None,
+        keep_alive: object = None,
         finish: Callable[[object], object] = lambda it: it,
     ) -> "Future[object]":
-        """`keeps` stays alive until the item is over. `finish` is given the runner's result."""
-        item = _Item(Queue(job, runner.is_joined), runner, arguments, keeps, finish)
+        """`keep_alive` stays alive until the item is over. `finish` is given the runner's result."""
+        item = _Item(Queue(job, runner.is_joined), runner, arguments, keep_alive, finish)
         with self._changed:
             if self._closed:
                 raise ClusterError("the connection is closed")
@@ -122,7 +120,7 @@ class Scheduler:
                     case Start(slot, numbers):
                         self._calls_of(slot).put((slot.task, [self._items[it] for it in numbers]))
                     case Check():
-                        self._surroundings.check(action)
+                        self._delegate.check(action)
                     case GiveUp(number):
                         failures.append((item := self._items[number], self._error(item, action)))
             if isinstance(event, WorkersChanged):
@@ -168,12 +166,12 @@ class Scheduler:
             self.send(JoinedChanged(self._core.joined & tasks))
             return self._core.joined
 
-    def pause(self, patience: float) -> None:
-        """Starts no such item, and waits for those that have run for less than `patience`."""
+    def pause(self, seconds: float) -> None:
+        """Starts no such item, and waits for those that have run for less than `seconds`."""
         with self._changed:
             self.restrict(set())
             while started := self._core.busy(is_joined=True).values():
-                if self._closed or not self._changed.wait(max(started) + patience - self._clock()):
+                if self._closed or not self._changed.wait(max(started) + seconds - self._clock()):
                     return
 
     def wait_until_empty(self) -> None:
@@ -242,19 +240,19 @@ class Scheduler:
                     item.future.set_result(result)
         self.send(Ended(slot, failure))
         if runner.is_joined and task not in self._core.joined:
-            self._surroundings.on_idle()
+            self._delegate.on_idle()
 
     def _error(self, item: _Item, action: GiveUp) -> BaseException:
-        if action.verdict is Verdict.NO_WORKER:
-            return self._surroundings.no_worker(item.queue)
+        if action.reason is Reason.NO_WORKER:
+            return self._delegate.no_worker(item.queue)
         assert item.last_failure is not None
         cause, task = item.last_failure
-        if action.verdict is Verdict.OWN_ERROR:
+        if action.reason is Reason.OWN_ERROR:
             return cause
         error: ClusterError = WorkerLostError(
             f"the item was cut short {action.attempts} times, last on {task.name}: {cause}"
         )
-        if action.verdict is Verdict.VARIABLES_LOST:
+        if action.reason is Reason.VARIABLES_LOST:
             error = VariablesLostError(
                 "the function uses variables or tensors of a task that has been restarted or"
                 " removed; make them again, as from a checkpoint, and a new tf.function for them"

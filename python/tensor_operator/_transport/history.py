@@ -16,11 +16,11 @@ from typing import Protocol, cast
 
 import tensorflow as tf
 
-from .holdings import Holding, Part, Slices
-from .link import Call, SessionLostError
+from .channel import Call, SessionLostError
 from .master import Contents, Request, Session
-from .placement import Placement, hand_out
-from .snapshots import Shelf, Snapshot, Value, Vault, sources_for
+from .placement import Placement, split_response
+from .resources import Part, Resource, Slices
+from .snapshots import Buffer, Snapshot, SnapshotStore, Value, sources_for
 from .spool import Spool
 from .workers import Workers
 
@@ -41,7 +41,7 @@ class Entry(Protocol):
 class Assignment:
     """The program has changed these variables."""
 
-    values: Mapping[Holding, Slices]
+    values: Mapping[Resource, Slices]
 
     def start(self, placement: Placement) -> Call[Contents]:
         return placement.upload(self.values)
@@ -52,16 +52,16 @@ class _Received:
 
     def __init__(self, spool: Spool) -> None:
         self._spool = spool
-        self._parts = defaultdict[Holding, dict[int, Callable[[], Contents]]](dict)
+        self._parts = defaultdict[Resource, dict[int, Callable[[], Contents]]](dict)
 
     def keep(self, part: Part, contents: Contents) -> None:
-        self._parts[part.holding][part.at] = self._spool.put(contents)
+        self._parts[part.resource][part.at] = self._spool.put(contents)
 
-    def values(self) -> dict[Holding, Slices]:
+    def values(self) -> dict[Resource, Slices]:
         def slices(parts: Mapping[int, Callable[[], Contents]]) -> Slices:
             return lambda at: parts[at]()
 
-        return {holding: slices(parts) for holding, parts in self._parts.items()}
+        return {resource: slices(parts) for resource, parts in self._parts.items()}
 
 
 class _Backup(threading.Thread):
@@ -81,7 +81,7 @@ class _Backup(threading.Thread):
             for group, request in self._requests:
                 if not self.is_wanted:
                     return
-                hand_out(group, self._session.run(request).result(), self.received.keep)
+                split_response(group, self._session.run(request).result(), self.received.keep)
             self.seconds = time.monotonic() - began
 
 
@@ -93,11 +93,11 @@ class History:
         self._journal: list[Entry] = []
         self._first = 0
         # These are the values as of the journal's end, but for those that steps have written since.
-        self._values: dict[Holding, Value] = {}
-        self._written: set[Holding] = set()
-        self._first_written: Set[Holding] = set()  # The last step added these to them.
-        self._vault: Vault | None = None
-        self._shelved: dict[Shelf, dict[Holding, Value]] = {}
+        self._values: dict[Resource, Value] = {}
+        self._written: set[Resource] = set()
+        self._first_written: Set[Resource] = set()  # The last step added these to them.
+        self._store: SnapshotStore | None = None
+        self._buffered: dict[Buffer, dict[Resource, Value]] = {}
         self._backup: _Backup | None = None
         self._safe_since = clock()
 
@@ -112,13 +112,13 @@ class History:
     def __getitem__(self, position: int) -> Entry:
         return self._journal[position - self._first]
 
-    def introduce(self, holding: Holding) -> None:
+    def introduce(self, resource: Resource) -> None:
         """No step so far has used it, so its value belongs in every snapshot."""
-        self._values[holding] = value = Value(holding.slices())
+        self._values[resource] = value = Value(resource.slices())
         for snapshot in self._snapshots():
-            snapshot.values[holding] = value
+            snapshot.values[resource] = value
 
-    def add_step(self, step: Entry, writes: Set[Holding]) -> None:
+    def add_step(self, step: Entry, writes: Set[Resource]) -> None:
         self._first_written = writes - self._written
         self._written |= self._first_written
         self._journal.append(step)
@@ -133,61 +133,63 @@ class History:
         self.steps -= 1
         self._written -= self._first_written
 
-    def add_assignment(self, holdings: Sequence[Holding]) -> None:
+    def add_assignment(self, resources: Sequence[Resource]) -> None:
         received = _Received(self.spool)
-        for holding in holdings:
-            for at in holding.parts:
-                received.keep(Part(holding, at), holding.slices()(at))
+        for resource in resources:
+            for at in resource.parts:
+                received.keep(Part(resource, at), resource.slices()(at))
         self._journal.append(Assignment(values := received.values()))
         self._values |= {it: Value(slices) for it, slices in values.items()}
         self._written -= values.keys()
 
-    def at_client(self, holdings: Sequence[Holding]) -> dict[Holding, Slices] | None:
+    def at_client(self, resources: Sequence[Resource]) -> dict[Resource, Slices] | None:
         """Their values as of the journal's end, if the client has them all already."""
-        found = {it: self._values[it].at_client for it in holdings if it not in self._written}
-        values = {holding: it for holding, it in found.items() if it}
-        return values if len(values) == len(holdings) else None
+        found = {it: self._values[it].at_client for it in resources if it not in self._written}
+        values = {resource: it for resource, it in found.items() if it}
+        return values if len(values) == len(resources) else None
 
-    def fetch(self, placement: Placement, holdings: Iterable[Holding]) -> dict[Holding, Slices]:
+    def fetch(self, placement: Placement, resources: Iterable[Resource]) -> dict[Resource, Slices]:
         """Their values as of the journal's end. If the client then has all, that is a snapshot."""
         now, received = self._now(), _Received(Spool())
-        wanted = {it: now.values[it] for it in holdings}
+        wanted = {it: now.values[it] for it in resources}
         if missing := [it for it, value in wanted.items() if not value.at_client]:
             placement.download(missing, received.keep)
-        for holding, slices in received.values().items():
-            wanted[holding].at_client = slices
+        for resource, slices in received.values().items():
+            wanted[resource].at_client = slices
         if all(it.at_client for it in now.values.values()):
             self._make_safe(now)
-        return {holding: cast(Slices, it.at_client) for holding, it in wanted.items()}
+        return {resource: cast(Slices, it.at_client) for resource, it in wanted.items()}
 
-    def bring_home(self, placement: Placement) -> None:
+    def fetch_all(self, placement: Placement) -> None:
         """Makes the state as of the journal's end the safe snapshot."""
         self.fetch(placement, list(self._values))
 
     def restore(self, placement: Placement) -> int:
         """Gives a new placement the latest snapshot that can be had, and returns its position."""
-        roster = placement.workers.roster
+        registry = placement.workers.registry
         self._take_backup(placement.workers)
         self._abandon_backup()
-        holders = [it for it in (self._vault.leases if self._vault else ()) if roster.answers(it)]
+        holders = [
+            it for it in (self._store.leases if self._store else ()) if registry.is_responsive(it)
+        ]
         for snapshot in (self.recent, self.safe):
             if (sources := sources_for(snapshot, holders)) is not None:
                 placement.restore(snapshot, sources)
-                self._shelve(placement, snapshot)
+                self._store_snapshot(placement, snapshot)
                 return snapshot.position
         raise AssertionError("the client has all of the safe snapshot")
 
     def save(self, placement: Placement) -> None:
         """Takes a snapshot on workers that have taken every entry, and no more."""
         self._take_backup(placement.workers)  # That frees its shelf.
-        self._shelve(placement, self._now())
+        self._store_snapshot(placement, self._now())
 
     def back_up(self, placement: Placement) -> None:
         """Starts to fetch the recent snapshot when that is due."""
         if self._backup or self.recent.position <= self.safe.position:
             return
         wanted = {
-            it: value.shelf for it, value in self.recent.values.items() if not value.at_client
+            it: value.buffer for it, value in self.recent.values.items() if not value.at_client
         }
         size = sum(it.size for it in wanted)
         spacing = max(_BACKUP_SECONDS, _BACKUP_SPACING * size / placement.workers.rate)
@@ -199,31 +201,31 @@ class History:
 
     def fall_back(self) -> None:
         """Forgets all that came after the safe snapshot."""
-        self._leave_vault()
+        self._leave_store()
         self._journal, self._first, self.recent = [], self.safe.position, self.safe
         self._values, self._written, self.steps = dict(self.safe.values), set(), self.safe.steps
 
-    def keeps(self, vault: Vault) -> bool:
-        return vault is self._vault
+    def keeps(self, store: SnapshotStore) -> bool:
+        return store is self._store
 
     def close(self) -> None:
         """Frees the vault, and the client's own files."""
         self.safe = Snapshot(self.position, {})
         self.fall_back()
-        self.spool, self._shelved = Spool(), {}
+        self.spool, self._buffered = Spool(), {}
 
-    def _leave_vault(self) -> None:
+    def _leave_store(self) -> None:
         self._abandon_backup()
-        if self._vault:
-            self._vault.close()
+        if self._store:
+            self._store.close()
 
     def _take_backup(self, workers: Workers) -> None:
         backup = self._backup
         if backup and not backup.is_alive():
             self._backup, values = None, backup.received.values()
             if backup.seconds is not None:
-                for holding, slices in values.items():
-                    backup.snapshot.values[holding].at_client = slices
+                for resource, slices in values.items():
+                    backup.snapshot.values[resource].at_client = slices
                 workers.note_transfer(sum(it.size for it in values), backup.seconds)
                 self._make_safe(backup.snapshot)
 
@@ -241,8 +243,8 @@ class History:
 
     def _make_safe(self, snapshot: Snapshot) -> None:
         if snapshot.position > self.safe.position:
-            for holding, value in self.safe.values.items():
-                if value is not snapshot.values[holding]:
+            for resource, value in self.safe.values.items():
+                if value is not snapshot.values[resource]:
                     value.at_client = None  # The recent snapshot would keep it in memory.
             self.safe, self._safe_since = snapshot, self._clock()
             if snapshot.position == self.position:
@@ -253,32 +255,32 @@ class History:
         first = min(self.safe.position, self.recent.position)
         self._journal, self._first = self._journal[first - self._first :], first
 
-    def _shelve(self, placement: Placement, snapshot: Snapshot) -> None:
+    def _store_snapshot(self, placement: Placement, snapshot: Snapshot) -> None:
         """Makes what the placement has the recent snapshot, and drops what none needs any more."""
-        vault = placement.vault
-        shelved = self._shelved if vault is self._vault else {}
+        store = placement.store
+        stored = self._buffered if store is self._store else {}
         new = {
-            holding: it
-            for holding, it in snapshot.values.items()
-            if not it.shelf or it.shelf.vault is not vault
+            resource: it
+            for resource, it in snapshot.values.items()
+            if not it.buffer or it.buffer.store is not store
         }
-        shelves = (Shelf(vault, it) for it in count())
-        shelf = next(it for it in shelves if new.keys().isdisjoint(shelved.get(it, ())))
+        buffers = (Buffer(store, it) for it in count())
+        buffer = next(it for it in buffers if new.keys().isdisjoint(stored.get(it, ())))
         if new:
-            placement.wait(placement.enqueue(placement.transfers.save(list(new), shelf)))
+            placement.wait(placement.enqueue(placement.transfers.save(list(new), buffer)))
         for value in new.values():
-            value.shelf = shelf
-        shelved.setdefault(shelf, {}).update(new)
-        old, self._vault, self._shelved, self.recent = self._vault, vault, shelved, snapshot
-        if old and old is not vault:
+            value.buffer = buffer
+        stored.setdefault(buffer, {}).update(new)
+        old, self._store, self._buffered, self.recent = self._store, store, stored, snapshot
+        if old and old is not store:
             old.close()
         self._trim()
-        for shelf, values in shelved.items():
+        for buffer, values in stored.items():
             spent = [it for it in values if snapshot.values[it] is not values[it]]
             # The client is fetching these from their owners, so only the second copies can go.
             awaited = self._backup.snapshot.values if self._backup else {}
             kept = [it for it in spent if awaited.get(it) is values[it]]
-            for holding in [it for it in spent if awaited.get(it) is not values[it]]:
-                values.pop(holding).shelf = None
-            if len(spent) > len(kept) or (kept and len(vault.leases) > 1):
-                placement.enqueue(placement.transfers.drop(spent, shelf, but_owners_of=kept))
+            for resource in [it for it in spent if awaited.get(it) is not values[it]]:
+                values.pop(resource).buffer = None
+            if len(spent) > len(kept) or (kept and len(store.leases) > 1):
+                placement.enqueue(placement.transfers.drop(spent, buffer, but_owners_of=kept))

@@ -20,7 +20,7 @@ from .._graph.nodes import Tensor
 from .._jax.xla import failing_stablehlo
 from .._tensorflow import VERSION_FILE, error_for
 from . import messages
-from .link import Call, Lease, Link, SessionLostError
+from .channel import Call, Channel, Lease, SessionLostError
 
 T = TypeVar("T")
 Contents = list[np.ndarray]
@@ -57,21 +57,21 @@ class Session:
 
     def __init__(
         self,
-        links: Sequence[Link],
+        channels: Sequence[Channel],
         *,
         job: str = "",
         container: str = "",
         wait: Callable[[Call[None]], None] = Call.result,
     ) -> None:
         self.builder = Builder(container=container)
-        self._links, self._job, self._wait = links, job or new_job(), wait
-        self._places = {it.task: at for at, it in enumerate(links)}
+        self._channels, self._job, self._wait = channels, job or new_job(), wait
+        self._places = {it.task: at for at, it in enumerate(channels)}
         self._is_shared = bool(container)
         self._built: dict[Hashable, object] = {}
         self._sent: set[str] = set()
         self._handle, self._version = "", 0
         self._leases: list[Lease] = []
-        self.is_spoilt = False  # The master has refused some nodes, which later ones may need.
+        self.is_broken = False  # The master has refused some nodes, which later ones may need.
 
     def device(self, task: Task) -> str:
         return self.cpu(task) if task.gpu is None else f"{self._name(task)}/device:GPU:{task.gpu}"
@@ -92,7 +92,7 @@ class Session:
         """Sends what the master lacks for these nodes. The first time makes the session."""
         if self._sent.issuperset(roots):
             return
-        graph, master = self.builder.take(roots), self._links[0]
+        graph, master = self.builder.take(roots), self._channels[0]
         self._sent.update(roots)
         if not self._handle:
             request = messages.Create(graph=graph, config=self._config())
@@ -102,9 +102,9 @@ class Session:
             method, response = "Extend", messages.Extended
         if graph.node:
             name = f"{_MASTER}{method}Session"
-            self.is_spoilt = True
+            self.is_broken = True
             self._wait(master.call(name, request, response, self._extended, is_compressed=True))
-            self.is_spoilt = False
+            self.is_broken = False
 
     def request(self, feeds: Feeds, fetches: Sequence[Tensor], targets: Sequence[str]) -> Request:
         self.extend(*targets, *(it.node for it in chain(feeds, fetches)))
@@ -116,18 +116,20 @@ class Session:
 
     def run(self, request: Request) -> Call[Contents]:
         """Starts a run beside any others. Unlike the other methods, this one is thread-safe."""
-        return self._links[0].call(f"{_MASTER}RunStep", request.message, messages.Ran, request.read)
+        return self._channels[0].call(
+            f"{_MASTER}RunStep", request.message, messages.Ran, request.read
+        )
 
-    def close(self, *, is_sound: bool) -> Call[None] | None:
+    def close(self, *, gracefully: bool) -> Call[None] | None:
         """Has the tasks free it. Its master does that more quietly, if all are there to be told."""
 
         def end_leases() -> None:
             for lease in self._leases:
                 lease.close()
 
-        if is_sound and self._handle:
+        if gracefully and self._handle:
             with suppress(SessionLostError):
-                closing = self._links[0].call(
+                closing = self._channels[0].call(
                     f"{_MASTER}CloseSession",
                     messages.Close(handle=self._handle),
                     messages.Empty,
@@ -146,8 +148,8 @@ class Session:
         self._version = response.version
         if not self._handle:
             self._handle = response.handle
-            for at, link in enumerate(self._links):
-                self._leases.append(link.hold(handle=self._handle, is_master=at == 0))
+            for at, channel in enumerate(self._channels):
+                self._leases.append(channel.hold(handle=self._handle, is_master=at == 0))
 
     def _config(self) -> ConfigProto:
         config = ConfigProto(isolate_session_state=not self._is_shared, allow_soft_placement=True)
@@ -161,36 +163,40 @@ class Session:
         return config
 
 
-def explained(error: Exception, link: Link) -> Exception:
+def explained(error: Exception, channel: Channel) -> Exception:
     """The same error, or a clearer one if the task's TensorFlow cannot run part of a program."""
     if lacking := re.search(r"Op type not registered '(?!__inference_)(\w+)'", str(error)):
         op = lacking[1]
         return error_for(
             tf.errors.NOT_FOUND,
-            f"{link.task.name} has TensorFlow {version_of(link)} and lacks the op {op}, which this"
+            f"{channel.task.name} has TensorFlow {version_of(channel)} and lacks the op {op}, which this"
             f" program uses with TensorFlow {tf.__version__}; give both one version, or give the"
             " worker a plugin for it",
         )
     if isinstance(error, tf.errors.OpError) and (part := failing_stablehlo(error)):
         return error_for(
             error.error_code,
-            f"a worker cannot run JAX's {part}; {versions_beside_jax(link)}: {error.message}",
+            f"a worker cannot run JAX's {part}; {versions_beside_jax(channel)}: {error.message}",
         )
     return error
 
 
-def versions_beside_jax(link: Link | None) -> str:
-    theirs = f"{link.task} has TensorFlow {version_of(link)}" if link else "no worker is running"
+def versions_beside_jax(channel: Channel | None) -> str:
+    theirs = (
+        f"{channel.task} has TensorFlow {version_of(channel)}"
+        if channel
+        else "no worker is running"
+    )
     return f"this program has JAX {version('jax')}, and {theirs}"
 
 
-def version_of(link: Link) -> str:
+def version_of(channel: Channel) -> str:
     """A task's version of TensorFlow, as words that follow that name."""
-    session, theirs = Session([link]), "of an unknown version"
-    device = session.cpu(link.task)
+    session, theirs = Session([channel]), "of an unknown version"
+    device = session.cpu(channel.task)
     name = session.builder.constant(VERSION_FILE, tf.string, device)
     with suppress(SessionLostError, tf.errors.OpError):
         request = session.request({}, [session.builder.add("ReadFile", [name], device)], [])
         theirs = session.run(request).result()[0].item().decode()
-    session.close(is_sound=True)
+    session.close(gracefully=True)
     return theirs

@@ -15,12 +15,12 @@ import tensorflow as tf
 from .._errors import ClusterError, WorkerLostError
 from .._graph.captures import Capture
 from .._scheduling.core import MAX_ATTEMPTS, retry_delay
+from .channel import Call, SessionLostError
 from .history import Entry, History
-from .holdings import Holding
-from .link import Call, SessionLostError
 from .master import Contents
-from .pace import Pace
 from .placement import Placement
+from .resources import Resource
+from .stragglers import StragglerDetector
 from .workers import Workers
 
 T = TypeVar("T")
@@ -55,11 +55,11 @@ class Pipeline:
         self,
         workers: Workers,
         history: History,
-        holding: Callable[[Capture], Holding],
+        resource: Callable[[Capture], Resource],
         on_no_worker: Callable[[], None],
         clock: Callable[[], float],
     ) -> None:
-        self._workers, self._history, self._holding = workers, history, holding
+        self._workers, self._history, self._resource = workers, history, resource
         self._on_no_worker, self._clock = on_no_worker, clock
         self.most_workers = 1
         self.results: Contents | None = None  # These are the last entry's, once it has finished.
@@ -69,7 +69,7 @@ class Pipeline:
         self._taken, self._sent = 0, deque[_Sent]()
         self._no_guess_until = 0.0
         self._undone_at: float | None = None
-        self._snapshot_at, self._snapshot_due, self._pace = 0.0, 0.0, Pace()
+        self._snapshot_at, self._snapshot_due, self._stragglers = 0.0, 0.0, StragglerDetector()
         self._ends = deque[float](maxlen=32)  # These are when the latest entries ended.
         self._failure: ClusterError | None = None
 
@@ -107,12 +107,12 @@ class Pipeline:
         except (SessionLostError, tf.errors.OpError, ValueError):
             # If that step does come, it meets the same error, and that one counts.
             self._no_guess_until = self._clock() + _SNAPSHOT_SECONDS
-            self.leave(is_sound=False)
+            self.leave(gracefully=False)
 
     def undo_guesses(self) -> None:
         if self.guesses:
             self._undone_at = self._clock()
-            self.leave(is_sound=False)
+            self.leave(gracefully=False)
 
     def follow_workers(self) -> None:
         """Leaves the workers if one of them is to go, or if there are more to use."""
@@ -121,9 +121,9 @@ class Pipeline:
             if self._workers.ready():
                 self.attempt(self._history.save)
             else:  # The last worker's replacement may come only once it has gone.
-                self.attempt(self._history.bring_home)
+                self.attempt(self._history.fetch_all)
             if not self._workers.are_best(self.most_workers):
-                self.leave(is_sound=True)
+                self.leave(gracefully=True)
 
     def attempt(self, action: Callable[[Placement], T], *, waits: bool = True) -> T:
         """Calls `action` with workers that have taken every entry, and again if those are lost.
@@ -138,7 +138,7 @@ class Pipeline:
             try:
                 return action(self._caught_up(waits))
             except BaseException as error:
-                self.leave(is_sound=False)
+                self.leave(gracefully=False)
                 cause = self._as_loss(error)
                 if (failures := failures + 1) == MAX_ATTEMPTS:
                     message = f"a step was cut short {failures} times: {cause}"
@@ -146,13 +146,13 @@ class Pipeline:
             log.warning("%s; going on from the last snapshot", cause)
             time.sleep(retry_delay(failures))
 
-    def leave(self, *, is_sound: bool) -> Call[None] | None:
+    def leave(self, *, gracefully: bool) -> Call[None] | None:
         """Returns the call that closes its session, if that can be done in good order."""
-        placement, is_sound = self._placement, is_sound and not self._sent
+        placement, gracefully = self._placement, gracefully and not self._sent
         self._placement, self._taken, self._sent = None, 0, deque()
-        if placement and not self._history.keeps(placement.vault):
-            placement.vault.close()
-        return placement.close(is_sound=is_sound) if placement else None
+        if placement and not self._history.keeps(placement.store):
+            placement.store.close()
+        return placement.close(gracefully=gracefully) if placement else None
 
     def _is_link_full(self) -> bool:
         return sum(it.size for it in self._sent) > _MOST_BYTES_AHEAD
@@ -161,8 +161,8 @@ class Pipeline:
         began, steps = self._clock(), self._history.position - self._history.recent.position
         self._history.save(placement)
         spacing = max(_SNAPSHOT_SECONDS, _SNAPSHOT_SPACING * (self._clock() - began))
-        if steps and (trials := self._pace.trials_for((began - self._snapshot_at) / steps)):
-            self._workers.bench_slow(trials, self.most_workers)
+        if steps and (trials := self._stragglers.trials_for((began - self._snapshot_at) / steps)):
+            self._workers.exclude_stragglers(trials, self.most_workers)
         self._history.back_up(placement)
         self._snapshot_at = self._clock()
         self._snapshot_due = self._snapshot_at + min(spacing, self._history.longest_spacing)
@@ -192,7 +192,7 @@ class Pipeline:
             self._failure = error  # Steps are lost now, so none may follow.
             self._on_no_worker()
             raise
-        self._placement = placement = Placement(self._workers, tasks, self._holding)
+        self._placement = placement = Placement(self._workers, tasks, self._resource)
         placement.await_leases()
         recent = self._history.recent.position
         self._taken = self._history.restore(placement)
@@ -201,7 +201,7 @@ class Pipeline:
             self._workers.say(f"the workers' snapshot is lost, so {steps} steps are taken again")
         self._workers.release(but=tasks)
         self._ends.clear()
-        self._pace, self._snapshot_at = Pace(), self._clock()
+        self._stragglers, self._snapshot_at = StragglerDetector(), self._clock()
         self._snapshot_due = self._snapshot_at + _SNAPSHOT_SECONDS
         return placement
 
@@ -223,7 +223,7 @@ class Pipeline:
         """Says what was lost, or raises the error if another attempt would meet it too."""
         if not isinstance(error, SessionLostError | tf.errors.OpError):
             raise error
-        self._workers.expect_welcome()
+        self._workers.raise_if_disconnected()
         if silent := self._workers.check():
             return f"lost {', '.join(map(str, silent))}"
         if isinstance(error, SessionLostError):

@@ -15,11 +15,11 @@ from .._graph.captures import Capture
 from .._graph.cutting import Wiring
 from .._graph.nodes import Tensor
 from .._graph.slices import WHOLE, Owned
-from .holdings import Holding, Part, Slices, parts_of
-from .link import Call, Lease, new_container
+from .channel import Call, Lease, new_container
 from .master import Contents, Feeds, Request, Session, new_job
 from .messages import check_size, size_of
-from .snapshots import Shelf, Snapshot, Vault
+from .resources import Part, Resource, Slices, parts_of
+from .snapshots import Buffer, Snapshot, SnapshotStore
 from .transfers import Transfers
 from .workers import LARGE_BYTES, Workers
 
@@ -34,8 +34,8 @@ class Subgraph:
 
     fetches: list[Tensor] = field(default_factory=list)
     targets: list[str] = field(default_factory=list)
-    mirrors: dict[tuple[Holding, str], None] = field(default_factory=dict)
-    writes: dict[Holding, None] = field(default_factory=dict)
+    mirrors: dict[tuple[Resource, str], None] = field(default_factory=dict)
+    writes: dict[Resource, None] = field(default_factory=dict)
 
 
 class Placement:
@@ -45,20 +45,20 @@ class Placement:
     """
 
     def __init__(
-        self, workers: Workers, tasks: Sequence[Task], holding: Callable[[Capture], Holding]
+        self, workers: Workers, tasks: Sequence[Task], resource: Callable[[Capture], Resource]
     ) -> None:
-        self.workers, self.tasks, self._holding = workers, tasks, holding
-        self._links = {it: workers.roster.link(it) for it in tasks}
+        self.workers, self.tasks, self._resource = workers, tasks, resource
+        self._channels = {it: workers.registry.channel(it) for it in tasks}
         self._job, self._container = new_job(), new_container()
-        self._stream = self._links[tasks[0]].stream()
+        self._stream = self._channels[tasks[0]].stream()
         self._leases = self._hold(self._container)
-        self.vault = Vault(name := new_container(), tasks, self._hold(name))
+        self.store = SnapshotStore(name := new_container(), tasks, self._hold(name))
         self.session = self._session()
         self.transfers = Transfers(self._session(), tasks)
         self.devices = [self.session.device(it) for it in tasks]
         # Each holding that is here, with the devices that have an up-to-date copy of it whole.
-        self.mirrors: dict[Holding, set[str]] = {}
-        self._mirrored: set[Holding] = set()
+        self.mirrors: dict[Resource, set[str]] = {}
+        self._mirrored: set[Resource] = set()
         self.free_bytes: dict[Task, int] = {}
 
     @property
@@ -69,7 +69,7 @@ class Placement:
         try:
             grants = {task: self.wait(it.granted) for task, it in self._leases.items()}
         except tf.errors.UnimplementedError:
-            name = self.workers.roster.gateway.route.name
+            name = self.workers.registry.gateway.route.name
             raise ClusterError(
                 f"the workers of {name!r} are older than this package; once the operator is"
                 f" upgraded, run `kubectl tensor restart {name}`"
@@ -85,16 +85,18 @@ class Placement:
 
         def capture(it: Capture, device: str) -> Tensor:
             if not it.is_written:
-                subgraph.mirrors[self._holding(it), device] = None
-            return self._holding(it).used(build, device)
+                subgraph.mirrors[self._resource(it), device] = None
+            return self._resource(it).used(build, device)
 
         def slices(it: Capture) -> Owned | None:
-            subgraph.writes[holding := self._holding(it)] = None
-            if holding.slicing == WHOLE:
+            subgraph.writes[resource := self._resource(it)] = None
+            if resource.slicing == WHOLE:
                 return None
-            devices, names = self._owners(holding), map(holding.name_of, holding.parts)
-            resources = [holding.resource(build, *it) for it in zip(devices, names, strict=True)]
-            return Owned(holding.slicing, devices, resources)
+            devices, names = self._owners(resource), map(resource.name_of, resource.parts)
+            resources = [
+                resource.remote_handle(build, *it) for it in zip(devices, names, strict=True)
+            ]
+            return Owned(resource.slicing, devices, resources)
 
         return Wiring(inputs, key, capture, slices)
 
@@ -104,9 +106,9 @@ class Placement:
         request = self.session.request(feeds, subgraph.fetches, subgraph.targets)
         if missing := [(it, on) for it, on in subgraph.mirrors if on not in self.mirrors[it]]:
             copied = self.enqueue(self.transfers.mirror(missing))
-            for holding, device in missing:
-                self.mirrors[holding].add(device)
-                self._mirrored.add(holding)
+            for resource, device in missing:
+                self.mirrors[resource].add(device)
+                self._mirrored.add(resource)
             if not in_order:
                 self.wait(copied)
         if outdated := [it for it in self._mirrored if it in subgraph.writes]:
@@ -120,7 +122,7 @@ class Placement:
         return self.workers.wait(call, self.tasks)
 
     def upload(
-        self, values: Mapping[Holding, Slices], parts: Sequence[Part] | None = None
+        self, values: Mapping[Resource, Slices], parts: Sequence[Part] | None = None
     ) -> Call[Contents]:
         """Sends values, or these slices of them. Returns the last call, which may be under way."""
         parts, calls = parts or parts_of(values), deque[tuple[Call[Contents], int]]()
@@ -139,9 +141,11 @@ class Placement:
         self._note_new(values)
         return calls[-1][0]
 
-    def download(self, holdings: Iterable[Holding], keep: Callable[[Part, Contents], None]) -> None:
+    def download(
+        self, resources: Iterable[Resource], keep: Callable[[Part, Contents], None]
+    ) -> None:
         """Gives `keep` the slices as they are after every request so far."""
-        requests = deque(self.transfers.downloads(dict.fromkeys(holdings)))
+        requests = deque(self.transfers.downloads(dict.fromkeys(resources)))
         calls = deque[tuple[list[Part], Call[Contents]]]()
         size = sum(it.size for group, _ in requests for it in group)
         with self.workers.transfer("fetching the model", size) as moved:
@@ -150,76 +154,76 @@ class Placement:
                     group, request = requests.popleft()
                     calls.append((group, self.enqueue(request)))
                 group, call = calls.popleft()
-                hand_out(group, self.wait(call), keep)
+                split_response(group, self.wait(call), keep)
                 moved(sum(it.size for it in group))
 
     def restore(self, snapshot: Snapshot, sources: Mapping[Part, Task | None]) -> None:
         """Sets every holding, from the workers that have its slices, or else from the client."""
-        shelved: dict[Part, tuple[Shelf, Task]] = {}
+        stored: dict[Part, tuple[Buffer, Task]] = {}
         for part, task in sources.items():
-            if task and (shelf := snapshot.values[part.holding].shelf):
-                shelved[part] = shelf, task
-        if shelved:
+            if task and (buffer := snapshot.values[part.resource].buffer):
+                stored[part] = buffer, task
+        if stored:
             # Workers that are leaving are in no session that outlasts them.
-            others = {task for _, task in shelved.values()} - {*self.tasks}
+            others = {task for _, task in stored.values()} - {*self.tasks}
             with ExitStack() as on_failure:
                 session = self._session(sorted(others))
-                on_failure.callback(session.close, is_sound=False)
-                request = Transfers(session, self.tasks).restore(shelved)
+                on_failure.callback(session.close, gracefully=False)
+                request = Transfers(session, self.tasks).restore(stored)
                 self.workers.wait(session.run(request), [*self.tasks, *others])
                 on_failure.pop_all()
-            if closed := session.close(is_sound=True):
+            if closed := session.close(gracefully=True):
                 closed.is_done_within(1)
-        if rest := [it for it in sources if it not in shelved]:
+        if rest := [it for it in sources if it not in stored]:
             values = {
                 it: value.at_client for it, value in snapshot.values.items() if value.at_client
             }
             self.upload(values, rest)
         self._note_new(snapshot.values)
 
-    def close(self, *, is_sound: bool) -> Call[None] | None:
+    def close(self, *, gracefully: bool) -> Call[None] | None:
         """Frees all but its vault."""
         self._stream.close()
         for lease in self._leases.values():
             lease.close()
-        self.transfers.session.close(is_sound=is_sound)
-        return self.session.close(is_sound=is_sound)
+        self.transfers.session.close(gracefully=gracefully)
+        return self.session.close(gracefully=gracefully)
 
     def _hold(self, container: str) -> dict[Task, Lease]:
-        return {task: link.hold(container=container) for task, link in self._links.items()}
+        return {task: channel.hold(container=container) for task, channel in self._channels.items()}
 
     def _session(self, others: Sequence[Task] = ()) -> Session:
-        links = [*self._links.values(), *map(self.workers.roster.link, others)]
-        tasks = [it.task for it in links]
+        channels = [*self._channels.values(), *map(self.workers.registry.channel, others)]
+        tasks = [it.task for it in channels]
         return Session(
-            links,
+            channels,
             job=self._job,
             container=self._container,
             wait=lambda call: self.workers.wait(call, tasks),
         )
 
-    def _owners(self, holding: Holding) -> list[str]:
-        return [self.devices[it] for it in holding.slicing.places(len(self.devices))]
+    def _owners(self, resource: Resource) -> list[str]:
+        return [self.devices[it] for it in resource.slicing.places(len(self.devices))]
 
-    def _note_new(self, holdings: Iterable[Holding]) -> None:
+    def _note_new(self, resources: Iterable[Resource]) -> None:
         """A holding of one slice is its owner's whole copy too."""
-        for it in holdings:
+        for it in resources:
             self.mirrors[it] = set() if it.parts[1:] else set(self._owners(it))
 
-    def _unmirror(self, holdings: Sequence[Holding]) -> None:
-        had = {it: self.mirrors[it] for it in holdings}
-        self._note_new(holdings)
-        self._mirrored.difference_update(holdings)
+    def _unmirror(self, resources: Sequence[Resource]) -> None:
+        had = {it: self.mirrors[it] for it in resources}
+        self._note_new(resources)
+        self._mirrored.difference_update(resources)
         # A table's op keeps hold of the table that it made, so that one has to stay.
-        variables = [it for it in holdings if len(it.dtypes) == 1]
+        variables = [it for it in resources if len(it.dtypes) == 1]
         if copies := [(it, on) for it in variables for on in sorted(had[it] - self.mirrors[it])]:
             self.enqueue(self.transfers.unmirror(copies))
 
 
-def hand_out(
+def split_response(
     group: Sequence[Part], contents: Contents, keep: Callable[[Part, Contents], None]
 ) -> None:
     """Gives `keep` each slice's share of the response to a download."""
     arrays = iter(contents)
     for part in group:
-        keep(part, [next(arrays) for _ in part.holding.dtypes])
+        keep(part, [next(arrays) for _ in part.resource.dtypes])

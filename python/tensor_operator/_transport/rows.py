@@ -8,7 +8,7 @@ import tensorflow as tf
 from .._gateway.membership import Task
 from .._graph.builder import Builder
 from .._graph.nodes import Tensor
-from .link import Lease, new_container
+from .channel import Lease, new_container
 from .messages import size_of
 from .placement import Placement
 
@@ -81,8 +81,8 @@ class RowCache:
         self._sent = self._stored.copy()
         try:
             for task in newcomers:
-                link = placement.workers.roster.link(task)
-                self._leases[task] = link.hold(container=new_container())
+                channel = placement.workers.registry.channel(task)
+                self._leases[task] = channel.hold(container=new_container())
             if newcomers:
                 self._fill(placement, newcomers, next(iter(donors), None))
         except BaseException:

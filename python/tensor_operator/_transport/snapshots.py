@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from .._gateway.membership import Task
-from .holdings import Holding, Part, Slices
-from .link import Lease
+from .channel import Lease
+from .resources import Part, Resource, Slices
 
 
 @dataclass(frozen=True, eq=False)
-class Vault:
+class SnapshotStore:
     """A container on each of some workers, for snapshots. It outlasts their sessions."""
 
     container: str
@@ -18,7 +18,7 @@ class Vault:
 
     def holders(self, part: Part) -> list[Task]:
         """A slice's owner, and then the next worker, which has a copy."""
-        owner = self.owners[part.holding.slicing.places(len(self.owners))[part.at]]
+        owner = self.owners[part.resource.slicing.places(len(self.owners))[part.at]]
         tasks = list(self.leases)
         return list(dict.fromkeys([owner, tasks[(tasks.index(owner) + 1) % len(tasks)]]))
 
@@ -28,13 +28,13 @@ class Vault:
 
 
 @dataclass(frozen=True)
-class Shelf:
+class Buffer:
     """A place in a vault for one value of every holding.
 
     Its variables keep their names from one snapshot to the next, so that no graph grows.
     """
 
-    vault: Vault
+    store: SnapshotStore
     number: int
 
 
@@ -43,7 +43,7 @@ class Value:
     """What a holding had at some moment, which the client or a vault has, or both."""
 
     at_client: Slices | None = None
-    shelf: Shelf | None = None
+    buffer: Buffer | None = None
 
 
 @dataclass(frozen=True)
@@ -51,19 +51,19 @@ class Snapshot:
     """The state after so many of the journal's entries."""
 
     position: int
-    values: dict[Holding, Value]
+    values: dict[Resource, Value]
     steps: int = 0  # So many of those entries are steps.
 
 
 def sources_for(snapshot: Snapshot, usable: Sequence[Task]) -> dict[Part, Task | None] | None:
     """A worker that still has each slice, or None for the client. Returns None if one is lost."""
     sources: dict[Part, Task | None] = {}
-    for holding, value in snapshot.values.items():
-        for part in (Part(holding, at) for at in holding.parts):
+    for resource, value in snapshot.values.items():
+        for part in (Part(resource, at) for at in resource.parts):
             sources[part] = None
-            if value.shelf:
-                vault = value.shelf.vault
-                holders = [it for it in vault.holders(part) if vault.leases[it].is_alive]
+            if value.buffer:
+                store = value.buffer.store
+                holders = [it for it in store.holders(part) if store.leases[it].is_alive]
                 sources[part] = next((it for it in holders if it in usable), None)
             if sources[part] is None and value.at_client is None:
                 return None

@@ -15,21 +15,21 @@ import tensorflow as tf
 
 from .._errors import ClusterError
 from .._graph.captures import Capture
-from .._graph.private import age_of
+from .._graph.private import creation_order
 from .._graph.program import Program
 from .._graph.slices import slicings_for
 from .history import Entry, History
-from .holdings import Holding, Slices, holding_for
+from .hooks import Hooks, touch
 from .master import Contents
 from .pipeline import Pipeline
 from .placement import Placement
+from .resources import Resource, Slices, resource_for
 from .spool import Spool
-from .watch import Watch, touch
 from .workers import Workers
 
 T = TypeVar("T")
 # Nothing is sent ahead until so many steps have passed with no use of the state between them.
-_CALM_STEPS = 2
+_UNDISTURBED_STEPS = 2
 # Along with a variable come those made after it, up to these bytes, or those fetched just before.
 _FETCH_BYTES = 64 * 2**10
 _SCALAR_BYTES = 8  # So do all counters and metrics.
@@ -68,51 +68,51 @@ class RemoteState:
     ) -> None:
         self._workers, self._shards = workers, shards
         self._lock = threading.RLock()
-        self._history, self._watch = History(clock, longest_spacing), Watch(self._on_use)
-        self._pipeline = Pipeline(workers, self._history, self._holding, self._fall_back, clock)
-        self._holdings: dict[int, Holding] = {}
-        self._writes: dict[tuple[Program, ...], frozenset[Holding]] = {}
+        self._history, self._hooks = History(clock, longest_spacing), Hooks(self._on_use)
+        self._pipeline = Pipeline(workers, self._history, self._resource, self._fall_back, clock)
+        self._resources: dict[int, Resource] = {}
+        self._writes: dict[tuple[Program, ...], frozenset[Resource]] = {}
         # Steps have written these since the client's were set, and the program has used those.
-        self._stale: set[Holding] = set()
-        self._used: set[Holding] = set()
-        self._calm_steps, self._is_between_epochs, self._fetched_bytes = 0, True, 0
+        self._stale: set[Resource] = set()
+        self._used: set[Resource] = set()
+        self._undisturbed_steps, self._is_between_epochs, self._fetched_bytes = 0, True, 0
         self._closed = threading.Event()
         threading.Thread(target=self._release_in_pauses, name="drains", daemon=True).start()
 
     def tracing(self) -> AbstractContextManager[None]:
-        return self._watch.own_trace()
+        return self._hooks.own_trace()
 
-    def hold(self, program: Program) -> None:
+    def register(self, program: Program) -> None:
         """Raises ValueError if the program uses what cannot go to a worker."""
         with self._lock:
-            held = [it for it in program.captures if id(it.handle) in self._holdings]
-            known = {it: self._holding(it).slicing for it in held}
+            held = [it for it in program.captures if id(it.handle) in self._resources]
+            known = {it: self._resource(it).slicing for it in held}
             for capture, slicing in slicings_for(program, self._shards, known).items():
-                if id(handle := capture.handle) not in self._holdings:
+                if id(handle := capture.handle) not in self._resources:
                     touch(handle)  # Another call on the cluster may have it.
-                    self._holdings[id(handle)] = holding = holding_for(capture, slicing)
-                    self._history.introduce(holding)
-                    if not holding.is_fixed:
-                        self._watch.add(handle)
-            self._watch.unguarded()
+                    self._resources[id(handle)] = resource = resource_for(capture, slicing)
+                    self._history.introduce(resource)
+                    if not resource.is_fixed:
+                        self._hooks.add(handle)
+            self._hooks.unhooked()
 
     def may_change(self, handle: tf.Tensor) -> bool:
         """Whether this is a variable or a table that the workers have, and that is not fixed."""
-        return id(handle) in self._holdings and not self._holdings[id(handle)].is_fixed
+        return id(handle) in self._resources and not self._resources[id(handle)].is_fixed
 
-    def has_unguarded(self) -> bool:
+    def has_unhooked(self) -> bool:
         """Whether the program could use some variable or table without our noticing."""
-        return bool(self._watch.unguarded())
+        return bool(self._hooks.unhooked())
 
-    def expose(self) -> None:
+    def sync_unhooked(self) -> None:
         """Takes it that the program uses all those now."""
-        for handle in self._watch.unguarded():
+        for handle in self._hooks.unhooked():
             self._on_use(handle)
 
     def end_epoch(self) -> None:
         self._is_between_epochs = True
-        self.expose()
-        self._used |= set(self._holdings.values()) - self._stale
+        self.sync_unhooked()
+        self._used |= set(self._resources.values()) - self._stale
 
     def run(self, step: Step, guess: Guess = lambda _: None) -> Contents:
         """Takes a step, and returns its results. If it raises an error, it was not taken.
@@ -121,7 +121,7 @@ class RemoteState:
             guess: Gives the steps that will follow if nothing interferes, counted from 0.
         """
         history, pipeline = self._history, self._pipeline
-        self._workers.expect_welcome()
+        self._workers.raise_if_disconnected()
         with self._lock:
             self.notice_changes()
             pipeline.prepare_for(step)
@@ -129,7 +129,7 @@ class RemoteState:
             history.add_step(step, writes)
             self._stale |= writes
             self._is_between_epochs, self._fetched_bytes = False, 0
-            self._calm_steps += 1
+            self._undisturbed_steps += 1
         try:
             with self._lock:
                 pipeline.attempt(lambda _: None, waits=False)
@@ -143,7 +143,7 @@ class RemoteState:
         except BaseException:
             with self._lock:
                 if pipeline.results is None and history.safe.position < history.position:
-                    pipeline.leave(is_sound=False)
+                    pipeline.leave(gracefully=False)
                     history.drop_last()
             raise
         assert pipeline.results is not None
@@ -152,20 +152,20 @@ class RemoteState:
     def notice_changes(self) -> None:
         """Has whatever the program has changed go up before the next step."""
         with self._lock:
-            self._watch.unguarded()
+            self._hooks.unhooked()
             used, self._used = self._used, set()
             if changed := [it for it in used - self._stale if it.has_changed()]:
-                self._disturb()
+                self._note_use()
                 self._history.add_assignment(sorted(changed, key=lambda it: it.name))
 
-    def ask_for(self, workers: int) -> int:
+    def request_workers(self, workers: int) -> int:
         """Has it use up to so many workers. Returns the most that have been asked for."""
         self._pipeline.most_workers = max(self._pipeline.most_workers, workers)
         return self._pipeline.most_workers
 
     def read_only(self, action: Callable[[Placement], T]) -> T:
         """Calls `action` with workers that have the state, and again if those are lost."""
-        self._workers.expect_welcome()
+        self._workers.raise_if_disconnected()
         with self._lock:
             self.notice_changes()
             self._pipeline.follow_workers()
@@ -181,10 +181,10 @@ class RemoteState:
                 self._fall_back()
                 raise
             finally:
-                self._watch.close()
-                closed = self._pipeline.leave(is_sound=True)
+                self._hooks.close()
+                closed = self._pipeline.leave(gracefully=True)
                 self._history.close()
-                self._holdings, self._writes, self._used = {}, {}, set()
+                self._resources, self._writes, self._used = {}, {}, set()
                 self._workers.release()
             if closed:
                 closed.is_done_within(_CLOSE_SECONDS)
@@ -203,67 +203,69 @@ class RemoteState:
                     else:
                         self._workers.release()
 
-    def _holding(self, capture: Capture) -> Holding:
-        return self._holdings[id(capture.handle)]
+    def _resource(self, capture: Capture) -> Resource:
+        return self._resources[id(capture.handle)]
 
-    def _writes_of(self, programs: tuple[Program, ...]) -> frozenset[Holding]:
+    def _writes_of(self, programs: tuple[Program, ...]) -> frozenset[Resource]:
         if programs not in self._writes:
             written = (it for program in programs for it in program.captures if it.is_written)
-            self._writes[programs] = frozenset(map(self._holding, written))
+            self._writes[programs] = frozenset(map(self._resource, written))
         return self._writes[programs]
 
     def _on_use(self, handle: tf.Tensor) -> None:
-        if (holding := self._holdings.get(id(handle))) is None:
+        if (resource := self._resources.get(id(handle))) is None:
             return  # The call has ended meanwhile.
-        if holding in self._stale:
+        if resource in self._stale:
             with self._lock, tf.init_scope():
-                if holding in self._stale:
-                    self._fetch(self._along_with(holding))
-        self._used.add(holding)
+                if resource in self._stale:
+                    self._fetch(self._along_with(resource))
+        self._used.add(resource)
 
-    def _along_with(self, holding: Holding) -> list[Holding]:
+    def _along_with(self, resource: Resource) -> list[Resource]:
         """Programs go through variables in order, so this fetches them in few round trips."""
-        later = [it for it in self._stale if age_of(it.handle) > age_of(holding.handle)]
-        chosen, room = [holding], max(_FETCH_BYTES, self._fetched_bytes)
-        for it in sorted(later, key=lambda it: age_of(it.handle)):
+        later = [
+            it for it in self._stale if creation_order(it.handle) > creation_order(resource.handle)
+        ]
+        chosen, room = [resource], max(_FETCH_BYTES, self._fetched_bytes)
+        for it in sorted(later, key=lambda it: creation_order(it.handle)):
             if (room := room - it.size) < 0:
                 break
             chosen.append(it)
         return [*{*chosen, *(it for it in self._stale if it.size <= _SCALAR_BYTES)}]
 
-    def _fetch(self, holdings: Iterable[Holding]) -> None:
-        if not (wanted := sorted(holdings, key=lambda it: age_of(it.handle))):
+    def _fetch(self, resources: Iterable[Resource]) -> None:
+        if not (wanted := sorted(resources, key=lambda it: creation_order(it.handle))):
             return
         if (values := self._history.at_client(wanted)) is None:
-            self._disturb()
+            self._note_use()
             values = self._pipeline.attempt(lambda it: self._history.fetch(it, wanted))
         self._take(values)
 
-    def _take(self, values: Mapping[Holding, Slices]) -> None:
-        unguarded = set(map(id, self._watch.unguarded()))
-        for holding, slices in values.items():
-            holding.set(slices, is_guarded=id(holding.handle) not in unguarded)
-            self._stale.discard(holding)
-            self._fetched_bytes += holding.size
+    def _take(self, values: Mapping[Resource, Slices]) -> None:
+        unhooked = set(map(id, self._hooks.unhooked()))
+        for resource, slices in values.items():
+            resource.set(slices, is_hooked=id(resource.handle) not in unhooked)
+            self._stale.discard(resource)
+            self._fetched_bytes += resource.size
 
     def _fall_back(self) -> None:
         """With no worker to take steps again, the client's variables become the safe snapshot."""
-        self._pipeline.leave(is_sound=False)
+        self._pipeline.leave(gracefully=False)
         self._history.fall_back()
         written = {it for each in self._writes.values() for it in each}
-        for holding, value in self._history.safe.values.items():
-            if holding in written and value.at_client:
-                holding.set(value.at_client)
+        for resource, value in self._history.safe.values.items():
+            if resource in written and value.at_client:
+                resource.set(value.at_client)
         self._stale = set()
 
-    def _disturb(self) -> None:
+    def _note_use(self) -> None:
         """The program has used the state, as it may well do again after the next step."""
-        self._calm_steps *= self._is_between_epochs
+        self._undisturbed_steps *= self._is_between_epochs
         self._pipeline.undo_guesses()
 
     def _run_ahead(self, guess: Guess) -> None:
         """It draws without the lock, as the data's source may be waiting to use a variable."""
-        while self._calm_steps > _CALM_STEPS:
+        while self._undisturbed_steps > _UNDISTURBED_STEPS:
             with self._lock:
                 index, has_room = self._pipeline.guesses, self._pipeline.has_room_ahead()
             if not has_room or (step := guess(index)) is None:

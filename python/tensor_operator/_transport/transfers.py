@@ -6,9 +6,9 @@ import tensorflow as tf
 
 from .._gateway.membership import Task
 from .._graph.nodes import Tensor
-from .holdings import Holding, Part, Slices, in_messages, parts_of
 from .master import Request, Session
-from .snapshots import Shelf
+from .resources import Part, Resource, Slices, in_messages, parts_of
+from .snapshots import Buffer
 
 
 class Transfers:
@@ -22,25 +22,25 @@ class Transfers:
         self.session, self._tasks, self._build = session, tasks, session.builder
 
     def uploads(
-        self, parts: Sequence[Part], values: Mapping[Holding, Slices]
+        self, parts: Sequence[Part], values: Mapping[Resource, Slices]
     ) -> Iterator[tuple[list[Part], Request]]:
         self.session.extend(*(self._uploader(it)[1] for it in parts))
         for group in in_messages(parts):
             pairs = (
-                zip(self._uploader(it)[0], values[it.holding](it.at), strict=True) for it in group
+                zip(self._uploader(it)[0], values[it.resource](it.at), strict=True) for it in group
             )
             feeds = {tensor: array for each in pairs for tensor, array in each}
             yield group, self.session.request(feeds, [], [self._uploader(it)[1] for it in group])
 
     def downloads(
-        self, shelves: Mapping[Holding, Shelf | None]
+        self, buffers: Mapping[Resource, Buffer | None]
     ) -> list[tuple[list[Part], Request]]:
         """Requests for values in a vault, or with None for those that the steps are working on."""
         readers: dict[Part, list[Tensor]] = {}
-        for part in parts_of(shelves):
-            shelf = shelves[part.holding]
+        for part in parts_of(buffers):
+            buffer = buffers[part.resource]
             readers[part] = (
-                self._unshelve(part, shelf, self._owner(part)) if shelf else self._read(part)
+                self._read_buffer(part, buffer, self._owner(part)) if buffer else self._read(part)
             )
         self.session.extend(*(it.node for each in readers.values() for it in each))
         return [
@@ -48,59 +48,64 @@ class Transfers:
             for group in in_messages(readers)
         ]
 
-    def save(self, holdings: Sequence[Holding], shelf: Shelf) -> Request:
+    def save(self, resources: Sequence[Resource], buffer: Buffer) -> Request:
         """An owner's copy shares the variable's memory, until a step changes that."""
 
         def assign(handle: Tensor, value: Tensor, dtype: tf.DType, device: str) -> str:
             return self._build.add("AssignVariableOp", [handle, value], device, dtype=dtype).node
 
         return self._targets(
-            ("save", shelf, *holdings),
+            ("save", buffer, *resources),
             lambda: [
                 assign(handle, value, dtype, self.session.cpu(task))
-                for part in parts_of(holdings)
-                for task in shelf.vault.holders(part)
+                for part in parts_of(resources)
+                for task in buffer.store.holders(part)
                 for handle, value, dtype in zip(
-                    self._on(shelf, part, task), self._read(part), part.holding.dtypes, strict=True
+                    self._on(buffer, part, task),
+                    self._read(part),
+                    part.resource.dtypes,
+                    strict=True,
                 )
             ],
         )
 
     def drop(
-        self, holdings: Sequence[Holding], shelf: Shelf, but_owners_of: Sequence[Holding]
+        self, resources: Sequence[Resource], buffer: Buffer, but_owners_of: Sequence[Resource]
     ) -> Request:
         kept = frozenset(but_owners_of)
         return self._targets(
-            ("drop", shelf, kept, *holdings),
+            ("drop", buffer, kept, *resources),
             lambda: [
                 self._destroy(handle, self.session.cpu(task))
-                for part in parts_of(holdings)
-                for task in shelf.vault.holders(part)[part.holding in kept :]
-                for handle in self._on(shelf, part, task)
+                for part in parts_of(resources)
+                for task in buffer.store.holders(part)[part.resource in kept :]
+                for handle in self._on(buffer, part, task)
             ],
         )
 
-    def restore(self, sources: Mapping[Part, tuple[Shelf, Task]]) -> Request:
-        writers = [self._write(part, self._unshelve(part, *it)) for part, it in sources.items()]
+    def restore(self, sources: Mapping[Part, tuple[Buffer, Task]]) -> Request:
+        writers = [self._write(part, self._read_buffer(part, *it)) for part, it in sources.items()]
         return self.session.request({}, [], self._build.gathered(writers))
 
-    def mirror(self, copies: Sequence[tuple[Holding, str]]) -> Request:
+    def mirror(self, copies: Sequence[tuple[Resource, str]]) -> Request:
         """Gives devices whole copies of holdings."""
 
-        def copy(holding: Holding, device: str) -> str:
-            slices = [self._read(it) for it in parts_of([holding])]
+        def copy(resource: Resource, device: str) -> str:
+            slices = [self._read(it) for it in parts_of([resource])]
             whole = [
-                self._build.concat(each, holding.slicing.axis, dtype, device)
-                for dtype, *each in zip(holding.dtypes, *slices, strict=True)
+                self._build.concat(each, resource.slicing.axis, dtype, device)
+                for dtype, *each in zip(resource.dtypes, *slices, strict=True)
             ]
-            return holding.writer(self._build, device, holding.name, whole)
+            return resource.writer(self._build, device, resource.name, whole)
 
         return self._targets(("mirror", *copies), lambda: [copy(*it) for it in copies])
 
-    def unmirror(self, copies: Sequence[tuple[Holding, str]]) -> Request:
+    def unmirror(self, copies: Sequence[tuple[Resource, str]]) -> Request:
         return self._targets(
             ("unmirror", *copies),
-            lambda: [self._destroy(it.resource(self._build, on, it.name), on) for it, on in copies],
+            lambda: [
+                self._destroy(it.remote_handle(self._build, on, it.name), on) for it, on in copies
+            ],
         )
 
     def _targets(self, key: tuple[object, ...], build: Callable[[], list[str]]) -> Request:
@@ -108,35 +113,35 @@ class Transfers:
         return self.session.request({}, [], targets)
 
     def _owner(self, part: Part) -> Task:
-        return self._tasks[part.holding.slicing.places(len(self._tasks))[part.at]]
+        return self._tasks[part.resource.slicing.places(len(self._tasks))[part.at]]
 
     def _read(self, part: Part) -> list[Tensor]:
         device = self.session.device(self._owner(part))
-        return self.session.once(part, lambda: part.holding.reader(self._build, device, part.name))
+        return self.session.once(part, lambda: part.resource.reader(self._build, device, part.name))
 
     def _write(self, part: Part, values: Sequence[Tensor]) -> str:
         device = self.session.device(self._owner(part))
-        return part.holding.writer(self._build, device, part.name, values)
+        return part.resource.writer(self._build, device, part.name, values)
 
     def _uploader(self, part: Part) -> tuple[Sequence[Tensor], str]:
         def build() -> tuple[Sequence[Tensor], str]:
             device = self.session.device(self._owner(part))
-            given = [self.session.placeholder(it, device) for it in part.holding.dtypes]
+            given = [self.session.placeholder(it, device) for it in part.resource.dtypes]
             return given, self._write(part, given)
 
         return self.session.once(("upload", part), build)
 
-    def _on(self, shelf: Shelf, part: Part, task: Task) -> list[Tensor]:
-        device, name = self.session.cpu(task), f"{part.name}/shelf_{shelf.number}"
+    def _on(self, buffer: Buffer, part: Part, task: Task) -> list[Tensor]:
+        device, name = self.session.cpu(task), f"{part.name}/shelf_{buffer.number}"
         return [
-            self._build.variable(f"{name}/{at}", dtype, device, shelf.vault.container)
-            for at, dtype in enumerate(part.holding.dtypes)
+            self._build.variable(f"{name}/{at}", dtype, device, buffer.store.container)
+            for at, dtype in enumerate(part.resource.dtypes)
         ]
 
-    def _unshelve(self, part: Part, shelf: Shelf, task: Task) -> list[Tensor]:
+    def _read_buffer(self, part: Part, buffer: Buffer, task: Task) -> list[Tensor]:
         return [
             self._build.shared("ReadVariableOp", [it], self.session.cpu(task), dtype=dtype)
-            for it, dtype in zip(self._on(shelf, part, task), part.holding.dtypes, strict=True)
+            for it, dtype in zip(self._on(buffer, part, task), part.resource.dtypes, strict=True)
         ]
 
     def _destroy(self, handle: Tensor, device: str) -> str:

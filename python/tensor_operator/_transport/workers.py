@@ -16,19 +16,19 @@ from .._errors import ClusterError
 from .._gateway.membership import Task
 from .._scheduling.scheduler import Demand
 from . import messages
+from .channel import Call, SessionLostError
 from .kinds import Kinds
-from .link import Call, SessionLostError
 from .master import Request, Session
-from .pace import Trial, too_slow
-from .roster import Roster
+from .registry import TaskRegistry
+from .stragglers import Trial, too_slow
 
 T = TypeVar("T")
-_LOOK_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 # A call that has taken this long, and twice what steps do, has its tasks checked.
 _CHECK_SECONDS = 1
-_ANSWER_SECONDS = 3
+_PROBE_SECONDS = 3
 # A slow worker is left out for this long, and twice as long each further time.
-_BENCH_SECONDS = 60
+_EXCLUSION_SECONDS = 60
 # The work by which workers are timed is products of square matrices of this size.
 _SIDE = 512
 _TIMING_SECONDS = 5
@@ -48,17 +48,17 @@ class Workers:
 
     def __init__(
         self,
-        roster: Roster,
+        registry: TaskRegistry,
         demand: Demand,
         overdue: Callable[[float], ClusterError | None],
         *,
         is_verbose: bool,
     ) -> None:
-        self.roster, self.demand, self._job = roster, demand, demand.job
+        self.registry, self.demand, self._job = registry, demand, demand.job
         self._overdue, self._is_verbose = overdue, is_verbose
         self._chosen: Sequence[Task] = []
         self._claimed: set[Task] = set()  # These also have those that hold a snapshot.
-        self._benched: dict[Task, tuple[float, int]] = {}  # Until when, and for which time.
+        self._excluded: dict[Task, tuple[float, int]] = {}  # Until when, and for which time.
         self.kinds = Kinds()
         self.step_seconds = 0.0
         # The last large transfer had this many bytes a second. Until one, we take the link as slow.
@@ -84,13 +84,13 @@ class Workers:
         if size > LARGE_BYTES:
             self.rate = size / seconds
 
-    def expect_welcome(self) -> None:
+    def raise_if_disconnected(self) -> None:
         """Raises ClusterError if someone has disconnected this client."""
-        self.roster.gateway.expect_welcome()
+        self.registry.gateway.raise_if_disconnected()
 
     def ready(self) -> list[Task]:
-        ready, now = self.roster.ready(self._job), time.monotonic()
-        quick = [it for it in ready if it not in self._benched or self._benched[it][0] < now]
+        ready, now = self.registry.ready(self._job), time.monotonic()
+        quick = [it for it in ready if it not in self._excluded or self._excluded[it][0] < now]
         return quick or ready
 
     def are_best(self, most: int) -> bool:
@@ -101,26 +101,26 @@ class Workers:
         return is_fair and chosen <= set(ready) and len(self._chosen) >= min(most, len(ready))
 
     def holds_up_a_drain(self) -> bool:
-        return not self._claimed.isdisjoint(self.roster.draining())
+        return not self._claimed.isdisjoint(self.registry.draining())
 
     def choose(self, most: int) -> Sequence[Task]:
         """Waits for a worker, and returns up to so many. The earlier ones stay claimed too."""
-        roster, began, before = self.roster, time.monotonic(), self._chosen
-        with roster.changed:
+        registry, began, before = self.registry, time.monotonic(), self._chosen
+        with registry.changed:
             while not self.ready():
-                self.expect_welcome()
-                if not roster.awaits_any(self._job):
+                self.raise_if_disconnected()
+                if not registry.awaits_any(self._job):
                     self.release()  # A worker's replacement may be waiting for it to go.
                 if error := self._overdue(time.monotonic() - began):
                     raise error
-                roster.changed.wait(_LOOK_SECONDS)
+                registry.changed.wait(_POLL_SECONDS)
             # Workers that are being asked all answer at about the same time.
-            roster.changed.wait_for(
-                lambda: len(self.ready()) >= most or not roster.awaits_any(self._job), 1
+            registry.changed.wait_for(
+                lambda: len(self.ready()) >= most or not registry.awaits_any(self._job), 1
             )
             if not (ready := self.ready()):
                 return self.choose(most)
-            used = roster.claims()
+            used = registry.claims()
             self._chosen = sorted(
                 ready, key=lambda it: (not self._is_our_share(it), it not in before, used[it])
             )[:most]
@@ -132,36 +132,38 @@ class Workers:
 
     def release(self, but: Iterable[Task] = ()) -> None:
         self._claimed = set(but)
-        self.roster.claim(self, self._claimed)
+        self.registry.claim(self, self._claimed)
 
     def wait(self, call: Call[T], tasks: Sequence[Task]) -> T:
         """Returns a call's result, or raises SessionLostError once that cannot come."""
         checked = time.monotonic()
-        while not call.is_done_within(_LOOK_SECONDS):
-            if gone := [it for it in tasks if not self.roster.is_living(it)]:
+        while not call.is_done_within(_POLL_SECONDS):
+            if gone := [it for it in tasks if not self.registry.is_living(it)]:
                 raise SessionLostError(f"{gone[0]} is gone")
             if time.monotonic() - checked > max(_CHECK_SECONDS, 2 * self.step_seconds):
-                if not self._all_answer(call, tasks) and (frozen := self._frozen(call, tasks)):
-                    self.roster.leave_out(frozen)
+                if not self._pass_health_check(call, tasks) and (
+                    frozen := self._frozen(call, tasks)
+                ):
+                    self.registry.mark_unresponsive(frozen)
                     raise SessionLostError(f"{frozen[0]} does not answer")
                 checked = time.monotonic()
         return call.result()
 
     def explained(self, error: Exception) -> Exception:
-        return self.roster.explained(error, self._chosen[0])
+        return self.registry.explained(error, self._chosen[0])
 
     def check(self) -> list[Task]:
         """Returns the tasks in use that do not answer, and leaves them out until they do."""
-        answers = {
-            it: self.roster.probe(it, _ANSWER_SECONDS)
+        probes = {
+            it: self.registry.start_probe(it, _PROBE_SECONDS)
             for it in self._claimed
-            if self.roster.answers(it)
+            if self.registry.is_responsive(it)
         }
-        silent = sorted(task for task, it in answers.items() if not it.result())
-        self.roster.leave_out(silent)
-        return [it for it in dict.fromkeys(self._chosen) if not self.roster.answers(it)]
+        silent = sorted(task for task, it in probes.items() if not it.result())
+        self.registry.mark_unresponsive(silent)
+        return [it for it in dict.fromkeys(self._chosen) if not self.registry.is_responsive(it)]
 
-    def bench_slow(self, trials: Sequence[Trial], shards: int) -> None:
+    def exclude_stragglers(self, trials: Sequence[Trial], shards: int) -> None:
         """Times the chosen workers, and leaves out for a while any that fails every trial."""
         tasks = list(dict.fromkeys(self._chosen))
         spare = [it for it in dict.fromkeys(self.ready()) if it not in tasks]
@@ -172,21 +174,21 @@ class Workers:
                 found = too_slow(self._timed(timed, trial), trial, shards, len(spare))
                 slow &= found
         for task in sorted(slow):
-            times = self._benched.get(task, (0, 0))[1]
-            seconds = _BENCH_SECONDS * 2**times
-            self._benched[task] = time.monotonic() + seconds, times + 1
+            times = self._excluded.get(task, (0, 0))[1]
+            seconds = _EXCLUSION_SECONDS * 2**times
+            self._excluded[task] = time.monotonic() + seconds, times + 1
             log.warning(
                 "%s is much slower than the others, and is left out for %d s", task, seconds
             )
 
     def _is_our_share(self, task: Task) -> bool:
         """Whether the gateway has given it to us, as it does while several clients train."""
-        return task.index in self.roster.gateway.share.get(self._job, ())
+        return task.index in self.registry.gateway.share.get(self._job, ())
 
-    def _all_answer(self, call: Call[T], tasks: Sequence[Task]) -> bool:
+    def _pass_health_check(self, call: Call[T], tasks: Sequence[Task]) -> bool:
         """Asks on the connections that are open, which costs few bytes."""
-        answers = [
-            self.roster.link(it).call(
+        probes = [
+            self.registry.channel(it).call(
                 "/grpc.health.v1.Health/Check",
                 messages.Empty(),
                 messages.Empty,
@@ -196,28 +198,28 @@ class Workers:
             for it in set(tasks)
         ]
         with suppress(SessionLostError):
-            for answer in answers:
-                while not answer.is_done_within(0):
-                    if call.is_done_within(_LOOK_SECONDS / 10):
+            for check_call in probes:
+                while not check_call.is_done_within(0):
+                    if call.is_done_within(_POLL_SECONDS / 10):
                         return True
-                answer.result()
+                check_call.result()
             return True
         return False
 
     def _frozen(self, call: Call[T], tasks: Sequence[Task]) -> list[Task]:
         """If no task answers promptly, the fault is the link's, whose tunnels may yet resume."""
         spare = [it for it in self.ready() if it not in tasks][:1]
-        answers = {it: self.roster.probe(it, _ANSWER_SECONDS) for it in {*tasks, *spare}}
+        probes = {it: self.registry.start_probe(it, _PROBE_SECONDS) for it in {*tasks, *spare}}
         began, is_link_up = time.monotonic(), False
         while True:
-            is_over = all(it.done() for it in answers.values())
-            if time.monotonic() - began < _ANSWER_SECONDS / 2:
-                is_link_up = any(it.done() and it.result() for it in answers.values())
+            is_over = all(it.done() for it in probes.values())
+            if time.monotonic() - began < _PROBE_SECONDS / 2:
+                is_link_up = any(it.done() and it.result() for it in probes.values())
             if is_over:
                 break
-            if call.is_done_within(_LOOK_SECONDS / 10):
+            if call.is_done_within(_POLL_SECONDS / 10):
                 return []
-        return sorted({it for it in tasks if not answers[it].result()}) if is_link_up else []
+        return sorted({it for it in tasks if not probes[it].result()}) if is_link_up else []
 
     def _timed(self, tasks: Sequence[Task], trial: Trial) -> dict[Task, float]:
         """The seconds that each takes for the same work, from asking to its answer."""
@@ -226,12 +228,12 @@ class Workers:
         def work(task: Task) -> None:
             with suppress(SessionLostError):
                 # It uses no variable, and names a container only so as not to be optimized.
-                session = Session([self.roster.link(task)], container="none")
+                session = Session([self.registry.channel(task)], container="none")
                 try:
                     session.run(_products(session, session.device(task), trial.products)).result()
                     seconds[task] = time.monotonic() - began
                 finally:
-                    session.close(is_sound=True)
+                    session.close(gracefully=True)
 
         threads = futures.ThreadPoolExecutor(len(tasks))
         futures.wait([threads.submit(work, it) for it in tasks], _TIMING_SECONDS)

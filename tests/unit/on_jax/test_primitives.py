@@ -222,7 +222,7 @@ def test_a_function_and_its_gradient(function, arrays, is_cut):
     concrete = check(with_gradients(function), *arrays, by_rules=None if is_cut is None else True)
     if is_cut:
         with_rows = [at for at, it in enumerate(arrays) if len(it) == len(X)]
-        assert not plan_for(program_of(concrete), with_rows).mixers
+        assert not plan_for(program_of(concrete), with_rows).row_mixers
 
 
 def test_the_activation_that_jax_writes_differently_in_each_release():

@@ -44,7 +44,7 @@ _REGISTERING_CALLS = (
 _TASK_BEING_REMOVED = re.compile(r"Client for target \S+ not found")
 
 _server_port: int | None = None
-_changing = threading.RLock()
+_server_def_lock = threading.RLock()
 _thread = threading.local()
 # TensorFlow can crash if its list of remote functions grows while another thread reads it. The
 # list moves at each doubling, and so most often when several new tasks are first asked together.
@@ -109,7 +109,7 @@ def start_server() -> int:
         _serve_on_the_same_devices(_server_def(f"localhost:{_server_port}", []))
         loopback.confine(_server_port)
         for name in _REGISTERING_CALLS:
-            setattr(pywrap_tfe, name, _outlasting_changes(getattr(pywrap_tfe, name)))
+            setattr(pywrap_tfe, name, _retried_after_change(getattr(pywrap_tfe, name)))
     return _server_port
 
 
@@ -148,27 +148,27 @@ def _serve_on_the_same_devices(server_def: tf.train.ServerDef) -> None:
 
 def set_tasks(client_address: str, tasks: Iterable[Task]) -> None:
     """Changes the cluster, keeping variables and functions. Overlapping calls crash TensorFlow."""
-    with _changing:
+    with _server_def_lock:
         context.update_server_def(_server_def(client_address, tasks))
 
 
-def _outlasting_changes(call: Callable[..., object]) -> Callable[..., object]:
+def _retried_after_change(call: Callable[..., object]) -> Callable[..., object]:
     """TensorFlow sends each new function to every task, even the one that wraps an op's first use.
 
     That fails, before anything has run, while a change is removing one of them.
     """
 
-    def outlasting(*args: object) -> object:
+    def retried(*args: object) -> object:
         try:
             return call(*args)
         except (core._NotOkStatusException, tf.errors.InvalidArgumentError) as error:
             if not _TASK_BEING_REMOVED.search(error.message):
                 raise
-        with _changing:
+        with _server_def_lock:
             pass  # The op itself may be long, and must not hold up the next change.
         return call(*args)
 
-    return outlasting
+    return retried
 
 
 @contextmanager
@@ -227,7 +227,7 @@ def for_workers(body: Callable[..., object], *specs: tf.TensorSpec) -> Function:
     return function.get_concrete_function(*specs) if specs else function
 
 
-_WORDINGS = {
+_MESSAGES = {
     # A call that meets a change of the cluster may find its task gone.
     Failure.UNREACHABLE: re.compile(r"Primary device is not remote"),
     Failure.FORGOTTEN: re.compile(r"Unable to find a context_id"),
@@ -242,8 +242,8 @@ _WORDINGS = {
 def classify(error: BaseException) -> Failure:
     if not isinstance(error, tf.errors.OpError):
         return Failure.OWN
-    for failure, wording in _WORDINGS.items():
-        if wording.search(error.message):
+    for failure, pattern in _MESSAGES.items():
+        if pattern.search(error.message):
             return failure
     lost = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
     return Failure.UNREACHABLE if isinstance(error, lost) else Failure.OWN

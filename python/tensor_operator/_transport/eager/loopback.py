@@ -22,7 +22,7 @@ from contextlib import suppress
 
 from ..._errors import ClusterError
 
-_LOOK_SECONDS = 0.02
+_POLL_SECONDS = 0.02
 _SO_ATTACH_FILTER = 26
 _MACOS_FIRST_USER = 501
 _MACOS_BOUND_IF = {
@@ -91,7 +91,7 @@ def confine_when_it_listens(port: int) -> None:
 
     def watch() -> None:
         while not confine(port):
-            time.sleep(_LOOK_SECONDS)
+            time.sleep(_POLL_SECONDS)
 
     threading.Thread(target=watch, name="loopback", daemon=True).start()
 

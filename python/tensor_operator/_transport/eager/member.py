@@ -11,8 +11,8 @@ from ..._errors import ClusterError
 from ..._gateway import GatewayClient
 from ..._scheduling.scheduler import Scheduler
 from . import context, loopback
-from .calls import Explain, Runners
 from .reconciler import MembershipReconciler
+from .runners import Explain, Runners
 
 _one_member = threading.Lock()
 
@@ -25,11 +25,7 @@ class Member:
     """`need` says what it is for, in the error if this process cannot join."""
 
     def __init__(
-        self,
-        gateway: GatewayClient,
-        scheduler: Scheduler,
-        explain: Explain,
-        need: str,
+        self, gateway: GatewayClient, scheduler: Scheduler, explain: Explain, need: str
     ) -> None:
         loopback.check_system(need)
         if not _one_member.acquire(blocking=False):

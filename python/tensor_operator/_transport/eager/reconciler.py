@@ -19,7 +19,7 @@ from . import context
 
 _RETRY_SECONDS = 0.25
 # A change waits this long for running items, and is then made beside them.
-_PATIENCE_SECONDS = 1.0
+_PAUSE_SECONDS = 1.0
 _NOTICEABLE_SECONDS = 0.05
 _FETCH_SECONDS = 1.0
 
@@ -73,11 +73,11 @@ class MembershipReconciler:
             self._change_to(frozenset(), self._gateway.view.client_address)
 
     def _run(self) -> None:
-        with ThreadPoolExecutor(16, "probe") as probes:
+        with ThreadPoolExecutor(16, "check") as pool:
             while not self._stopped.is_set():
                 self._enqueued.clear()
                 try:
-                    settled = self._reconcile(probes)
+                    settled = self._reconcile(pool)
                 except Exception:
                     log.exception("could not follow the cluster's membership")
                     settled = False
@@ -85,7 +85,7 @@ class MembershipReconciler:
                 if not self._stopped.is_set():
                     self._enqueued.wait(None if settled else _RETRY_SECONDS)
 
-    def _reconcile(self, probes: ThreadPoolExecutor) -> bool:
+    def _reconcile(self, pool: ThreadPoolExecutor) -> bool:
         """Returns whether there is nothing left to do until something changes."""
         checks, scheduler = self._checks[:], self._scheduler
         self._to_rejoin |= {it.task for it in checks if it.must_rejoin}
@@ -103,7 +103,7 @@ class MembershipReconciler:
         healthy = True
         if checks or wanted != self._joined or self._half_changed:
             trusted = (in_use - {it.task for it in checks}) | busy
-            healthy = self._check_and_change(wanted, trusted, view, probes)
+            healthy = self._check_and_change(wanted, trusted, view, pool)
         rejoining = self._to_rejoin - self._joined
         self._to_rejoin -= rejoining
 
@@ -124,19 +124,19 @@ class MembershipReconciler:
         return (view.membership.tasks(READY) & self._joined) - self._to_rejoin
 
     def _check_and_change(
-        self, wanted: Set[Task], trusted: Set[Task], view: View, probes: ThreadPoolExecutor
+        self, wanted: Set[Task], trusted: Set[Task], view: View, pool: ThreadPoolExecutor
     ) -> bool:
         """Leaves out the tasks that do not answer, as one of those would fail the whole change."""
 
         def check(task: Task) -> Failure | None:
             # TensorFlow would take far longer than the probe to give up on a frozen task.
             # Under TLS, an open connection to `ps` does not show that workers can open new ones.
-            doubted = task not in trusted or (self._gateway.tls and task.job == PS)
-            if doubted and not self._gateway.answers(task):
+            needs_probe = task not in trusted or (self._gateway.tls and task.job == PS)
+            if needs_probe and not self._gateway.probe(task):
                 return Failure.UNREACHABLE
             return self._ping(task) if task in self._joined else None
 
-        failures = dict(zip(wanted, probes.map(check, wanted), strict=True))
+        failures = dict(zip(wanted, pool.map(check, wanted), strict=True))
         tasks = frozenset(task for task in wanted if failures[task] is not Failure.UNREACHABLE)
         if any(task.job == PS for task in (wanted & self._joined) - tasks):
             return False  # TensorFlow would take it for restarted, and discard its variables.
@@ -145,11 +145,11 @@ class MembershipReconciler:
 
         if (self._joined - tasks) & view.membership.tasks(DRAINING):
             self._let_own_ops_finish()
-        self._scheduler.pause(_PATIENCE_SECONDS)
+        self._scheduler.pause(_PAUSE_SECONDS)
         one_newcomer_a_job = {task.job: task for task in tasks - self._joined}
         if not self._change_to(tasks, view.client_address):
             return False
-        list(probes.map(self._ping, one_newcomer_a_job.values()))  # For their versions.
+        list(pool.map(self._ping, one_newcomer_a_job.values()))  # For their versions.
         return True
 
     def _let_own_ops_finish(self) -> None:

@@ -14,7 +14,7 @@ from . import loopback
 from .context import Environment
 
 _WORKER = "worker"
-_ASK_SECONDS = 2
+_REPORT_SECONDS = 2
 _MOST_PENDING = 100_000
 
 
@@ -58,8 +58,8 @@ class ClusterResolver(tf.distribute.cluster_resolver.SimpleClusterResolver):  # 
                     f"ParameterServerStrategy needs a Native job named {min(missing)!r} in {route}"
                 )
             client.on_change(report)
-            while (jobs := snapshot((view := client.view).membership, workers)) is None:
-                if client.wait_for_change(view, min(_ASK_SECONDS, deadline - time.monotonic())):
+            while (jobs := ready_addresses((view := client.view).membership, workers)) is None:
+                if client.wait_for_change(view, min(_REPORT_SECONDS, deadline - time.monotonic())):
                     continue
                 pending = raised_demand(
                     pending, view.membership.replicas.get(_WORKER, 0), workers or 1
@@ -84,7 +84,7 @@ def raised_demand(pending: int, replicas: int, wanted: int) -> int:
     return min(_MOST_PENDING, max(pending, pending * wanted // max(replicas, 1)))
 
 
-def snapshot(membership: Membership, workers: int | None) -> dict[str, list[str]] | None:
+def ready_addresses(membership: Membership, workers: int | None) -> dict[str, list[str]] | None:
     """The addresses of every `ps` and of the first `workers` workers, if all of them are ready.
 
     They are DNS names, under which the coordinator finds a worker again after a restart.

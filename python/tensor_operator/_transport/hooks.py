@@ -19,16 +19,16 @@ from tensorflow.python.ops.resource_variable_ops import BaseResourceVariable
 
 _lock = threading.Lock()
 # By the id of a handle, these are the watches on it. A list is replaced, and never changed.
-_watches: dict[int, list["Watch"]] = {}
+_hooks_by_handle: dict[int, list["Hooks"]] = {}
 
 
 def touch(handle: tf.Tensor) -> None:
     """Brings a variable up to date, for code that is about to use its bare handle."""
-    for watch in _watches.get(id(handle), ()):
-        watch.notice(handle)
+    for hooks in _hooks_by_handle.get(id(handle), ()):
+        hooks.notice(handle)
 
 
-class Watch:
+class Hooks:
     """Calls `on_use` with a handle, on the thread that is about to use it."""
 
     def __init__(self, on_use: Callable[[tf.Tensor], None]) -> None:
@@ -37,14 +37,14 @@ class Watch:
         self._hooked: dict[int, weakref.ref[object]] = {}
         self._own = threading.local()
         self._may_have_missed = False
-        self._unguarded: list[tf.Tensor] = []
+        self._unhooked: list[tf.Tensor] = []
 
     def add(self, handle: tf.Tensor) -> None:
         with _lock:
             self._handles[id(handle)], self._may_have_missed = handle, True
-            _watches[id(handle)] = [*_watches.get(id(handle), ()), self]
+            _hooks_by_handle[id(handle)] = [*_hooks_by_handle.get(id(handle), ()), self]
 
-    def unguarded(self) -> Sequence[tf.Tensor]:
+    def unhooked(self) -> Sequence[tf.Tensor]:
         """Hooks whatever is new, and returns the handles that can be used unnoticed all the same.
 
         Those are tables, and the variables that a dataset reads on threads of its own.
@@ -53,7 +53,7 @@ class Watch:
             self._may_have_missed = False
             with _lock:
                 self._scan()
-        return self._unguarded
+        return self._unhooked
 
     @contextmanager
     def own_trace(self) -> Iterator[None]:
@@ -74,28 +74,26 @@ class Watch:
     def close(self) -> None:
         with _lock:
             for key in self._handles:
-                _watches[key] = [it for it in _watches[key] if it is not self]
-                if not _watches[key]:
-                    del _watches[key]
+                _hooks_by_handle[key] = [it for it in _hooks_by_handle[key] if it is not self]
+                if not _hooks_by_handle[key]:
+                    del _hooks_by_handle[key]
             for it in filter(lambda it: it is not None, (it() for it in self._hooked.values())):
-                if not any(id(handle) in _watches for handle in _handles_in(it)):
+                if not any(id(handle) in _hooks_by_handle for handle in _handles_in(it)):
                     _unhook(it)
             self._handles, self._hooked = {}, {}
 
     def _scan(self) -> None:
-        guarded, in_datasets = set[int](), set[int]()
+        hooked, in_datasets = set[int](), set[int]()
         for it in _instances(BaseResourceVariable, ConcreteFunction, StructuredFunctionWrapper):
             if not (held := self._handles.keys() & map(id, _handles_in(it))):
                 continue
             if isinstance(it, StructuredFunctionWrapper):
                 in_datasets |= held
             else:
-                guarded |= held if isinstance(it, BaseResourceVariable) else set()
+                hooked |= held if isinstance(it, BaseResourceVariable) else set()
                 self._hooked[id(it)] = weakref.ref(it)
                 _hook(it)
-        self._unguarded = [
-            it for at, it in self._handles.items() if at not in guarded - in_datasets
-        ]
+        self._unhooked = [it for at, it in self._handles.items() if at not in hooked - in_datasets]
 
 
 def _instances(*classes: type) -> list[object]:

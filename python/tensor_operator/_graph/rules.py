@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 
 import tensorflow as tf
 
-from .facts import Axes, Dimensions, Facts, UnknownError
-from .kept import MEAN_OF_SHARD, NOISE, calls
+from .node_info import Axes, Dimensions, NodeInfo, UnknownError
 from .nodes import Node
+from .opaque import MEAN_OF_SHARD, NOISE, calls
 from .shapes import SHAPE_INPUTS, reshaped, subscripts
 from .sizes import Size, product
 
@@ -44,34 +44,34 @@ class Way:
         """How a piece needs an input: as a block along an axis, as a summand, or whole."""
         return Combine.SUM if at in self.parts else self.inputs.get(at)
 
-    def fits(self, facts: Facts) -> bool:
+    def fits(self, info: NodeInfo) -> bool:
         """Whether the inputs have the axes and the elements that it names."""
-        has_axes = all(axis < facts.rank(at) for at, axis in self.inputs.items())
-        return has_axes and all(entry < facts.sizes(at).size for at, entry in self.sizes.items())
+        has_axes = all(axis < info.rank(at) for at, axis in self.inputs.items())
+        return has_axes and all(entry < info.sizes(at).size for at, entry in self.sizes.items())
 
-    def ties(self, facts: Facts) -> list[tuple[int, Size]]:
+    def ties(self, info: NodeInfo) -> list[tuple[int, Size]]:
         """The axis of the result that it cuts, with each size that an input has along that axis."""
-        if isinstance(self.output, Combine) or facts.node.op == "Reshape":
+        if isinstance(self.output, Combine) or info.node.op == "Reshape":
             return []
-        return [(self.output, facts.shape(at)[axis]) for at, axis in self.inputs.items()]
+        return [(self.output, info.shape(at)[axis]) for at, axis in self.inputs.items()]
 
-    def divides_evenly(self, facts: Facts, results: Sequence[Dimensions | None]) -> bool:
+    def divides_evenly(self, info: NodeInfo, results: Sequence[Dimensions | None]) -> bool:
         """Whether each size that it shares out is known to divide among the rows."""
-        sizes: list[Size] = [facts.sizes(at).item(entry) for at, entry in self.sizes.items()]
+        sizes: list[Size] = [info.sizes(at).item(entry) for at, entry in self.sizes.items()]
         if isinstance(self.output, int):
             shapes = [it or () for it in results]
             sizes += [it[self.output] if it[self.output :] else None for it in shapes]
-        return all(map(facts.holds_rows, sizes))
+        return all(map(info.holds_rows, sizes))
 
 
-Rule = Callable[[Facts], Iterable[Way]]
+Rule = Callable[[NodeInfo], Iterable[Way]]
 
 
-def ways_of(facts: Facts) -> list[Way]:
+def ways_of(info: NodeInfo) -> list[Way]:
     """The ways to cut a node, or none if too little is known of its inputs to be sure of them."""
     try:
-        ways = list(RULES[facts.node.op](facts)) if facts.node.op in RULES else []
-        return [it for it in ways if it.fits(facts)]
+        ways = list(RULES[info.node.op](info)) if info.node.op in RULES else []
+        return [it for it in ways if it.fits(info)]
     except UnknownError:
         return []
 
@@ -83,72 +83,76 @@ def linear_inputs(node: Node) -> range:
     return range(len(node.inputs))[LINEAR[node.op]]
 
 
-def _aligned(facts: Facts, inputs: Iterable[int], from_end: int) -> dict[int, int]:
+def _aligned(info: NodeInfo, inputs: Iterable[int], from_end: int) -> dict[int, int]:
     """Each input's axis at that distance from its end, unless it is broadcast there."""
-    axes = {at: facts.rank(at) - from_end for at in inputs}
-    return {at: axis for at, axis in axes.items() if axis >= 0 and facts.shape(at)[axis] != 1}
+    axes = {at: info.rank(at) - from_end for at in inputs}
+    return {at: axis for at, axis in axes.items() if axis >= 0 and info.shape(at)[axis] != 1}
 
 
-def _broadcasting(facts: Facts, inputs: Sequence[int] = (), inner: int = 0) -> Iterator[Way]:
+def _broadcasting(info: NodeInfo, inputs: Sequence[int] = (), inner: int = 0) -> Iterator[Way]:
     """An op on each element, or on each block of the last `inner` axes."""
-    inputs = inputs or range(len(facts.node.inputs))
-    rank = max(map(facts.rank, inputs))
-    return (Way(_aligned(facts, inputs, rank - axis), axis) for axis in range(rank - inner))
+    inputs = inputs or range(len(info.node.inputs))
+    rank = max(map(info.rank, inputs))
+    return (Way(_aligned(info, inputs, rank - axis), axis) for axis in range(rank - inner))
 
 
-def _along(facts: Facts, inputs: Sequence[int], but: Iterable[int]) -> Iterator[Way]:
+def _along(info: NodeInfo, inputs: Sequence[int], but: Iterable[int]) -> Iterator[Way]:
     """An op that keeps these inputs' axes in their places, and works across those in `but`."""
-    rank = facts.rank(inputs[0])
+    rank = info.rank(inputs[0])
     mixed = {it % rank for it in but}
     return (Way(dict.fromkeys(inputs, axis), axis) for axis in range(rank) if axis not in mixed)
 
 
 def _leading(inner: int, *inputs: int) -> Rule:
-    return lambda facts: _along(facts, inputs, range(-inner, 0))
+    return lambda info: _along(info, inputs, range(-inner, 0))
 
 
 def _by_example(*inputs: int, output: int | Combine = 0) -> Rule:
     """An op, such as a convolution, whose first axis counts examples."""
 
-    def rule(facts: Facts) -> Iterator[Way]:
-        at = SHAPE_INPUTS.get(facts.node.op)
-        windows = [facts.node.attr[it] for it in ("ksize", "strides") if it in facts.node.attr]
+    def rule(info: NodeInfo) -> Iterator[Way]:
+        at = SHAPE_INPUTS.get(info.node.op)
+        windows = [info.node.attr[it] for it in ("ksize", "strides") if it in info.node.attr]
         if all(it.list.i[0] == 1 for it in windows):
             yield Way(dict.fromkeys(inputs, 0), output, {} if at is None else {at: 0})
 
     return rule
 
 
-def _select(facts: Facts) -> Iterator[Way]:
+def _select(info: NodeInfo) -> Iterator[Way]:
     """Its condition is a scalar, one value for each index of the first axis, or one for each."""
-    for axis in range(facts.rank(1)):
-        yield Way({1: axis, 2: axis} | ({0: axis} if axis < facts.rank(0) else {}), axis)
+    for axis in range(info.rank(1)):
+        yield Way({1: axis, 2: axis} | ({0: axis} if axis < info.rank(0) else {}), axis)
 
 
-def _channel(facts: Facts) -> int:
-    return 1 if facts.text("data_format") == "NCHW" else facts.rank(0) - 1
+def _channel(info: NodeInfo) -> int:
+    return 1 if info.text("data_format") == "NCHW" else info.rank(0) - 1
 
 
-def _bias_gradient(facts: Facts) -> Iterator[Way]:
-    return (Way(way.inputs, Combine.SUM) for way in _along(facts, [0], [_channel(facts)]))
+def _bias_gradient(info: NodeInfo) -> Iterator[Way]:
+    return (Way(way.inputs, Combine.SUM) for way in _along(info, [0], [_channel(info)]))
 
 
 def _reduction(combine: Combine | None) -> Rule:
-    def rule(facts: Facts) -> Iterator[Way]:
-        rank, keeps, axes = facts.rank(0), facts.flag("keep_dims"), facts.values[1]
-        if not (isinstance(axes, Axes) and keeps):
-            summed = frozenset(it % max(rank, 1) for it in facts.integers(1))
+    def rule(info: NodeInfo) -> Iterator[Way]:
+        rank, keep_alive, axes = info.rank(0), info.flag("keep_dims"), info.values[1]
+        if not (isinstance(axes, Axes) and keep_alive):
+            summed = frozenset(it % max(rank, 1) for it in info.integers(1))
             axes = Axes(summed, frozenset(range(rank)) - summed)
         for axis in sorted(axes.kept):
-            yield Way({0: axis}, axis if keeps else axis - sum(it < axis for it in axes.summed))
+            yield Way(
+                {0: axis}, axis if keep_alive else axis - sum(it < axis for it in axes.summed)
+            )
         # A mean of integers is rounded.
-        if combine and not (combine is Combine.MEAN and facts.node.dtypes[0].is_integer):
+        if combine and not (combine is Combine.MEAN and info.node.dtypes[0].is_integer):
             yield from (Way({0: axis}, combine) for axis in sorted(axes.summed))
 
     return rule
 
 
-def _contraction(facts: Facts, inputs: Sequence[Sequence[str]], output: Sequence[str]) -> list[Way]:
+def _contraction(
+    info: NodeInfo, inputs: Sequence[Sequence[str]], output: Sequence[str]
+) -> list[Way]:
     """A sum of products, given a label for each axis as `einsum` has them."""
     ways = []
     for label in dict.fromkeys(it for labels in inputs for it in labels):
@@ -156,7 +160,7 @@ def _contraction(facts: Facts, inputs: Sequence[Sequence[str]], output: Sequence
             continue  # It is a diagonal.
         axes = {at: labels.index(label) for at, labels in enumerate(inputs) if label in labels}
         if label.startswith("..."):
-            axes = {at: axis for at, axis in axes.items() if facts.shape(at)[axis] != 1}
+            axes = {at: axis for at, axis in axes.items() if info.shape(at)[axis] != 1}
         ways.append(Way(axes, output.index(label) if label in output else Combine.SUM))
     return ways
 
@@ -165,65 +169,65 @@ def _ellipsis(count: int) -> list[str]:
     return [f"...{it}" for it in reversed(range(count))]
 
 
-def _matrix_product(facts: Facts) -> list[Way]:
-    a, b = (_ellipsis(facts.rank(at) - 2) for at in (0, 1))
-    first = "ki" if facts.flag("transpose_a") or facts.flag("adj_x") else "ik"
-    second = "jk" if facts.flag("transpose_b") or facts.flag("adj_y") else "kj"
-    return _contraction(facts, [[*a, *first], [*b, *second]], [*max(a, b, key=len), *"ij"])
+def _matrix_product(info: NodeInfo) -> list[Way]:
+    a, b = (_ellipsis(info.rank(at) - 2) for at in (0, 1))
+    first = "ki" if info.flag("transpose_a") or info.flag("adj_x") else "ik"
+    second = "jk" if info.flag("transpose_b") or info.flag("adj_y") else "kj"
+    return _contraction(info, [[*a, *first], [*b, *second]], [*max(a, b, key=len), *"ij"])
 
 
-def _einsum(facts: Facts) -> list[Way]:
+def _einsum(info: NodeInfo) -> list[Way]:
     def labels(term: str, hidden: int) -> list[str]:
         before, dots, after = term.partition("...")
         return [*before, *(_ellipsis(hidden) if dots else []), *after]
 
-    terms, result = facts.text("equation").split("->")
-    hidden = [facts.rank(at) - len(it.replace("...", "")) for at, it in enumerate(terms.split(","))]
+    terms, result = info.text("equation").split("->")
+    hidden = [info.rank(at) - len(it.replace("...", "")) for at, it in enumerate(terms.split(","))]
     inputs = list(map(labels, terms.split(","), hidden))
-    return _contraction(facts, inputs, labels(result, max(hidden)))
+    return _contraction(info, inputs, labels(result, max(hidden)))
 
 
-def _reshape(facts: Facts) -> Iterator[Way]:
+def _reshape(info: NodeInfo) -> Iterator[Way]:
     """A block of rows stays a block if as many elements lie on the axes before it as did."""
-    old, new = facts.shape(0), reshaped(facts)
-    for axis in (at for at, it in enumerate(old) if facts.holds_rows(it)):
-        for to in (at for at, it in enumerate(new) if facts.holds_rows(it)):
+    old, new = info.shape(0), reshaped(info)
+    for axis in (at for at, it in enumerate(old) if info.holds_rows(it)):
+        for to in (at for at, it in enumerate(new) if info.holds_rows(it)):
             if product(old[:axis]) == product(new[:to]):
-                yield Way({0: axis}, to, {} if facts.sizes(1).flat[to] == -1 else {1: to})
+                yield Way({0: axis}, to, {} if info.sizes(1).flat[to] == -1 else {1: to})
 
 
-def _transpose(facts: Facts) -> Iterator[Way]:
-    return (Way({0: axis % facts.rank(0)}, to) for to, axis in enumerate(facts.integers(1)))
+def _transpose(info: NodeInfo) -> Iterator[Way]:
+    return (Way({0: axis % info.rank(0)}, to) for to, axis in enumerate(info.integers(1)))
 
 
-def _with_new_axis(facts: Facts, inputs: Iterable[int], new: int) -> Iterator[Way]:
-    new %= facts.rank(0) + 1
-    return (Way(dict.fromkeys(inputs, it), it + (it >= new)) for it in range(facts.rank(0)))
+def _with_new_axis(info: NodeInfo, inputs: Iterable[int], new: int) -> Iterator[Way]:
+    new %= info.rank(0) + 1
+    return (Way(dict.fromkeys(inputs, it), it + (it >= new)) for it in range(info.rank(0)))
 
 
-def _without_axes(facts: Facts, axes: Sequence[int]) -> Iterator[Way]:
+def _without_axes(info: NodeInfo, axes: Sequence[int]) -> Iterator[Way]:
     # A Squeeze that names no axis would also drop that of a piece with one row.
-    gone = {it % facts.rank(0) for it in axes}
-    for axis in range(facts.rank(0) if gone else 0):
+    gone = {it % info.rank(0) for it in axes}
+    for axis in range(info.rank(0) if gone else 0):
         if axis not in gone:
             yield Way({0: axis}, axis - sum(it < axis for it in gone))
 
 
-def _pad(facts: Facts) -> Iterator[Way]:
-    return _along(facts, [0], [at for at, it in enumerate(facts.sizes(1)) if list(it) != [0, 0]])
+def _pad(info: NodeInfo) -> Iterator[Way]:
+    return _along(info, [0], [at for at, it in enumerate(info.sizes(1)) if list(it) != [0, 0]])
 
 
-def _slice(facts: Facts) -> Iterator[Way]:
-    for axis, (start, size) in enumerate(zip(facts.sizes(1), facts.sizes(2), strict=True)):
-        if start == 0 and size in (-1, facts.shape(0)[axis]):
+def _slice(info: NodeInfo) -> Iterator[Way]:
+    for axis, (start, size) in enumerate(zip(info.sizes(1), info.sizes(2), strict=True)):
+        if start == 0 and size in (-1, info.shape(0)[axis]):
             yield Way({0: axis}, axis, {} if size == -1 else {2: axis})
 
 
-def _strided_slice(facts: Facts) -> Iterator[Way]:
-    is_gradient = facts.node.op == "StridedSliceGrad"
-    whole = list(facts.sizes(0).flat) if is_gradient else facts.shape(0)
+def _strided_slice(info: NodeInfo) -> Iterator[Way]:
+    is_gradient = info.node.op == "StridedSliceGrad"
+    whole = list(info.sizes(0).flat) if is_gradient else info.shape(0)
     axis = to = 0
-    for place, it in subscripts(facts, len(whole)):
+    for place, it in subscripts(info, len(whole)):
         if isinstance(it, slice) and it.start in (None, 0) and it.step == 1:
             end = {} if it.stop is None else {2: place}
             if it.stop in (None, whole[axis]):
@@ -234,68 +238,68 @@ def _strided_slice(facts: Facts) -> Iterator[Way]:
         to += it is None or isinstance(it, slice)
 
 
-def _broadcast_to(facts: Facts) -> Iterator[Way]:
-    rank = facts.sizes(1).size
-    return (Way(_aligned(facts, [0], rank - axis), axis, {1: axis}) for axis in range(rank))
+def _broadcast_to(info: NodeInfo) -> Iterator[Way]:
+    rank = info.sizes(1).size
+    return (Way(_aligned(info, [0], rank - axis), axis, {1: axis}) for axis in range(rank))
 
 
-def _tile(facts: Facts) -> Iterator[Way]:
-    for axis, copies in enumerate(facts.sizes(1)):
+def _tile(info: NodeInfo) -> Iterator[Way]:
+    for axis, copies in enumerate(info.sizes(1)):
         if copies == 1:
             yield Way({0: axis}, axis)
-        elif facts.shape(0)[axis] == 1:
+        elif info.shape(0)[axis] == 1:
             yield Way({}, axis, {1: axis})
 
 
-def _gather(facts: Facts) -> Iterator[Way]:
+def _gather(info: NodeInfo) -> Iterator[Way]:
     """The result has the source's axes, with those of the indices in place of the one indexed."""
-    shared = facts.number("batch_dims") % (facts.rank(1) + 1)
-    if facts.number("batch_dims") < 0:
+    shared = info.number("batch_dims") % (info.rank(1) + 1)
+    if info.number("batch_dims") < 0:
         raise UnknownError
-    if facts.node.op == "ResourceGather":
-        yield from (Way({1: it}, it) for it in range(0 if shared else facts.rank(1)))
+    if info.node.op == "ResourceGather":
+        yield from (Way({1: it}, it) for it in range(0 if shared else info.rank(1)))
         return
-    indexed, added = facts.axis(2, facts.rank(0)), facts.rank(1) - shared
+    indexed, added = info.axis(2, info.rank(0)), info.rank(1) - shared
     yield from (Way({0: it, 1: it}, it) for it in range(shared))
     yield from (Way({0: it}, it) for it in range(shared, indexed))
     yield from (Way({1: shared + it}, indexed + it) for it in range(added))
-    yield from (Way({0: it}, it + added - 1) for it in range(indexed + 1, facts.rank(0)))
+    yield from (Way({0: it}, it + added - 1) for it in range(indexed + 1, info.rank(0)))
 
 
-def _segment_sum(facts: Facts) -> Iterator[Way]:
-    named = facts.rank(1)
+def _segment_sum(info: NodeInfo) -> Iterator[Way]:
+    named = info.rank(1)
     yield from (Way({0: it, 1: it}, Combine.SUM) for it in range(named))
-    yield from (Way({0: it}, it - named + 1) for it in range(named, facts.rank(0)))
+    yield from (Way({0: it}, it - named + 1) for it in range(named, info.rank(0)))
 
 
-def _scatter(facts: Facts) -> Iterator[Way]:
-    if facts.node.dtypes[0].is_numeric:
-        yield from (Way({0: it, 1: it}, Combine.SUM) for it in range(facts.rank(0) - 1))
+def _scatter(info: NodeInfo) -> Iterator[Way]:
+    if info.node.dtypes[0].is_numeric:
+        yield from (Way({0: it, 1: it}, Combine.SUM) for it in range(info.rank(0) - 1))
 
 
-def _bitcast(facts: Facts) -> Iterator[Way]:
+def _bitcast(info: NodeInfo) -> Iterator[Way]:
     """To make a wider type, it uses up the last axis."""
-    is_wider = facts.node.dtypes[0].size > tf.as_dtype(facts.node.attr["T"].type).size
-    return _along(facts, [0], [-1] * is_wider)
+    is_wider = info.node.dtypes[0].size > tf.as_dtype(info.node.attr["T"].type).size
+    return _along(info, [0], [-1] * is_wider)
 
 
-def _random(facts: Facts) -> Iterator[Way]:
+def _random(info: NodeInfo) -> Iterator[Way]:
     """Each piece skips the numbers of those before it, which `cutting` sees to."""
-    if facts.integers(3)[0] in (1, 3):  # These are Philox, and the default, which is Philox too.
+    if info.integers(3)[0] in (1, 3):  # These are Philox, and the default, which is Philox too.
         yield Way({}, 0, {0: 0})
 
 
-def _per_example(facts: Facts) -> Iterator[Way]:
+def _per_example(info: NodeInfo) -> Iterator[Way]:
     """An op on a matrix of examples, whose other input may be one example for them all."""
-    if facts.rank(0) >= 2 and facts.rank(1) == 2:
-        yield Way({at: 0 for at in (0, 1) if facts.shape(at)[0] != 1}, 0)
+    if info.rank(0) >= 2 and info.rank(1) == 2:
+        yield Way({at: 0 for at in (0, 1) if info.shape(at)[0] != 1}, 0)
 
 
-def _call(facts: Facts) -> Iterator[Way]:
-    if calls(facts.node, MEAN_OF_SHARD):
+def _call(info: NodeInfo) -> Iterator[Way]:
+    if calls(info.node, MEAN_OF_SHARD):
         yield Way({0: 0}, 0)
-    elif calls(facts.node, NOISE):
-        yield from _broadcasting(facts)
+    elif calls(info.node, NOISE):
+        yield from _broadcasting(info)
 
 
 ELEMENTWISE = """

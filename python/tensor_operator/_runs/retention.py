@@ -15,7 +15,7 @@ class _File:
     readers: dict[Hashable, int] = field(default_factory=dict)
 
 
-class Readers:
+class Retention:
     """Up to `spare_bytes` are kept anyway, for code that uses what those two left behind."""
 
     def __init__(self, spare_bytes: int) -> None:

@@ -10,8 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from .._change_lock import change_lock
-from .._graph.draws import next_key, with_key
 from .._graph.private import stateful_operations
+from .._graph.random_keys import next_key, with_key
 from .._jax import is_jitted
 from .._packing import Nest, Spec, is_small, leaves, rebuild, spec_of
 from .._scheduling.scheduler import Runner
@@ -23,8 +23,8 @@ from .._tensorflow import (
     is_local,
     view_of,
 )
-from .functions import Hosts, PureRunner, is_pure
 from .messages import check_size, size_of
+from .pure import PureRunner, PureSessions, is_pure
 
 Arguments = tuple[Sequence[object], Mapping[str, object]]
 _CONVERTED = (int, float, complex, str, bytes, np.ndarray, np.generic)
@@ -44,7 +44,7 @@ class FlatRunner(Runner, Protocol):
     def prepare(self, arrays: Sequence[np.ndarray]) -> object: ...
 
 
-class Joined(Protocol):
+class JoinedRunners(Protocol):
     """Makes the runners of functions that need this process to have joined the cluster."""
 
     def packed(
@@ -62,7 +62,7 @@ class Item(NamedTuple):
 
 
 @dataclass
-class _Known:
+class _TraceInfo:
     """What has been found out about one trace of a function."""
 
     keyed: PolymorphicFunction | None
@@ -96,9 +96,9 @@ def is_plain(tensor: object) -> bool:
 class Tracer:
     """Traces in the caller's thread, so that tracing errors and new variables arise there."""
 
-    def __init__(self, hosts: Hosts, join: Callable[[], Joined]) -> None:
-        self._hosts, self._join = hosts, join
-        self._known = weakref.WeakKeyDictionary[ConcreteFunction, _Known]()
+    def __init__(self, sessions: PureSessions, join: Callable[[], JoinedRunners]) -> None:
+        self._sessions, self._join = sessions, join
+        self._traces = weakref.WeakKeyDictionary[ConcreteFunction, _TraceInfo]()
         # Finding a function's trace takes longer than running a small item does.
         self._shortcuts = weakref.WeakKeyDictionary[
             Function, dict[Hashable, tuple[FlatRunner, weakref.ref[ConcreteFunction], bool]]
@@ -115,7 +115,7 @@ class Tracer:
             return item
         with change_lock:
             concrete, args, kwargs = self._trace(function, args, kwargs)
-            if keyed := self._known_of(concrete).keyed:
+            if keyed := self._info_for(concrete).keyed:
                 args = [_key(function), *args]
                 concrete = keyed.get_concrete_function(*args, **kwargs)
             flat = _flattened((args, kwargs))
@@ -144,37 +144,37 @@ class Tracer:
         key = [view_of(_key(function))] if is_keyed else []
         return Item(runner, runner.prepare([*key, *values]), concrete)
 
-    def _known_of(self, concrete: ConcreteFunction) -> _Known:
-        if concrete not in self._known:
-            self._known[concrete] = _Known(with_key(concrete))
-        return self._known[concrete]
+    def _info_for(self, concrete: ConcreteFunction) -> _TraceInfo:
+        if concrete not in self._traces:
+            self._traces[concrete] = _TraceInfo(with_key(concrete))
+        return self._traces[concrete]
 
     def _runner(
         self, concrete: ConcreteFunction, arguments: Arguments, flat: Sequence[object]
     ) -> FlatRunner | None:
-        known = self._known.setdefault(concrete, _Known(None))
+        info = self._traces.setdefault(concrete, _TraceInfo(None))
         specs = [spec_of(it) for it in flat if isinstance(it, tf.Tensor)]
         variables = tuple(id(it) for it in flat if isinstance(it, tf.Variable))
         key: Hashable = (variables, *specs)
-        if key not in known.runners and len(known.runners) >= _MAX_SHAPES:
+        if key not in info.runners and len(info.runners) >= _MAX_SHAPES:
             # One more runner takes all the shapes that have come since.
-            key, wide = variables, known.runners.get(variables)
+            key, wide = variables, info.runners.get(variables)
             if wide:
                 pairs = zip(wide.specs, specs, strict=True)
                 specs = [a.most_specific_common_supertype([b]) for a, b in pairs]
                 if specs != wide.specs:
-                    del known.runners[key]
-        if key not in known.runners:
+                    del info.runners[key]
+        if key not in info.runners:
             results = leaves(concrete.structured_outputs)
             sizes = ((it.shape.num_elements() or 0) * it.dtype.size for it in results)
             check_size("an item's result", sum(sizes))
             body = _on_flat_tensors(concrete, arguments)
             if is_pure(tf.function(body, autograph=False).get_concrete_function(*specs)):
                 spec, chunks = spec_of(concrete.structured_outputs), may_chunk(concrete, specs)
-                known.runners[key] = PureRunner(self._hosts, body, specs, spec, may_chunk=chunks)
+                info.runners[key] = PureRunner(self._sessions, body, specs, spec, may_chunk=chunks)
             else:
-                known.runners[key] = self._join().packed(concrete, body, specs)
-        return known.runners[key]
+                info.runners[key] = self._join().packed(concrete, body, specs)
+        return info.runners[key]
 
     def _trace(
         self, function: Function, args: Sequence[object], kwargs: Mapping[str, object]

@@ -23,7 +23,7 @@ class Trial(NamedTuple):
 QUICK, THOROUGH = Trial(3, 0.03), Trial(32, 0.25)
 
 
-class Pace:
+class StragglerDetector:
     """Follows the time for a step on one set of workers."""
 
     def __init__(self) -> None:

@@ -20,10 +20,10 @@ from .settings import Settings
 # The rest of the volume is for the script's folder, its results and its packages.
 _JOURNALS_SHARE = 0.75
 
-run: Inside | None = None  # This is set in a run alone.
+run: CurrentRun | None = None  # This is set in a run alone.
 
 
-class Inside:
+class CurrentRun:
     """Until it has caught up with a lost pod, it holds back output that the log has already."""
 
     def __init__(self, settings: Settings, folder: Path) -> None:

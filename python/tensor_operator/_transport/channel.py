@@ -100,7 +100,7 @@ class Call(Generic[T]):
         return None
 
 
-class Link:
+class Channel:
     """Thread-safe."""
 
     def __init__(self, task: Task, proxy: str) -> None:

@@ -23,7 +23,7 @@ _MESSAGE_BYTES = 4 * 2**20
 _numbers = count()
 
 
-class Holding:
+class Resource:
     """A variable. `contents` is what the client had when it was last looked at.
 
     On the workers it lies in slices. A device that only reads it has a whole copy, named `name`.
@@ -55,14 +55,14 @@ class Holding:
         old, self.contents = self.contents, self._read()
         return not all(map(_is_same, old, self.contents))
 
-    def set(self, slices: Slices, *, is_guarded: bool = False) -> None:
+    def set(self, slices: Slices, *, is_hooked: bool = False) -> None:
         """A variable that nothing can use meanwhile gives up its old value first."""
         if not self.parts[1:]:
             with tf.device(CLIENT_DEVICE):
                 values = [*map(tf.constant, slices(0), self.dtypes)]
         else:
             self.contents, dtype = [], self.dtypes[0]
-            if is_guarded and self.size > _MESSAGE_BYTES:
+            if is_hooked and self.size > _MESSAGE_BYTES:
                 self._write([_blank([0], dtype)[0]])
             whole, view = _blank(self._shape, dtype)
             for at in self.parts:
@@ -71,19 +71,19 @@ class Holding:
         self._write(values)
         self.contents = self._read()
 
-    def resource(self, build: Builder, device: str, name: str) -> Tensor:
+    def remote_handle(self, build: Builder, device: str, name: str) -> Tensor:
         return build.variable(name, self.dtypes[0], device)
 
     def used(self, build: Builder, device: str) -> Tensor:
         """What a program on that device is given in place of the client's."""
-        return self.resource(build, device, self.name)
+        return self.remote_handle(build, device, self.name)
 
     def reader(self, build: Builder, device: str, name: str) -> list[Tensor]:
-        resource = self.resource(build, device, name)
-        return [build.shared("ReadVariableOp", [resource], device, dtype=self.dtypes[0])]
+        handle = self.remote_handle(build, device, name)
+        return [build.shared("ReadVariableOp", [handle], device, dtype=self.dtypes[0])]
 
     def writer(self, build: Builder, device: str, name: str, values: Sequence[Tensor]) -> str:
-        inputs = [self.resource(build, device, name), *values]
+        inputs = [self.remote_handle(build, device, name), *values]
         return build.shared("AssignVariableOp", inputs, device, dtype=self.dtypes[0]).node
 
     def _index(self, part: int) -> tuple[slice, ...]:
@@ -96,7 +96,7 @@ class Holding:
         tf.raw_ops.AssignVariableOp(resource=self.handle, value=values[0])
 
 
-class _Constant(Holding):
+class _Constant(Resource):
     """A tensor that a function captured, which a worker keeps in a variable."""
 
     is_fixed = True
@@ -108,14 +108,14 @@ class _Constant(Holding):
         return [view_of(self.handle)]
 
 
-class _Table(Holding):
+class _Table(Resource):
     """A lookup table, as its keys and their values."""
 
     def __init__(self, handle: tf.Tensor, dtypes: Sequence[tf.DType], is_fixed: bool) -> None:
         self.is_fixed = is_fixed
         super().__init__(handle, dtypes, WHOLE)
 
-    def resource(self, build: Builder, device: str, name: str) -> Tensor:
+    def remote_handle(self, build: Builder, device: str, name: str) -> Tensor:
         op = "HashTableV2" if self.is_fixed else "MutableHashTableV2"
         kind = {"key_dtype": self.dtypes[0], "value_dtype": self.dtypes[1]}
         if shape := self.contents[1].shape[1:]:
@@ -124,12 +124,12 @@ class _Table(Holding):
 
     def reader(self, build: Builder, device: str, name: str) -> list[Tensor]:
         kind = {"Tkeys": self.dtypes[0], "Tvalues": self.dtypes[1]}
-        table = self.resource(build, device, name)
+        table = self.remote_handle(build, device, name)
         keys = build.shared("LookupTableExportV2", [table], device, **kind)
         return [keys, Tensor(keys.node, 1)]
 
     def writer(self, build: Builder, device: str, name: str, values: Sequence[Tensor]) -> str:
-        inputs, (keys, found) = [self.resource(build, device, name), *values], self.dtypes
+        inputs, (keys, found) = [self.remote_handle(build, device, name), *values], self.dtypes
         return build.shared("LookupTableImportV2", inputs, device, Tin=keys, Tout=found).node
 
     def _read(self) -> Contents:
@@ -146,20 +146,20 @@ class _Table(Holding):
 class Part(NamedTuple):
     """One slice of a holding."""
 
-    holding: Holding
+    resource: Resource
     at: int
 
     @property
     def name(self) -> str:
-        return self.holding.name_of(self.at)
+        return self.resource.name_of(self.at)
 
     @property
     def size(self) -> int:
-        return self.holding.size // len(self.holding.parts)
+        return self.resource.size // len(self.resource.parts)
 
 
-def parts_of(holdings: Iterable[Holding]) -> list[Part]:
-    return [Part(it, at) for it in holdings for at in it.parts]
+def parts_of(resources: Iterable[Resource]) -> list[Part]:
+    return [Part(it, at) for it in resources for at in it.parts]
 
 
 def in_messages(parts: Iterable[Part]) -> Iterator[list[Part]]:
@@ -175,7 +175,7 @@ def in_messages(parts: Iterable[Part]) -> Iterator[list[Part]]:
         yield group
 
 
-def can_hold(capture: Capture) -> bool:
+def is_copyable(capture: Capture) -> bool:
     """Whether it can be copied to a worker, as an iterator cannot."""
     handle, ops = capture.handle, capture.used_by
     if handle.dtype != tf.resource:
@@ -185,9 +185,9 @@ def can_hold(capture: Capture) -> bool:
     return all(it.startswith("LookupTable") for it in ops) and capture.table_types is not None
 
 
-def holding_for(capture: Capture, slicing: Slicing = WHOLE) -> Holding:
+def resource_for(capture: Capture, slicing: Slicing = WHOLE) -> Resource:
     handle = capture.handle
-    if not can_hold(capture):
+    if not is_copyable(capture):
         raise ValueError(
             f"the op {min(capture.used_by, default='Identity')} uses something that lives in this"
             " process, and only variables, lookup tables and plain tensors can go to a worker"
@@ -195,7 +195,7 @@ def holding_for(capture: Capture, slicing: Slicing = WHOLE) -> Holding:
     if handle.dtype != tf.resource:
         return _Constant(handle, [handle.dtype], slicing)
     if not capture.table_types:
-        return Holding(handle, [cast(tf.TensorSpec, variable_spec(handle)).dtype], slicing)
+        return Resource(handle, [cast(tf.TensorSpec, variable_spec(handle)).dtype], slicing)
     try:
         no_keys = tf.constant([], capture.table_types[0])
         tf.raw_ops.LookupTableRemoveV2(table_handle=handle, keys=no_keys)

@@ -30,7 +30,7 @@ Value = Sizes | Axes
 
 
 @dataclass(frozen=True)
-class Facts:
+class NodeInfo:
     """One node, with what is known of each input. `rows` is the batch's size, at least 2."""
 
     node: Node

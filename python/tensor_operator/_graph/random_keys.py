@@ -26,7 +26,7 @@ from .nodes import (
     called_functions,
     default_attributes,
 )
-from .private import call_definition, definitions_with_shapes, era_of_seed, op_definition
+from .private import call_definition, definitions_with_shapes, op_definition, seed_token
 
 _KEY = "key_of_draws"
 _PHILOX = 1
@@ -49,12 +49,12 @@ _CALLERS = dict.fromkeys([*CALLS, *BRANCHES], "Tin") | dict.fromkeys(LOOPS, "T")
 _calls = weakref.WeakKeyDictionary[object, tuple[object, Iterator[int]]]()
 
 
-def next_key(drawer: object) -> int:
+def next_key(owner: object) -> int:
     """Numbers the calls of a function or a model, from 0 again whenever the seed is set."""
-    era = era_of_seed()
-    if drawer not in _calls or _calls[drawer][0] is not era:
-        _calls[drawer] = era, itertools.count()
-    return next(_calls[drawer][1])
+    seed = seed_token()
+    if owner not in _calls or _calls[owner][0] is not seed:
+        _calls[owner] = seed, itertools.count()
+    return next(_calls[owner][1])
 
 
 def with_key(concrete: ConcreteFunction) -> PolymorphicFunction | None:
@@ -63,7 +63,7 @@ def with_key(concrete: ConcreteFunction) -> PolymorphicFunction | None:
     Without a seed, each worker's generator starts from chance, and so needs no help.
     """
     own_name = concrete.function_def.signature.name
-    if not draws(own_name, definitions_with_shapes(concrete), seeded_only=True):
+    if not has_random_op(own_name, definitions_with_shapes(concrete), seeded_only=True):
         return None
     weak = weakref.proxy(concrete)
 
@@ -78,13 +78,16 @@ def with_key(concrete: ConcreteFunction) -> PolymorphicFunction | None:
     return tf.function(call, autograph=False)
 
 
-def draws(name: str, library: Library, *, seeded_only: bool = False) -> bool:
+def has_random_op(name: str, library: Library, *, seeded_only: bool = False) -> bool:
     """Whether a function has a random op, also in its loops, branches and calls."""
     return any(
         _is_seeded(node) or not seeded_only
         if node.op in _STATELESS
         else node.op in _CALLERS
-        and any(draws(it, library, seeded_only=seeded_only) for it in called_functions(node.attr))
+        and any(
+            has_random_op(it, library, seeded_only=seeded_only)
+            for it in called_functions(node.attr)
+        )
         for node in library[name].node_def
     )
 
@@ -119,7 +122,9 @@ def keyed(name: str, library: Library, depth: int = 0, *, returns_key: bool = Fa
     for node in list(function.node_def):
         if node.op in _STATELESS:
             _make_stateless(node, function)
-        elif node.op in _CALLERS and any(draws(it, library) for it in called_functions(node.attr)):
+        elif node.op in _CALLERS and any(
+            has_random_op(it, library) for it in called_functions(node.attr)
+        ):
             _pass_key(node, library, depth)
     if returns_key:
         # The depth keeps an inner loop's keys apart from those of the outer one's next rounds.

@@ -27,12 +27,12 @@ from .._graph.tracing import captures_of, library_of
 from .._packing import Nest, Spec, Stacks, leaves, rebuild
 from .._scheduling.events import Chunking, Failure
 from .._tensorflow import CLIENT_DEVICE, CLIENT_JOB, ConcreteFunction, is_local
-from .holdings import Holding, Part, can_hold, holding_for, in_messages
-from .link import Call, Link, SessionLostError
+from .channel import Call, Channel, SessionLostError
+from .hooks import touch
 from .master import Contents, Session
 from .messages import MOST_BYTES
-from .roster import Roster
-from .watch import touch
+from .registry import TaskRegistry
+from .resources import Part, Resource, in_messages, is_copyable, resource_for
 
 # A session is made anew once it has this many bytes that no function needs, as a graph only grows.
 _MOST_GARBAGE_BYTES = 128 * 2**20
@@ -48,7 +48,7 @@ def is_pure(concrete: ConcreteFunction) -> bool:
     library = library_of(concrete)
     nodes = (node for function in library.values() for node in function.node_def)
     captures = captures_of(concrete, library)
-    can_copy = all(can_hold(it) and not it.is_written for it in captures)
+    can_copy = all(is_copyable(it) and not it.is_written for it in captures)
     return can_copy and all(map(_runs_anywhere, nodes))
 
 
@@ -67,12 +67,12 @@ class _Copy:
     """Something that functions read. `version` counts the changes that the program has made."""
 
     def __init__(self, capture: Capture) -> None:
-        self.holding, self._version, self._lock = holding_for(capture), 0, threading.Lock()
+        self.resource, self._version, self._lock = resource_for(capture), 0, threading.Lock()
 
     def latest(self) -> tuple[int, Contents]:
         with self._lock:
-            self._version += self.holding.has_changed()
-            return self._version, self.holding.contents
+            self._version += self.resource.has_changed()
+            return self._version, self.resource.contents
 
 
 class _Graph:
@@ -94,17 +94,17 @@ class _Graph:
         self.types = [[it.dtype for it in each] for each in (concrete.inputs, concrete.outputs)]
 
 
-class _Host:
+class _WorkerSession:
     """A session on one worker, and what has been sent to it."""
 
-    def __init__(self, link: Link) -> None:
-        self.link, self.session, self.users = link, Session([link]), 0
+    def __init__(self, channel: Channel) -> None:
+        self.channel, self.session, self.users = channel, Session([channel]), 0
         self._lock = threading.Lock()
         self._nodes = weakref.WeakKeyDictionary[_Graph, dict[str, tuple[list[Tensor], str]]]()
         self._versions = weakref.WeakKeyDictionary[_Copy, dict[str, int]]()
         self._sizes: list[tuple[weakref.ref[object], int]] = []
 
-    def is_cluttered_for(self, graph: _Graph) -> bool:
+    def should_renew_for(self, graph: _Graph) -> bool:
         sizes = [] if graph in self._nodes else self._sizes
         return sum(size for it, size in sizes if it() is None) > _MOST_GARBAGE_BYTES
 
@@ -123,7 +123,7 @@ class _Host:
         build = self.session.builder
         build.library |= graph.library
         given = [self.session.placeholder(it, device) for it in graph.arguments]
-        inputs = [*given, *(it.holding.used(build, device) for it in graph.copies)]
+        inputs = [*given, *(it.resource.used(build, device) for it in graph.copies)]
         types = [AttrValue(list={"type": [it.as_datatype_enum for it in on]}) for on in graph.types]
         attr = {"Tin": types[0], "Tout": types[1], "f": AttrValue(func={"name": graph.name})}
         self._sizes.append((weakref.ref(graph), _FUNCTION_BYTES))
@@ -131,37 +131,37 @@ class _Host:
         return given, call.node
 
     def _refresh(self, copies: Sequence[_Copy], device: str) -> None:
-        stale: dict[Holding, tuple[_Copy, int, Contents]] = {}
+        stale: dict[Resource, tuple[_Copy, int, Contents]] = {}
         for copy in copies:
             version, contents = copy.latest()
             if copy not in self._versions:
-                self._sizes.append((weakref.ref(copy), copy.holding.size))
+                self._sizes.append((weakref.ref(copy), copy.resource.size))
             if self._versions.setdefault(copy, {}).get(device) != version:
-                stale[copy.holding] = copy, version, contents
+                stale[copy.resource] = copy, version, contents
         for group in in_messages(Part(it, 0) for it in stale):
             feeds, targets = dict[Tensor, np.ndarray](), []
-            for holding, _ in group:
-                given, target = self._uploader(holding, device)
-                feeds |= zip(given, stale[holding][2], strict=True)
+            for resource, _ in group:
+                given, target = self._uploader(resource, device)
+                feeds |= zip(given, stale[resource][2], strict=True)
                 targets.append(target)
             self.session.run(self.session.request(feeds, [], targets)).result()
         for copy, version, _ in stale.values():
             self._versions[copy][device] = version
 
-    def _uploader(self, holding: Holding, device: str) -> tuple[list[Tensor], str]:
+    def _uploader(self, resource: Resource, device: str) -> tuple[list[Tensor], str]:
         def build() -> tuple[list[Tensor], str]:
-            given = [self.session.placeholder(it, device) for it in holding.dtypes]
-            return given, holding.writer(self.session.builder, device, holding.name, given)
+            given = [self.session.placeholder(it, device) for it in resource.dtypes]
+            return given, resource.writer(self.session.builder, device, resource.name, given)
 
-        return self.session.once((holding.name, device), build)
+        return self.session.once((resource.name, device), build)
 
 
-class Hosts:
+class PureSessions:
     """One connection's sessions for pure functions. Thread-safe."""
 
-    def __init__(self, roster: Roster) -> None:
-        self._roster, self._lock = roster, threading.Lock()
-        self._hosts: dict[Task, _Host] = {}
+    def __init__(self, registry: TaskRegistry) -> None:
+        self._registry, self._lock = registry, threading.Lock()
+        self._by_task: dict[Task, _WorkerSession] = {}
         self._copies = weakref.WeakValueDictionary[int, _Copy]()
 
     def copy_of(self, capture: Capture) -> _Copy:
@@ -171,48 +171,48 @@ class Hosts:
             return copy
 
     def run(self, graph: _Graph, task: Task, arguments: Contents) -> Contents:
-        with self._using(task, graph) as host:
+        with self._using(task, graph) as worker:
             try:
-                return host.start(graph, task, arguments).result()
+                return worker.start(graph, task, arguments).result()
             except tf.errors.OpError as error:
-                raise self._roster.explained(error, task) from None
+                raise self._registry.explained(error, task) from None
 
     def close(self) -> None:
         with self._lock:
-            calls = [it.session.close(is_sound=not it.users) for it in self._hosts.values()]
-            self._hosts = {}
+            calls = [it.session.close(gracefully=not it.users) for it in self._by_task.values()]
+            self._by_task = {}
         deadline = time.monotonic() + _CLOSE_SECONDS
         for call in filter(None, calls):
             call.is_done_within(max(0, deadline - time.monotonic()))
 
     @contextmanager
-    def _using(self, task: Task, graph: _Graph) -> Iterator[_Host]:
+    def _using(self, task: Task, graph: _Graph) -> Iterator[_WorkerSession]:
         """A session that is lost or cluttered is closed once the last call in it is over."""
-        link = self._roster.link(task)
+        channel = self._registry.channel(task)
         with self._lock:
-            old = self._hosts.get(task)
-            if old is None or old.link is not link or old.is_cluttered_for(graph):
-                self._hosts = {
-                    it: on for it, on in self._hosts.items() if self._roster.is_living(it)
+            old = self._by_task.get(task)
+            if old is None or old.channel is not channel or old.should_renew_for(graph):
+                self._by_task = {
+                    it: on for it, on in self._by_task.items() if self._registry.is_living(it)
                 }
-                self._hosts[task] = _Host(link)
+                self._by_task[task] = _WorkerSession(channel)
                 if old and not old.users:
-                    old.session.close(is_sound=True)
-            host = self._hosts[task]
-            host.users += 1
-        is_spoilt = False
+                    old.session.close(gracefully=True)
+            worker = self._by_task[task]
+            worker.users += 1
+        is_broken = False
         try:
-            yield host
+            yield worker
         except Exception as error:
-            is_spoilt = isinstance(error, SessionLostError) or host.session.is_spoilt
+            is_broken = isinstance(error, SessionLostError) or worker.session.is_broken
             raise
         finally:
             with self._lock:
-                host.users -= 1
-                if is_spoilt and self._hosts.get(task) is host:
-                    del self._hosts[task]
-                if not host.users and self._hosts.get(task) is not host:
-                    host.session.close(is_sound=not is_spoilt)
+                worker.users -= 1
+                if is_broken and self._by_task.get(task) is worker:
+                    del self._by_task[task]
+                if not worker.users and self._by_task.get(task) is not worker:
+                    worker.session.close(gracefully=not is_broken)
 
 
 class PureRunner:
@@ -222,32 +222,34 @@ class PureRunner:
 
     def __init__(
         self,
-        hosts: Hosts,
+        sessions: PureSessions,
         body: Callable[..., Nest],
         specs: Sequence[tf.TensorSpec],
         results: Spec,
         *,
         may_chunk: bool,
     ) -> None:
-        self._hosts, self._body, self.specs, self._results = hosts, body, specs, results
+        self._sessions, self._body, self.specs, self._results = sessions, body, specs, results
         self._types = [it.dtype for it in leaves(results)]
         self._given, self._returned = Stacks(specs), Stacks(leaves(results))
-        self._single = _Graph(self._one, self._given.specs, hosts.copy_of)
+        self._single = _Graph(self._one, self._given.specs, sessions.copy_of)
         self.chunking = Chunking() if may_chunk and specs and self._types else None
 
     def prepare(self, arrays: Sequence[np.ndarray]) -> Contents:
         for copy in self._single.copies:
-            touch(copy.holding.handle)  # A training that is under way may have it.
+            touch(copy.resource.handle)  # A training that is under way may have it.
         return list(arrays)
 
     def run(self, task: Task, arguments: Sequence[object]) -> list[object]:
         items = cast(Sequence[Contents], arguments)
         if items[1:]:
             columns = [*map(np.stack, zip(*items, strict=True))]
-            stacked = self._hosts.run(self._several, task, columns)
+            stacked = self._sessions.run(self._several, task, columns)
             rows = [list(it) for it in zip(*map(_rows_of, stacked), strict=True)]
         else:
-            stacked = self._hosts.run(self._single, task, self._given.stacked(items[0], np.array))
+            stacked = self._sessions.run(
+                self._single, task, self._given.stacked(items[0], np.array)
+            )
             rows = [self._returned.unstacked(stacked, _rows_of)]
         with tf.device(CLIENT_DEVICE):
             return [rebuild(self._results, [*map(tf.constant, it, self._types)]) for it in rows]
@@ -270,7 +272,7 @@ class PureRunner:
             )
 
         specs = [tf.TensorSpec([None, *it.shape], it.dtype) for it in self.specs]
-        return _Graph(each, specs, self._hosts.copy_of)
+        return _Graph(each, specs, self._sessions.copy_of)
 
 
 def _rows_of(array: np.ndarray) -> Contents:

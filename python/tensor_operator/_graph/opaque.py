@@ -14,7 +14,7 @@ MEAN_OF_SHARD = "mean_of_shard"
 NOISE = "compiled_noise"
 
 
-def is_kept(function: str) -> bool:
+def is_opaque(function: str) -> bool:
     return MEAN_OF_SHARD in function or NOISE in function
 
 

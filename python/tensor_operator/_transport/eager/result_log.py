@@ -14,7 +14,7 @@ import tensorflow as tf
 from ..._tensorflow import CLIENT_DEVICE
 
 
-class Journal:
+class ResultLog:
     """Serves one call after another, until one fails."""
 
     def __init__(self, device: str) -> None:
@@ -29,7 +29,7 @@ class Journal:
             )
 
     def begin(self) -> tuple[tf.Tensor, tf.Tensor]:
-        """The arguments for `run_noting`. The token tells this call's entries from older ones."""
+        """The arguments for `run_logged`. The token tells this call's entries from older ones."""
         self._token = secrets.token_bytes(8)
         with tf.device(CLIENT_DEVICE):
             return self._queue, tf.constant(np.array(self._token, object))
@@ -55,8 +55,8 @@ def _take_all(queue: tf.Tensor) -> tf.Tensor:
     return tf.raw_ops.QueueDequeueManyV2(handle=queue, n=count, component_types=[tf.string])[0]
 
 
-def run_noting(
-    body: Callable[[tf.Tensor], tf.Tensor], rows: tf.Tensor, journal: tf.Tensor, token: tf.Tensor
+def run_logged(
+    body: Callable[[tf.Tensor], tf.Tensor], rows: tf.Tensor, log: tf.Tensor, token: tf.Tensor
 ) -> tf.Tensor:
     """Maps `body` over `rows` in a graph. No item starts before the last one's result is noted."""
 
@@ -66,12 +66,12 @@ def run_noting(
         effects = [op for op in graph.get_operations() if op.op_def.is_stateful]
         with tf.control_dependencies(effects):
             entry = token + tf.io.serialize_tensor(result)
-        noted = tf.raw_ops.QueueEnqueueV2(handle=journal, components=[entry])
+        noted = tf.raw_ops.QueueEnqueueV2(handle=log, components=[entry])
         with tf.control_dependencies([noted]):
             next_at = at + 1
         return next_at, results.write(at, result)
 
-    with tf.control_dependencies([_take_all(journal)]):
+    with tf.control_dependencies([_take_all(log)]):
         count = tf.shape(rows)[0]
     start = (0, tf.TensorArray(tf.string, count))
     return tf.while_loop(lambda at, _: at < count, step, start, parallel_iterations=1)[1].stack()

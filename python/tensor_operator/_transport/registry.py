@@ -12,14 +12,14 @@ import tensorflow as tf
 from .._gateway import GatewayClient, View
 from .._gateway.membership import DRAINING, READY, Task
 from . import messages
-from .link import Link, SessionLostError
+from .channel import Channel, SessionLostError
 from .master import explained
 
-_ANSWER_SECONDS = 5
+_PROBE_SECONDS = 5
 _RETRY_SECONDS = 0.25
 
 
-class Roster:
+class TaskRegistry:
     """It looks only at the jobs that are asked for. Thread-safe.
 
     Args:
@@ -33,8 +33,8 @@ class Roster:
         self.changed = threading.Condition()
         self._membership = gateway.view.membership
         self._ready: dict[str, list[Task]] = {}
-        self._links: dict[Task, Link] = {}
-        self._answering: dict[Task, list[Task]] = {}  # Each has a copy of itself for every GPU.
+        self._channels: dict[Task, Channel] = {}
+        self._responsive: dict[Task, list[Task]] = {}  # Each has a copy of itself for every GPU.
         self._awaited: set[Task] = set()  # Each of these has a thread that waits for its answer.
         self._claims: dict[object, Set[Task]] = {}
         self.is_closed = False
@@ -54,49 +54,49 @@ class Roster:
         with self.changed:
             return any(it.job == job for it in self._awaited)
 
-    def answers(self, task: Task) -> bool:
+    def is_responsive(self, task: Task) -> bool:
         """Whether it did when last asked. That may also be true of one that is draining."""
-        return task in self._answering
+        return task in self._responsive
 
     def is_living(self, task: Task) -> bool:
         return task in self._membership.states and not self.is_closed
 
-    def link(self, task: Task) -> Link:
+    def channel(self, task: Task) -> Channel:
         with self.changed:
             if not self.is_living(task):
                 raise SessionLostError(f"{task} is gone")
-            if task not in self._links:
-                self._links[task] = Link(task, self.gateway.proxy)
-            return self._links[task]
+            if task not in self._channels:
+                self._channels[task] = Channel(task, self.gateway.proxy)
+            return self._channels[task]
 
-    def probe(
+    def start_probe(
         self,
         task: Task,
-        seconds: float = _ANSWER_SECONDS,
+        seconds: float = _PROBE_SECONDS,
         then: Callable[["Future[bool]"], None] | None = None,
     ) -> "Future[bool]":
         """Finds out whether a task takes a new connection. It calls `then` from another thread."""
-        answer: Future[bool] = Future()
+        result: Future[bool] = Future()
         if then:
-            answer.add_done_callback(then)
+            result.add_done_callback(then)
 
         def find_out() -> None:
-            answer.set_result(self.gateway.answers(task, seconds))
+            result.set_result(self.gateway.probe(task, seconds))
 
         threading.Thread(target=find_out, name="probe", daemon=True).start()
-        return answer
+        return result
 
     def explained(self, error: Exception, task: Task) -> Exception:
         """The same error, or a clearer one if the task can still be asked what it lacks."""
         with suppress(SessionLostError):
-            return explained(error, self.link(task))
+            return explained(error, self.channel(task))
         return error
 
-    def leave_out(self, tasks: Iterable[Task]) -> None:
+    def mark_unresponsive(self, tasks: Iterable[Task]) -> None:
         """Stops listing these tasks, until they answer again."""
         with self.changed:
             for task in tasks:
-                self._answering.pop(task, None)
+                self._responsive.pop(task, None)
             self._update()
 
     def claim(self, user: object, tasks: Iterable[Task]) -> None:
@@ -126,14 +126,14 @@ class Roster:
             self._update()
 
     def _update(self) -> None:
-        for task in [it for it in self._links if not self.is_living(it)]:
-            self._links.pop(task).close()
-            self._answering.pop(task, None)
+        for task in [it for it in self._channels if not self.is_living(it)]:
+            self._channels.pop(task).close()
+            self._responsive.pop(task, None)
         tasks = [] if self.is_closed else sorted(self._membership.tasks(READY))
         for job in self._ready:
             own = [it for it in tasks if it.job == job]
-            self._ready[job] = [it for task in own for it in self._answering.get(task, ())]
-            for task in set(own) - self._answering.keys() - self._awaited:
+            self._ready[job] = [it for task in own for it in self._responsive.get(task, ())]
+            for task in set(own) - self._responsive.keys() - self._awaited:
                 self._awaited.add(task)
                 threading.Thread(target=self._await, args=[task], daemon=True).start()
         devices = [it for each in self._ready.values() for it in each]
@@ -147,7 +147,7 @@ class Roster:
                 is_ready = self.is_living(task) and self._membership.states[task] == READY
                 if devices or not is_ready:
                     self._awaited.remove(task)
-                    self._answering |= {task: devices} if devices and is_ready else {}
+                    self._responsive |= {task: devices} if devices and is_ready else {}
                     return self._update()
                 self.changed.wait(_RETRY_SECONDS)
 
@@ -155,14 +155,14 @@ class Roster:
         """There are none if it does not answer."""
         with suppress(SessionLostError, tf.errors.OpError):
             # An old connection may work although new ones are refused, as in a change of CA.
-            if task in self._links and not self.gateway.answers(task):
+            if task in self._channels and not self.gateway.probe(task):
                 return []
-            gpus = self.link(task).call(
+            gpus = self.channel(task).call(
                 "/tensorflow.WorkerService/GetStatus",
                 messages.Empty(),
                 messages.Status,
                 lambda status: sum(it.device_type == "GPU" for it in status.devices),
-                timeout=_ANSWER_SECONDS,
+                timeout=_PROBE_SECONDS,
             )
             return [replace(task, gpu=it) for it in range(gpus.result())] or [task]
         return []

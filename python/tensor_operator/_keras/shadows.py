@@ -28,17 +28,17 @@ _thread = threading.local()
 
 
 @dataclass
-class _Twin:
+class _Shadow:
     variable: tf.Variable
     dtype: np.dtype
     users: int = 0
 
     @staticmethod
-    def of(value: jax.Array) -> _Twin:
+    def of(value: jax.Array) -> _Shadow:
         # TensorFlow keeps no int32 in a GPU's memory.
         held = np.int64 if value.dtype == np.int32 else value.dtype
         with tf.init_scope(), tf.device(CLIENT_DEVICE):
-            return _Twin(tf.Variable(np.asarray(value, held), trainable=False), value.dtype)
+            return _Shadow(tf.Variable(np.asarray(value, held), trainable=False), value.dtype)
 
     def read(self) -> jax.Array:
         import jax
@@ -51,7 +51,7 @@ class _Twin:
             self.variable.assign(np.asarray(value, self.variable.dtype.as_numpy_dtype))
 
 
-class Twins:
+class Shadows:
     """The twins that one call uses. Calls that share a variable share its twin too."""
 
     def __init__(self) -> None:
@@ -60,9 +60,9 @@ class Twins:
     def of(self, variable: Variable) -> tf.Variable:
         with _lock:
             fields = vars(variable)
-            if not isinstance(fields[VALUE], _Twin):
-                fields[VALUE] = _Twin.of(variable.value)
-                variable.__class__ = _twinned(variable.__class__)
+            if not isinstance(fields[VALUE], _Shadow):
+                fields[VALUE] = _Shadow.of(variable.value)
+                variable.__class__ = _shadowed_class(variable.__class__)
             if id(variable) not in self._variables:
                 self._variables[id(variable)] = variable
                 fields[VALUE].users += 1
@@ -93,16 +93,16 @@ def without_values(variables: Iterable[Variable]) -> Iterator[None]:
 
 
 @cache
-def _twinned(plain: type) -> type:
+def _shadowed_class(plain: type) -> type:
     def read(variable: Variable) -> jax.Array | None:
         if id(variable) in getattr(_thread, "hidden", ()):
             return None
-        held: _Twin | jax.Array = vars(variable)[VALUE]
-        return held.read() if isinstance(held, _Twin) else held
+        held: _Shadow | jax.Array = vars(variable)[VALUE]
+        return held.read() if isinstance(held, _Shadow) else held
 
     def write(variable: Variable, value: jax.Array | None) -> None:
         # Keras' own loops set None to save memory, and assign the value again afterwards.
-        if not isinstance(held := vars(variable)[VALUE], _Twin):
+        if not isinstance(held := vars(variable)[VALUE], _Shadow):
             vars(variable)[VALUE] = value
         elif value is not None:
             held.write(value)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from .._change_lock import change_lock
-from .._graph.draws import next_key
+from .._graph.random_keys import next_key
 from .._packing import Nest, Spec
 from .._progress import Training
 from .._transport.rows import RowCache
@@ -17,7 +17,7 @@ from .._transport.workers import Workers
 from .batches import widened
 from .feed import Feed
 from .loading import Load
-from .step import Trace, refusal
+from .step import Trace, unsupported_model
 
 if TYPE_CHECKING:
     from keras import Model
@@ -43,7 +43,7 @@ class Options:
         return self.shards or DEFAULT_SHARDS
 
 
-class Visit:
+class CallContext:
     """One model's stay on the cluster, for one call of `fit`, `evaluate` or `predict`."""
 
     def __init__(
@@ -67,9 +67,9 @@ class Visit:
         with change_lock, self.state.tracing():
             trace = Trace(function, spec)
         try:
-            self.state.hold(trace.program)
+            self.state.register(trace.program)
         except ValueError as error:
-            raise refusal(str(error)) from None
+            raise unsupported_model(str(error)) from None
         return trace
 
     def add_trace(self, traces: list[Trace], function: Callable[[Nest], Nest], spec: Spec) -> Trace:
@@ -82,9 +82,9 @@ class Visit:
     def next_key(self) -> int:
         return next_key(self.model)
 
-    def ask_for(self, shards: int) -> None:
+    def request_workers(self, shards: int) -> None:
         """Has the session and the pool sized for the most shards that any step has had."""
-        self._workers.demand.count = self.state.ask_for(shards)
+        self._workers.demand.count = self.state.request_workers(shards)
 
     def close(self) -> None:
         try:
@@ -93,17 +93,17 @@ class Visit:
             for cache in self.caches:
                 cache.close()
 
-    def is_news(self, what: Hashable) -> bool:
+    def is_first_time(self, what: Hashable) -> bool:
         is_new = what not in self._seen
         self._seen.add(what)
         return is_new
 
-    def tell(self, phase: str, shards: int, shortfall: str | None) -> None:
+    def tell(self, phase: str, shards: int, why_not_cut: str | None) -> None:
         """Says once how a step is cut. That all is well is only said of a choice of ours."""
         subject = f"the {phase} step of {self.model.name!r}"
-        if shortfall:
-            if self.is_news("a shortfall"):
-                log.warning("%s %s", subject, shortfall)
-        elif self.is_news("all is well"):
+        if why_not_cut:
+            if self.is_first_time("a shortfall"):
+                log.warning("%s %s", subject, why_not_cut)
+        elif self.is_first_time("all is well"):
             line = f"{subject} is cut into {shards} shards"
             (self._workers.say if self.options.shards is None else log.info)(line)

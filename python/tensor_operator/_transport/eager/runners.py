@@ -14,10 +14,10 @@ from ..._gateway.membership import Task
 from ..._packing import Nest, is_small, leaves, pack, packed_spec, rebuild, spec_of, unpack
 from ..._scheduling.events import Chunking, Failure
 from ..._tensorflow import CLIENT_DEVICE, ConcreteFunction, PolymorphicFunction
-from ..calls import Arguments, is_plain, may_chunk
+from ..items import Arguments, is_plain, may_chunk
 from ..messages import encode
 from .context import classify, for_workers, needs_wrapper, own_executor
-from .journal import Journal, run_noting
+from .result_log import ResultLog, run_logged
 
 Explain = Callable[[Exception, Task], Exception]
 _TINY_OPERATIONS = 50
@@ -71,7 +71,7 @@ class _Row:
     """An item's serialised arguments, and what is known of it if its shared call has failed."""
 
     arguments: list[bytes]
-    journal: Journal | None = None
+    log: ResultLog | None = None
     place: int = 0
     error: Exception | None = None
 
@@ -95,7 +95,7 @@ class _Packed(_JoinedRunner):
         self._several: ConcreteFunction | None = None
         self._state = concrete.variables[0].handle.device if concrete.variables else None
         self._loop_device = self._state if self._state and _is_tiny(concrete) else None
-        self._journals: list[Journal] = []  # These are free.
+        self._free_logs: list[ResultLog] = []  # These are free.
         self.chunking = Chunking() if may_chunk(concrete, specs) else None
 
     def prepare(self, arrays: Sequence[np.ndarray]) -> _Row:
@@ -109,13 +109,13 @@ class _Packed(_JoinedRunner):
         return self._run_together(task, rows) if rows[1:] else self._run_alone(task, rows[0])
 
     def _run_alone(self, task: Task, row: _Row) -> list[object]:
-        if row.journal is not None:
-            if row.place < len(done := row.journal.close()):
+        if row.log is not None:
+            if row.place < len(done := row.log.close()):
                 with tf.device(CLIENT_DEVICE):
                     return [self._parse(done[row.place])]
             if row.place == len(done) and row.error and classify(row.error) is Failure.OWN:
                 raise row.error
-            row.journal = None
+            row.log = None
         return self._call(task, self._single, row.arguments, 1)
 
     def _run_together(self, task: Task, rows: Sequence[_Row]) -> list[object]:
@@ -123,17 +123,17 @@ class _Packed(_JoinedRunner):
         if self._state is None:
             return self._call(task, several, arguments, len(rows))
         try:
-            journal = self._journals.pop()
+            log = self._free_logs.pop()
         except IndexError:
-            journal = Journal(self._state)
-        handle, token = journal.begin()
+            log = ResultLog(self._state)
+        handle, token = log.begin()
         try:
             results = self._call(task, lambda it: several(it, handle, token), arguments, len(rows))
         except Exception as error:
             for place, row in enumerate(rows):
-                row.journal, row.place, row.error = journal, place, error
+                row.log, row.place, row.error = log, place, error
             raise
-        self._journals.append(journal)
+        self._free_logs.append(log)
         return results
 
     def _call(
@@ -151,11 +151,11 @@ class _Packed(_JoinedRunner):
         tensors = [tf.io.parse_tensor(*it) for it in zip(row, self._types, strict=True)]
         return rebuild(self._results, tensors)
 
-    def _run_noting(self, rows: tf.Tensor, journal: tf.Tensor, token: tf.Tensor) -> tf.Tensor:
+    def _run_logged(self, rows: tf.Tensor, log: tf.Tensor, token: tf.Tensor) -> tf.Tensor:
         with tf.device(self._loop_device):
             # A loop takes each step on every task that one of its inputs lies on.
             rows, token = tf.identity(rows), tf.identity(token)
-            results = run_noting(self._body, rows, journal, token)
+            results = run_logged(self._body, rows, log, token)
         return tf.identity(results)
 
     def _trace_loop(self) -> ConcreteFunction:
@@ -166,8 +166,8 @@ class _Packed(_JoinedRunner):
                     lambda rows: tf.map_fn(self._body, rows, parallel_iterations=1), rows
                 )
             elif self._several is None:
-                journal = tf.TensorSpec([], tf.resource), tf.TensorSpec([], tf.string)
-                self._several = for_workers(self._run_noting, rows, *journal)
+                log = tf.TensorSpec([], tf.resource), tf.TensorSpec([], tf.string)
+                self._several = for_workers(self._run_logged, rows, *log)
             return self._several
 
 
