@@ -9,7 +9,7 @@ _LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
 
 def check_names(**names: str | None) -> None:
-    """Names go into commands, URLs and DNS queries."""
+    """Refuses a name that is no DNS label, as names go into commands, URLs and DNS queries."""
     for field, name in names.items():
         if name is not None and not (isinstance(name, str) and _LABEL.fullmatch(name)):
             raise ValueError(
@@ -25,7 +25,7 @@ def count(name: str, value: object, least: int = 1) -> int:
 
 
 def seconds(timeout: object) -> float:
-    """None means no limit, as infinity does."""
+    """A timeout as a float, with infinity for None."""
     if timeout is None:
         return math.inf
     if isinstance(timeout, bool) or not isinstance(timeout, Real) or math.isnan(timeout):
@@ -34,5 +34,5 @@ def seconds(timeout: object) -> float:
 
 
 def for_threads(timeout: float) -> float | None:
-    """Locks and queues take None for a wait that has no limit, and refuse infinity."""
+    """A timeout as locks and queues take it: None for no limit, as they refuse infinity."""
     return max(0.0, timeout) if timeout < threading.TIMEOUT_MAX / 2 else None

@@ -23,7 +23,7 @@ import tensorflow as tf
 from ._keras import Shadows, is_jax_variable
 from ._tensorflow import CLIENT_DEVICE
 
-# This is a variable, a model, or variables as an iterable or as a mapping by name.
+# What can be saved: a variable, a model, or variables as an iterable or as a mapping by name.
 Variables: TypeAlias = object
 Prefix: TypeAlias = str | os.PathLike[str]
 _Named: TypeAlias = dict[str, tf.Variable]
@@ -33,7 +33,7 @@ _COUNT_AT, _ONE_FILE = 3, b"\x08\x01"
 
 @dataclass(frozen=True)
 class StorageJob:
-    """The job that reads and writes checkpoints, with the paths of its lasting volumes."""
+    """The job whose task reads and writes remote checkpoints, with its persistent volumes."""
 
     volumes: Sequence[str]
     run: Callable[[Callable[[], object]], object]  # This calls a `tf.function` there.
@@ -125,7 +125,7 @@ def _optimizer_state(model: Variables, shadows: Shadows, *, builds: bool) -> _Na
 
 
 def _after(op: tf.Operation | None) -> tf.Tensor:
-    """TensorFlow would prune an op that saves, if no result depended on it."""
+    """A tensor that depends on an op, which TensorFlow would otherwise prune."""
     with tf.control_dependencies([op] if op else []):
         return tf.constant(True)
 
@@ -153,7 +153,7 @@ def _write_two(prefix: str, tensors: Sequence[tuple[str, tf.Tensor]]) -> tf.Tens
 
 
 def _write(prefix: str, named: _Named, replaces: str) -> tf.Tensor:
-    """This looks at the present index as it runs, because it may be run again after a fault."""
+    """Writes one data file or two, by the present index, which a retry must read anew."""
     index = f"{replaces}.index"
     pattern = glob.escape(index.replace(os.sep, "/")).replace("\\", "\\\\")
     present = tf.cond(

@@ -1,4 +1,4 @@
-"""Wires up one connection: its gateway, its scheduler, and its ways to run work on the workers."""
+"""Wires up one connection: the gateway's client, the scheduler, and the sessions on the workers."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ _thread = threading.local()
 
 
 class Connection:
-    """It joins TensorFlow's cluster only once something needs that."""
+    """What is behind a Cluster. It joins TensorFlow's cluster only when some work needs that."""
 
     def __init__(self, route: Route, timeout: float, slots: int) -> None:
         check_version()
@@ -55,7 +55,7 @@ class Connection:
         self._joining = threading.Lock()
         self._variables = itertools.count()
         self.trainings = Trainings()
-        self._demands: set[Demand] = set()  # These are those of the calls of Keras.
+        self._demands: set[Demand] = set()  # Each call of Keras under way has one.
         self.gateway = GatewayClient(route, timeout)
         self.scheduler = Scheduler(self)
         self._registry = TaskRegistry(self.gateway, self._on_workers)
@@ -106,7 +106,7 @@ class Connection:
 
     @contextmanager
     def adding_versions(self, job: str) -> Iterator[None]:
-        """Adds this program's version of JAX, and a worker's of TensorFlow, to a refusal."""
+        """Adds this program's version of JAX, and a worker's of TensorFlow, to an error."""
         try:
             yield
         except UnportableError as error:
@@ -121,7 +121,7 @@ class Connection:
     def workers(self, job: str, count: int, is_verbose: bool) -> Iterator[Workers]:
         """The workers for one Keras call, in which this thread's new variables stay local."""
         unlimited_at, before = -math.inf, getattr(_thread, "is_in_keras", False)
-        warned: list[ClusterError] = []  # A wait with no limit says once what it is for.
+        warned: list[ClusterError] = []  # A wait with no limit is logged once.
 
         def overdue(seconds: float) -> ClusterError | None:
             nonlocal unlimited_at
@@ -160,7 +160,7 @@ class Connection:
         return [it.placement for it in known()]
 
     def join(self, need: str) -> Member:
-        """The first call makes this process a member of the cluster, and waits for every `ps`."""
+        """Makes this process a member of the cluster, once, and then waits for every `ps`."""
         from ._transport.eager.member import Member
 
         with change_lock.released(), self._joining:
@@ -173,7 +173,7 @@ class Connection:
 
     def close(self) -> None:
         self.closed.set()
-        # From another thread or scope it cannot be removed, but it does nothing any more.
+        # Another thread or scope cannot remove the variable creator, which is inert by now.
         with suppress(RuntimeError):
             self._placing.__exit__(None, None, None)
         self.scheduler.close()
@@ -238,7 +238,7 @@ class Connection:
         count = self.membership.replicas.get(PS, 0)
         if self.closed.is_set() or count == 0 or device_is_chosen():
             return create(**options)
-        # A model must outlive the connection.
+        # Keras' variables stay local, as a model must outlive the connection.
         if getattr(_thread, "is_in_keras", False) or is_making_a_variable():
             return create(**options)
         from ._transport.eager.member import can_join
@@ -254,10 +254,8 @@ class Connection:
         return PS if queue.is_joined and not self._has_every_ps() else queue.job
 
     def _timeout_for(self, job: str) -> float:
-        times = (
-            1 if self.gateway.problem else self.membership.timeout_factor(job, tls=self.gateway.tls)
-        )
-        return self._timeout * times
+        factor = self.membership.timeout_factor(job, tls=self.gateway.tls)
+        return self._timeout * (1 if self.gateway.problem else factor)
 
     def _timed_out(self, what: str, job: str, seconds: float) -> ClusterTimeoutError:
         if self.membership.is_suspended and not self.gateway.problem:
@@ -272,7 +270,7 @@ class Connection:
         return f"{self.route} is suspended, and has not been resumed"
 
     def _warn_of_waits(self, warned: set[str], awaited: Collection[str]) -> None:
-        """Says once why work waits, if that is no fault."""
+        """Logs once that work waits for a suspended cluster, or for a queue's admission."""
         if not self.membership.is_suspended:
             warned.discard(self._suspension())
         elif awaited and self._suspension() not in warned:

@@ -1,11 +1,11 @@
-"""Takes structures of tensors apart, and packs them into one, which is one round trip."""
+"""Flattens nested tensors, and packs several into one, which then takes one round trip."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias, TypeVar
 
 import tensorflow as tf
 
-# These are nested in lists, tuples and dicts, as Keras and `tf.function` take them.
+# Tensors, or their specs, nested in lists, tuples and dicts, as Keras and `tf.function` take them.
 Nest: TypeAlias = "tf.Tensor | Sequence[Nest] | Mapping[str, Nest] | None"
 Spec: TypeAlias = "tf.TypeSpec | Sequence[Spec] | Mapping[str, Spec] | None"
 T = TypeVar("T")
@@ -57,7 +57,7 @@ def is_small(specs: Sequence[tf.TensorSpec]) -> bool:
 
 
 class Stacks:
-    """Stacks those of some tensors or arrays that are small and alike, as each costs the same."""
+    """Stacks small tensors of one shape and type, as each tensor in a request has a fixed cost."""
 
     def __init__(self, specs: Sequence[tf.TensorSpec]) -> None:
         groups: dict[object, list[int]] = {}

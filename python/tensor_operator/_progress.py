@@ -1,4 +1,4 @@
-"""How far each `fit` has got, as the gateway and a run's volume are told."""
+"""Tracks how far each `fit` has got, for the reports to the gateway and to a run's volume."""
 
 import getpass
 import math
@@ -28,7 +28,7 @@ def own_names() -> dict[str, str]:
 
 
 class Position(NamedTuple):
-    """The step that has just ended. Both count from 1, and some data does not know its length."""
+    """The epoch and the step that has just ended, both from 1. `steps` may be unknown."""
 
     epoch: int
     epochs: int
@@ -37,7 +37,7 @@ class Position(NamedTuple):
 
 
 class Training:
-    """One call of `fit`. Its own thread notes each step, which must cost next to nothing."""
+    """The progress of one call of `fit`. `note` runs at every step, and so must be cheap."""
 
     def __init__(self, number: int, model: str, clock: Callable[[], float]) -> None:
         self._number, self._model, self._clock = number, model, clock
@@ -81,7 +81,7 @@ class Training:
         return report
 
     def _speed(self) -> float:
-        """It is that of the last seconds, validation and callbacks included."""
+        """Steps a second over the last seconds, validation and callbacks included."""
         samples, now = self._samples, self._clock()
         if not samples or samples[-1][1] != self._taken:
             samples.append((now, self._taken))
@@ -109,7 +109,7 @@ class Trainings:
         training.end("stopped early" if was_stopped() else "finished")
 
     def reports(self) -> list[Report]:
-        """They are in the order of their starts. Of too many, those under way come first."""
+        """A report for each training, in order of start. Of too many, running ones are kept."""
         with self._lock:
             self._all = [it for it in self._all if it.ended_at > self._clock() - _ENDED_SECONDS]
             chosen = sorted(self._all, key=lambda it: -it.ended_at)[:_MOST_REPORTED]

@@ -128,12 +128,12 @@ class Run:
         self.namespace: str = metadata["namespace"]
         self.cluster: str = metadata["labels"][manifests.BESIDE_LABEL]
         self.script: str = notes.get(manifests.SCRIPT, "")
-        self.user: str = notes.get(manifests.USER, "")  # This is the starter's own claim.
+        self.user: str = notes.get(manifests.USER, "")  # As its starter gave it, unverified.
         self.started: str = metadata["creationTimestamp"]
         self._uid, self._context = metadata["uid"], context
 
     def status(self) -> Status:
-        """While it waits for a pod, it has no progress to show."""
+        """The run's phase, with the progress of its latest `fit` unless it waits for a pod."""
 
         def read(observed: ObservedRun) -> Status:
             progress = observed.final_progress()
@@ -232,7 +232,7 @@ class Run:
         return ObservedRun.read(api, self.name, self._uid)
 
     def _with_files(self, action: str, use: Callable[[ObservedRun], T]) -> T:
-        """Tries again if the pod that has the volume goes meanwhile."""
+        """Calls `use` on the run, and again if the pod that has the volume goes meanwhile."""
         with self._api(action) as api:
             for attempt in range(1, _ATTEMPTS + 1):
                 try:
@@ -285,7 +285,7 @@ class Run:
             yield status
 
     def _observations(self) -> Iterator[ObservedRun | None]:
-        """Looks at the run again and again. It is None while the link is down."""
+        """Polls the run's objects without end. It yields None while the API server is away."""
         has_warned = False
         for _ in until(math.inf):
             try:

@@ -10,6 +10,8 @@ def release_of(version: str) -> tuple[int, ...]:
 
 
 class VersionRange(NamedTuple):
+    """A library's oldest and newest supported releases, as major and minor numbers."""
+
     library: str
     oldest: tuple[int, int]
     newest: tuple[int, int]

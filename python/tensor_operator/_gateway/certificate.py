@@ -27,12 +27,12 @@ _PEM = re.compile(f"{ssl.PEM_HEADER}.*?{ssl.PEM_FOOTER}", re.DOTALL)
 
 
 class CertificateError(Exception):
-    pass
+    """The client's certificate cannot be read or is refused, and a retry would not help."""
 
 
 @dataclass(frozen=True)
 class Trust:
-    """Takes a gateway with our own certificate, or with one straight from one of the lowest CAs.
+    """A TLS context that accepts a gateway with our own certificate, or one from the lowest CAs.
 
     A root that stands above the cluster's own CA would let in all of that CA's siblings.
     """
@@ -50,7 +50,7 @@ class Trust:
 
 
 class Certificate:
-    """It is read when it is first needed, and again after a handshake has failed."""
+    """The client's TLS identity, read when first needed, and again after a failed handshake."""
 
     def __init__(self, route: Route) -> None:
         self._route = route
@@ -66,12 +66,12 @@ class Certificate:
         return bool(self._folder or self._secret)
 
     def require(self, secret: str) -> None:
-        """The gateway has asked for TLS, and named NAMESPACE/NAME."""
+        """Turns TLS on, as the gateway has asked for it and named its Secret as NAMESPACE/NAME."""
         self._folder = self._folder or os.environ.get("TENSOR_TLS_DIR")
         self._secret = secret.split("/", 1)
 
     def invalidate(self, error: ssl.SSLError) -> str:
-        """Returns what the error means."""
+        """Has the certificate read again, and returns what the error means, in words."""
         self._is_invalid = True
         source = self._folder or f"the Secret {'/'.join(self._secret)}"
         if error.reason in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"):
@@ -113,7 +113,7 @@ class Certificate:
 
 
 def _read_secret(route: Route, namespace: str, name: str) -> dict[str, str]:
-    """A route that has kubectl uses it, which is quicker, and logs in as the port-forward does."""
+    """A Secret's data. kubectl is preferred, as it is quicker, and is logged in already."""
     if route.kubectl:
         secret = kubectl.get(route, f"secret/{name}", _READ_SECONDS, f"--namespace={namespace}")
         if secret is None:

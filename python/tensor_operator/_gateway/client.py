@@ -33,6 +33,8 @@ _BOOT = (
 
 @dataclasses.dataclass(frozen=True)
 class View:
+    """What the client last heard from the gateway."""
+
     membership: Membership
     client_address: str  # This is where tasks reach this client. It is empty before `take_calls`.
 
@@ -43,7 +45,7 @@ def authorization(proxy: str) -> str:
 
 
 def _helpers_environment() -> dict[str, str]:
-    """The helper ignores PYTHONPATH, but hands it on to the process that reads the Secret."""
+    """The helper's variables. It hands PYTHONPATH on to the process that reads the Secret."""
     variables = {name: value for name, value in os.environ.items() if name != "grpc_proxy"}
     return variables | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
 
@@ -66,9 +68,7 @@ class GatewayClient:
         self._reported: object = None
         self._version_error: str | None = None
         self._mismatch: str | None = None
-        self.disconnection: str | None = (
-            None  # This is the message, once someone has disconnected us.
-        )
+        self.disconnection: str | None = None  # The error's text, once someone disconnects us.
         # By job, these are the indices of the tasks that our trainings should use.
         self.share: Mapping[str, Sequence[int]] = {}
         key = find_key(route, timeout) if route.kubectl else ""
@@ -179,7 +179,7 @@ class GatewayClient:
             self._changed.notify_all()
 
     def _check_version(self, version: str | None) -> None:
-        """Work that is under way when the gateway is upgraded goes on."""
+        """Refuses a gateway of another release at first, and only warns once work is under way."""
         before, self._mismatch = self._mismatch, mismatch(self.route, version)
         if not hasattr(self, "view") and not self.route.is_resuming:
             self._version_error = self._mismatch

@@ -25,6 +25,8 @@ _FORWARDING = re.compile(r"Forwarding from 127\.0\.0\.1:(\d+)")
 
 
 class Dialer:
+    """Opens connections to the gateway, with TLS and the key where it asks for them."""
+
     def __init__(self, route: Route, key: str, on_problem: Callable[[str], None]) -> None:
         self._key = key
         self.last_heard = time.monotonic()
@@ -78,7 +80,7 @@ class Dialer:
         return await self.open(method, target, body, headers, timeout)
 
     async def _expect_name(self, error: socket.gaierror) -> None:
-        """Raises if the name is wrong. A cluster's own task knows that it is not."""
+        """Raises if the gateway's DNS name is wrong, and not merely new."""
         if self._has_answered or "TF_CONFIG" in os.environ:
             return
         route, is_absent = self._route, time.monotonic() - self.last_heard > _NAMING_SECONDS
@@ -95,7 +97,7 @@ class Dialer:
             )
 
     async def _renew_key(self) -> None:
-        """The cluster has been made anew under its name."""
+        """Looks the key up again, as the cluster has been made anew under its name."""
         with suppress(ClusterError):
             self._key = await asyncio.to_thread(find_key, self._route, _KEY_SECONDS)
 
@@ -144,7 +146,7 @@ class Dialer:
 
 
 class HttpSession:
-    """A connection for one request after another: each new one costs a port-forward round trip."""
+    """A keep-alive connection to the gateway, as each new one costs a port-forward round trip."""
 
     def __init__(self, dialer: Dialer) -> None:
         self._dialer = dialer

@@ -20,7 +20,7 @@ _OWN_ERROR = re.compile(r"error: |Error |Unable to |The connection to ")
 
 
 class KubectlError(ClusterError):
-    """Its message is what kubectl, and any plugin, said last."""
+    """kubectl has failed. The message is what it, and any plugin, said last."""
 
 
 def pass_on(line: str) -> None:
@@ -30,7 +30,7 @@ def pass_on(line: str) -> None:
 
 
 def get(route: Route, what: str, timeout: float, *options: str) -> Any:
-    """The object, or None if there is none."""
+    """Runs `kubectl get`, and returns the object, or None if there is none."""
     command = [*route.command("get", what, "--ignore-not-found", "--output=json"), *options]
     kubectl = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
     errors: list[str] = []

@@ -16,7 +16,7 @@ _FACTOR_WITH_STARTING_PODS = 10
 
 @dataclass(frozen=True, order=True)
 class Task:
-    """One life of one task: after a restart it is another Task."""
+    """One incarnation of one task: after a restart it is another Task."""
 
     job: str
     index: int
@@ -44,7 +44,7 @@ class Task:
 
 @dataclass(frozen=True)
 class Membership:
-    """The Native jobs alone: a Custom task need not be a TensorFlow server."""
+    """The cluster's Native jobs and their tasks. A Custom task need not be a TensorFlow server."""
 
     replicas: Mapping[str, int]
     states: Mapping[Task, str]

@@ -26,10 +26,12 @@ _RETRY_SECONDS = 0.2
 
 
 class WrongClusterError(Exception):
-    pass
+    """The gateway at that address belongs to another cluster."""
 
 
 class ClientProcess:
+    """The helper's loops: reports, the membership's long poll, the local proxy and its tunnels."""
+
     def __init__(self, route: Route, key: str) -> None:
         self._route = route
         # These four are for a parent that runs a TensorFlow server.
@@ -111,7 +113,7 @@ class ClientProcess:
         loop, lines = asyncio.get_running_loop(), asyncio.Queue[bytes]()
 
         def read() -> None:
-            """It is a thread, as asyncio cannot wait for standard input on every system."""
+            """Reads standard input on a thread, as asyncio cannot do so on every system."""
             with suppress(RuntimeError), open(sys.stdin.fileno(), "rb", closefd=False) as pipe:
                 for line in pipe:
                     loop.call_soon_threadsafe(lines.put_nowait, line)
@@ -132,7 +134,7 @@ class ClientProcess:
         self._report["died"] = True
 
     async def _send_reports(self) -> None:
-        """Also the heartbeat, which keeps our port leased and finds a silent port-forward."""
+        """Sends each report, and a heartbeat that keeps our port and finds a dead port-forward."""
         session, share = HttpSession(self._dialer), None
         while True:
             self._report_changed.clear()
@@ -166,7 +168,7 @@ class ClientProcess:
         return json.dumps(report, separators=(",", ":")).encode()
 
     async def _poll(self, session: HttpSession, path: str, after: int | None) -> Any:
-        """Returns None after a failure. The heartbeat meets the same one, and reports it."""
+        """One long poll's document, or None after a failure, which the heartbeat will report."""
         query = "" if after is None else f"?after={after}&timeout={_POLL_SECONDS}"
         try:
             return _document(await session.request("GET", path + query, timeout=_POLL_SECONDS + 10))

@@ -18,6 +18,8 @@ _HOST_AND_PORT = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+):(\d{1,5})")
 
 @dataclass(frozen=True)
 class Route:
+    """The way to one cluster's gateway: an address, or else a port-forward by kubectl."""
+
     name: str
     namespace: str | None = None
     gateway: str | None = None  # HOST:PORT; without it, `kubectl` opens a port-forward.

@@ -21,7 +21,7 @@ _RETRY_SECONDS = 0.1
 
 
 class Replay:
-    """At least the last `capacity` bytes of a stream."""
+    """A buffer of at least the last `capacity` bytes of a stream, to send again after a cut."""
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
@@ -41,6 +41,8 @@ class Replay:
 
 
 class Tunnel:
+    """Relays one local connection through the gateway, and resumes it after a cut."""
+
     def __init__(self, dialer: Dialer, path: str, local: Stream) -> None:
         self._dialer = dialer
         self._path = path

@@ -26,6 +26,8 @@ class Response:
 
 @dataclass
 class Stream:
+    """A TCP connection that carries HTTP requests, and then perhaps a tunnel's bytes."""
+
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter
     headers: Mapping[str, str] = field(default_factory=dict)  # Every request has these.

@@ -11,7 +11,7 @@ from .nodes import Node, Tensor
 
 
 def with_late_broadcasts(nodes: Sequence[Node]) -> list[Node]:
-    """Takes nodes that each come after their predecessors. Some may then be needed no more."""
+    """The same sorted nodes with their broadcasts put off. Some may then be unused."""
     done: dict[str, Node] = {}
     for node in nodes:
         sources = [done.get(it.node) for it in node.inputs]

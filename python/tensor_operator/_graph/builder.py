@@ -32,7 +32,7 @@ def _takes_container(op: str) -> bool:
 
 
 class Builder:
-    """Variables and other resources that name no container of their own go into `container`."""
+    """A graph under construction. Resources that name no container go into `container`."""
 
     def __init__(self, library: Library | None = None, *, container: str = "") -> None:
         self._container = container
@@ -65,7 +65,7 @@ class Builder:
         return Tensor(node.name)
 
     def gathered(self, names: Sequence[str], *, but: str | None = None) -> list[str]:
-        """One node on each device that waits for those there, as each wait across costs a call."""
+        """One node for each device that waits for its nodes, as a wait across costs a call."""
         by_device = defaultdict[str, list[str]](list)
         for name in dict.fromkeys(names):
             by_device[self._devices[name]].append(name)

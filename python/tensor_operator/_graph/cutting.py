@@ -38,7 +38,7 @@ class Wiring:
 
 
 class Writer:
-    """Its `write` puts every node that is not cut on the first device. `owners` does better."""
+    """Writes a program by its plan, with all that is not cut on the first device. See `owners`."""
 
     def __init__(
         self, builder: Builder, program: Program, plan: Plan, shards: Shards, wiring: Wiring
@@ -102,7 +102,7 @@ class Writer:
         return whole
 
     def _after(self, node: Node) -> list[str]:
-        """Only the nodes that run once can change state, so only they need an order."""
+        """A copy's control inputs. Only nodes that run once change state, and so need an order."""
         earlier = [self.once[it] for it in node.after if it in self.once]
         return earlier + [read for it in node.after for read in self._reads.get(it, [])]
 
@@ -263,7 +263,7 @@ class Writer:
         return reads[0]
 
     def _within(self, loop: Loop, part: str, shard: int) -> AttrValue:
-        """One shard's `cond` or `body`. All shards' nodes are written, and its own are kept."""
+        """Writes one shard's `cond` or `body` as a function, and returns a reference to it."""
         (program, plan), build = loop.functions[part], Builder(self._builder.library)
         types = [*(it.dtypes[0] for it in program.inputs), tf.int32]
         arguments = {build.add("Placeholder", [], "", dtype=it): it for it in types}

@@ -1,4 +1,4 @@
-"""The functions that stay one node of a program, as cutting has a rule for each as a whole."""
+"""Opaque functions, which are not inlined, as cutting has a rule for each as a whole."""
 
 from collections.abc import Callable
 

@@ -44,6 +44,8 @@ _BY_SLICES_BYTES = 16 * 2**20
 
 @dataclass(frozen=True)
 class Written:
+    """A program's results in the graph, and the nodes that must run for their effects."""
+
     results: list[Tensor]
     effects: list[str]
 
@@ -51,7 +53,7 @@ class Written:
 def write(
     builder: Builder, program: Program, plan: Plan | None, shards: Shards, wiring: Wiring
 ) -> Written:
-    """Without a plan, no node is cut by rows."""
+    """Adds a program to the builder's graph. Without a plan, no node is cut by rows."""
     builder.library |= program.library
     writer = _Owners(builder, program, plan or Plan(rows=1), shards, wiring)
     for node, given in zip(program.inputs, wiring.inputs, strict=True):
@@ -64,13 +66,15 @@ def write(
 
 
 class _Owners(Writer):
+    """A Writer that runs each update of a sliced variable on the slices' owners."""
+
     def __init__(
         self, builder: Builder, program: Program, plan: Plan, shards: Shards, wiring: Wiring
     ) -> None:
         super().__init__(builder, program, plan, shards, wiring)
         found = {it.node: wiring.slices(it) for it in program.captures if it.is_written}
         self._variables = {name: it for name, it in found.items() if it}
-        # These nodes run once for each slice, and these are their copies.
+        # The nodes that run once for each slice, and the names of each one's copies.
         self._sliced: dict[str, Owned] = {}
         self._copies: dict[str, list[str]] = {}
         # These variables are needed in one piece, so a copy on the first device stands in.
@@ -142,7 +146,7 @@ class _Owners(Writer):
         return node.op in _REDUCTIONS and has_one_element(node.shapes[0]) and not node.after
 
     def _after(self, node: Node, owned: Owned | None = None, at: int = 0) -> list[str]:
-        """A slice's node waits only for its own slice of those that are sliced alike."""
+        """A copy's control inputs. Of nodes that are sliced alike, it awaits only its own slice."""
         after = super()._after(node)
         for name in node.after:
             copies = self._copies.get(name, [])

@@ -39,7 +39,7 @@ class Loop:
 
 @dataclass(eq=False)
 class Plan:
-    """A node that is not named here runs once, on whole tensors, beside the variables."""
+    """Where each node runs. One that is not named here runs once, on whole tensors."""
 
     rows: int | Symbolic
     known: dict[Tensor, Known] = field(default_factory=dict)

@@ -49,7 +49,7 @@ def plan_for(program: Program, with_rows: Collection[int]) -> Plan:
 
 
 class _Planner:
-    """Makes `plan`, which is of use only if no node is `stuck_at`.
+    """Plans a program, node by node. Its `plan` is of use only if no node is `stuck_at`.
 
     Within a loop, shards cannot talk to each other, so a node that needs them to is stuck.
     """
@@ -168,7 +168,7 @@ class _Planner:
         return None
 
     def _note_mixer(self, node: Node) -> None:
-        """A gradient only mirrors its cause, and merely storing a batch computes nothing."""
+        """Notes a node that mixes rows, unless it is a gradient or merely stores the batch."""
         if node.name not in self._backward and node.op != "AssignVariableOp":
             self.plan.row_mixers.append(node)
 

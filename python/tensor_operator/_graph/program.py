@@ -8,7 +8,7 @@ from .nodes import Library, Node, Tensor, needed
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """Calls are inlined, while loops and branches stay functions in `library`."""
+    """A flat graph. Calls are inlined, while loops and branches stay functions in `library`."""
 
     nodes: list[Node]  # Each comes after those that it depends on.
     inputs: list[Node]  # These are the dense tensors that make up the arguments.

@@ -93,12 +93,12 @@ def has_random_op(name: str, library: Library, *, seeded_only: bool = False) -> 
 
 
 def is_salt(node: str) -> bool:
-    """Whether a node is one that was added here, whose value may differ from trace to trace."""
+    """Whether a node was added by this module, so that its value may differ from trace to trace."""
     return _KEY in node
 
 
 def is_beyond_keys(op: str) -> bool:
-    """Whether an op draws from a generator in its kernel, and has no twin that takes a key."""
+    """Whether an op draws from a generator in its kernel, and has no stateless form."""
     has_seed = any(it.name == "seed2" for it in op_definition(op).attr)
     return has_seed and op not in _STATELESS
 
@@ -168,7 +168,7 @@ def _make_stateless(node: NodeDef, function: FunctionDef) -> None:
         seeds = [key, f"{scope}/key:counter:0", algorithm]
     inputs = list(node.input)
     if node.op in ("RandomGamma", "RandomPoissonV2"):
-        # These draw that shape for each value of their parameter, and the stateless ones in all.
+        # These two take the shape for each value of their parameter, and the stateless the whole.
         kind, rate = attr["S"], attr["T" if node.op == "RandomGamma" else "R"]
         each = add_node(function, f"{scope}/each", "Shape", [inputs[1]], T=rate, out_type=kind)
         parts = [inputs[0], each, add_constant(function, f"{scope}/axis", 0, tf.int32)]

@@ -1,7 +1,7 @@
 """The ways in which each op can be cut, so that its results on the pieces make up its result.
 
 Each way is a fact about one op, whatever the values. An op that is not listed has none, and gets
-the whole batch. `python/tests/test_table.py` checks every op here against TensorFlow's kernel.
+the whole batch. `tests/unit/test_table.py` checks every op here against TensorFlow's kernel.
 """
 
 import enum
@@ -120,7 +120,7 @@ def _by_example(*inputs: int, output: int | Combine = 0) -> Rule:
 
 
 def _select(info: NodeInfo) -> Iterator[Way]:
-    """Its condition is a scalar, one value for each index of the first axis, or one for each."""
+    """The rule for Select, whose condition is a scalar, a value for each row, or one for each."""
     for axis in range(info.rank(1)):
         yield Way({1: axis, 2: axis} | ({0: axis} if axis < info.rank(0) else {}), axis)
 
@@ -188,7 +188,7 @@ def _einsum(info: NodeInfo) -> list[Way]:
 
 
 def _reshape(info: NodeInfo) -> Iterator[Way]:
-    """A block of rows stays a block if as many elements lie on the axes before it as did."""
+    """The rule for Reshape: a block stays one if as many elements lie on the axes before it."""
     old, new = info.shape(0), reshaped(info)
     for axis in (at for at, it in enumerate(old) if info.holds_rows(it)):
         for to in (at for at, it in enumerate(new) if info.holds_rows(it)):
@@ -252,7 +252,7 @@ def _tile(info: NodeInfo) -> Iterator[Way]:
 
 
 def _gather(info: NodeInfo) -> Iterator[Way]:
-    """The result has the source's axes, with those of the indices in place of the one indexed."""
+    """The rule for gathers, whose result has the indices' axes in place of the one indexed."""
     shared = info.number("batch_dims") % (info.rank(1) + 1)
     if info.number("batch_dims") < 0:
         raise UnknownError
@@ -278,13 +278,13 @@ def _scatter(info: NodeInfo) -> Iterator[Way]:
 
 
 def _bitcast(info: NodeInfo) -> Iterator[Way]:
-    """To make a wider type, it uses up the last axis."""
+    """The rule for Bitcast, which uses up the last axis to make a wider type."""
     is_wider = info.node.dtypes[0].size > tf.as_dtype(info.node.attr["T"].type).size
     return _along(info, [0], [-1] * is_wider)
 
 
 def _random(info: NodeInfo) -> Iterator[Way]:
-    """Each piece skips the numbers of those before it, which `cutting` sees to."""
+    """The rule for random ops. `cutting` has each piece skip the numbers of those before it."""
     if info.integers(3)[0] in (1, 3):  # These are Philox, and the default, which is Philox too.
         yield Way({}, 0, {0: 0})
 

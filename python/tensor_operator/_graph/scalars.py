@@ -13,7 +13,7 @@ from .private import op_definition
 def without_repeated_scalars(
     nodes: Sequence[Node], results: Sequence[Tensor]
 ) -> tuple[list[Node], list[Tensor]]:
-    """Takes nodes that each come after their predecessors, and changes them in place."""
+    """Merges equal scalars among sorted nodes, in place, and returns the nodes and the results."""
     first: dict[object, str] = {}
     same_as: dict[str, str] = {}
 
@@ -32,6 +32,6 @@ def without_repeated_scalars(
 
 
 def _depends_on_inputs_alone(node: Node) -> bool:
-    """So does a read, as it waits for the variable's last write, and the next one waits for it."""
+    """Whether a node is pure. A read counts, as control inputs order it among the writes."""
     is_pure = not op_definition(node.op).is_stateful and not called_functions(node.attr)
     return (is_pure and node.op != "Placeholder") or node.op == "ReadVariableOp"

@@ -1,4 +1,4 @@
-"""Rewrites the ops that add in an order left to chance, as their rounding would then be too."""
+"""Rewrites the ops that add in an order left to chance, so that their rounding is repeatable."""
 
 import tensorflow as tf
 from tensorflow.core.framework.function_pb2 import FunctionDef
@@ -16,7 +16,7 @@ def fix_order_of_sums(function: FunctionDef) -> None:
 
 
 def _add_in_pairs(node: NodeDef, function: FunctionDef) -> None:
-    """Of more than two tensors, `AddN` starts with whichever it may overwrite."""
+    """Splits an `AddN` into pairs, as it would start with whichever input it may overwrite."""
     count, total = node.attr["N"].i, node.input[0]
     node.attr["N"].i = 2
     for at in range(1, count - 1):
@@ -27,7 +27,7 @@ def _add_in_pairs(node: NodeDef, function: FunctionDef) -> None:
 
 
 def _scatter_each_row_once(node: NodeDef, function: FunctionDef) -> None:
-    """Threads share out a long scatter, and race for a row that comes twice, as words do."""
+    """Sums a scatter's updates by row first, as threads would race for a row that comes twice."""
     (indices, updates), dtype = node.input[1:3], tf.as_dtype(node.attr["dtype"].type)
     shapes = [_shape_of(it, function) for it in (indices, updates)]
     if dtype.is_integer or shapes[1].rank == 0:

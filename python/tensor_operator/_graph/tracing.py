@@ -146,7 +146,7 @@ class _Inliner:
     def inline(
         self, function: FunctionDef, arguments: Sequence[Tensor], scope: str, after: Sequence[str]
     ) -> list[Tensor]:
-        """Returns the function's results. Its ops that have state wait for `after`."""
+        """Adds a function's nodes, and returns its results. Its stateful ops wait for `after`."""
         names = (it.name for it in function.signature.input_arg)
         tensors = dict(zip(names, arguments, strict=True))
         nodes = {it.name: self._node(it, f"{scope or 'top'}/", tensors) for it in function.node_def}
@@ -235,7 +235,7 @@ class _Inliner:
         return Tensor(name)
 
     def _may_inline(self, name: str) -> bool:
-        """XLA's own ops run only inside a function that it compiles."""
+        """Whether a call can be inlined. XLA's own ops run only in a function that it compiles."""
         function = self._library[name]
         needs_xla = "_XlaMustCompile" in function.attr and any(
             node.op.startswith("Xla")

@@ -3,7 +3,7 @@
 `translation` walks a jaxpr, which is JAX's traced program. It writes each primitive by a rule, so
 that a step can be cut and sliced like any other graph. Most other modules hold those rules.
 `compiled` has the worker's XLA run whatever has no rule, and `functions` a whole `jax.jit`
-function. Only this module can be imported without JAX.
+function. Only this module and `xla` can be imported without JAX.
 """
 
 

@@ -19,7 +19,7 @@ _INJECTIONS = 5
 
 @compiled_noise
 def _hash(first: tf.Tensor, second: tf.Tensor, row: tf.Tensor, within: tf.Tensor) -> tf.Tensor:
-    """It takes the two halves of a key, where each row starts, and each place within a row."""
+    """Threefry-2x32 of a key's two halves, each row's start, and each place within a row."""
     bitwise = tf.bitwise
     keys = [first, second, first ^ second ^ _PARITY]
     a, b = first, row + within + second

@@ -34,7 +34,7 @@ def _call(equation: JaxprEqn, inputs: Sequence[Value], translate: Translate) -> 
 
 
 def _scan(equation: JaxprEqn, inputs: Sequence[Value], translate: Translate) -> Sequence[Value]:
-    """It takes constants, the carry and sequences, and returns the carry and sequences."""
+    """Writes `scan`, from constants, a carry and sequences to a carry and sequences."""
     body, length = Traced.of(equation.params["jaxpr"]), equation.params["length"]
     takes, gives = (
         [spec_of(it.aval) for it in each] for each in (body.jaxpr.invars, body.jaxpr.outvars)
@@ -58,7 +58,7 @@ def _scan(equation: JaxprEqn, inputs: Sequence[Value], translate: Translate) -> 
 
 
 def _while(equation: JaxprEqn, inputs: Sequence[Value], translate: Translate) -> Sequence[Value]:
-    """Its inputs are the condition's constants, the body's constants and the carry."""
+    """Writes `while`, whose inputs are the condition's constants, the body's and the carry."""
     given = equation.params
     middle, end = given["cond_nconsts"], given["cond_nconsts"] + given["body_nconsts"]
 
@@ -88,7 +88,7 @@ def _cond(equation: JaxprEqn, inputs: Sequence[Value], translate: Translate) -> 
 
 
 def _platform_index(equation: JaxprEqn, *_: object) -> Sequence[Value]:
-    """Of the branches that a function has for several kinds of device, the CPU's runs anywhere."""
+    """Chooses the CPU's among a function's branches for several devices, as it runs anywhere."""
     kinds = cast(Sequence[Sequence[str] | None], equation.params["platforms"])
     fitting = (at for at, it in enumerate(kinds) if it is None or "cpu" in it)
     return [Value.constant(next(fitting, len(kinds)), tf.int32)]

@@ -67,7 +67,7 @@ def _bitwise(function: Function, truths: Function) -> Rule:
 
 
 def _shift(function: Function, fits: Callable[[tf.DType], bool]) -> Rule:
-    """TensorFlow and XLA differ on a shift by the whole width or more, and on the sign's bit."""
+    """A rule for shifts, except where TensorFlow and XLA differ: past the width, or on signs."""
 
     def rule(equation: Equation) -> Value | None:
         by = equation.inputs[1].scalar
@@ -78,7 +78,7 @@ def _shift(function: Function, fits: Callable[[tf.DType], bool]) -> Rule:
 
 
 def _add(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
-    """TensorFlow adds a bias twice as fast by an op of its own as by broadcasting."""
+    """Adds, and uses BiasAdd for a bias, which is twice as fast as broadcasting."""
     is_bias = (
         a.shape.rank == b.shape.rank > 1
         and 1 < b.shape.num_elements() == a.shape[-1] == b.shape[-1]
@@ -89,7 +89,7 @@ def _add(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
 
 
 def _quotient(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
-    """It rounds towards zero. Where TensorFlow would fail for a division by zero, XLA gives -1."""
+    """Divides integers as XLA does: towards zero, and with -1 for a division by zero."""
     is_zero, one = tf.equal(b, 0), tf.constant(1, b.dtype)
     return tf.where(is_zero, -one, raw.Div(x=a, y=tf.where(is_zero, one, b)))
 
@@ -130,7 +130,7 @@ def _convert(equation: Equation) -> Value | None:
 
 
 def _saturated(x: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
-    """XLA turns NaN into 0, and a number that is out of range into the nearest one within."""
+    """Casts to an integer as XLA does: NaN to 0, and what is out of range to the nearest bound."""
     most = min(float(dtype.max), math.nextafter(2.0**63, 0))
     within = tf.maximum(tf.minimum(x, tf.constant(most, x.dtype)), tf.constant(dtype.min, x.dtype))
     within = tf.where(tf.math.is_nan(x), tf.zeros_like(x), within)
@@ -146,7 +146,7 @@ def _bitcast(equation: Equation) -> Value | None:
 
 
 def selected(condition: Value, chosen: Value, other: Value) -> Value:
-    """Where one side is zero, this is a product, which is several times as quick as a choice."""
+    """`where` on values. If one side is zero it is a product, which is several times as quick."""
     if chosen.dtype in (tf.float32, tf.float64) and (chosen.is_zero or other.is_zero):
         if chosen.is_zero:
             condition, chosen, other = condition.each(tf.logical_not), other, chosen
@@ -167,13 +167,13 @@ def _select(equation: Equation) -> Value:
 
 
 def _polynomial(equation: Equation) -> Value | None:
-    """It takes x, and then the coefficients from the constant one on."""
+    """Evaluates a polynomial, given x and then the coefficients from the constant one on."""
     equation.parameter("unroll")
     return _by_type(lambda x, *each: reduce(lambda total, it: total * x + it, each[::-1]))(equation)
 
 
 def _reduce_precision(equation: Equation) -> Value | None:
-    """`jax.checkpoint` rounds what it keeps to its own type, which changes nothing here."""
+    """Skips a rounding to the array's own type, which `jax.checkpoint` adds."""
     if not equation.dtype.is_floating:
         return None
     own = jnp.finfo(equation.dtype.as_numpy_dtype)
@@ -182,7 +182,7 @@ def _reduce_precision(equation: Equation) -> Value | None:
 
 
 def _inverse_erf(x: tf.Tensor) -> tf.Tensor:
-    """In float32, TensorFlow's kernel is far off near 0 and near 1."""
+    """erfinv in float64, as TensorFlow's float32 kernel is far off near 0 and near 1."""
     return tf.cast(tf.math.erfinv(tf.cast(x, tf.float64)), x.dtype)
 
 

@@ -26,7 +26,7 @@ class Converted:
     """One trace of a function, which takes and returns the leaves of its pytrees."""
 
     function: PolymorphicFunction
-    results: object  # This is a pytree of their types.
+    results: object  # A pytree of the results' types.
 
     def rebuild(self, tensors: object) -> object:
         structs, tree = jax.tree.flatten(self.results)
@@ -37,7 +37,7 @@ class Converted:
 def convert(
     function: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object]
 ) -> tuple[Converted, list[np.ndarray]]:
-    """Returns the trace for these arguments, and its inputs. It is traced as often as by JAX."""
+    """Returns the trace for these arguments, and its inputs. The caller holds `change_lock`."""
     places, names = private.static_arguments(function)
     given: dict[int | str, object] = dict([*enumerate(args), *kwargs.items()])
     fixed = {*names, *(it + len(args) * (it < 0) for it in places)}

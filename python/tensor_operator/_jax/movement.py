@@ -12,7 +12,7 @@ from .values import Equation, Rule, Shape, Value
 
 
 def _reshape(tensor: tf.Tensor, shape: Sequence[int]) -> tf.Tensor:
-    """It leaves the first size open, so that a shard needs no shape of its own."""
+    """Reshapes with the first size left open, so that a shard needs no shape of its own."""
     if tuple(tensor.shape) == tuple(shape):
         return tensor
     return tf.reshape(tensor, tf.constant([-1, *shape[1:]] if shape else [], tf.int32))
@@ -62,7 +62,7 @@ def sliced(value: Value, ranges: Sequence[range]) -> Value:
 
 
 def flipped(value: Value, axes: Sequence[int]) -> Value:
-    """A convolution's gradient flips a kernel that TensorFlow's op then wants as it was."""
+    """Reverses along these axes, or undoes a reversal, as of a kernel in a gradient."""
     origin = value.origin
     is_flipped = origin is not None and origin.primitive == "rev"
     if origin and is_flipped and sorted(origin.numbers("dimensions")) == sorted(axes):
@@ -117,7 +117,7 @@ def split(value: Value, sizes: Sequence[int], axis: int) -> list[Value]:
 
 
 def counting(shape: Shape, axis: int, dtype: tf.DType) -> Value:
-    """Each element is its own index along an axis."""
+    """An array in which each element is its own index along an axis."""
     return spread(Value.of(tf.range(shape[axis])).cast(dtype), shape, [axis])
 
 
@@ -128,7 +128,7 @@ def _broadcast(equation: Equation) -> Value | None:
 
 
 def _empty(equation: Equation) -> Value:
-    """Its elements may be anything, and zeros are the same in every run."""
+    """Zeros for an array whose elements may be anything, so that every run is the same."""
     equation.parameter("memory_space")
     return Value.constant(0, equation.dtype, equation.shape)
 

@@ -94,7 +94,7 @@ def _product(equation: Equation, order: Sequence[int] | None = None) -> Value | 
 
 
 def _transpose(equation: Equation) -> Value | None:
-    """JAX transposes each weight's gradient after the product, which can as well give it so."""
+    """Transposes. A product, such as a weight's gradient, is computed in that order instead."""
     (value,), order = equation.inputs, equation.numbers("permutation")
     if value.origin and value.origin.primitive == "dot_general" and value.rank == 2:
         return _product(value.origin, order)

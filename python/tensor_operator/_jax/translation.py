@@ -10,18 +10,9 @@ import tensorflow as tf
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
 
 from .._errors import UnportableError
-from . import (
-    bits,
-    control,
-    convolutions,
-    elementwise,
-    indexing,
-    movement,
-    poolings,
-    private,
-    reductions,
-)
+from . import bits, convolutions, elementwise, indexing, movement, poolings, private, reductions
 from .compiled import compiled
+from .control import RULES as CONTROL_RULES
 from .private import Traced, spec_of
 from .values import FLOATS, INTEGERS, NARROW_INTEGERS, Equation, Value
 
@@ -30,7 +21,7 @@ RULES = {
     for module in (bits, elementwise, indexing, movement, reductions, convolutions, poolings)
     for name, rule in module.RULES.items()
 }
-# These give back their inputs. A key is held as its numbers, so wrapping it changes nothing.
+# Primitives that return their inputs. A key is held as its numbers, so wrapping changes nothing.
 _IDENTITIES = frozenset(
     {"copy", "stage", "device_put", "name", "optimization_barrier", "stop_gradient"}
     | {"sharding_constraint", "random_wrap", "random_unwrap", "random_clone"}
@@ -39,7 +30,7 @@ _TYPES = frozenset({tf.bool, *FLOATS, *INTEGERS, *NARROW_INTEGERS})
 
 
 def translate(traced: Traced, inputs: Sequence[Value], scopes: Sequence[str] = ()) -> list[Value]:
-    """A result that is one of the inputs is returned as that very object."""
+    """Writes a jaxpr, and returns its results. One that is an input is that very object."""
     jaxpr, constants = traced
     values = dict(zip(jaxpr.invars, inputs, strict=True))
     captured = dict(zip(jaxpr.constvars, constants, strict=True))
@@ -73,7 +64,7 @@ def _needed(jaxpr: Jaxpr) -> list[JaxprEqn]:
 
 
 def _scope_for(scopes: Sequence[str]) -> str:
-    """It names a gradient as TensorFlow does, as that is how a plan tells one."""
+    """An equation's name scope, which marks a gradient as TensorFlow does, for the plan to see."""
     names = [it.lstrip("_") for it in scopes if it not in ("jvp", "transpose")]
     return "".join(f"{it}/" for it in ["gradient_tape" * ("transpose" in scopes), *names] if it)
 
@@ -84,8 +75,8 @@ def _results(equation: JaxprEqn, inputs: Sequence[Value], scopes: Sequence[str])
         return inputs
     if not equation.effects and not any(it.shape.num_elements() for it in specs):
         return [Value.constant(0, it.dtype, tuple(it.shape)) for it in specs]
-    if name in control.RULES and equation.params.get("length") != 0:
-        return control.RULES[name](equation, inputs, partial(translate, scopes=scopes))
+    if name in CONTROL_RULES and equation.params.get("length") != 0:
+        return CONTROL_RULES[name](equation, inputs, partial(translate, scopes=scopes))
     if equation.effects or "callback" in name:
         raise UnportableError(f"JAX's {name} is a host callback, and workers run no Python")
     if (rule := RULES.get(name)) and _suits_rules(equation, inputs, specs):
@@ -110,7 +101,7 @@ def _results(equation: JaxprEqn, inputs: Sequence[Value], scopes: Sequence[str])
 def _suits_rules(
     equation: JaxprEqn, inputs: Sequence[Value], specs: Sequence[tf.TensorSpec]
 ) -> bool:
-    """No rule takes keys but that of `bits`, and few take empty arrays."""
+    """Whether a rule may be tried. Only that of `bits` takes keys, and few take empty arrays."""
     types, name = [it.aval for it in [*equation.invars, *equation.outvars]], equation.primitive.name
     if name == "random_bits":
         return private.draws_by_place(types[0])

@@ -42,7 +42,7 @@ class Value:
     shape: Shape
     scalar: np.ndarray | None = None  # Every element is this, if that is known.
     origin: Equation | None = None  # This is the equation that computed it.
-    # These are its poolings, which their gradients need again.
+    # A cache of the array's max poolings, which their gradients need again.
     poolings: dict[Hashable, tuple[tf.Tensor, tf.Tensor, str]] = field(
         default_factory=dict, init=False
     )

@@ -1,4 +1,8 @@
-"""Runs Keras' `fit`, `evaluate` and `predict` on workers, from inside Keras' own loops."""
+"""Runs Keras' `fit`, `evaluate` and `predict` on workers, from inside Keras' own loops.
+
+`loops` replaces the model's step functions with those of `runner` and `predictor`. These draw
+batches through `feed`, and trace and send each step through `step`.
+"""
 
 from .context import Options
 from .loading import Load

@@ -1,4 +1,4 @@
-"""What differs between Keras' backends, and how it is on TensorFlow. `on_jax` has the other."""
+"""The interface to Keras' backends, and its form for TensorFlow. `on_jax` has that for JAX."""
 
 from __future__ import annotations
 
@@ -25,10 +25,12 @@ class StandIn(Protocol):
     """Takes the place of a model's `train_function`, `test_function` or `predict_function`."""
 
     def attach_to(self, loop: private.Loop | None) -> None:
-        """Is told of each loop that is about to call it."""
+        """Prepares for a loop of Keras' that is about to call it."""
 
 
 class Backend(Protocol):
+    """What differs between Keras on TensorFlow and Keras on JAX."""
+
     # Whether each shape of batch needs a trace of its own.
     has_fixed_shapes: bool
 
@@ -40,7 +42,7 @@ class Backend(Protocol):
     def stand_in(
         self, context: CallContext, phase: str, make_local: Callable[[], object]
     ) -> StandIn:
-        """`make_local` returns the function that Keras itself makes."""
+        """Makes the stand-in for a phase. `make_local` returns Keras' own function."""
 
     def arrays_of(self, loop: private.Loop) -> Arrays | None:
         """The loop's batches as row numbers, if it was given dense arrays."""
@@ -61,9 +63,9 @@ class OnTensorFlow:
         self, context: CallContext, phase: str, make_local: Callable[[], object]
     ) -> StandIn:
         local: Callable[..., Nest] = make_local()  # type: ignore[assignment]
-        return (
-            Predictor(context, local) if phase == "predict" else StepRunner(context, phase, local)
-        )
+        if phase == "predict":
+            return Predictor(context, local)
+        return StepRunner(context, phase, local)
 
     def arrays_of(self, loop: private.Loop) -> Arrays | None:
         if not (found := loop.dataset_of_arrays()):

@@ -1,4 +1,4 @@
-"""Keras' batches as values: their specs, and their rows shared out. These are pure functions."""
+"""Pure functions on Keras' batches: their specs, and how their rows divide among shards."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -43,12 +43,12 @@ class Batch:
 
 
 def shares(rows: int, count: int) -> list[int]:
-    """The rows of each of so many shards."""
+    """The number of rows in each of `count` shards."""
     return [end - start for start, end in pairwise(rows * at // count for at in range(count + 1))]
 
 
 def as_tensors(batch: Nest) -> Nest:
-    """Keras' data adapters write None as an Optional, and `train_on_batch` passes arrays."""
+    """A batch with tensors for its arrays, and None for the Optionals that Keras writes it as."""
 
     def convert(value: Nest) -> Nest:
         if value is None or isinstance(value, tf.experimental.Optional):

@@ -1,4 +1,4 @@
-"""What the training, validation and prediction within one call on the cluster have in common."""
+"""The options and the state that all phases of one `fit`, `evaluate` or `predict` share."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class Options:
 
 
 class CallContext:
-    """One model's stay on the cluster, for one call of `fit`, `evaluate` or `predict`."""
+    """One call of `fit`, `evaluate` or `predict`: its model, its workers and its state."""
 
     def __init__(
         self,
@@ -58,7 +58,7 @@ class CallContext:
         self.model, self.options, self.most_shards = model, options, options.most_shards
         self.backend, self.state, self.training = backend, state, training
         self.caches: list[RowCache] = []
-        # These outlast a Runner, which a callback may replace in mid-epoch by compiling again.
+        # These outlast a StepRunner, which a callback may replace in mid-epoch by compiling again.
         self.feeds: dict[str, Feed] = {}
         self._workers = workers
         self._seen: set[Hashable] = set()
@@ -99,11 +99,11 @@ class CallContext:
         return is_new
 
     def tell(self, phase: str, shards: int, why_not_cut: str | None) -> None:
-        """Says once how a step is cut. That all is well is only said of a choice of ours."""
+        """Logs once how a step is cut. A full cut is only printed if the user chose no `shards`."""
         subject = f"the {phase} step of {self.model.name!r}"
         if why_not_cut:
-            if self.is_first_time("a shortfall"):
+            if self.is_first_time("not cut"):
                 log.warning("%s %s", subject, why_not_cut)
-        elif self.is_first_time("all is well"):
+        elif self.is_first_time("cut"):
             line = f"{subject} is cut into {shards} shards"
             (self._workers.say if self.options.shards is None else log.info)(line)

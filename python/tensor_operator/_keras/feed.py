@@ -14,7 +14,7 @@ from .._transport.messages import check_size
 from .._transport.rows import RowCache
 from .batches import Batch, as_tensors, spec_for
 
-Numbers: TypeAlias = "tf.Tensor | np.ndarray"  # These are those of one batch's rows.
+Numbers: TypeAlias = "tf.Tensor | np.ndarray"  # The numbers of one batch's rows.
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,14 +38,16 @@ class Rows:
 
 
 class Drawn(NamedTuple):
+    """A batch that has been drawn from the iterator."""
+
     batch: Batch | Rows
-    spec: Spec  # This is the one that Keras would trace the batch with.
+    spec: Spec  # Keras would trace the batch with this spec.
 
 
 class Arrays:
-    """Stands in for what Keras makes of arrays, and gives it the same batches.
+    """Replaces the dataset that Keras makes of arrays, and yields the same batches.
 
-    `numbers` is gone through once for each epoch.
+    `numbers` has each batch's row numbers, and is iterated once for each epoch.
     """
 
     def __init__(
@@ -65,6 +67,8 @@ class Arrays:
 
 
 class _RowIterator:
+    """One epoch's batches of an Arrays, as tensors or as row numbers."""
+
     def __init__(self, source: Arrays, numbers: Iterator[Numbers]) -> None:
         self._source, self._numbers, self.element_spec = source, numbers, source.spec
 
@@ -84,7 +88,7 @@ class _RowIterator:
 
 
 class Feed:
-    """What drawing a batch raised is raised at that batch's turn.
+    """An iterator of batches with look-ahead. An error in drawing is raised at its batch's turn.
 
     Args:
         is_declared: Whether Keras would trace with the iterator's spec, rather than each batch's.

@@ -44,7 +44,7 @@ def loaded(load: Load, references: Nest) -> Nest:
 
 
 def naming(references: Contents, error: tf.errors.OpError) -> Exception:
-    """TensorFlow's errors seldom say which file they are about."""
+    """The same error with the references in its message, as TensorFlow's seldom name the file."""
     return error_for(error.error_code, f"on the rows {_listed(references)}: {error.message}")
 
 
@@ -56,7 +56,7 @@ def _listed(references: Contents) -> str:
 
 
 def with_text_as_str(rows: Nest) -> Nest:
-    """Keras takes text only as an array of str objects, but TensorFlow's arrays hold bytes."""
+    """The same rows with text as str objects, which Keras needs and TensorFlow's lack."""
 
     def converted(array: Nest) -> Nest:
         is_text = isinstance(array, np.ndarray) and array.dtype.kind in "OSU"
@@ -66,7 +66,7 @@ def with_text_as_str(rows: Nest) -> Nest:
 
 
 class UntracedError(Exception):
-    """`load` has returned a batch that the model has yet to be traced for."""
+    """`load` has returned a batch that needs a new trace. Runs' journals pickle this class."""
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)

@@ -34,6 +34,7 @@ def call_on_cluster(
     args: Sequence[object],
     kwargs: Mapping[str, object],
 ) -> object:
+    """Calls the model's method of this name, with its steps on the workers."""
     backend = _backend()
     _check(model)
     call = inspect.signature(getattr(model, method)).bind(*args, **kwargs)
@@ -63,7 +64,7 @@ def call_on_cluster(
 def _state_for(
     method: str, workers: Workers, options: Options, arguments: Mapping[str, object]
 ) -> RemoteState:
-    """In a run, a prediction is simply made again, as its results would fill the journal."""
+    """The call's state. A run records it, except for predictions, which would fill the journal."""
     if current.run is None or method == "predict":
         return RemoteState(workers, options.most_shards)
     ours = {"method": method, "shards": options.most_shards, "statistics": options.statistics}
@@ -104,7 +105,7 @@ def _check(model: Model) -> None:
 
 @contextmanager
 def _standing_in(context: CallContext, phase: str) -> Iterator[None]:
-    """Whenever the model makes its function for this phase, as after `compile`, it gets ours."""
+    """Has the model get our function for this phase whenever it makes one, as after `compile`."""
     model, name = context.model, f"{phase}_function"
     before, compilation = getattr(model, name), private.compilation_of(model)
     ours: StandIn | None = None

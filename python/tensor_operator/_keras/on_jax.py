@@ -1,7 +1,7 @@
 """Keras' JAX backend, whose steps are pure functions of the model's state.
 
-Such a step is translated into one on the variables' twins, which is all that the rest of this
-package sees. Keras' loop passes an empty state around, as the real one is on the workers.
+Such a step is translated into TensorFlow's ops on shadow variables, which is all that the rest of
+this package sees. Keras' loop passes an empty state around, as the real one is on the workers.
 """
 
 from __future__ import annotations
@@ -121,7 +121,7 @@ class OnJax:
 
 
 class _StandIn:
-    """Has a Runner or a Predictor called as Keras' loops on JAX call their functions."""
+    """Adapts a StepRunner or a Predictor to the way that Keras' loops on JAX call a function."""
 
     def __init__(self, context: CallContext, phase: str, ours: StepRunner | Predictor) -> None:
         self._context, self._phase, self._ours = context, phase, ours
@@ -166,7 +166,7 @@ def _is_sparse(array: object) -> bool:
 
 
 def _as_tensorflow_takes(array: np.ndarray | jax.Array | BCOO) -> np.ndarray | tf.SparseTensor:
-    """A sparse array crosses the link as it is, but for its padding, whose indices lie outside."""
+    """An array for TensorFlow. A sparse one stays sparse, and loses its padding."""
     if not isinstance(array, BCOO):
         return np.asarray(array)
     flat = array.update_layout(n_batch=0, n_dense=0)
@@ -177,7 +177,7 @@ def _as_tensorflow_takes(array: np.ndarray | jax.Array | BCOO) -> np.ndarray | t
 
 
 def _as_jax_takes(tensor: tf.Tensor | tf.SparseTensor) -> tf.Tensor:
-    """A dense tensor, of 32 bits unless JAX is set to 64."""
+    """A batch's tensor for JAX: dense, and of 32 bits unless JAX is set to 64."""
     if isinstance(tensor, tf.SparseTensor):
         tensor = tf.scatter_nd(tensor.indices, tensor.values, tensor.shape.as_list())
     if not isinstance(tensor, tf.Tensor) or tensor.dtype == tf.string:

@@ -41,7 +41,7 @@ class _Pending:
 
 
 class Predictor:
-    """`local` is the function that Keras made, which takes a list of batches."""
+    """Predicts batches on the workers. `local` is Keras' function, which takes a list of them."""
 
     def __init__(self, context: CallContext, local: Callable[[Sequence[Nest]], Nest]) -> None:
         self._context, self._local = context, local
@@ -53,7 +53,7 @@ class Predictor:
         return private.joined([self._predict(it) for it in batches])
 
     def attach_to(self, loop: private.Loop | None) -> None:
-        """Keras' loop waits for each batch before it draws the next, so we draw ahead of it."""
+        """Draws ahead of Keras' loop, which waits for each batch before it draws the next."""
         if loop and not loop.has_callbacks("predict"):
             loop.draw_through(self._drawing_ahead)
 

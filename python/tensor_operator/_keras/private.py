@@ -48,9 +48,9 @@ def is_making_a_variable() -> bool:
 
 
 def saving_callback() -> Hashable:
-    """What Keras' own callback is copying the weights into, if one is. That replaces its last copy.
+    """Identifies the EarlyStopping, or the ModelCheckpoint's file, that is copying the weights now.
 
-    It is None for any other code.
+    Each such copy replaces the one before. It is None for any other code.
     """
     kinds = keras().callbacks
     for frame, _ in traceback.walk_stack(sys._getframe()):
@@ -116,7 +116,7 @@ def without_jax_state(model: Model, phases: Collection[str]) -> Iterator[None]:
 
     with ExitStack() as stack:
         stack.enter_context(replacing(model, "_get_jax_state", state))
-        # Older releases read every variable before each loop, to keep it on the same devices.
+        # Older Keras reads every variable before each loop, to keep it on the same devices.
         if hasattr(model, "_enforce_jax_state_sharding"):
             stack.enter_context(
                 replacing(model, "_record_training_state_sharding_spec", lambda: None)
@@ -197,7 +197,7 @@ class Loop:
         return not (is_plain and all(_is_idle(it, phase) for it in given.callbacks))
 
     def batches_left(self, each: int) -> int | None:
-        """How many the loop will draw in this epoch, from the start of its execution of so many."""
+        """How many batches the loop has yet to draw in this epoch, in executions of `each`."""
         names = self.frame.f_locals
         count = names["epoch_iterator"].num_batches
         return int(count + -count % each - names["begin_step"]) if count else None
@@ -217,7 +217,7 @@ class Loop:
         return bool(is_validating or names.get("epochs", 1) - names.get("initial_epoch", 0) > 1)
 
     def dataset_of_arrays(self) -> tuple[tf.data.Dataset, list[tf.Tensor], Spec] | None:
-        """If it was given dense arrays: each batch's row numbers, the arrays, and a batch's spec.
+        """If the loop was given dense arrays: each batch's row numbers, the arrays, and a spec.
 
         These are parts of the very dataset that Keras made, so the order of rows is its own.
         """

@@ -38,7 +38,7 @@ log = logging.getLogger("tensor_operator")
 
 
 class RecordedState(RemoteState):
-    """`arguments` are those of the call, which help to tell its journal from others."""
+    """A RemoteState that records and plays back. The call's `arguments` identify its journal."""
 
     def __init__(
         self,
@@ -54,13 +54,13 @@ class RecordedState(RemoteState):
         self._numbers: dict[Resource, int] = {}
         self._programs: dict[tuple[Program, ...], int] = {}
         self._steps = self._played = self._files = 0
-        # The journal has these variables' present values: this is what they are, and in which file.
+        # By a variable's number: its present value if the journal has that, and the file it is in.
         self._known: dict[int, Value] = {}
         self._sources: dict[int, str] = {}
         self._retention = Retention(min(_SPARE_BYTES, journals.most_bytes // 4))
         self._reads: list[Read] = []  # These come after the step that is under way.
         self._commit_due, self._is_closing = 0.0, False
-        # The end of a playback took these from the snapshot, and the end of the call fetched those.
+        # The values that a playback took from the snapshot, and those that `close` fetched.
         self._borrowed: dict[Resource, Slices] = {}
         self._last_values: dict[int, Value] | None = {}
 
@@ -107,7 +107,7 @@ class RecordedState(RemoteState):
                 self._journal.close()
 
     def _identity(self, programs: Iterable[Program]) -> str:
-        """Calls of one thread come in a fixed order, but other threads' need telling apart."""
+        """A hash of the call, which names its journal. Off the main thread it covers all data."""
         is_exact = threading.current_thread() is not threading.main_thread()
         ops = [
             node.op.encode() + node.attr["value"].SerializeToString(deterministic=True)
@@ -158,7 +158,7 @@ class RecordedState(RemoteState):
         return entry
 
     def _forget(self, step: Step) -> frozenset[Resource]:
-        """Returns what the step writes, of which the journal then has no present value."""
+        """Drops the journal's values of what the step writes, and returns those resources."""
         writes = self._writes_of(step.programs)
         if self._known or self._sources:
             for number in map(self._numbers.__getitem__, writes):

@@ -1,4 +1,4 @@
-"""The line that says how far a model's batches are cut, and what keeps them from more."""
+"""Words the warning that a model's step is not cut into shards, or only in part."""
 
 import re
 from collections.abc import Collection
@@ -24,7 +24,7 @@ def why_not_cut(plan: Plan | None, shards: int, layers: Collection[str]) -> str 
 
 
 def _named(node: Node, layers: Collection[str]) -> str:
-    """A node's name has a scope for each layer around it, to which TensorFlow may add a number."""
+    """A node's op and layer, in words. TensorFlow may have added a number to the layer's scope."""
     scopes = [it for it in node.name.split("/")[1:-1] if "PartitionedCall" not in it]
     # What XLA runs of a JAX program is named after its primitive.
     primitive = re.search(rf"/{STABLEHLO_NODE}(\w+?)(_\d+)?$", node.name)

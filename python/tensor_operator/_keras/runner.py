@@ -29,14 +29,14 @@ if TYPE_CHECKING:
 
 
 class StepRunner:
-    """`local` is the function that Keras made, whose step this traces and runs on the workers."""
+    """Takes Keras' steps on the workers. `local` is Keras' own function, which it traces."""
 
     def __init__(
         self, context: CallContext, phase: str, local: Callable[[Iterator[Nest]], Nest]
     ) -> None:
         self._context, self._phase, self._local = context, phase, local
         self._traces: list[Trace] = []
-        self._trace: Trace | None = None  # This is the one that the latest step used.
+        self._trace: Trace | None = None  # The latest step used this one.
         self._loader: Trace | None = None
         self._without_inputs = cache(Program.without_inputs)
         self._last_fit: tuple[Spec, Trace | None] = None, None
@@ -65,7 +65,7 @@ class StepRunner:
         return logs
 
     def _execute(self, feed: Feed, loop: private.Loop | None) -> Nest:
-        """Only within a loop of Keras' own is it known what comes next."""
+        """Takes the steps of one execution, and returns the last one's results."""
         # Each prediction is a result, where of several steps only the last one's logs are.
         each = 1 if self._phase == "predict" else self._context.model.steps_per_execution
         results = None
@@ -92,7 +92,7 @@ class StepRunner:
         return self._may_be_used
 
     def _fed_step(self, batch: Batch | Rows, spec: Spec, feed: Feed, left: float) -> Contents:
-        """Takes a step, and offers those of the `left` more that need no new trace."""
+        """Takes a step, and offers as guesses those of the next `left` that need no new trace."""
         cut = self._cut(self._traced_for(spec), batch.with_rows, batch.rows)
         key = self._context.next_key()
         self._context.request_workers(cut.count)
@@ -143,7 +143,7 @@ class StepRunner:
                 self._context.state.run(FedStep(Cut(program), Batch([], ()), 0))
 
     def _traced_for(self, spec: Spec) -> Trace:
-        """Chooses as Keras does: the narrowest trace that fits, or else a new and wider one."""
+        """The trace for a spec, as Keras chooses: the narrowest that fits, or a new, wider one."""
         if (trace := self._fitting(spec)) is None:
             context = self._context
             by_shard = statistics_by_shard(context.model, context.backend.mean_of_shard)

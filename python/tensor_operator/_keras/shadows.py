@@ -1,7 +1,7 @@
-"""Keeps the value of a Keras variable on JAX in a TensorFlow variable, its twin, for a while.
+"""Shadow variables: TensorFlow variables that hold the values of Keras' variables on JAX.
 
-The twin is then sent, sliced, watched and fetched like the variables of any other model. To the
-program the Keras variable is as it was, as every use of it goes through one attribute.
+A shadow is sent, sliced, hooked and fetched like the variables of any other model. To the program
+the Keras variable is as it was, as every use of it goes through one attribute.
 """
 
 from __future__ import annotations
@@ -29,6 +29,8 @@ _thread = threading.local()
 
 @dataclass
 class _Shadow:
+    """The TensorFlow variable that holds one JAX array, and how many calls use it."""
+
     variable: tf.Variable
     dtype: np.dtype
     users: int = 0
@@ -52,7 +54,7 @@ class _Shadow:
 
 
 class Shadows:
-    """The twins that one call uses. Calls that share a variable share its twin too."""
+    """The shadow variables of one call. Calls that share a variable share its shadow too."""
 
     def __init__(self) -> None:
         self._variables: dict[int, Variable] = {}
@@ -69,7 +71,7 @@ class Shadows:
             return fields[VALUE].variable
 
     def close(self) -> None:
-        """Gives each variable its twin's value. It goes one by one, so memory holds one copy."""
+        """Gives each variable its shadow's value, one by one, so that memory holds one copy."""
         with _lock:
             while self._variables:
                 fields = vars(variable := self._variables.popitem()[1])
@@ -81,7 +83,7 @@ class Shadows:
 
 @contextmanager
 def without_values(variables: Iterable[Variable]) -> Iterator[None]:
-    """While Keras traces a step, its state is an argument, and the variables have no values.
+    """Hides the variables' values, as Keras does while it traces a step on JAX.
 
     So a step that reads one directly fails, here too, rather than keep its first value for good.
     """

@@ -18,7 +18,7 @@ Array: TypeAlias = "KerasTensor"  # This is a tensor of whichever backend Keras 
 
 @contextmanager
 def statistics_by_shard(model: Model, mean_of_shard: Callable[[Array], Array]) -> Iterator[None]:
-    """While a model is traced in here, its plain BatchNormalization layers are ours."""
+    """Replaces the `call` of the model's plain BatchNormalization layers, for a trace."""
     kind = private.keras().layers.BatchNormalization
     with ExitStack() as replaced:
         for layer in private.layers_of(model):

@@ -73,7 +73,7 @@ def trace_for(spec: Spec, traces: Sequence[Trace]) -> Trace | None:
 
 @dataclass(frozen=True)
 class Cut:
-    """How a program runs: in so many shards by a plan, or with none on one device."""
+    """How a program runs: in `count` shards by a plan, or without one on a single device."""
 
     program: Program
     plan: Plan | None = None
@@ -103,7 +103,7 @@ class Cut:
 
 
 class Graph:
-    """A cut's nodes in a session's graph. Without a subgraph to add to, it makes one."""
+    """A Cut's nodes in a session's graph. It adds to `subgraph`, or makes one of its own."""
 
     def __init__(
         self, cut: Cut, placement: Placement, inputs: Inputs, subgraph: Subgraph | None = None
@@ -187,7 +187,7 @@ class FedStep:
 
 @dataclass(frozen=True)
 class Spooled:
-    """A step whose batch is out of memory, as it is needed again only after a fault."""
+    """A step whose batch is in the spool, as it is needed again only after a fault."""
 
     step: Callable[[], Entry]
 

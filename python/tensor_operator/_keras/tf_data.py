@@ -14,7 +14,7 @@ _spare_executors: list[executor.Executor] = []
 
 @contextmanager
 def apart_from_shared_executor() -> Iterator[None]:
-    """For a caller's thread, whose iterators would otherwise wait for whatever any task owes."""
+    """Gives this thread its own executor, so that its iterators wait for no remote op."""
     current = context.context()
     try:
         own = _spare_executors.pop()

@@ -22,7 +22,7 @@ Object: TypeAlias = dict[str, Any]
 
 
 class Api:
-    """A `kind` is the plural of one of ours, or a core kind as the client spells it, like `pod`."""
+    """A client for one namespace. A `kind` is a plural of ours, or a core kind such as `pod`."""
 
     def __init__(self, connection: client.ApiClient, namespace: str) -> None:
         self.connection, self.namespace = connection, namespace
@@ -60,7 +60,7 @@ class Api:
 
 @contextmanager
 def opened(action: str, namespace: str | None, context: str | None) -> Iterator[Api]:
-    """Raises ClusterError, which says that it cannot do the `action`."""
+    """Yields an Api, and turns its failures into a ClusterError that names the `action`."""
     check_names(namespace=namespace)
     try:
         connection, default_namespace = open_api(context)
@@ -81,7 +81,7 @@ def is_transient(error: ClusterError) -> bool:
 
 
 def until(timeout: float) -> Iterator[None]:
-    """Paces a wait's looks, which grow rarer as it goes on."""
+    """Yields at once, and then at growing intervals until the timeout, to pace a polling loop."""
     began = time.monotonic()
     yield
     while (waited := time.monotonic() - began) < timeout:

@@ -49,7 +49,7 @@ def _load_kubeconfig(settings: client.Configuration, context: str | None) -> tup
 
 
 class _Loader(config.kube_config.KubeConfigLoader):  # type: ignore[misc]
-    """The client's own logs a credential plugin's failure, and goes on as the anonymous user."""
+    """A loader that fails if a credential plugin does. The library's would go on anonymously."""
 
     def _load_from_exec_plugin(self) -> bool:
         if super()._load_from_exec_plugin():

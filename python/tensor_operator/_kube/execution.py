@@ -17,7 +17,7 @@ _INPUT, _OUTPUT, _ERRORS, _STATUS = (bytes([it]) for it in range(4))
 
 
 class Execution(io.RawIOBase):
-    """Reading gives the command's output. Any failure, its own too, raises ConnectionError."""
+    """A command in a pod, as a file of its output. Any failure raises ConnectionError."""
 
     def __init__(self, api: Api, pod: str, container: str, command: Sequence[str]) -> None:
         self._socket: websocket.WebSocket | None = None

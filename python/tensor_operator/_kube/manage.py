@@ -109,7 +109,7 @@ def delete(name: str, *, namespace: str | None = None, context: str | None = Non
 
 
 def print_secret(context: str, namespace: str, name: str) -> None:
-    """A program of its own, for `connect`: prints a Secret's data as JSON, or why it cannot."""
+    """Prints a Secret's data as JSON, or why it cannot. `connect` runs this as a process."""
     try:
         with _api("read the Secret of the", "tls", namespace, context or None) as api:
             print(json.dumps(api.get("secret", name).get("data", {})))
@@ -119,7 +119,7 @@ def print_secret(context: str, namespace: str, name: str) -> None:
 
 
 def print_absence(name: str, namespace: str) -> None:
-    """Another such program: prints a line if the pod's account can see that there is no cluster."""
+    """Prints a line if the API server says that there is no such cluster. It too is a process."""
     try:
         with _api("find", name, namespace or None, None) as api:
             api.get(CLUSTERS, name)
@@ -160,7 +160,7 @@ def _pools(api: Api, cluster: str) -> list[Object]:
 
 
 def _pin(api: Api, cluster: Object, job: str, replicas: int) -> None:
-    """Writes the whole list of jobs, so it starts over if the cluster changed meanwhile."""
+    """Sets a job's `replicas` in the cluster's spec, and starts over after a conflict."""
     name = cluster["metadata"]["name"]
     while True:
         for entry in cluster["spec"]["jobs"]:

@@ -2,5 +2,5 @@
 
 A run is a TensorCluster of one Custom task, a Secret with its settings, and a volume. `folder`,
 `manifests`, `status`, `remote` and `results` work on the user's machine. `supervisor`, `script`,
-`inside` and `journal` work in the pod. `volume` is sent to the pod by whoever wants its files.
+`current` and `journal` work in the pod. `volume` is sent to the pod by whoever wants its files.
 """

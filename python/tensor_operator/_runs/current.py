@@ -1,4 +1,4 @@
-"""What a script's own process knows of the run that it is in."""
+"""The run that this process is the script of, if it is in one."""
 
 from __future__ import annotations
 
@@ -20,11 +20,11 @@ from .settings import Settings
 # The rest of the volume is for the script's folder, its results and its packages.
 _JOURNALS_SHARE = 0.75
 
-run: CurrentRun | None = None  # This is set in a run alone.
+run: CurrentRun | None = None  # It stays None outside a run's pod.
 
 
 class CurrentRun:
-    """Until it has caught up with a lost pod, it holds back output that the log has already."""
+    """A run as its script sees it. While it catches up, it holds back output that the log has."""
 
     def __init__(self, settings: Settings, folder: Path) -> None:
         self._settings, self._volume = settings, folder
@@ -63,7 +63,7 @@ class CurrentRun:
 
 
 def discard(folder: Path) -> None:
-    """Removes a folder, of which no reader then sees a part."""
+    """Removes a folder by renaming it first, so that no reader sees half of it."""
     doomed = folder.with_name("discarded")
     shutil.rmtree(doomed, ignore_errors=True)
     with suppress(FileNotFoundError):

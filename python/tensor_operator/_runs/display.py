@@ -20,7 +20,7 @@ def summary(status: Status) -> str:
 
 
 class Display:
-    """The bar shows only on a terminal, or in a notebook."""
+    """Prints a run's lines, and on a terminal or in a notebook a progress bar under them."""
 
     def __init__(self, *, is_wanted: bool) -> None:
         self.is_shown = is_wanted and (sys.stderr.isatty() or "ipykernel" in sys.modules)

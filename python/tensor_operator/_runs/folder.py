@@ -109,12 +109,12 @@ def _is_private(path: Path) -> bool:
 
 
 def _is_ignored(path: Path, is_folder: bool, rules: Sequence[_Rule]) -> bool:
-    """The last pattern that matches decides, and a deeper file's come later."""
+    """Whether Git ignores a path. The last rule that matches decides."""
     return next((it.ignores for it in reversed(rules) if it.names(path, is_folder)), False)
 
 
 def _rules_above(root: Path) -> list[_Rule]:
-    """Those of the repository that the folder is in."""
+    """The rules that the enclosing Git repository has for this folder."""
     top = next((it for it in (root, *root.parents) if (it / ".git").exists()), root)
     parents = [it for it in reversed(root.parents) if it.is_relative_to(top)]
     files = [(top / ".git/info/exclude", top), *((it / ".gitignore", it) for it in parents)]

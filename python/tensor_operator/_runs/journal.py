@@ -1,8 +1,9 @@
 """The files on a run's volume from which one call of `fit` or `evaluate` can be played back.
 
-Each call has a folder. `entries` lists, in order, what the workers answered. A `read-N` file holds
+Each call has a folder. `entries` lists, in order, what the workers returned. A `read-N` file holds
 large variables that the program looked at, and `snapshot` holds the state after so many steps.
 Replacing the snapshot is what commits: entries from after it are dropped when the call goes on.
+Entries are pickled, so the names of this module and of their classes must stay.
 """
 
 from __future__ import annotations
@@ -38,20 +39,20 @@ Values = Mapping[int, Value]
 
 
 class Stepped(NamedTuple):
-    """A step has ended. Programs too are known by the order of their first use."""
+    """An entry for a step that has ended. Programs are numbered in the order of first use."""
 
     program: int
     results: Contents
 
 
 class Raised(NamedTuple):
-    """A step was not taken, but raised this error, which its caller deals with."""
+    """An entry for a step that was not taken, but raised an error that its caller handles."""
 
     error: Exception
 
 
 class Read(NamedTuple):
-    """The program has fetched variables. The small ones are here, and the others in a file."""
+    """An entry for variables that the program fetched: small ones here, the others in a file."""
 
     small: Mapping[int, Sequence[Contents]]
     file: str | None
@@ -85,7 +86,7 @@ class Journals:
         return bool(self._unplayed)
 
     def open(self, identity: str) -> Journal:
-        """Calls that are alike are told apart by their order."""
+        """Opens a call's journal. Calls of one identity are told apart by their order."""
         with self._lock:
             self._calls[identity] += 1
             return Journal(self, self._folder / f"{identity}-{self._calls[identity]}")
@@ -105,7 +106,7 @@ class Journals:
 
 
 class Journal:
-    """It is first read, and then written by a thread of its own. Its caller holds a lock."""
+    """One call's journal: first read, then written by its own thread. Its caller holds a lock."""
 
     def __init__(self, journals: Journals, folder: Path) -> None:
         self._journals, self._folder = journals, folder
@@ -178,7 +179,7 @@ class Journal:
         self._journals.note_played(self._folder)
 
     def _write(self, action: Callable[[], None]) -> None:
-        """A training goes on without its journal, which costs time after a fault and no bits."""
+        """Queues a write. After a failure the training goes on, with no more snapshots."""
 
         def attempt() -> None:
             try:
@@ -197,7 +198,7 @@ class Journal:
         self._writing = self._writer.submit(attempt)
 
     def _put(self, file: IO[bytes], items: Iterable[object]) -> list[int]:
-        """Returns where each item starts."""
+        """Appends pickled items to a file, and returns where each starts."""
         starts, at = [], file.tell()
         for item in items:
             data = pickle.dumps(item, pickle.HIGHEST_PROTOCOL)
@@ -207,7 +208,7 @@ class Journal:
         return starts
 
     def _save(self, name: str, snapshot: Snapshot) -> None:
-        """The file has the slices, then an index of them, and last the index's place."""
+        """Replaces a file atomically with the slices, then their index, and last its offset."""
         draft = self._folder / "draft"
         self._remove(draft.name)
         try:

@@ -41,7 +41,7 @@ def name_for(script: Path) -> str:
 
 
 def words(field: str, values: Iterable[object]) -> list[str]:
-    """Numbers and paths become their text, as they would on a command line."""
+    """The values as text, as a command line would have them."""
     if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
         raise ValueError(f'{field} must be a list, such as ["--epochs", "50"], not {values!r}')
     texts = list(map(str, values))
@@ -68,7 +68,7 @@ def variables(env: Mapping[str, object] | None) -> dict[str, str]:
 def pip_arguments(
     requirements: PathLike | Iterable[str] | None, root: Path
 ) -> tuple[list[str], list[Path]]:
-    """Also returns the files under `root` that they name, which must be shipped."""
+    """pip's arguments, and the files under `root` that they name, which must be shipped."""
     if isinstance(requirements, str | os.PathLike):
         given = Path(requirements).expanduser()
         file = next((it.resolve() for it in (root / given, given) if it.is_file()), None)
@@ -106,7 +106,7 @@ def cluster_to_use(api: Api, name: str) -> tuple[Object, Mapping[str, str]]:
 
 
 def expect_storage(api: Api, claim: Object) -> None:
-    """A dry run shows whether the claim would get a class, which most users may not list."""
+    """Raises unless the claim would get a StorageClass. A dry run needs no right to list those."""
     made = api.call("create", manifests.CLAIM, body=claim, dry_run="All")
     if (chosen := made["spec"].get("storageClassName")) is None:
         raise ClusterError(
@@ -128,7 +128,7 @@ def expect_storage(api: Api, claim: Object) -> None:
 def launch(
     api: Api, run: Object, claim: Object, settings: Settings, root: Path, paths: list[Path]
 ) -> Object:
-    """Returns the run once it needs this machine no more."""
+    """Creates the run, its claim and its Secret, ships the folder, and returns the resumed run."""
     with tempfile.TemporaryFile() as archive:
         folder.pack(root, paths, archive)
         try:

@@ -13,7 +13,7 @@ def printable(text: str) -> str:
 
 
 class Lines:
-    """Of a line that is drawn again and again, as a progress bar's is, it keeps the last state."""
+    """Splits output into lines. Of one that is redrawn, as by a progress bar, it keeps the last."""
 
     def __init__(self) -> None:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")

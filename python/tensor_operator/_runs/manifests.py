@@ -1,4 +1,4 @@
-"""The Kubernetes objects of a run. These are pure functions, and their names are stored."""
+"""Builds the Kubernetes objects of a run. The names in them are stored, and must not change."""
 
 import base64
 import copy
@@ -34,7 +34,7 @@ class Pod:
 
 
 def run_object(run: settings.Settings, cluster: Object, pod: Pod) -> Object:
-    """It starts out suspended, as its Secret and its claim can only be made once it owns them."""
+    """The run's TensorCluster, suspended until its Secret and its claim, which it owns, exist."""
     labels = cluster["metadata"].get("labels", {})
     queue = {name: labels[name] for name in _QUEUE_LABELS if name in labels}
     job = {

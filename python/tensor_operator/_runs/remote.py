@@ -36,7 +36,7 @@ class ObservedRun:
 
     @staticmethod
     def read(api: Api, name: str, uid: str | None = None) -> "ObservedRun":
-        """With a `uid`, another run that has taken the name does not count."""
+        """Reads a run's objects. With a `uid`, another run that has taken the name is not it."""
         run = api.find(CLUSTERS, name)
         if not run or uid not in (None, run["metadata"]["uid"]):
             raise ClusterError(f"there is no run {name!r} in namespace {api.namespace!r}")
@@ -56,7 +56,7 @@ class ObservedRun:
 
     @property
     def may_have_files(self) -> bool:
-        """A run that never had a pod has none, and its volume may be out of reach as well."""
+        """Whether the run has had a pod. If not, its volume may be out of reach as well."""
         return self.status.phase != "Pending" or self.status.restarts > 0
 
     def final_progress(self) -> Object | None:
@@ -104,7 +104,7 @@ class ObservedRun:
                 self._delete(name)
 
     def _reader(self) -> str:
-        """One that is there is used again, as a volume can take a minute to attach."""
+        """The name of a reader pod. It reuses one, as a volume can take a minute to attach."""
         selector = f"{manifests.READER_LABEL}={self.run['metadata']['uid']}"
         for pod in self.api.select("pod", selector):
             if pod["status"]["phase"] not in ("Pending", "Running"):
@@ -142,6 +142,6 @@ def transfer(what: str, size: int) -> tqdm:
 
 
 def _if_owned(child: Object | None, owner: Object) -> Object | None:
-    """An earlier run of the same name may have left a pool or a pod behind."""
+    """The child, unless an earlier run of the same name has left it behind."""
     owners = child["metadata"].get("ownerReferences", []) if child else []
     return child if owner["metadata"]["uid"] in (it["uid"] for it in owners) else None

@@ -12,7 +12,7 @@ _CHUNK_BYTES = 2**20
 
 
 def unpack(stream: IO[bytes], folder: Path, on_bytes: Callable[[int], object]) -> list[Path]:
-    """Takes regular files alone. One that is cut short leaves any earlier file of its name whole.
+    """Extracts an archive's regular files, each atomically, and returns their paths.
 
     Raises:
         ClusterError: A path in the archive leaves the folder, also by a link that lies there.

@@ -16,7 +16,7 @@ class _File:
 
 
 class Retention:
-    """Up to `spare_bytes` are kept anyway, for code that uses what those two left behind."""
+    """Tracks who read each file. It keeps `spare_bytes` anyway, for code that reads old copies."""
 
     def __init__(self, spare_bytes: int) -> None:
         self._spare_bytes = spare_bytes

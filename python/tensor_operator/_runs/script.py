@@ -1,4 +1,4 @@
-"""Runs the user's script as `python SCRIPT` would, but as part of a run, for the supervisor."""
+"""Runs the user's script in a run's pod, as `python SCRIPT` would. The supervisor starts this."""
 
 import os
 import random

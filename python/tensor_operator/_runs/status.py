@@ -12,7 +12,7 @@ ENDINGS = ("Succeeded", "Failed", "Cancelled")
 
 @dataclass(frozen=True)
 class Status:
-    """The fields from `model` on describe the script's latest `fit`, if it has begun one.
+    """A run's state. The fields from `model` on describe its latest `fit`, if it has begun one.
 
     Attributes:
         phase: Pending, Running, Suspended, Succeeded, Failed or Cancelled.
@@ -73,7 +73,7 @@ def with_progress(status: Status, progress: Object | None) -> Status:
 
 
 def state_of(pod: Object) -> Object:
-    """That of its main container, with one of the keys waiting, running and terminated."""
+    """The state of a pod's main container, with one of the keys waiting, running and terminated."""
     statuses = pod.get("status", {}).get("containerStatuses", [])
     return next((it["state"] for it in statuses if it["name"] == manifests.CONTAINER), {})
 

@@ -38,6 +38,8 @@ def _keras_home(config: str) -> dict[str, str]:
 
 
 class Supervisor:
+    """Makes one pod's attempt at the script, unless an earlier pod has seen it end."""
+
     def __init__(self, settings_folder: Path, folder: Path) -> None:
         self._settings_folder, self._volume = settings_folder, folder
         self._settings = Settings.read(settings_folder)
@@ -80,7 +82,7 @@ class Supervisor:
         return self._call("The script", program)
 
     def _lay_out(self) -> None:
-        """Each pod's script finds the folder as it was shipped, as it did the first time."""
+        """Unpacks the folder afresh, so that each pod's script finds it as it was shipped."""
         earlier = self._volume / volume.EARLIER_WORK
         if self._work.exists() and not earlier.exists():
             self._work.rename(earlier)

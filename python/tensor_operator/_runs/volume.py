@@ -42,7 +42,7 @@ def stamps(folder: Path) -> dict[str, list[int]]:
 
 
 def replace_text(path: Path, text: str) -> None:
-    """A reader sees the old text or the new, and so does the next pod if the node loses power."""
+    """Replaces a file atomically and durably, so that no reader or later pod sees a part of it."""
     with (draft := path.with_name(f"{path.name}.draft")).open("w") as file:
         file.write(text)
         file.flush()
@@ -76,7 +76,7 @@ def put(volume: Path, size: str) -> None:
 
 
 def results(volume: Path) -> None:
-    """Writes a line with their bytes in all, and then an archive of what the script wrote."""
+    """Prints the total size of the files that the script wrote, and then an archive of them."""
     folder = volume / (EARLIER_WORK if (volume / EARLIER_WORK).exists() else WORK)
     shipped = _read_json(volume / SHIPPED)
     written = {

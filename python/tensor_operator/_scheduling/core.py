@@ -7,25 +7,8 @@ from dataclasses import dataclass, field
 from itertools import islice, takewhile
 
 from .._gateway.membership import PS, Task
-from .events import (
-    Action,
-    Check,
-    Checked,
-    Chunking,
-    Ended,
-    Event,
-    Failure,
-    GiveUp,
-    JoinedChanged,
-    Queue,
-    Reason,
-    Slot,
-    Start,
-    Submitted,
-    Tick,
-    Withdrawn,
-    WorkersChanged,
-)
+from . import events
+from .events import Action, Check, Chunking, Event, Failure, GiveUp, Queue, Reason, Slot, Start
 
 MAX_ATTEMPTS = 8
 MAX_DEATHS = 3
@@ -39,12 +22,14 @@ _MAX_CHUNK = 64
 
 
 def retry_delay(failures: int) -> float:
-    """Attempts are few, so each leaves the cause more time to pass."""
+    """The seconds before another attempt, which grow so that the cause has time to pass."""
     return 0.25 * (failures - 1)
 
 
 @dataclass(eq=False)
 class _Item:
+    """An unfinished item, with its failures so far."""
+
     number: int
     queue: Queue
     chunking: Chunking | None
@@ -65,7 +50,7 @@ class _Call:
 
 
 class Core:
-    """Each unfinished item is in one place: a queue, a running call, or among those to retry."""
+    """The scheduler's state machine. An unfinished item is queued, running or awaiting a retry."""
 
     def __init__(self) -> None:
         self._items: dict[int, _Item] = {}
@@ -91,15 +76,15 @@ class Core:
     def handle(self, event: Event, now: float) -> list[Action]:
         actions: list[Action] = []
         match event:
-            case Submitted(number, queue, chunking):
+            case events.Submitted(number, queue, chunking):
                 self._items[number] = item = _Item(number, queue, chunking)
                 self._queues[queue][item] = None
                 if not self._unfinished[queue]:
                     self._served_at[queue] = now
                 self._unfinished[queue] += 1
-            case Withdrawn(number) if number in self._items:
+            case events.Withdrawn(number) if number in self._items:
                 self._forget(self._items[number])
-            case WorkersChanged(slots, living):
+            case events.WorkersChanged(slots, living):
                 self._living, self._slots = frozenset(living), {}
                 self._idle.clear()
                 # Every worker's first slot comes before any worker's second.
@@ -107,13 +92,13 @@ class Core:
                     self._slots.setdefault(slot.task.job, []).append(slot)
                     if slot not in self._running:
                         self._idle[slot.task.job][slot] = None
-            case JoinedChanged(tasks):
+            case events.JoinedChanged(tasks):
                 self.joined = frozenset(tasks)
-            case Ended(slot, failure):
+            case events.Ended(slot, failure):
                 actions += self._end(slot, failure, now)
-            case Checked(number):
+            case events.Checked(number):
                 del self._checks[number]
-            case Tick():
+            case events.Tick():
                 actions += self._give_up_starved(event, now)
         return actions + list(self._starts(now))
 
@@ -176,7 +161,7 @@ class Core:
         self._forget(item)
         return GiveUp(item.number, reason, len(item.failures))
 
-    def _give_up_starved(self, tick: Tick, now: float) -> Iterator[Action]:
+    def _give_up_starved(self, tick: events.Tick, now: float) -> Iterator[Action]:
         at_work = {it.items[0].queue for it in self._running.values()}
         for queue in self.unfinished():
             slots = self._slots.get(queue.job, ())

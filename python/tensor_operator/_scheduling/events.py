@@ -1,4 +1,4 @@
-"""What the scheduler's core is told, and what it answers."""
+"""The events that the scheduler's core takes, and the actions that it returns."""
 
 import enum
 from collections.abc import Mapping, Sequence, Set
@@ -35,7 +35,7 @@ class Slot(NamedTuple):
 
 
 class Queue(NamedTuple):
-    """Items wait by their job, and by whether they need this client to have joined its tasks."""
+    """Names a queue of items: their job, and whether they need this client to have joined."""
 
     job: str
     is_joined: bool
@@ -43,7 +43,7 @@ class Queue(NamedTuple):
 
 @dataclass(eq=False)
 class Chunking:
-    """What items that may share a call have in common. The core adjusts how many do."""
+    """Shared by items that may run in one call. The core adjusts `size`, the most that do."""
 
     size: int = 1
 
@@ -92,7 +92,9 @@ class Checked:
 
 @dataclass(frozen=True)
 class Tick:
-    timeouts: Mapping[Queue, float]  # A queue may go without a worker for so many seconds.
+    """Time has passed."""
+
+    timeouts: Mapping[Queue, float]  # How many seconds each queue may go without a worker.
 
 
 Event = Submitted | Withdrawn | WorkersChanged | JoinedChanged | Ended | Checked | Tick
@@ -106,7 +108,7 @@ class Start:
 
 @dataclass(frozen=True)
 class Check:
-    """Find out whether the task on which this item failed is still of use."""
+    """An order to find out whether the task on which this item failed is still usable."""
 
     item: int
     task: Task

@@ -28,7 +28,7 @@ def results(
     timeout: float,
     progress: bool,
 ) -> Iterator[T]:
-    """Each step of `submitting` submits one item. The first `buffersize` go before this returns."""
+    """Submits `buffersize` items at once, and returns an iterator of all the items' results."""
     deadline = time.monotonic() + timeout
     held: OrderedDict[Future[T], None] = OrderedDict()
     finished: SimpleQueue[Future[T]] = SimpleQueue()

@@ -14,23 +14,9 @@ from typing import Protocol
 
 from .._errors import ClusterError, VariablesLostError, WorkerLostError
 from .._gateway.membership import Task
+from . import events
 from .core import Core
-from .events import (
-    Check,
-    Chunking,
-    Ended,
-    Event,
-    Failure,
-    GiveUp,
-    JoinedChanged,
-    Queue,
-    Reason,
-    Slot,
-    Start,
-    Submitted,
-    Withdrawn,
-    WorkersChanged,
-)
+from .events import Check, Chunking, Event, Failure, GiveUp, Queue, Reason, Slot, Start
 
 log = logging.getLogger("tensor_operator")
 
@@ -47,7 +33,7 @@ class Runner(Protocol):
 
 
 class Delegate(Protocol):
-    """What the scheduler asks of the connection."""
+    """What the scheduler needs of the connection."""
 
     def check(self, check: Check) -> None:
         """Starts the check, and later sends `Checked`. It must not block."""
@@ -68,6 +54,8 @@ class Demand:
 
 @dataclass(eq=False)
 class _Item:
+    """A submitted item, with its future."""
+
     queue: Queue
     runner: Runner
     arguments: object
@@ -82,7 +70,7 @@ _Calls = SimpleQueue[tuple[Task, list[_Item]] | None]
 
 
 class Scheduler:
-    """Thread-safe."""
+    """Runs submitted items on the workers' slots, as the core decides. Thread-safe."""
 
     def __init__(self, delegate: Delegate, clock: Callable[[], float] = time.monotonic) -> None:
         self._delegate, self._clock = delegate, clock
@@ -102,14 +90,14 @@ class Scheduler:
         keep_alive: object = None,
         finish: Callable[[object], object] = lambda it: it,
     ) -> "Future[object]":
-        """`keep_alive` stays alive until the item is over. `finish` is given the runner's result."""
+        """Queues an item. `keep_alive` lives until it ends, and `finish` converts its result."""
         item = _Item(Queue(job, runner.is_joined), runner, arguments, keep_alive, finish)
         with self._changed:
             if self._closed:
                 raise ClusterError("the connection is closed")
             self._items[number := next(self._numbers)] = item
         item.future.add_done_callback(lambda it: self._on_done(number))
-        self.send(Submitted(number, item.queue, runner.chunking))
+        self.send(events.Submitted(number, item.queue, runner.chunking))
         return item.future
 
     def send(self, event: Event) -> None:
@@ -123,7 +111,7 @@ class Scheduler:
                         self._delegate.check(action)
                     case GiveUp(number):
                         failures.append((item := self._items[number], self._error(item, action)))
-            if isinstance(event, WorkersChanged):
+            if isinstance(event, events.WorkersChanged):
                 for slot in self._threads.keys() - set(event.slots):
                     self._threads.pop(slot)[1].put(None)
             self._changed.notify_all()
@@ -163,11 +151,11 @@ class Scheduler:
     def restrict(self, tasks: Set[Task]) -> Set[Task]:
         """Keeps items that need a joined client off all other tasks, and returns those left."""
         with self._changed:
-            self.send(JoinedChanged(self._core.joined & tasks))
+            self.send(events.JoinedChanged(self._core.joined & tasks))
             return self._core.joined
 
     def pause(self, seconds: float) -> None:
-        """Starts no such item, and waits for those that have run for less than `seconds`."""
+        """Starts no joined item, and waits for the running ones until they are `seconds` old."""
         with self._changed:
             self.restrict(set())
             while started := self._core.busy(is_joined=True).values():
@@ -197,12 +185,12 @@ class Scheduler:
                 thread.join(deadline - self._clock())
 
     def _on_done(self, number: int) -> None:
-        """An item may be cancelled, failed or answered from outside at any stage."""
+        """Withdraws an item whose future is done, which its user may bring about at any stage."""
         with self._changed:
             item = self._items.pop(number)
             if item.future.cancelled():  # Only this tells concurrent.futures.wait of it.
                 self._begin(item)
-            self.send(Withdrawn(number))
+            self.send(events.Withdrawn(number))
 
     def _begin(self, item: _Item) -> bool:
         """Whether an item is still to be run. After this, it can no longer be cancelled."""
@@ -238,7 +226,7 @@ class Scheduler:
             for item, result in zip(items, results, strict=True):
                 with suppress(InvalidStateError):  # It was given up meanwhile.
                     item.future.set_result(result)
-        self.send(Ended(slot, failure))
+        self.send(events.Ended(slot, failure))
         if runner.is_joined and task not in self._core.joined:
             self._delegate.on_idle()
 

@@ -1,6 +1,6 @@
 """Runs graphs on the workers.
 
-`channel` and `master` call TensorFlow's master service, and `registry` knows which tasks answer.
-`functions` runs the pure items of `map`. `state` runs a model's steps, with its variables kept in
-the cluster. `eager` is for the programs that need to join TensorFlow's cluster.
+`channel` and `master` call TensorFlow's master service, and `registry` knows which tasks respond.
+`items` and `pure` run the items of `map`. `state` runs a model's steps through `pipeline`, with its
+variables kept on the workers. `eager` is for work that needs to join TensorFlow's cluster.
 """

@@ -1,4 +1,4 @@
-"""One gRPC connection to a task, through the gateway, and the calls that are under way on it.
+"""A gRPC channel to one task, through the gateway, and the calls that are under way on it.
 
 It uses grpcio. `tf.compat.v1.Session` speaks the same protocol, but takes its proxy from variables
 of the process, and cannot give up a call to a frozen worker.
@@ -85,7 +85,7 @@ class Call(Generic[T]):
         return self._read(self._response.result())
 
     def on_done(self, action: Callable[[bool], object]) -> None:
-        """Has `action` told whether it succeeded."""
+        """Calls `action` when it ends, with whether it succeeded."""
         self._response.add_done_callback(lambda it: action(it.exception() is None))
 
     def settle(self, receive: Callable[[], Message]) -> Exception | None:
@@ -101,7 +101,7 @@ class Call(Generic[T]):
 
 
 class Channel:
-    """Thread-safe."""
+    """Starts calls, leases and streams on one task. Thread-safe."""
 
     def __init__(self, task: Task, proxy: str) -> None:
         self.task, url = task, urlsplit(proxy)
@@ -162,16 +162,16 @@ class Channel:
 
 
 class Grant(NamedTuple):
-    """What a task says of itself as soon as a lease begins."""
+    """A task's first response to a lease: its free memory, and its kind."""
 
     free_bytes: int
     kind: Kind
 
 
 class Lease:
-    """An open call, for as long as which a task keeps a session or a container of variables.
+    """An open call that keeps a session, or a container of variables, alive on a task.
 
-    So a client that dies leaves nothing behind.
+    The task frees that when the call ends, so a client that dies leaves nothing behind.
     """
 
     def __init__(self, call: grpc.Future, container: str) -> None:

@@ -1,7 +1,7 @@
-"""What it takes to get a training's state back: two snapshots, and a journal of what came after.
+"""Keeps what restores a training's state: two snapshots, and a journal of the later changes.
 
-The recent snapshot lies in a vault, twice over. The safe one is older, and lies with the client,
-for when every worker is lost. Steps are repeatable, so either leads to the very same state.
+The recent snapshot lies on the workers, in two copies. The safe one is older, and lies with the
+client, for when every worker is lost. Steps are repeatable, so either leads to the same state.
 """
 
 import math
@@ -39,7 +39,7 @@ class Entry(Protocol):
 
 @dataclass(frozen=True)
 class Assignment:
-    """The program has changed these variables."""
+    """A journal's entry for variables that the program itself has changed."""
 
     values: Mapping[Resource, Slices]
 
@@ -65,7 +65,7 @@ class _Received:
 
 
 class _Backup(threading.Thread):
-    """Fetches a snapshot from its vault, one message at a time, while the steps go on."""
+    """A thread that fetches a snapshot from its store, message by message, while steps go on."""
 
     def __init__(
         self, snapshot: Snapshot, session: Session, requests: Sequence[tuple[list[Part], Request]]
@@ -73,7 +73,7 @@ class _Backup(threading.Thread):
         super().__init__(name="snapshot", daemon=True)
         self.snapshot, self._session, self._requests = snapshot, session, requests
         self.received, self.is_wanted = _Received(Spool()), True
-        self.seconds: float | None = None  # This is set once it has all.
+        self.seconds: float | None = None  # How long it took, once it has finished.
 
     def run(self) -> None:
         began = time.monotonic()
@@ -86,16 +86,18 @@ class _Backup(threading.Thread):
 
 
 class History:
+    """One training's snapshots and journal. A position is a count of the journal's entries."""
+
     def __init__(self, clock: Callable[[], float], longest_spacing: float = math.inf) -> None:
         self._clock, self.longest_spacing, self.steps = clock, longest_spacing, 0
-        self.spool = Spool()  # This is for what the journal's entries have to keep.
+        self.spool = Spool()  # This holds the batches and values of the journal's entries.
         self.safe, self.recent = Snapshot(0, {}), Snapshot(0, {})
         self._journal: list[Entry] = []
         self._first = 0
-        # These are the values as of the journal's end, but for those that steps have written since.
+        # Each resource's value as of the journal's end. It is out of date if in `_written`.
         self._values: dict[Resource, Value] = {}
         self._written: set[Resource] = set()
-        self._first_written: Set[Resource] = set()  # The last step added these to them.
+        self._first_written: Set[Resource] = set()  # The last step added these to `_written`.
         self._store: SnapshotStore | None = None
         self._buffered: dict[Buffer, dict[Resource, Value]] = {}
         self._backup: _Backup | None = None
@@ -113,7 +115,7 @@ class History:
         return self._journal[position - self._first]
 
     def introduce(self, resource: Resource) -> None:
-        """No step so far has used it, so its value belongs in every snapshot."""
+        """Adds a resource that no step has used yet, and so belongs in every snapshot."""
         self._values[resource] = value = Value(resource.slices())
         for snapshot in self._snapshots():
             snapshot.values[resource] = value
@@ -143,13 +145,13 @@ class History:
         self._written -= values.keys()
 
     def at_client(self, resources: Sequence[Resource]) -> dict[Resource, Slices] | None:
-        """Their values as of the journal's end, if the client has them all already."""
+        """The resources' values as of the journal's end, if the client has them all already."""
         found = {it: self._values[it].at_client for it in resources if it not in self._written}
         values = {resource: it for resource, it in found.items() if it}
         return values if len(values) == len(resources) else None
 
     def fetch(self, placement: Placement, resources: Iterable[Resource]) -> dict[Resource, Slices]:
-        """Their values as of the journal's end. If the client then has all, that is a snapshot."""
+        """Fetches values as of the journal's end. Once the client has all, they are a snapshot."""
         now, received = self._now(), _Received(Spool())
         wanted = {it: now.values[it] for it in resources}
         if missing := [it for it, value in wanted.items() if not value.at_client]:
@@ -181,7 +183,7 @@ class History:
 
     def save(self, placement: Placement) -> None:
         """Takes a snapshot on workers that have taken every entry, and no more."""
-        self._take_backup(placement.workers)  # That frees its shelf.
+        self._take_backup(placement.workers)  # That frees its buffer.
         self._store_snapshot(placement, self._now())
 
     def back_up(self, placement: Placement) -> None:
@@ -209,7 +211,7 @@ class History:
         return store is self._store
 
     def close(self) -> None:
-        """Frees the vault, and the client's own files."""
+        """Frees the workers' store, and the client's own files."""
         self.safe = Snapshot(self.position, {})
         self.fall_back()
         self.spool, self._buffered = Spool(), {}

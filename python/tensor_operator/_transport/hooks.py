@@ -18,7 +18,7 @@ from tensorflow.python.eager.polymorphic_function.concrete_function import Concr
 from tensorflow.python.ops.resource_variable_ops import BaseResourceVariable
 
 _lock = threading.Lock()
-# By the id of a handle, these are the watches on it. A list is replaced, and never changed.
+# By the id of a handle, these are the Hooks on it. A list is replaced, and never changed.
 _hooks_by_handle: dict[int, list["Hooks"]] = {}
 
 
@@ -29,7 +29,7 @@ def touch(handle: tf.Tensor) -> None:
 
 
 class Hooks:
-    """Calls `on_use` with a handle, on the thread that is about to use it."""
+    """Hooks on some variables, which call `on_use` with a handle on the thread that uses it."""
 
     def __init__(self, on_use: Callable[[tf.Tensor], None]) -> None:
         self._on_use = on_use
@@ -57,7 +57,7 @@ class Hooks:
 
     @contextmanager
     def own_trace(self) -> Iterator[None]:
-        """Within this, to put a variable into a graph is not to use it."""
+        """Marks a trace of ours, in which putting a variable into a graph does not count as use."""
         self._own.is_tracing = True
         try:
             yield
@@ -118,7 +118,7 @@ def _handles_in(owner: object) -> Iterable[object]:
 
 
 class _Hooked:
-    """This marks a variable's class as one that `_hooked_class` made."""
+    """The base that marks a variable's class as one that `_hooked_class` made."""
 
     __slots__ = ()
 

@@ -32,12 +32,12 @@ _CONVERTED = (int, float, complex, str, bytes, np.ndarray, np.generic)
 _VARIABLE_OR_CONTROL = re.compile(
     r"\w*Variable\w*|Resource\w+|\w*Random\w*|Assert|While|If|Case|StatefulPartitionedCall"
 )
-# Each shape needs a trace of ours, which a function that takes any shape would soon regret.
+# A function gets a runner for each of so many shapes. One wider runner then takes all others.
 _MAX_SHAPES = 4
 
 
 class FlatRunner(Runner, Protocol):
-    """Its items are the plain tensors among a function's arguments."""
+    """A runner whose items are the plain tensors among a function's arguments."""
 
     specs: Sequence[tf.TensorSpec]
 
@@ -50,15 +50,17 @@ class JoinedRunners(Protocol):
     def packed(
         self, concrete: ConcreteFunction, body: Callable[..., Nest], specs: Sequence[tf.TensorSpec]
     ) -> FlatRunner | None:
-        """One that sends an item as one tensor, if that gains anything."""
+        """A runner that sends an item as one tensor, if that gains anything."""
 
     def unpacked(self, concrete: ConcreteFunction, arguments: Arguments) -> Runner: ...
 
 
 class Item(NamedTuple):
+    """One call of a function, ready for the scheduler."""
+
     runner: Runner
     arguments: object
-    function: ConcreteFunction  # Runners know it only weakly, as they last for as long as it does.
+    function: ConcreteFunction  # This keeps it alive, as a runner refers to it only weakly.
 
 
 @dataclass
@@ -78,7 +80,7 @@ def check_function(function: object) -> None:
 
 
 def may_chunk(concrete: ConcreteFunction, specs: Sequence[tf.TensorSpec]) -> bool:
-    """After a failed call, a pure function's items run again, and others' are in the journal."""
+    """Whether items may share a call: they are small, and safe to run again or else logged."""
     return is_small([*specs, *leaves(concrete.structured_outputs)]) and (
         not concrete.function_def.signature.is_stateful
         or stateful_operations(concrete) == {"XlaCallModule"}  # What we give XLA has no state.
@@ -94,7 +96,7 @@ def is_plain(tensor: object) -> bool:
 
 
 class Tracer:
-    """Traces in the caller's thread, so that tracing errors and new variables arise there."""
+    """Makes items of calls. It traces in the caller's thread, where errors then arise."""
 
     def __init__(self, sessions: PureSessions, join: Callable[[], JoinedRunners]) -> None:
         self._sessions, self._join = sessions, join
@@ -270,7 +272,7 @@ def _as_specified(value: object, spec: Spec, convert: Callable[[object], object]
 
 
 def _shortcut_for(value: object) -> Hashable:
-    """What tells apart the traces for plain numbers and arrays, also in lists and tuples."""
+    """A cache key for the trace that takes these plain numbers and arrays, or None."""
     if isinstance(value, list | tuple) and type(value) in (list, tuple):
         parts = tuple(map(_shortcut_for, value))
         return None if None in parts else (type(value), parts)

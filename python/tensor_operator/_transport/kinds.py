@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from .._gateway.membership import Task
 
-# These are a worker's traits, by name, as `worker/kind.cpp` lists them.
+# A worker's traits that affect rounding, by name, as it reports them. An old worker reports none.
 Kind = Mapping[str, str]
 _MOST_NAMED = 3
 
@@ -52,7 +52,7 @@ class Kinds:
         return f"{trait} is {', but '.join(values)}"
 
     def _named(self, tasks: list[Task]) -> str:
-        """A task that has been replaced has its successor's name, and is called the earlier one."""
+        """The tasks' names as a phrase. One that a namesake has replaced is "the earlier" one."""
         latest = {str(it): it for it in self._met}
         names = [f"{'the earlier ' * (latest[str(it)] != it)}{it}" for it in sorted(tasks)]
         if more := names[_MOST_NAMED:]:

@@ -1,4 +1,4 @@
-"""A session of TensorFlow's master service, which every worker has, and its graph so far."""
+"""A client of TensorFlow's master service, by which any worker runs a graph on several tasks."""
 
 import re
 import secrets
@@ -30,13 +30,13 @@ _MASTER = "/tensorflow.MasterService/"
 
 
 def new_job() -> str:
-    """A name for a session's tasks. A task drops the sessions of any earlier master of its name."""
+    """A unique job name for a session, as a task drops the sessions of an earlier namesake."""
     return f"step_{secrets.token_hex(6)}"
 
 
 @dataclass(frozen=True)
 class Request:
-    """A run of a part of a session's graph."""
+    """A RunStep message, with the names of the tensors that it fetches."""
 
     message: Message
     fetches: Sequence[str]
@@ -121,7 +121,7 @@ class Session:
         )
 
     def close(self, *, gracefully: bool) -> Call[None] | None:
-        """Has the tasks free it. Its master does that more quietly, if all are there to be told."""
+        """Frees the session: gracefully through its master, or else by ending its leases."""
 
         def end_leases() -> None:
             for lease in self._leases:
@@ -157,7 +157,7 @@ class Session:
         config.cluster_def.job.add(name=self._job, tasks=endpoints)
         if self._is_shared:
             config.experimental.share_session_state_in_clusterspec_propagation = True
-            # These merge ops that share a device, so rounding would follow placement.
+            # Graph optimizers merge ops that share a device, so rounding would follow placement.
             config.graph_options.rewrite_options.disable_meta_optimizer = True
             config.graph_options.optimizer_options.opt_level = OptimizerOptions.L0
         return config
@@ -169,9 +169,9 @@ def explained(error: Exception, channel: Channel) -> Exception:
         op = lacking[1]
         return error_for(
             tf.errors.NOT_FOUND,
-            f"{channel.task.name} has TensorFlow {version_of(channel)} and lacks the op {op}, which this"
-            f" program uses with TensorFlow {tf.__version__}; give both one version, or give the"
-            " worker a plugin for it",
+            f"{channel.task.name} has TensorFlow {version_of(channel)} and lacks the op {op},"
+            f" which this program uses with TensorFlow {tf.__version__}; give both one version, or"
+            " give the worker a plugin for it",
         )
     if isinstance(error, tf.errors.OpError) and (part := failing_stablehlo(error)):
         return error_for(
@@ -182,11 +182,9 @@ def explained(error: Exception, channel: Channel) -> Exception:
 
 
 def versions_beside_jax(channel: Channel | None) -> str:
-    theirs = (
-        f"{channel.task} has TensorFlow {version_of(channel)}"
-        if channel
-        else "no worker is running"
-    )
+    theirs = "no worker is running"
+    if channel:
+        theirs = f"{channel.task} has TensorFlow {version_of(channel)}"
     return f"this program has JAX {version('jax')}, and {theirs}"
 
 

@@ -74,7 +74,7 @@ Held = _message("Held", free_bytes=(1, "uint64"), kind=(2, "repeated string"))
 
 
 def size_of(array: np.ndarray) -> int:
-    """Its bytes, with those of its strings."""
+    """An array's size in bytes, with its strings."""
     return array.nbytes + (sum(map(len, array.flat)) if array.dtype == object else 0)
 
 

@@ -1,6 +1,6 @@
-"""Has a placement take the journal's entries, and some guesses at the steps that follow them.
+"""Sends the journal's entries to the workers, and ahead of them guesses at the next steps.
 
-Whatever goes wrong, and whenever the workers change or a guess was wrong, the placement is left.
+After any fault, change of workers or wrong guess, the placement is closed.
 A new one then gets a snapshot, and takes the entries since then again.
 """
 
@@ -27,7 +27,7 @@ T = TypeVar("T")
 # The workers take a snapshot after this long, or after so many times what the last one took.
 _SNAPSHOT_SECONDS = 5
 _SNAPSHOT_SPACING = 30
-# Steps are sent ahead for about this long, and longer while a snapshot shares the link with them.
+# Steps are sent ahead for about this long, and longer while a snapshot shares the network.
 _AHEAD_SECONDS = 0.3
 _AHEAD_SECONDS_IN_A_BACKUP = 1.5
 _MOST_AHEAD = 128
@@ -39,13 +39,15 @@ log = logging.getLogger("tensor_operator")
 
 
 class _Sent(NamedTuple):
+    """An entry that is under way, with the size of its request in bytes."""
+
     entry: Entry
     call: Call[Contents]
     size: int
 
 
 class Pipeline:
-    """It is not thread-safe.
+    """Keeps one placement up to date with a history, and replaces it as needed. Not thread-safe.
 
     Args:
         on_no_worker: Is called before the error, when no worker has come in time.
@@ -62,7 +64,7 @@ class Pipeline:
         self._workers, self._history, self._resource = workers, history, resource
         self._on_no_worker, self._clock = on_no_worker, clock
         self.most_workers = 1
-        self.results: Contents | None = None  # These are the last entry's, once it has finished.
+        self.results: Contents | None = None  # The last entry's results, once it has finished.
         self._placement: Placement | None = None
         # The placement has finished so many entries, and these come next. Any that reach past the
         # journal's end are guesses.
@@ -70,7 +72,7 @@ class Pipeline:
         self._no_guess_until = 0.0
         self._undone_at: float | None = None
         self._snapshot_at, self._snapshot_due, self._stragglers = 0.0, 0.0, StragglerDetector()
-        self._ends = deque[float](maxlen=32)  # These are when the latest entries ended.
+        self._ends = deque[float](maxlen=32)  # The times at which the latest entries ended.
         self._failure: ClusterError | None = None
 
     @property
@@ -78,7 +80,7 @@ class Pipeline:
         return max(0, self._taken + len(self._sent) - self._history.position)
 
     def prepare_for(self, step: Entry) -> None:
-        """Call this before a step goes into the journal."""
+        """Before a step goes into the journal: undoes wrong guesses, and takes a due snapshot."""
         if self.guesses and self._sent[-self.guesses].entry != step:
             self.undo_guesses()
         if not self.guesses:
@@ -147,7 +149,7 @@ class Pipeline:
             time.sleep(retry_delay(failures))
 
     def leave(self, *, gracefully: bool) -> Call[None] | None:
-        """Returns the call that closes its session, if that can be done in good order."""
+        """Drops the placement. Returns the call that closes its session, if that is graceful."""
         placement, gracefully = self._placement, gracefully and not self._sent
         self._placement, self._taken, self._sent = None, 0, deque()
         if placement and not self._history.keeps(placement.store):

@@ -1,4 +1,4 @@
-"""A training's stay on one set of workers: its sessions there, and its copies of the state."""
+"""A placement is a training's presence on one set of workers: its sessions and its state there."""
 
 import time
 from collections import deque
@@ -30,7 +30,7 @@ _WINDOW = 4
 
 @dataclass
 class Subgraph:
-    """What one request runs, and what of the client's that needs, on which devices."""
+    """What one request runs, with the whole copies that it needs, and what it writes."""
 
     fetches: list[Tensor] = field(default_factory=list)
     targets: list[str] = field(default_factory=list)
@@ -39,7 +39,7 @@ class Subgraph:
 
 
 class Placement:
-    """Its requests run in the order of their sending. After any error it must be closed.
+    """Runs requests on a fixed set of workers, in order. After any error it must be closed.
 
     The first device is the master's, and runs whatever is neither cut nor sliced.
     """
@@ -56,7 +56,7 @@ class Placement:
         self.session = self._session()
         self.transfers = Transfers(self._session(), tasks)
         self.devices = [self.session.device(it) for it in tasks]
-        # Each holding that is here, with the devices that have an up-to-date copy of it whole.
+        # Each resource that is here, with the devices that have an up-to-date copy of it whole.
         self.mirrors: dict[Resource, set[str]] = {}
         self._mirrored: set[Resource] = set()
         self.free_bytes: dict[Task, int] = {}
@@ -158,7 +158,7 @@ class Placement:
                 moved(sum(it.size for it in group))
 
     def restore(self, snapshot: Snapshot, sources: Mapping[Part, Task | None]) -> None:
-        """Sets every holding, from the workers that have its slices, or else from the client."""
+        """Sets every resource, from the workers that have its slices, or else from the client."""
         stored: dict[Part, tuple[Buffer, Task]] = {}
         for part, task in sources.items():
             if task and (buffer := snapshot.values[part.resource].buffer):
@@ -182,7 +182,7 @@ class Placement:
         self._note_new(snapshot.values)
 
     def close(self, *, gracefully: bool) -> Call[None] | None:
-        """Frees all but its vault."""
+        """Frees all that it has on the workers but its store of snapshots."""
         self._stream.close()
         for lease in self._leases.values():
             lease.close()
@@ -206,7 +206,7 @@ class Placement:
         return [self.devices[it] for it in resource.slicing.places(len(self.devices))]
 
     def _note_new(self, resources: Iterable[Resource]) -> None:
-        """A holding of one slice is its owner's whole copy too."""
+        """Notes new values, of which no device has a whole copy but the owner of a sole slice."""
         for it in resources:
             self.mirrors[it] = set() if it.parts[1:] else set(self._owners(it))
 

@@ -1,4 +1,4 @@
-"""Runs the items of `map` whose function at most reads the client's variables, in sessions.
+"""Runs the items of pure functions, which at most read the client's variables, in sessions.
 
 Each worker has a session, with the functions that it has been asked to run, and copies of what
 they read. An item is then one request.
@@ -64,7 +64,7 @@ def _runs_anywhere(node: NodeDef) -> bool:
 
 
 class _Copy:
-    """Something that functions read. `version` counts the changes that the program has made."""
+    """A resource that functions read, with a version that counts the program's changes to it."""
 
     def __init__(self, capture: Capture) -> None:
         self.resource, self._version, self._lock = resource_for(capture), 0, threading.Lock()
@@ -187,7 +187,7 @@ class PureSessions:
 
     @contextmanager
     def _using(self, task: Task, graph: _Graph) -> Iterator[_WorkerSession]:
-        """A session that is lost or cluttered is closed once the last call in it is over."""
+        """Lends a worker's session. One that is replaced is closed when its last call ends."""
         channel = self._registry.channel(task)
         with self._lock:
             old = self._by_task.get(task)
@@ -276,12 +276,12 @@ class PureRunner:
 
 
 def _rows_of(array: np.ndarray) -> Contents:
-    """Arrays even of no dimension, as TensorFlow would keep the tensor of a number for good."""
+    """An array's rows, each an array: TensorFlow would cache the tensor of a number for good."""
     return [array[at, ...] for at in range(len(array))]
 
 
 def _within_limit(results: list[tf.Tensor]) -> list[tf.Tensor]:
-    """The same results, of a call that fails if they are too large to send."""
+    """The same results, behind an assertion that they are small enough to send."""
     if all(it.dtype != tf.string and it.shape.is_fully_defined() for it in results):
         return results  # `Tracer` has checked their sizes.
     sizes = [

@@ -1,4 +1,4 @@
-"""Which of the cluster's tasks are ready and answer, with a link to each."""
+"""Tracks which of the cluster's tasks are ready and responsive, and keeps a channel to each."""
 
 import threading
 from collections import Counter
@@ -20,7 +20,7 @@ _RETRY_SECONDS = 0.25
 
 
 class TaskRegistry:
-    """It looks only at the jobs that are asked for. Thread-safe.
+    """The usable tasks of the jobs that `follow` was given. Thread-safe.
 
     Args:
         listener: Is given the usable devices and the living tasks, whenever either changes.
@@ -55,7 +55,7 @@ class TaskRegistry:
             return any(it.job == job for it in self._awaited)
 
     def is_responsive(self, task: Task) -> bool:
-        """Whether it did when last asked. That may also be true of one that is draining."""
+        """Whether a task responded when last asked, which a draining one may have too."""
         return task in self._responsive
 
     def is_living(self, task: Task) -> bool:
@@ -75,7 +75,7 @@ class TaskRegistry:
         seconds: float = _PROBE_SECONDS,
         then: Callable[["Future[bool]"], None] | None = None,
     ) -> "Future[bool]":
-        """Finds out whether a task takes a new connection. It calls `then` from another thread."""
+        """Probes a task with a new connection, on a thread that then calls `then`."""
         result: Future[bool] = Future()
         if then:
             result.add_done_callback(then)
@@ -111,7 +111,7 @@ class TaskRegistry:
             return Counter(task for tasks in self._claims.values() for task in tasks)
 
     def draining(self) -> set[Task]:
-        """Once a task is among these, it is no longer listed as ready."""
+        """The draining tasks. Once a task is among them, it is no longer listed as ready."""
         with self.changed:
             return self._membership.tasks(DRAINING)
 
@@ -152,7 +152,7 @@ class TaskRegistry:
                 self.changed.wait(_RETRY_SECONDS)
 
     def _devices_of(self, task: Task) -> list[Task]:
-        """There are none if it does not answer."""
+        """A task once for each of its GPUs, or just once. It is empty if the task is silent."""
         with suppress(SessionLostError, tf.errors.OpError):
             # An old connection may work although new ones are refused, as in a change of CA.
             if task in self._channels and not self.gateway.probe(task):

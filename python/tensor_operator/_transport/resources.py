@@ -1,4 +1,4 @@
-"""The client's variables, lookup tables and captured tensors, and their copies on a worker."""
+"""Resources: the client's variables, tables and captured tensors, of which workers get copies."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count
@@ -16,7 +16,7 @@ from .._tensorflow import CLIENT_DEVICE, view_of
 from .master import Contents
 from .messages import check_size, size_of
 
-# Gives the contents of a holding's slice, by its number.
+# Gives the contents of a resource's slice, by its number.
 Slices = Callable[[int], Contents]
 # State travels in messages of about this size, as each is copied several times on its way.
 _MESSAGE_BYTES = 4 * 2**20
@@ -24,7 +24,7 @@ _numbers = count()
 
 
 class Resource:
-    """A variable. `contents` is what the client had when it was last looked at.
+    """A variable, and the base of the other resources. `contents` is the client's last read value.
 
     On the workers it lies in slices. A device that only reads it has a whole copy, named `name`.
     """
@@ -56,7 +56,7 @@ class Resource:
         return not all(map(_is_same, old, self.contents))
 
     def set(self, slices: Slices, *, is_hooked: bool = False) -> None:
-        """A variable that nothing can use meanwhile gives up its old value first."""
+        """Assigns the client's variable. A hooked one frees its old value first, to save memory."""
         if not self.parts[1:]:
             with tf.device(CLIENT_DEVICE):
                 values = [*map(tf.constant, slices(0), self.dtypes)]
@@ -75,7 +75,7 @@ class Resource:
         return build.variable(name, self.dtypes[0], device)
 
     def used(self, build: Builder, device: str) -> Tensor:
-        """What a program on that device is given in place of the client's."""
+        """The tensor that a program on that device is given in place of the client's."""
         return self.remote_handle(build, device, self.name)
 
     def reader(self, build: Builder, device: str, name: str) -> list[Tensor]:
@@ -144,7 +144,7 @@ class _Table(Resource):
 
 
 class Part(NamedTuple):
-    """One slice of a holding."""
+    """One slice of a resource."""
 
     resource: Resource
     at: int
@@ -163,6 +163,7 @@ def parts_of(resources: Iterable[Resource]) -> list[Part]:
 
 
 def in_messages(parts: Iterable[Part]) -> Iterator[list[Part]]:
+    """Groups slices so that each group makes a message of a moderate size."""
     group: list[Part] = []
     size = 0
     for part in parts:
@@ -176,7 +177,7 @@ def in_messages(parts: Iterable[Part]) -> Iterator[list[Part]]:
 
 
 def is_copyable(capture: Capture) -> bool:
-    """Whether it can be copied to a worker, as an iterator cannot."""
+    """Whether a capture can be copied to a worker. An iterator, for one, cannot."""
     handle, ops = capture.handle, capture.used_by
     if handle.dtype != tf.resource:
         return bool(handle.dtype != tf.variant)

@@ -1,4 +1,4 @@
-"""Keeps a training's arrays on its workers, so that each row crosses the link once."""
+"""Caches a training's arrays on its workers, so that each row is uploaded once."""
 
 from collections.abc import Sequence
 
@@ -18,18 +18,18 @@ _STEP_MEMORY = 5
 
 
 class RowCache:
-    """Every worker has room for all rows. A row goes up with the first batch that has it."""
+    """A copy of the arrays on each worker. A row is uploaded with the first batch that has it."""
 
     def __init__(self, arrays: Sequence[np.ndarray]) -> None:
         self.arrays, self._size = arrays, sum(map(size_of, arrays))
         self._dtypes = [tf.as_dtype(it.dtype) for it in arrays]
         self._leases: dict[Task, Lease] = {}
         self._placement: Placement | None = None
-        # These mark the rows that have been sent to those workers, and those known to be there.
+        # Masks of the rows that have been sent to the workers, and of those that have arrived.
         self._sent = self._stored = np.zeros(len(arrays[0]), bool)
 
     def is_on(self, placement: Placement) -> bool:
-        """Brings it to a placement's workers, unless one of them lacks the memory."""
+        """Whether the placement's workers have the cache, which it sets up if there is room."""
         if placement is not self._placement:
             self._attach(placement)
             self._placement = placement

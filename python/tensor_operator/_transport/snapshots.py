@@ -10,10 +10,10 @@ from .resources import Part, Resource, Slices
 
 @dataclass(frozen=True, eq=False)
 class SnapshotStore:
-    """A container on each of some workers, for snapshots. It outlasts their sessions."""
+    """A container of variables on each worker, which holds snapshots and outlasts sessions."""
 
     container: str
-    owners: Sequence[Task]  # These are the session's devices.
+    owners: Sequence[Task]  # The task of each of the session's devices.
     leases: Mapping[Task, Lease]
 
     def holders(self, part: Part) -> list[Task]:
@@ -29,7 +29,7 @@ class SnapshotStore:
 
 @dataclass(frozen=True)
 class Buffer:
-    """A place in a vault for one value of every holding.
+    """A place in a store for one value of every resource. Snapshots take turns in a few of them.
 
     Its variables keep their names from one snapshot to the next, so that no graph grows.
     """
@@ -40,7 +40,7 @@ class Buffer:
 
 @dataclass(eq=False)
 class Value:
-    """What a holding had at some moment, which the client or a vault has, or both."""
+    """A resource's value at some moment, which the client or a store has, or both."""
 
     at_client: Slices | None = None
     buffer: Buffer | None = None

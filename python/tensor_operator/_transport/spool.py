@@ -30,7 +30,7 @@ class Spool:
         return lambda: cast(T, pickle.loads(load()))
 
     def _written(self, data: bytes) -> Callable[[], bytes] | None:
-        """With no room on the disk it stays in memory, as it may be a training's only result."""
+        """Writes data to the file, and returns its reader, or None if the disk has no room."""
         try:
             if self._file is None:
                 self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115

@@ -30,9 +30,9 @@ from .workers import Workers
 T = TypeVar("T")
 # Nothing is sent ahead until so many steps have passed with no use of the state between them.
 _UNDISTURBED_STEPS = 2
-# Along with a variable come those made after it, up to these bytes, or those fetched just before.
+# A fetch prefetches later variables up to these bytes, or up to as many as it has fetched so far.
 _FETCH_BYTES = 64 * 2**10
-_SCALAR_BYTES = 8  # So do all counters and metrics.
+_SCALAR_BYTES = 8  # Every fetch also takes the variables of this size: counters and metrics.
 _PAUSE_SECONDS = 1
 _CLOSE_SECONDS = 2
 
@@ -51,7 +51,7 @@ Guess = Callable[[int], Step | None]
 
 
 class RemoteState:
-    """One thread takes the steps, and any thread may use the variables.
+    """Runs steps on the workers' copy of the state. One thread takes steps, and any may read.
 
     Args:
         longest_spacing: The most seconds between two snapshots, however long they take.
@@ -72,7 +72,7 @@ class RemoteState:
         self._pipeline = Pipeline(workers, self._history, self._resource, self._fall_back, clock)
         self._resources: dict[int, Resource] = {}
         self._writes: dict[tuple[Program, ...], frozenset[Resource]] = {}
-        # Steps have written these since the client's were set, and the program has used those.
+        # The resources whose value at the client is out of date, and those that the program used.
         self._stale: set[Resource] = set()
         self._used: set[Resource] = set()
         self._undisturbed_steps, self._is_between_epochs, self._fetched_bytes = 0, True, 0
@@ -83,7 +83,7 @@ class RemoteState:
         return self._hooks.own_trace()
 
     def register(self, program: Program) -> None:
-        """Raises ValueError if the program uses what cannot go to a worker."""
+        """Adds a program's captures to the state. Raises ValueError if one cannot be copied."""
         with self._lock:
             held = [it for it in program.captures if id(it.handle) in self._resources]
             known = {it: self._resource(it).slicing for it in held}
@@ -105,7 +105,7 @@ class RemoteState:
         return bool(self._hooks.unhooked())
 
     def sync_unhooked(self) -> None:
-        """Takes it that the program uses all those now."""
+        """Fetches the resources that have no hook, as the program may be about to use them."""
         for handle in self._hooks.unhooked():
             self._on_use(handle)
 
@@ -159,7 +159,7 @@ class RemoteState:
                 self._history.add_assignment(sorted(changed, key=lambda it: it.name))
 
     def request_workers(self, workers: int) -> int:
-        """Has it use up to so many workers. Returns the most that have been asked for."""
+        """Lets it use this many workers, and returns the most that were requested so far."""
         self._pipeline.most_workers = max(self._pipeline.most_workers, workers)
         return self._pipeline.most_workers
 
@@ -222,7 +222,7 @@ class RemoteState:
         self._used.add(resource)
 
     def _along_with(self, resource: Resource) -> list[Resource]:
-        """Programs go through variables in order, so this fetches them in few round trips."""
+        """A resource and those to prefetch with it, as programs go through variables in order."""
         later = [
             it for it in self._stale if creation_order(it.handle) > creation_order(resource.handle)
         ]
@@ -249,7 +249,7 @@ class RemoteState:
             self._fetched_bytes += resource.size
 
     def _fall_back(self) -> None:
-        """With no worker to take steps again, the client's variables become the safe snapshot."""
+        """Sets the client's variables to the safe snapshot, as no worker is left to go on."""
         self._pipeline.leave(gracefully=False)
         self._history.fall_back()
         written = {it for each in self._writes.values() for it in each}
@@ -259,12 +259,12 @@ class RemoteState:
         self._stale = set()
 
     def _note_use(self) -> None:
-        """The program has used the state, as it may well do again after the next step."""
+        """Undoes the guesses, and holds off new ones, as the program may use the state again."""
         self._undisturbed_steps *= self._is_between_epochs
         self._pipeline.undo_guesses()
 
     def _run_ahead(self, guess: Guess) -> None:
-        """It draws without the lock, as the data's source may be waiting to use a variable."""
+        """Sends guesses. It draws them without the lock, which the data's source may need."""
         while self._undisturbed_steps > _UNDISTURBED_STEPS:
             with self._lock:
                 index, has_room = self._pipeline.guesses, self._pipeline.has_room_ahead()

@@ -1,4 +1,4 @@
-"""Decides when a training's workers are timed, and which of them are too slow. This is pure.
+"""Finds stragglers: decides when a training's workers are timed, and which are too slow. Pure.
 
 Every worker waits for the slowest, so a step's time shows that one is slow, but not which.
 """
@@ -14,7 +14,7 @@ _MOST_UNTIMED = 12
 
 
 class Trial(NamedTuple):
-    """Some work that each worker is timed on. A smaller difference is chance, or distance."""
+    """A benchmark of so many matrix products. A difference under `least_seconds` is noise."""
 
     products: int
     least_seconds: float
@@ -24,14 +24,14 @@ QUICK, THOROUGH = Trial(3, 0.03), Trial(32, 0.25)
 
 
 class StragglerDetector:
-    """Follows the time for a step on one set of workers."""
+    """Follows the time for a step on one set of workers, and says when to time each of them."""
 
     def __init__(self) -> None:
         self._best = math.inf
         self._untimed = _MOST_UNTIMED  # A worker may be slow from the start.
 
     def trials_for(self, seconds_a_step: float) -> list[Trial]:
-        """Given a stretch's average, the trials to hold now. A slow worker fails them all."""
+        """The trials to run now, given the recent time for a step. A straggler fails them all."""
         is_slower, self._untimed = seconds_a_step > _SLOWER * self._best, self._untimed + 1
         if not is_slower and self._untimed < _MOST_UNTIMED:
             self._best = min(self._best, seconds_a_step)
@@ -41,7 +41,7 @@ class StragglerDetector:
 
 
 def too_slow(seconds: Mapping[T, float], trial: Trial, shards: int, spare: int) -> set[T]:
-    """Those without which a step would be clearly quicker, given their times for the same work.
+    """The workers without which a step would be clearly quicker, given their times for a trial.
 
     Args:
         spare: How many more workers there are, which could take their place.

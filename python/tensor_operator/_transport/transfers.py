@@ -1,4 +1,4 @@
-"""Writes the small graphs that move state: up, down, into a vault, and out of one."""
+"""Writes the small graphs that move state: up, down, into a snapshot store, and out of one."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -12,7 +12,7 @@ from .snapshots import Buffer
 
 
 class Transfers:
-    """Makes requests in a session that has no step in it, as each new kind costs a pass over all.
+    """Makes requests that move state, in a session apart, as each new one costs a pass over it.
 
     Args:
         tasks: The workers that own the slices, each once for every GPU that is used.
@@ -35,7 +35,7 @@ class Transfers:
     def downloads(
         self, buffers: Mapping[Resource, Buffer | None]
     ) -> list[tuple[list[Part], Request]]:
-        """Requests for values in a vault, or with None for those that the steps are working on."""
+        """Requests for the values in these buffers, or with None for the live variables."""
         readers: dict[Part, list[Tensor]] = {}
         for part in parts_of(buffers):
             buffer = buffers[part.resource]
@@ -49,7 +49,7 @@ class Transfers:
         ]
 
     def save(self, resources: Sequence[Resource], buffer: Buffer) -> Request:
-        """An owner's copy shares the variable's memory, until a step changes that."""
+        """Copies resources to a buffer. An owner's copy shares memory until a step changes it."""
 
         def assign(handle: Tensor, value: Tensor, dtype: tf.DType, device: str) -> str:
             return self._build.add("AssignVariableOp", [handle, value], device, dtype=dtype).node
@@ -88,7 +88,7 @@ class Transfers:
         return self.session.request({}, [], self._build.gathered(writers))
 
     def mirror(self, copies: Sequence[tuple[Resource, str]]) -> Request:
-        """Gives devices whole copies of holdings."""
+        """Gives devices whole copies of resources."""
 
         def copy(resource: Resource, device: str) -> str:
             slices = [self._read(it) for it in parts_of([resource])]

@@ -40,7 +40,7 @@ log = logging.getLogger("tensor_operator")
 
 
 class Workers:
-    """A job's tasks, each once for every GPU that it has.
+    """The workers of one call of Keras, chosen from a job's tasks. A task counts once for each GPU.
 
     Args:
         overdue: Given the seconds that have passed without a worker, returns any error for that.
@@ -57,11 +57,11 @@ class Workers:
         self.registry, self.demand, self._job = registry, demand, demand.job
         self._overdue, self._is_verbose = overdue, is_verbose
         self._chosen: Sequence[Task] = []
-        self._claimed: set[Task] = set()  # These also have those that hold a snapshot.
+        self._claimed: set[Task] = set()  # The chosen tasks, and those that hold a snapshot.
         self._excluded: dict[Task, tuple[float, int]] = {}  # Until when, and for which time.
         self.kinds = Kinds()
         self.step_seconds = 0.0
-        # The last large transfer had this many bytes a second. Until one, we take the link as slow.
+        # The bytes a second of the last large transfer. Until one, we assume a slow network.
         self.rate = 1e6
 
     def say(self, line: str) -> None:
@@ -182,11 +182,11 @@ class Workers:
             )
 
     def _is_our_share(self, task: Task) -> bool:
-        """Whether the gateway has given it to us, as it does while several clients train."""
+        """Whether the gateway has assigned a task to us, as it does while several clients train."""
         return task.index in self.registry.gateway.share.get(self._job, ())
 
     def _pass_health_check(self, call: Call[T], tasks: Sequence[Task]) -> bool:
-        """Asks on the connections that are open, which costs few bytes."""
+        """Whether all tasks pass gRPC's health check on their open channels, or the call ends."""
         probes = [
             self.registry.channel(it).call(
                 "/grpc.health.v1.Health/Check",
@@ -207,7 +207,7 @@ class Workers:
         return False
 
     def _frozen(self, call: Call[T], tasks: Sequence[Task]) -> list[Task]:
-        """If no task answers promptly, the fault is the link's, whose tunnels may yet resume."""
+        """The tasks that fail a probe. If all are slow, the network is to blame, and none is."""
         spare = [it for it in self.ready() if it not in tasks][:1]
         probes = {it: self.registry.start_probe(it, _PROBE_SECONDS) for it in {*tasks, *spare}}
         began, is_link_up = time.monotonic(), False
@@ -222,12 +222,12 @@ class Workers:
         return sorted({it for it in tasks if not probes[it].result()}) if is_link_up else []
 
     def _timed(self, tasks: Sequence[Task], trial: Trial) -> dict[Task, float]:
-        """The seconds that each takes for the same work, from asking to its answer."""
+        """The seconds that each task takes for a trial, from the request to its response."""
         began, seconds = time.monotonic(), {}
 
         def work(task: Task) -> None:
             with suppress(SessionLostError):
-                # It uses no variable, and names a container only so as not to be optimized.
+                # The trial uses no variable, and names a container only to stay unoptimized.
                 session = Session([self.registry.channel(task)], container="none")
                 try:
                     session.run(_products(session, session.device(task), trial.products)).result()

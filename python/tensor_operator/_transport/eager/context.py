@@ -44,7 +44,7 @@ _REGISTERING_CALLS = (
 _TASK_BEING_REMOVED = re.compile(r"Client for target \S+ not found")
 
 _server_port: int | None = None
-_server_def_lock = threading.RLock()
+_server_def_lock = threading.RLock()  # Unlike `change_lock`, this is never held during a trace.
 _thread = threading.local()
 # TensorFlow can crash if its list of remote functions grows while another thread reads it. The
 # list moves at each doubling, and so most often when several new tasks are first asked together.
@@ -119,7 +119,7 @@ def context_id() -> int:
 
 
 def _serve_on_the_same_devices(server_def: tf.train.ServerDef) -> None:
-    """On new devices, `assign` to a variable that was made earlier silently does nothing.
+    """Starts the server on the old local devices: on new ones, `assign` would miss old variables.
 
     TensorFlow keeps the old ones only if the server's config serialises to the same bytes as
     theirs. The config holds a map, whose order is left to chance unless Protobuf is told otherwise.
@@ -153,8 +153,9 @@ def set_tasks(client_address: str, tasks: Iterable[Task]) -> None:
 
 
 def _retried_after_change(call: Callable[..., object]) -> Callable[..., object]:
-    """TensorFlow sends each new function to every task, even the one that wraps an op's first use.
+    """Wraps a call of TensorFlow's so that it is retried once a change of tasks has ended.
 
+    TensorFlow sends each new function to every task, even the one that wraps an op's first use.
     That fails, before anything has run, while a change is removing one of them.
     """
 
@@ -173,7 +174,7 @@ def _retried_after_change(call: Callable[..., object]) -> Callable[..., object]:
 
 @contextmanager
 def own_executor() -> Iterator[None]:
-    """For our own threads: a change waits for every op of the executor that threads share.
+    """Gives one of our threads its own executor, as a change waits for the shared one's ops.
 
     The thread keeps its executor, as leaving an `executor_scope` would wait for those ops too.
     """
@@ -195,7 +196,7 @@ def wait_for_shared_executor() -> None:
 
 
 def worker_version(task: Task) -> str | None:
-    """Asks a joined task, without holding the GIL. None if it answers but is not tensor-worker."""
+    """A joined task's version of TensorFlow, read without the GIL. None if it is not our worker."""
     with tf.device(CLIENT_DEVICE):
         path = tf.constant(VERSION_FILE)
     try:

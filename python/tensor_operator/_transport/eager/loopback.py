@@ -60,7 +60,7 @@ def source_port() -> int | None:
 
 @functools.cache
 def _held_port() -> socket.socket:
-    """Linux lets only the same user share a port, as our helper process does."""
+    """The socket that reserves the source port, which only this user's processes can share."""
     has_both = socket.has_dualstack_ipv6()
     held = socket.socket(socket.AF_INET6 if has_both else socket.AF_INET)
     if has_both:
@@ -72,7 +72,7 @@ def _held_port() -> socket.socket:
 
 
 def confine(port: int) -> bool:
-    """Returns whether this process listens on the port."""
+    """Ties the server at this port to loopback, and returns whether it is listening yet."""
     listeners = 0
     for each in _sockets_at(port):
         if _peer_of(each) is None:
@@ -87,7 +87,7 @@ def confine(port: int) -> bool:
 
 
 def confine_when_it_listens(port: int) -> None:
-    """For a server that a strategy will start, at a time of its own choosing."""
+    """Confines, in the background, a server that a strategy will start later."""
 
     def watch() -> None:
         while not confine(port):

@@ -22,7 +22,7 @@ def can_join() -> bool:
 
 
 class Member:
-    """`need` says what it is for, in the error if this process cannot join."""
+    """This process as a member of the cluster. `need` names the cause, for any error."""
 
     def __init__(
         self, gateway: GatewayClient, scheduler: Scheduler, explain: Explain, need: str

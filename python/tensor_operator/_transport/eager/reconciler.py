@@ -27,15 +27,15 @@ log = logging.getLogger("tensor_operator")
 
 
 class MembershipReconciler:
-    """Reconciles on a thread of its own, whenever the membership changes or an item fails."""
+    """Adds and removes TensorFlow's tasks, on a thread that wakes at each change or failed item."""
 
     def __init__(self, gateway: GatewayClient, scheduler: Scheduler) -> None:
         self._gateway, self._scheduler = gateway, scheduler
         self._enqueued = threading.Event()
         self._stopped = threading.Event()
         self._checks: list[Check] = []
-        self._joined: frozenset[Task] = frozenset()
-        self._released: frozenset[Task] = frozenset()
+        self.joined: frozenset[Task] = frozenset()  # The tasks that TensorFlow knows.
+        self.released: frozenset[Task] = frozenset()  # Draining tasks that TensorFlow has dropped.
         self._to_rejoin: set[Task] = set()
         self._announced_address = ""
         self._half_changed = self._has_reconciled = False
@@ -44,17 +44,8 @@ class MembershipReconciler:
         gateway.on_change(lambda _: self.enqueue())
         self._thread.start()
 
-    @property
-    def joined(self) -> frozenset[Task]:
-        return self._joined
-
-    @property
-    def released(self) -> frozenset[Task]:
-        """Draining tasks that TensorFlow no longer knows."""
-        return self._released
-
     def has_every_ps(self) -> bool:
-        return self._has_reconciled and self._gateway.view.membership.has_every_ps(self._joined)
+        return self._has_reconciled and self._gateway.view.membership.has_every_ps(self.joined)
 
     def enqueue(self) -> None:
         self._enqueued.set()
@@ -69,7 +60,7 @@ class MembershipReconciler:
         self._stopped.set()
         self.enqueue()
         self._thread.join()
-        if self._joined or self._half_changed:
+        if self.joined or self._half_changed:
             self._change_to(frozenset(), self._gateway.view.client_address)
 
     def _run(self) -> None:
@@ -86,28 +77,28 @@ class MembershipReconciler:
                     self._enqueued.wait(None if settled else _RETRY_SECONDS)
 
     def _reconcile(self, pool: ThreadPoolExecutor) -> bool:
-        """Returns whether there is nothing left to do until something changes."""
+        """Makes one change, and returns whether nothing is left to do for now."""
         checks, scheduler = self._checks[:], self._scheduler
         self._to_rejoin |= {it.task for it in checks if it.must_rejoin}
         view = self._gateway.view
         if view.client_address != self._announced_address and not self._to_rejoin:
             # Tasks learn a new address only when another task joins.
-            workers = [task for task in self._joined if task.job != PS]
+            workers = [task for task in self.joined if task.job != PS]
             workers.sort(key=scheduler.busy(is_joined=True).__contains__)
             self._to_rejoin.update(workers[:1])
         # First, so that a task that is found idle below stays so.
         in_use = scheduler.restrict(self._usable(view))
         busy = scheduler.busy(is_joined=True)
-        wanted = view.membership.wanted(self._joined, busy) - (self._to_rejoin - busy)
+        wanted = view.membership.wanted(self.joined, busy) - (self._to_rejoin - busy)
 
         healthy = True
-        if checks or wanted != self._joined or self._half_changed:
+        if checks or wanted != self.joined or self._half_changed:
             trusted = (in_use - {it.task for it in checks}) | busy
             healthy = self._check_and_change(wanted, trusted, view, pool)
-        rejoining = self._to_rejoin - self._joined
+        rejoining = self._to_rejoin - self.joined
         self._to_rejoin -= rejoining
 
-        self._released = frozenset(self._gateway.view.membership.tasks(DRAINING) - self._joined)
+        self.released = frozenset(self._gateway.view.membership.tasks(DRAINING) - self.joined)
         usable = self._usable(self._gateway.view) if healthy else set()
         scheduler.send(JoinedChanged(usable))
         if healthy:
@@ -116,17 +107,17 @@ class MembershipReconciler:
                 scheduler.send(Checked(check.item))
         if rejoining:
             self.enqueue()
-        return healthy and wanted == self._joined
+        return healthy and wanted == self.joined
 
     def _usable(self, view: View) -> set[Task]:
-        if not view.membership.has_every_ps(self._joined):
+        if not view.membership.has_every_ps(self.joined):
             return set()
-        return (view.membership.tasks(READY) & self._joined) - self._to_rejoin
+        return (view.membership.tasks(READY) & self.joined) - self._to_rejoin
 
     def _check_and_change(
         self, wanted: Set[Task], trusted: Set[Task], view: View, pool: ThreadPoolExecutor
     ) -> bool:
-        """Leaves out the tasks that do not answer, as one of those would fail the whole change."""
+        """Changes to the wanted tasks that respond, as a silent one would fail the whole change."""
 
         def check(task: Task) -> Failure | None:
             # TensorFlow would take far longer than the probe to give up on a frozen task.
@@ -134,26 +125,26 @@ class MembershipReconciler:
             needs_probe = task not in trusted or (self._gateway.tls and task.job == PS)
             if needs_probe and not self._gateway.probe(task):
                 return Failure.UNREACHABLE
-            return self._ping(task) if task in self._joined else None
+            return self._ping(task) if task in self.joined else None
 
         failures = dict(zip(wanted, pool.map(check, wanted), strict=True))
         tasks = frozenset(task for task in wanted if failures[task] is not Failure.UNREACHABLE)
-        if any(task.job == PS for task in (wanted & self._joined) - tasks):
+        if any(task.job == PS for task in (wanted & self.joined) - tasks):
             return False  # TensorFlow would take it for restarted, and discard its variables.
-        if tasks == self._joined and not self._half_changed and not any(map(failures.get, tasks)):
+        if tasks == self.joined and not self._half_changed and not any(map(failures.get, tasks)):
             return True
 
-        if (self._joined - tasks) & view.membership.tasks(DRAINING):
+        if (self.joined - tasks) & view.membership.tasks(DRAINING):
             self._let_own_ops_finish()
         self._scheduler.pause(_PAUSE_SECONDS)
-        one_newcomer_a_job = {task.job: task for task in tasks - self._joined}
+        one_newcomer_a_job = {task.job: task for task in tasks - self.joined}
         if not self._change_to(tasks, view.client_address):
             return False
         list(pool.map(self._ping, one_newcomer_a_job.values()))  # For their versions.
         return True
 
     def _let_own_ops_finish(self) -> None:
-        """The program may have an op of its own on a draining task, whose result it then needs."""
+        """Waits for the program's own remote ops, which may be on a draining task."""
         began = time.monotonic()
         context.wait_for_shared_executor()
         if time.monotonic() - began > _NOTICEABLE_SECONDS:
@@ -166,13 +157,13 @@ class MembershipReconciler:
                 context.set_tasks(client_address, tasks)
         except tf.errors.OpError as error:
             log.info("could not change the cluster: %s", error)
-            self._joined &= tasks
+            self.joined &= tasks
             self._half_changed = True
             return False
         log.info("the cluster is now %s", [task.name for task in sorted(tasks)])
-        if tasks - self._joined:
+        if tasks - self.joined:
             self._announced_address = client_address
-        self._joined, self._half_changed = tasks, False
+        self.joined, self._half_changed = tasks, False
         return True
 
     def _ping(self, task: Task) -> Failure | None:

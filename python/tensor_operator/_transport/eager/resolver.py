@@ -80,7 +80,7 @@ class ClusterResolver(tf.distribute.cluster_resolver.SimpleClusterResolver):  # 
 
 
 def raised_demand(pending: int, replicas: int, wanted: int) -> int:
-    """A pool's target may be many items for each worker, so the demand grows by what is missing."""
+    """The pending work to report so that a pool grows to `wanted`, whatever its target is."""
     return min(_MOST_PENDING, max(pending, pending * wanted // max(replicas, 1)))
 
 
@@ -98,7 +98,7 @@ def ready_addresses(membership: Membership, workers: int | None) -> dict[str, li
 
 
 def _open_client(route: Route, timeout: float) -> GatewayClient:
-    """The strategy listens here on the port number leased there, so that one must be free."""
+    """Opens a client whose leased port number is free here too, as the strategy listens on it."""
     for _ in range(5):
         with ExitStack() as on_failure:
             client = GatewayClient(route, timeout)

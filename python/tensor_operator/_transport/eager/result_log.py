@@ -1,7 +1,7 @@
 """Lets items that change variables share a call, and yet run once each.
 
-The call notes each item's result in a journal, on the task that has the variables. If the call
-fails, even because its worker died, the journal tells which items are done.
+The call logs each item's result on the task that has the variables. If the call fails, even
+because its worker died, the log tells which items are done.
 """
 
 import secrets
@@ -15,7 +15,7 @@ from ..._tensorflow import CLIENT_DEVICE
 
 
 class ResultLog:
-    """Serves one call after another, until one fails."""
+    """A queue of results on one task, which one call after another uses until one fails."""
 
     def __init__(self, device: str) -> None:
         self._device = device

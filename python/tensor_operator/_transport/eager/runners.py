@@ -46,6 +46,8 @@ def _is_tiny(concrete: ConcreteFunction) -> bool:
 
 
 class _JoinedRunner:
+    """The base of the runners here, which gives each call its own executor and clear errors."""
+
     is_joined = True
     chunking: Chunking | None = None
 
@@ -77,7 +79,7 @@ class _Row:
 
 
 class _Packed(_JoinedRunner):
-    """One trace of a function, which takes and returns a single tensor."""
+    """A runner for one trace of a function, which sends and fetches a single tensor."""
 
     def __init__(
         self,
@@ -95,7 +97,7 @@ class _Packed(_JoinedRunner):
         self._several: ConcreteFunction | None = None
         self._state = concrete.variables[0].handle.device if concrete.variables else None
         self._loop_device = self._state if self._state and _is_tiny(concrete) else None
-        self._free_logs: list[ResultLog] = []  # These are free.
+        self._free_logs: list[ResultLog] = []
         self.chunking = Chunking() if may_chunk(concrete, specs) else None
 
     def prepare(self, arrays: Sequence[np.ndarray]) -> _Row:
@@ -172,7 +174,7 @@ class _Packed(_JoinedRunner):
 
 
 class _Unpacked(_JoinedRunner):
-    """One item, with its arguments as they are."""
+    """A runner for one item, which passes its arguments as they are."""
 
     def __init__(self, function: ConcreteFunction, arguments: Arguments, explain: Explain) -> None:
         super().__init__(explain)
@@ -191,7 +193,7 @@ class _Unpacked(_JoinedRunner):
 
 
 class Runners:
-    """Makes them, while `change_lock` is held."""
+    """Makes the runners of a client that has joined. Its caller holds `change_lock`."""
 
     def __init__(self, explain: Explain) -> None:
         self._explain = explain
