@@ -10,8 +10,6 @@ find_library(CSV_LIBRARY libcsv.a PATHS /usr/lib/x86_64-linux-gnu /usr/lib64 REQ
 file(COPY ${CSV_HEADER} DESTINATION ${PROJECT_BINARY_DIR}/libcsv)
 include_directories(SYSTEM ${PROJECT_BINARY_DIR}/libcsv)
 
-find_library(NGHTTP2 nghttp2 REQUIRED)
-
 # These need no cluster.
 set(offline output.cpp manifest/manifest.cpp manifest/schema.cpp manifest/rules.cpp
   manifest/tfjob.cpp status/status_report.cpp status/activity_report.cpp ops/profile.cpp)
@@ -19,13 +17,12 @@ set(program main.cpp cluster/session.cpp commands/status.cpp commands/serverdef.
   commands/scale.cpp commands/suspend.cpp commands/restart.cpp commands/rollout.cpp
   commands/logs.cpp commands/forward.cpp cluster/tls_front.cpp
   cluster/port_forward.cpp cluster/gateway_link.cpp commands/disconnect.cpp commands/ops.cpp
-  ops/grpc_call.cpp
   commands/render.cpp commands/import.cpp)
 tensor_library(cli-offline ${offline} simulate/records.cpp simulate/header.cpp simulate/numbers.cpp
   simulate/dates.cpp simulate/trace.cpp simulate/simulation.cpp simulate/plot.cpp
   LINKS resources ops-proto hpa yaml re2::re2 absl::time ${CSV_LIBRARY})
 tensor_program(kubectl-tensor ${program} commands/simulate.cpp LINKS cli-offline kube net
-  ${NGHTTP2} CLI11::CLI11)
+  CLI11::CLI11)
 # Only a trace is long enough for speed to matter, and -O1 compiles much sooner.
 set_source_files_properties(${offline} ${program} PROPERTIES COMPILE_OPTIONS -O1)
 set_source_files_properties(commands/ops.cpp ops/profile.cpp PROPERTIES

@@ -36,8 +36,8 @@ class CommandLine {
                     "Else KUBECONFIG, or ~/.kube/config");
     add_duration(app_, "--request-timeout", options_.request_timeout, "For each request; 15s");
     app_.footer("Every command takes -n, --context, --kubeconfig and --request-timeout.");
-    add_looking();
-    add_steering();
+    add_inspecting();
+    add_changing();
     add_rollout();
     add_offline();
     add(app_, "completion", "Print a completion script for kubectl-tensor", print_completion)
@@ -66,7 +66,7 @@ class CommandLine {
     return 0;
   }
 
-  // Answers in kubectl's protocol: candidates for the last word, then whether to offer files.
+  // Prints completions as kubectl expects: the last word's candidates, then whether to offer files.
   void complete(Words words) {
     std::erase(words, "=");  // bash splits --flag=value there.
     if (words.empty()) words.emplace_back();
@@ -125,7 +125,7 @@ class CommandLine {
         ->multi_option_policy(CLI::MultiOptionPolicy::Throw);
   }
 
-  // This reads decimal alone, where CLI11 would read 010 as 8.
+  // Adds a flag for a decimal number. CLI11 itself would read 010 as 8.
   template <class Target>
   static CLI::Option* add_number(CLI::App& command, const std::string& flag, Target& target,
                                  int least, int most, const char* help) {
@@ -152,7 +152,7 @@ class CommandLine {
     command.add_option_function<std::string>(flag, read, help)->type_name("DURATION");
   }
 
-  void add_looking() {
+  void add_inspecting() {
     auto& show = add_live(app_, "status", "Show jobs, tasks, clients and their trainings", status);
     show.add_flag("-w,--watch", options_.watch, "Keep showing changes");
     add_output(show, {"json", "yaml", "wide"}, "Else a table");
@@ -193,7 +193,7 @@ class CommandLine {
     add_output(def, {"json", "text", "binary"}, "Else json");
   }
 
-  void add_steering() {
+  void add_changing() {
     auto& size = add_live(app_, "scale", "Set a job's size", scale, one_job);
     add_number(size, "--replicas", options_.replicas, 0, topology::max_tasks, "The new size")
         ->required();

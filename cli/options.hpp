@@ -15,7 +15,7 @@ struct Options {
   Duration request_timeout = Seconds(15);
 
   std::string name;
-  std::string job;  // This is JOB/INDEX where a command takes a task.
+  std::string job;  // JOB/INDEX, where a command takes a task.
   std::string client;
   std::string file;
   std::string output;

@@ -60,7 +60,7 @@ void emit(YAML::Emitter& out, const Json& value) {
     out << YAML::EndSeq;
   } else {
     out << (value.empty() ? YAML::Flow : YAML::Block) << YAML::BeginMap;
-    for (const bool names : {true, false}) {  // A name reads best before what it names.
+    for (const bool names : {true, false}) {  // The key `name` is written first.
       for (const auto& [key, member] : members_at(value, {})) {
         if ((key == "name") != names) continue;
         emit_text(out, key);

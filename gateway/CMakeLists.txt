@@ -1,17 +1,21 @@
+# The live page is compiled into the gateway.
 foreach(name index.html style.css main.js dom.js tasks.js job.js chart.js clients.js)
   file(READ page/static/${name} ${name})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS page/static/${name})
 endforeach()
 configure_file(page/page_files.hpp.in page/page_files.hpp @ONLY)
 
-tensor_library(gateway-logic http/message.cpp relay/admission.cpp relay/close_context.cpp
-  relay/routing_table.cpp relay/load.cpp relay/metrics.cpp relay/replay.cpp page/observer.cpp
-  activity/activity.cpp federation/exchange.cpp LINKS api topology http ${PROMETHEUS_CORE})
-tensor_library(gateway gateway.cpp http/connection.cpp relay/splice.cpp relay/clients.cpp
+tensor_library(gateway-logic http/message.cpp relay/admission.cpp relay/routing_table.cpp
+  relay/load.cpp relay/metrics.cpp relay/replay.cpp page/observer.cpp activity/activity.cpp
+  federation/exchange.cpp LINKS api topology http ${PROMETHEUS_CORE})
+tensor_library(gateway gateway.cpp routes.cpp http/connection.cpp relay/splice.cpp relay/clients.cpp
   relay/relay.cpp relay/tunnel.cpp federation/sites.cpp LINKS gateway-logic net)
-# Asio and the JSON library are then each compiled once.
-set_target_properties(gateway gateway-logic PROPERTIES UNITY_BUILD ON)
 tensor_program(tensor-gateway main.cpp LINKS gateway kube CLI11::CLI11)
 tensor_program(loopback-gateway testing/loopback_gateway.cpp LINKS gateway)
-tensor_test(gateway-test relay/relay_test.cpp gateway_test.cpp activity/activity_test.cpp
-  federation/exchange_test.cpp LINKS gateway)
+tensor_test(gateway-test gateway_test.cpp protocol/protocol_test.cpp http/message_test.cpp
+  relay/admission_test.cpp relay/load_test.cpp relay/metrics_test.cpp relay/replay_test.cpp
+  relay/routing_table_test.cpp activity/activity_test.cpp federation/exchange_test.cpp LINKS gateway)
+target_compile_definitions(gateway-test PRIVATE PROTOCOL_DIR="${CMAKE_CURRENT_SOURCE_DIR}/protocol")
+# In a unity build, Asio, Catch2 and the JSON library are each compiled once for a target.
+set_target_properties(gateway gateway-logic gateway-test PROPERTIES UNITY_BUILD ON
+  UNITY_BUILD_BATCH_SIZE 0)

@@ -19,18 +19,18 @@ struct Options {
   std::string pod_ip;          // Tasks reach clients at this address.
   std::string listen_address;  // If empty, it listens on every address.
   std::string tls_folder;      // If empty, it speaks no TLS.
-  std::string tls_secret;      // Callers without TLS are told this NAMESPACE/NAME.
+  std::string tls_secret;      // The Secret's NAMESPACE/NAME, for callers without TLS.
   std::uint16_t port = topology::gateway_port;
   std::uint16_t metrics_port = topology::metrics_port;
   std::optional<std::uint16_t> keyed_port;  // See topology::keyed_port.
   std::size_t max_connections = api::Gateway().max_connections;
   std::size_t queue_length_limit = api::Gateway().queue_length_limit;
   std::chrono::milliseconds request_timeout = std::chrono::seconds(10);
-  // Clients of the gateway before this one need time to come back. Until then, no load is known.
+  // How long /v1/load is withheld after a start, while a previous gateway's clients reconnect.
   std::chrono::milliseconds warm_up = std::chrono::seconds(5);
   ReadResource read_resource;  // Without this, the live page shows no statuses.
   ReadLease read_lease;        // Without this, the page takes the operator to be running.
-  std::function<bool()> is_stale = [] { return false; };  // This asks about the membership's watch.
+  std::function<bool()> is_stale = [] { return false; };  // Has the membership's watch stalled?
 };
 
 class Gateway {

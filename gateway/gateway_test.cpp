@@ -1,4 +1,4 @@
-// The whole gateway, over real sockets on loopback. The test plays both clients and tasks.
+// Tests the whole gateway over real sockets on loopback. They play both clients and tasks.
 
 #include "gateway/gateway.hpp"
 
@@ -9,13 +9,11 @@
 #include <thread>
 #include <utility>
 
-#include <arpa/inet.h>
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
-#include <poll.h>
-#include <unistd.h>
 
 #include "gateway/relay/close_context.hpp"
+#include "gateway/testing/wire.hpp"
 
 namespace tensor::gateway {
 namespace {
@@ -24,79 +22,6 @@ using namespace std::chrono_literals;
 using Catch::Matchers::ContainsSubstring;
 using Catch::Matchers::StartsWith;
 using topology::TaskState;
-
-// A blocking socket on which nothing waits for more than 20 s.
-class Wire {
- public:
-  static Wire to(int port) {
-    Wire wire(socket(AF_INET, SOCK_STREAM, 0));
-    auto address = loopback(port);
-    REQUIRE(connect(wire.fd_, reinterpret_cast<sockaddr*>(&address), sizeof address) == 0);
-    return wire;
-  }
-  static Wire listening() {
-    Wire wire(socket(AF_INET, SOCK_STREAM, 0));
-    auto address = loopback(0);
-    REQUIRE(bind(wire.fd_, reinterpret_cast<sockaddr*>(&address), sizeof address) == 0);
-    REQUIRE(listen(wire.fd_, 64) == 0);
-    return wire;
-  }
-  Wire(Wire&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
-  ~Wire() { close(); }
-
-  void close() { ::close(std::exchange(fd_, -1)); }
-  void finish_sending() const { shutdown(fd_, SHUT_WR); }
-  [[nodiscard]] Wire accept() const { return Wire(::accept(fd_, nullptr, nullptr)); }
-  [[nodiscard]] int port() const {
-    sockaddr_in address{};
-    socklen_t length = sizeof address;
-    getsockname(fd_, reinterpret_cast<sockaddr*>(&address), &length);
-    return ntohs(address.sin_port);
-  }
-  [[nodiscard]] bool try_send(const std::string& bytes) const {
-    return std::cmp_equal(::send(fd_, bytes.data(), bytes.size(), MSG_NOSIGNAL), bytes.size());
-  }
-  void send(const std::string& bytes) const { REQUIRE(try_send(bytes)); }
-  // Sends zeros until the peer takes no more, or `limit` have gone.
-  [[nodiscard]] std::size_t fill(std::size_t limit) const {
-    const std::string chunk(1U << 16U, 0);
-    std::size_t sent = 0;
-    for (pollfd writable{fd_, POLLOUT, 0}; sent < limit && poll(&writable, 1, 300) == 1;) {
-      sent += std::max<ssize_t>(0, ::send(fd_, chunk.data(), chunk.size(), MSG_DONTWAIT));
-    }
-    return sent;
-  }
-  // Gives fewer bytes only if the peer closed.
-  [[nodiscard]] std::string read(std::size_t length) const {
-    std::string bytes(length, 0);
-    for (std::size_t got = 0; got < length;) {
-      const auto count = recv(fd_, bytes.data() + got, length - got, 0);
-      if (count < 0) FAIL("read failed with errno " << errno);
-      if (count == 0) return bytes.substr(0, got);
-      got += count;
-    }
-    return bytes;
-  }
-  [[nodiscard]] std::string answer() const {
-    std::string text;
-    while (!text.ends_with("\r\n\r\n")) {
-      const auto byte = read(1);
-      if (byte.empty()) return text;
-      text += byte;
-    }
-    const auto length = text.find("Content-Length: ");
-    return length == std::string::npos ? text : text + read(std::stoul(text.substr(length + 16)));
-  }
-
- private:
-  explicit Wire(int fd) : fd_(fd) {
-    const timeval limit{20, 0};
-    for (const int way : {SO_RCVTIMEO, SO_SNDTIMEO})
-      setsockopt(fd, SOL_SOCKET, way, &limit, sizeof limit);
-  }
-  static sockaddr_in loopback(int port) { return {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}}; }
-  int fd_;
-};
 
 std::string number_after(const std::string& label, const std::string& text) {
   const auto at = text.find(label);
@@ -136,17 +61,17 @@ struct Rig {
   }
   [[nodiscard]] std::pair<Wire, Wire> tunnel(const std::string& header = "") const {
     auto client = connect(header);
-    REQUIRE_THAT(client.answer(), StartsWith("HTTP/1.1 200"));
+    REQUIRE_THAT(client.response(), StartsWith("HTTP/1.1 200"));
     return {std::move(client), task.accept()};
   }
   [[nodiscard]] std::string load() const {
     const auto wire = Wire::to(gateway.metrics_port());
     wire.send("GET /v1/load HTTP/1.0\r\n\r\n");
-    return wire.answer();
+    return wire.response();
   }
   void await_metric(const std::string& line) const {
     const auto deadline = std::chrono::steady_clock::now() + 20s;
-    while (request("GET /metrics").answer().find("\n" + line + "\n") == std::string::npos) {
+    while (request("GET /metrics").response().find("\n" + line + "\n") == std::string::npos) {
       if (std::chrono::steady_clock::now() > deadline) FAIL("never saw " << line);
       std::this_thread::sleep_for(5ms);
     }
@@ -174,9 +99,9 @@ TEST_CASE("a tunnel carries early bytes, and an answer after the client's last")
 TEST_CASE("a stranger is forbidden, and a dead member is a bad gateway") {
   Rig rig;
   const auto itself = "CONNECT 127.0.0.1:" + std::to_string(rig.gateway.metrics_port());
-  CHECK_THAT(rig.request(itself).answer(), StartsWith("HTTP/1.1 403"));
+  CHECK_THAT(rig.request(itself).response(), StartsWith("HTTP/1.1 403"));
   rig.task.close();
-  CHECK_THAT(rig.connect().answer(), StartsWith("HTTP/1.1 502"));
+  CHECK_THAT(rig.connect().response(), StartsWith("HTTP/1.1 502"));
   rig.await_metric("tensor_gateway_connections 0");
 }
 
@@ -184,7 +109,7 @@ TEST_CASE("a tunnel outlasts its task's drain, but not its restart") {
   Rig rig;
   const auto [client, task] = rig.tunnel();
   rig.publish(TaskState::Draining);
-  CHECK_THAT(rig.request("GET /v1/membership?after=1").answer(), ContainsSubstring("Draining"));
+  CHECK_THAT(rig.request("GET /v1/membership?after=1").response(), ContainsSubstring("Draining"));
   task.send("x");
   CHECK(client.read(1) == "x");
   rig.publish(TaskState::Ready, "a-1");
@@ -202,14 +127,14 @@ TEST_CASE("past the limit callers queue, past the queue they are refused, and no
   rig.await_metric("tensor_gateway_queued_connections 0");
   const auto queued = rig.connect(flood);
   rig.await_metric("tensor_gateway_queued_connections 1");
-  CHECK_THAT(rig.connect(flood).answer(), StartsWith("HTTP/1.1 503"));
+  CHECK_THAT(rig.connect(flood).response(), StartsWith("HTTP/1.1 503"));
 
   const auto polite = rig.tunnel();
   CHECK(quiet.first.read(1).empty());
   active.second.send("x");
   CHECK(active.first.read(1) == "x");
   active.second.close();
-  CHECK_THAT(queued.answer(), StartsWith("HTTP/1.1 200"));
+  CHECK_THAT(queued.response(), StartsWith("HTTP/1.1 200"));
 }
 
 TEST_CASE("a slow reader holds the sender back, and loses nothing") {
@@ -218,7 +143,7 @@ TEST_CASE("a slow reader holds the sender back, and loses nothing") {
   constexpr std::size_t far_past_socket_buffers = 256U << 20U;
   const auto sent = task.fill(far_past_socket_buffers);
   CHECK(sent < far_past_socket_buffers);
-  CHECK_THAT(rig.request("GET /v1/membership").answer(), StartsWith("HTTP/1.1 200"));
+  CHECK_THAT(rig.request("GET /v1/membership").response(), StartsWith("HTTP/1.1 200"));
   task.finish_sending();
   CHECK(client.read(sent + 1).size() == sent);
 }
@@ -247,9 +172,9 @@ TEST_CASE("a request's head is limited in time and size") {
   const Rig rig({.request_timeout = 500ms});
   const auto slow = Wire::to(rig.gateway.port());
   slow.send("GET /v1/mem");
-  CHECK_THAT(slow.answer(), StartsWith("HTTP/1.1 408"));
+  CHECK_THAT(slow.response(), StartsWith("HTTP/1.1 408"));
   CHECK(slow.read(1).empty());
-  CHECK_THAT(rig.request("GET /", "A: " + std::string(50'000, 'a')).answer(),
+  CHECK_THAT(rig.request("GET /", "A: " + std::string(50'000, 'a')).response(),
              StartsWith("HTTP/1.1 431"));
 }
 
@@ -259,7 +184,7 @@ TEST_CASE("a stale watch fails the health check, once no tunnel would be cut") {
   const auto health = [&] {
     const auto wire = Wire::to(rig.gateway.metrics_port());
     wire.send("GET /healthz HTTP/1.0\r\n\r\n");
-    return wire.answer();
+    return wire.response();
   };
   CHECK_THAT(health(), StartsWith("HTTP/1.1 200"));
   stale = true;
@@ -271,11 +196,11 @@ TEST_CASE("a stale watch fails the health check, once no tunnel would be cut") {
 TEST_CASE("membership can be waited for, on one connection") {
   Rig rig;
   const auto wire = rig.request("GET /v1/membership?after=1&timeout=0");
-  CHECK_THAT(wire.answer(), ContainsSubstring(R"("generation":1)"));
+  CHECK_THAT(wire.response(), ContainsSubstring(R"("generation":1)"));
   wire.send("GET /v1/membership?after=1 HTTP/1.1\r\n\r\n");
-  CHECK_THAT(rig.request("GET /v1/membership?after=x").answer(), ContainsSubstring("`after`"));
+  CHECK_THAT(rig.request("GET /v1/membership?after=x").response(), ContainsSubstring("`after`"));
   rig.publish(TaskState::Draining);
-  CHECK_THAT(wire.answer(), ContainsSubstring(R"("generation":2)"));
+  CHECK_THAT(wire.response(), ContainsSubstring(R"("generation":2)"));
 }
 
 TEST_CASE("the operator sees no load before clients can have come back") {
@@ -284,21 +209,21 @@ TEST_CASE("the operator sees no load before clients can have come back") {
 
 TEST_CASE("a held read of the load ends when work comes, or when its time is up") {
   const Rig rig;
-  const auto ask = [&](const std::string& milliseconds) {
+  const auto request = [&](const std::string& milliseconds) {
     auto wire = Wire::to(rig.gateway.metrics_port());
     wire.send("GET /v1/load?hold=" + milliseconds + " HTTP/1.0\r\n\r\n");
     return wire;
   };
   const auto report = [&](const std::string& count) {
     const auto body = R"({"released":[],"pending":{"worker":)" + count + "}}";
-    CHECK_THAT(rig.request("PUT /v1/clients/a", "", body).answer(), StartsWith("HTTP/1.1 200"));
+    CHECK_THAT(rig.request("PUT /v1/clients/a", "", body).response(), StartsWith("HTTP/1.1 200"));
   };
-  const auto held = ask("60000");
-  CHECK_THAT(ask("50").answer(), ContainsSubstring(R"({"worker":0})"));
+  const auto held = request("60000");
+  CHECK_THAT(request("50").response(), ContainsSubstring(R"({"worker":0})"));
   report("0");
   report("3");
-  CHECK_THAT(held.answer(), ContainsSubstring(R"({"worker":3})"));
-  CHECK_THAT(ask("60000").answer(), ContainsSubstring(R"({"worker":3})"));
+  CHECK_THAT(held.response(), ContainsSubstring(R"({"worker":3})"));
+  CHECK_THAT(request("60000").response(), ContainsSubstring(R"({"worker":3})"));
 }
 
 TEST_CASE("a draining task is released once each client has let go of it, or left") {
@@ -306,11 +231,11 @@ TEST_CASE("a draining task is released once each client has let go of it, or lef
   rig.publish(TaskState::Draining);
   for (const auto& [client, released] : {std::pair{"a", R"(["worker",0,"a-0"])"}, {"b", ""}}) {
     const auto body = R"({"pending":{"worker":2},"released":[)" + std::string(released) + "]}";
-    CHECK_THAT(rig.request("PUT /v1/clients/" + std::string(client), "", body).answer(),
+    CHECK_THAT(rig.request("PUT /v1/clients/" + std::string(client), "", body).response(),
                StartsWith("HTTP/1.1 200"));
   }
   CHECK_THAT(rig.load(), ContainsSubstring(R"({"worker":4},"released":{})"));
-  CHECK_THAT(rig.request("DELETE /v1/clients/b").answer(), StartsWith("HTTP/1.1 200"));
+  CHECK_THAT(rig.request("DELETE /v1/clients/b").response(), StartsWith("HTTP/1.1 200"));
   CHECK_THAT(rig.load(), ContainsSubstring(R"({"worker":2},"released":{"worker":[[0,"a-0"]]})"));
 }
 
@@ -318,7 +243,7 @@ TEST_CASE("a client is leased a port only once it is no longer pure") {
   const Rig rig;
   const auto report = [&](const std::string& pure) {
     const auto body = R"({"pending":{"worker":2},"released":[],"pure":)" + pure + "}";
-    return rig.request("PUT /v1/clients/a", "", body).answer();
+    return rig.request("PUT /v1/clients/a", "", body).response();
   };
   CHECK_THAT(report("true"), StartsWith("HTTP/1.1 200") && !ContainsSubstring("address"));
   CHECK_THAT(rig.load(), ContainsSubstring(R"({"worker":2})"));
@@ -332,25 +257,25 @@ TEST_CASE("tasks are told to free what a dead client held, but not what a silent
     return rig.request("PUT /v1/clients/client" + context, "", body);
   };
   auto silent = report("1");
-  CHECK_THAT(silent.answer(), StartsWith("HTTP/1.1 200"));
+  CHECK_THAT(silent.response(), StartsWith("HTTP/1.1 200"));
   CHECK(silent.read(1).empty());
   silent.close();
   // One dies between two reports, and one before its answer. Neither is waiting for callers.
-  CHECK_THAT(report("2").answer(), StartsWith("HTTP/1.1 200"));
+  CHECK_THAT(report("2").response(), StartsWith("HTTP/1.1 200"));
   report("3").close();
   std::set<std::string> calls;
   for (int dead = 0; dead < 2; ++dead) {
     calls.insert(rig.task.accept().read(close_context_call(0).size()));
   }
   CHECK(calls == std::set{close_context_call(2), close_context_call(3)});
-  CHECK_THAT(rig.request("GET /v1/clients/client1/callers?timeout=0").answer(),
+  CHECK_THAT(rig.request("GET /v1/clients/client1/callers?timeout=0").response(),
              StartsWith("HTTP/1.1 200"));
 }
 
 TEST_CASE("a resumable tunnel repeats what a cut swallowed") {
   const Rig rig;
   auto first = rig.connect("Tensor-Client: a");
-  const auto id = number_after("Tensor-Tunnel: ", first.answer());
+  const auto id = number_after("Tensor-Tunnel: ", first.response());
   const auto task = rig.task.accept();
   first.send("abc");
   CHECK(task.read(3) == "abc");
@@ -359,9 +284,10 @@ TEST_CASE("a resumable tunnel repeats what a cut swallowed") {
   first.close();
   task.send("6");
 
-  CHECK_THAT(rig.request("POST /v1/clients/b/tunnels/" + id).answer(), StartsWith("HTTP/1.1 404"));
+  CHECK_THAT(rig.request("POST /v1/clients/b/tunnels/" + id).response(),
+             StartsWith("HTTP/1.1 404"));
   const auto second = rig.request("POST /v1/clients/a/tunnels/" + id + "?received=2");
-  CHECK(number_after("Tensor-Received: ", second.answer()) == "3");
+  CHECK(number_after("Tensor-Received: ", second.response()) == "3");
   CHECK(second.read(4) == "3456");
   second.send("d");
   CHECK(task.read(1) == "d");
@@ -371,7 +297,7 @@ TEST_CASE("a resumable tunnel repeats what a cut swallowed") {
     task.send(beyond_the_replay);
     CHECK(second.read(beyond_the_replay.size()).size() == beyond_the_replay.size());
   }
-  CHECK_THAT(rig.request("POST /v1/clients/a/tunnels/" + id + "?received=6").answer(),
+  CHECK_THAT(rig.request("POST /v1/clients/a/tunnels/" + id + "?received=6").response(),
              StartsWith("HTTP/1.1 410"));
   CHECK(task.read(1).empty());
 }
@@ -382,7 +308,7 @@ TEST_CASE("tasks reach each client at its own port") {
   for (const std::string client : {"a", "b"}) {
     const auto lease =
         rig.request("PUT /v1/clients/" + client, "", R"({"pending":{},"released":[]})");
-    ports[client] = std::stoi(number_after("127.0.0.1:", lease.answer()));
+    ports[client] = std::stoi(number_after("127.0.0.1:", lease.response()));
   }
   for (const auto& [client, port] : ports) {
     const auto path = "/v1/clients/" + client;
@@ -390,12 +316,12 @@ TEST_CASE("tasks reach each client at its own port") {
     const auto task = Wire::to(port);
     task.send(client);
     const auto wire =
-        rig.request("POST " + path + "/tunnels/" + number_after("[", callers.answer()));
-    CHECK_THAT(wire.answer(), StartsWith("HTTP/1.1 200"));
+        rig.request("POST " + path + "/tunnels/" + number_after("[", callers.response()));
+    CHECK_THAT(wire.response(), StartsWith("HTTP/1.1 200"));
     CHECK(wire.read(1) == client);
     wire.send("!");
     CHECK(task.read(1) == "!");
-    CHECK_THAT(rig.request("DELETE " + path).answer(), StartsWith("HTTP/1.1 200"));
+    CHECK_THAT(rig.request("DELETE " + path).response(), StartsWith("HTTP/1.1 200"));
     CHECK(task.read(1).empty());
   }
 }

@@ -16,7 +16,7 @@
 namespace tensor::gateway {
 namespace {
 
-// A tunnel takes two descriptors, and the usual soft limit is 1,024.
+// Raises the limit on open files. A tunnel takes two, and the usual soft limit is 1,024.
 void allow_many_connections() {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
@@ -24,7 +24,8 @@ void allow_many_connections() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-// A deleted or spoilt ConfigMap changes nothing: the tasks still run, and the operator repairs it.
+// Passes each new membership to the gateway. A deleted or unreadable ConfigMap is ignored, because
+// the tasks still run, and the operator repairs it.
 kube::WatchHandler follow_membership(std::optional<Gateway>& gateway) {
   const auto take = [&gateway](const Json& config_map) {
     auto membership =
@@ -42,7 +43,7 @@ kube::WatchHandler follow_membership(std::optional<Gateway>& gateway) {
 }
 
 void serve(Options options, const std::string& cluster, const std::string& ns) {
-  // The gateway holds nothing that a clean end would save: clients find its successor.
+  // Exits at once on a signal. There is no state to save, and clients reconnect to the next pod.
   for (const int signal : {SIGTERM, SIGINT}) std::signal(signal, [](int) { _exit(0); });
   std::signal(SIGPIPE, SIG_IGN);
   allow_many_connections();

@@ -13,7 +13,8 @@ tensor_library(http http/connection.cpp http/no_proxy.cpp http/server.cpp LINKS 
 tensor_library(tls tls/identity.cpp tls/authority.cpp tls/context.cpp tls/watcher.cpp
   LINKS logging OpenSSL::SSL)
 tensor_test(tls-test tls/tls_test.cpp LINKS tls)
-tensor_library(net net/socket.cpp net/listen_and_dial.cpp LINKS tls)
+find_library(NGHTTP2 nghttp2 REQUIRED)
+tensor_library(net net/socket.cpp net/listen_and_dial.cpp net/grpc_call.cpp LINKS tls ${NGHTTP2})
 set_target_properties(net PROPERTIES UNITY_BUILD ON)
 tensor_library(etcd etcd/client.cpp LINKS http tls)
 

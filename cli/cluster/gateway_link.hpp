@@ -13,6 +13,10 @@ class GatewayLink {
   GatewayLink(const Options& options, Session& session, const api::Cluster& cluster);
 
   [[nodiscard]] int port() const { return port_; }
+  // Makes a unary gRPC call to the task at `endpoint`, and returns the response's message. Throws
+  // std::runtime_error if it fails, or if the task is silent for `timeout`. It is thread-safe.
+  [[nodiscard]] std::string call_task(const std::string& endpoint, const std::string& method,
+                                      const std::string& request, Duration timeout) const;
 
  private:
   std::optional<PortForward> kubectl_;

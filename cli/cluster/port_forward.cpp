@@ -53,7 +53,7 @@ bool PortForward::follow(Duration wait) {
     if (line.starts_with(listening)) {
       port = parse_integer(split(line.substr(listening.size()), ' ').at(0));
     } else if (!line.starts_with("Handling connection")) {
-      complaint = line.substr(line.starts_with("error: ") ? 7 : 0);
+      last_error = line.substr(line.starts_with("error: ") ? 7 : 0);
     }
   }
   unread_.erase(0, whole);

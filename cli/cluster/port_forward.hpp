@@ -12,11 +12,11 @@ class PortForward {
   // A `local_port` of 0 leaves the choice to kubectl.
   PortForward(const Options& options, const Pod& gateway, int local_port);
 
-  // Reads what kubectl says within `wait`. Returns false once it has ended.
+  // Reads what kubectl prints within `wait`. Returns false once it has ended.
   bool follow(Duration wait);
 
-  std::optional<int> port;  // This is set once it listens.
-  std::string complaint = "kubectl port-forward ended";
+  std::optional<int> port;  // Set once kubectl listens.
+  std::string last_error = "kubectl port-forward ended";
 
  private:
   reproc::process process_;

@@ -11,7 +11,7 @@
 namespace tensor::cli {
 namespace {
 
-// kubectl's users write tc/demo as readily as demo.
+// Strips the kind from a name such as tc/demo, which kubectl's users are used to writing.
 std::string bare_name(const std::string& name) {
   const auto slash = name.find('/');
   const auto kind = lower_case(name.substr(0, name.find_first_of("./")));
@@ -43,7 +43,7 @@ Json Session::fetch() {
     return client.get(api::clusters.path(key));
   } catch (const kube::ApiError& error) {
     if (!error.not_found()) throw;
-    // Only a kind that the server has gets a message that names the object.
+    // The server's message names the resource only if its CRD is installed.
     if (std::string_view(error.what()).find(api::clusters.plural) == std::string_view::npos) {
       throw InputError("this Kubernetes has no TensorClusters; install tensor-operator first");
     }
@@ -97,7 +97,7 @@ std::optional<Pod> Session::gateway_pod() {
 }
 
 void Session::edit(const Observed& seen, const std::map<std::string, Json>& changes) {
-  // The resourceVersion would not do: every write of status changes it.
+  // The patch tests the generation, not the resourceVersion, which every write of status changes.
   const auto& meta = seen.cluster().meta;
   auto patch = Json::array();
   patch.push_back({{"op", "test"}, {"path", "/metadata/uid"}, {"value", meta.uid}});

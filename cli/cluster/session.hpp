@@ -26,7 +26,7 @@ class Session {
   explicit Session(const Options& options);
 
   kube::Client client;
-  kube::Key key;  // This names the TensorCluster.
+  kube::Key key;  // The TensorCluster's namespace and name.
 
   // Throws if there is no such cluster.
   [[nodiscard]] Json fetch();

@@ -15,13 +15,13 @@ namespace {
 using net::Socket;
 using net::Until;
 
-// Both connections close once neither direction refers to them any more.
+// The two ends of a relayed connection. Both close once neither direction refers to them.
 struct Pair {
   Socket local;
   Socket remote;
 };
 
-void carry(const std::shared_ptr<Pair>& pair, Socket& from, Socket& to,
+void relay(const std::shared_ptr<Pair>& pair, Socket& from, Socket& to,
            const std::string& unsent = "") {
   (unsent.empty() ? from : to)
       .when(unsent.empty() ? Until::Readable : Until::Writable, [=, &from, &to] {
@@ -31,11 +31,11 @@ void carry(const std::shared_ptr<Pair>& pair, Socket& from, Socket& to,
         if (bytes.empty()) bytes = {buffer.data(), from.read_some(buffer, error)};
         if (!bytes.empty()) bytes.remove_prefix(to.write_some(bytes, error));
         if (!error || error == asio::error::would_block) {
-          return carry(pair, from, to, std::string(bytes));
+          return relay(pair, from, to, std::string(bytes));
         }
         if (error == asio::error::eof) return to.finish_sending();
         pair->local.tcp.close();
-        close_gently(std::move(pair->remote));
+        linger_close(std::move(pair->remote));
       });
 }
 
@@ -81,8 +81,8 @@ struct TlsFront::State {
       }
       if (!failure.empty()) return;
       pair->remote = std::move(remote);
-      carry(pair, pair->local, pair->remote);
-      carry(pair, pair->remote, pair->local);
+      relay(pair, pair->local, pair->remote);
+      relay(pair, pair->remote, pair->local);
     });
   }
 

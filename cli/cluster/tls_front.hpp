@@ -9,8 +9,8 @@
 
 namespace tensor::cli {
 
-// Reads the folder if one is given, and else the cluster's Secret. Throws InputError, which says
-// what the user lacks.
+// Reads the client's certificate from `folder`, or if that is empty from the cluster's Secret.
+// Throws InputError, which says what the user lacks.
 [[nodiscard]] tls::Identity read_identity(Session& session, const api::Cluster& cluster,
                                           const std::string& folder);
 

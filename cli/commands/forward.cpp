@@ -14,7 +14,7 @@
 namespace tensor::cli {
 namespace {
 
-constexpr Duration look_interval = Seconds(1);
+constexpr Duration poll_interval = Seconds(1);
 
 class Forwarder {
  public:
@@ -22,7 +22,7 @@ class Forwarder {
       : options_(options), session_(options), port_(options.port) {}
 
   [[noreturn]] void run() {
-    for (;; std::this_thread::sleep_for(look_interval)) {
+    for (;; std::this_thread::sleep_for(poll_interval)) {
       try {
         cluster_ = api::parse_cluster(session_.fetch());
         if (!cluster_.runs_gateway()) {
@@ -45,32 +45,32 @@ class Forwarder {
   }
 
  private:
-  void report(const std::string& news) {
-    if (std::exchange(last_news_, news) != news) tell("note", news);
+  void report(const std::string& note) {
+    if (std::exchange(last_note_, note) != note) tell("note", note);
   }
 
-  // Returns when kubectl ends, or when the pod does, which kubectl sees only at its next use.
+  // Forwards until kubectl ends or the pod goes. kubectl notices the latter only at its next use.
   void relay_to(const Pod& pod) {
     follow_certificate();
     PortForward kubectl(options_, pod, front_ ? 0 : port_);
-    auto next_look = Monotonic::now() + look_interval;
-    while (kubectl.follow(look_interval)) {
+    auto next_poll = Monotonic::now() + poll_interval;
+    while (kubectl.follow(poll_interval)) {
       if (const auto port = std::exchange(kubectl.port, std::nullopt)) announce(*port);
-      if (Monotonic::now() < next_look) continue;
+      if (Monotonic::now() < next_poll) continue;
       if (is_gone(pod)) return report("the gateway's pod is gone; reconnecting");
       follow_certificate();
-      next_look = Monotonic::now() + look_interval;
+      next_poll = Monotonic::now() + poll_interval;
     }
-    if (announced_) return report(kubectl.complaint + "; reconnecting");
-    const bool taken = kubectl.complaint.starts_with("unable to listen");
-    throw InputError(taken ? port_taken() : kubectl.complaint);
+    if (announced_) return report(kubectl.last_error + "; reconnecting");
+    const bool taken = kubectl.last_error.starts_with("unable to listen");
+    throw InputError(taken ? port_taken() : kubectl.last_error);
   }
 
   [[nodiscard]] std::string port_taken() const {
     return fmt::format("cannot listen on port {}; choose another with --port", port_);
   }
 
-  // Once there is a certificate, it is kept for as long as no better one can be read.
+  // Reloads the certificate. If the new one cannot be read, the last one stays in use.
   void follow_certificate() {
     if (!cluster_.spec.tls.enabled) return;
     try {
@@ -112,7 +112,7 @@ class Forwarder {
   tls::Identity identity_;
   std::optional<TlsFront> front_;
   bool announced_ = false;
-  std::string last_news_;
+  std::string last_note_;
 };
 
 }  // namespace

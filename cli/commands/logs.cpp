@@ -41,7 +41,7 @@ std::vector<Source> find_sources(Session& session, Observed& seen, const std::st
   return sources;
 }
 
-// Progress bars colour and redraw their line. Spelling those codes out would bury the text.
+// Strips a progress bar's colours and redraws, whose escaped codes would bury the text.
 std::string without_styling(std::string_view line) {
   std::string plain;
   for (std::size_t at = 0; at < line.size(); ++at) {
@@ -100,7 +100,7 @@ class Follower {
  public:
   Follower(Session& session, const Options& options) : session_(session), options_(options) {}
 
-  // Returns once a run has ended, and its logs with it.
+  // Returns only if the cluster is a run that has ended, and its logs are all printed.
   void run() {
     for (bool first = true;; first = false) {
       try {
@@ -122,7 +122,7 @@ class Follower {
     std::jthread thread;
   };
 
-  // Returns whether every task that has ended has been read to its end.
+  // Starts a stream for each new container. Returns whether every ended task has been read fully.
   bool attach(const std::vector<Source>& sources, bool first) {
     if (std::ssize(sources) > options_.logs.max_requests) {
       throw InputError(

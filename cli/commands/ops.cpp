@@ -9,7 +9,6 @@
 #include "cli/cluster/gateway_link.hpp"
 #include "cli/commands/commands.hpp"
 #include "cli/manifest/manifest.hpp"
-#include "cli/ops/grpc_call.hpp"
 #include "cli/ops/profile.hpp"
 #include "cli/output.hpp"
 #include "domain/topology/ops.pb.h"
@@ -54,13 +53,13 @@ std::vector<Recorded> choose_tasks(const Observed& seen, const std::string& choi
   return tasks;
 }
 
-void record(Recorded& recorded, int port, const Options& options) try {
+void record(Recorded& recorded, const GatewayLink& link, const Options& options) try {
   topology::proto::RecordRequest request;
   request.set_milliseconds(static_cast<std::uint32_t>(options.ops.duration.count()));
   topology::proto::Recording recording;
-  if (!recording.ParseFromString(
-          call_task({port, recorded.endpoint, topology::record_method, request.SerializeAsString(),
-                     options.ops.duration + options.request_timeout}))) {
+  if (!recording.ParseFromString(link.call_task(recorded.endpoint, topology::record_method,
+                                                request.SerializeAsString(),
+                                                options.ops.duration + options.request_timeout))) {
     throw std::runtime_error("its answer cannot be read");
   }
   recorded.xspace = std::move(*recording.mutable_xspace());
@@ -73,8 +72,7 @@ void record(Recorded& recorded, int port, const Options& options) try {
 void record_all(std::vector<Recorded>& tasks, Session& session, const api::Cluster& cluster,
                 const Options& options) {
   const GatewayLink link(options, session, cluster);
-  parallel_for(tasks.size(), tasks.size(),
-               [&](std::size_t i) { record(tasks[i], link.port(), options); });
+  parallel_for(tasks.size(), tasks.size(), [&](std::size_t i) { record(tasks[i], link, options); });
 }
 
 void write_file(const std::filesystem::path& path, const std::string& bytes) {
@@ -82,7 +80,7 @@ void write_file(const std::filesystem::path& path, const std::string& bytes) {
   if (!(file << bytes).flush()) throw InputError("--save: cannot write " + path.string());
 }
 
-// TensorBoard looks for each run of its profiler in this place.
+// Makes the folder in which TensorBoard looks for one run of its profiler.
 std::filesystem::path make_run_folder(const std::filesystem::path& folder) {
   auto name = format_time(wall_time());
   std::ranges::replace(name, ':', '_');

@@ -30,7 +30,7 @@ RevisionSpec first_revision_spec(const api::Job& job, const Settings& settings) 
   return pinned_revision_spec(job, {}, {}, offline_image(job, settings).image);
 }
 
-// The API server would store these, and the operator would then report InvalidTemplate.
+// Refuses the templates that the API server would accept, but the operator report as invalid.
 void check_templates(const Manifest& manifest, const ClusterView& view, const Settings& settings) {
   Findings faults;
   const auto try_to = [&](const std::string& pointer, const std::function<Json()>& make) {

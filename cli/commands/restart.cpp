@@ -12,11 +12,11 @@
 namespace tensor::cli {
 namespace {
 
-constexpr Seconds operator_patience{60};
+constexpr Seconds operator_timeout{60};
 
-// The operator leaves an OnDelete job's pods alone, so they are deleted once it has the revision.
+// Deletes an OnDelete job's pods, as the operator will not, once the new revision exists.
 void replace_pods(Session& session, const std::string& job_name) {
-  const auto deadline = Monotonic::now() + operator_patience;
+  const auto deadline = Monotonic::now() + operator_timeout;
   auto seen = session.observe();
   while (seen.view.settled_pool(choose_job(seen.cluster(), job_name)) == nullptr) {
     if (Monotonic::now() > deadline) {

@@ -27,7 +27,7 @@ struct Progress {
   std::string message;
 };
 
-// Throws if the rollout has failed.
+// Returns how far a job's rollout has got, or throws InputError if it has failed.
 Progress progress_of(const Observed& seen, const api::Job& job) {
   const auto* pool = seen.view.settled_pool(job);
   const auto* going =

@@ -12,7 +12,7 @@
 namespace tensor::cli {
 namespace {
 
-// Only the operator knows the cluster's DNS domain, and the membership is where it says so.
+// Returns how tasks are addressed. The DNS domain is the operator's, as the membership shows it.
 topology::Addressing addressing_of(Session& session, const api::Cluster& cluster) {
   const auto& [ns, name] = session.key;
   const auto map =

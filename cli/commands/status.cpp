@@ -19,7 +19,7 @@ namespace {
 
 constexpr std::size_t tasks_read_per_job = 20;
 
-// Reads through the API server's proxy, which a user may have no right to, or no route through.
+// Reads live load through the API server's proxy. A failure is only noted, as it may be forbidden.
 class LoadReader {
  public:
   explicit LoadReader(Session& session) : session_(session) {}
@@ -143,7 +143,7 @@ void status(const Options& options) {
       if (!std::exchange(shown, "").empty())
         tell("warning", error.what() + std::string("; retrying"));
     }
-    cost = Monotonic::now() - start;  // A large cluster is asked less often.
+    cost = Monotonic::now() - start;  // A large cluster is polled less often.
   }
 }
 

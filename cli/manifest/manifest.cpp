@@ -23,7 +23,7 @@ std::string field_path(const std::string& pointer) {
   return path;
 }
 
-// Swapping two neighbours counts as one edit.
+// Counts the edits from `a` to `b`. Swapping two neighbouring characters is one edit.
 std::size_t edit_distance(const std::string& a, const std::string& b) {
   std::vector<std::vector<std::size_t>> edits(a.size() + 1, std::vector<std::size_t>(b.size() + 1));
   std::iota(edits[0].begin(), edits[0].end(), 0);
@@ -40,7 +40,7 @@ std::size_t edit_distance(const std::string& a, const std::string& b) {
   return edits.back().back();
 }
 
-// `kubectl get -o yaml` wraps several objects in a List.
+// Returns the items of a List, in which `kubectl get -o yaml` wraps several objects.
 std::vector<Manifest> unwrapped(Manifest list) {
   const auto& [value, lines, repeated, joined] = list.document;
   if (!text_at(value, {"kind"}).ends_with("List") || !at(value, {"items"}).is_array()) {
@@ -90,7 +90,7 @@ std::vector<Manifest> read_manifests(const std::string& path, const std::string&
   std::vector<std::string> warnings;
   std::string other;
   auto text = read_text(path, max_manifest_bytes);
-  static const RE2 fence("(?m)^```[a-z]*[ \t]*$", RE2::Latin1);  // It was copied from Markdown.
+  static const RE2 fence("(?m)^```[a-z]*[ \t]*$", RE2::Latin1);  // Pasted from Markdown.
   RE2::GlobalReplace(&text, fence, "");
   for (auto& document : parse_yaml(text, source)) {
     Manifest whole{source, std::move(document)};

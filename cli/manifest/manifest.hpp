@@ -1,4 +1,4 @@
-// Reads Kubernetes objects from a user's YAML or JSON file for the offline commands, and words
+// Reads Kubernetes objects from a user's YAML or JSON file for the offline commands, and writes
 // errors that name the file, the line and the field.
 #pragma once
 
@@ -33,9 +33,9 @@ struct Manifest {
 
   // Returns the field's line, or that of the nearest enclosing field that the file has.
   [[nodiscard]] int line(std::string pointer) const;
-  // Words a finding as "FILE:LINE: spec.jobs[0].name: MESSAGE".
+  // Formats a finding as "FILE:LINE: spec.jobs[0].name: MESSAGE".
   [[nodiscard]] std::string describe(const Finding& finding) const;
-  // Throws InputErrors if there are any.
+  // Throws the findings as InputErrors, if there are any.
   void refuse(Findings findings) const;
 };
 

@@ -16,7 +16,7 @@ constexpr const char* crd_text =
 #include "cli/crd.inc"
     ;
 
-// A CRD leaves metadata to the server.
+// The schema of `metadata`, which a CRD leaves to the API server.
 constexpr const char* metadata_text = R"(
 type: object
 properties:
@@ -62,7 +62,7 @@ const char* misfit(const Json& value, const Json& schema) {
     if (value.is_number_float()) return "a whole number, or text in quotes";
     return value.is_number() || value.is_string() ? nullptr : "a whole number or text";
   }
-  // Our schema uses `not` only to say this of a quantity.
+  // The CRD uses `not` only for quantities, which are numbers or text.
   if (schema.contains("not") && !value.is_number() && !value.is_string()) return "a number or text";
   if (type == "object" && !value.is_object()) return "a mapping";
   if (type == "array" && !value.is_array()) return "a list";
@@ -231,7 +231,7 @@ Findings admit(Json& cluster) {
   if (text_at(cluster, {"metadata", "name"}).empty()) {
     const auto prefix = text_at(cluster, {"metadata", "generateName"});
     if (prefix.empty()) return {{"/metadata/name", "is required"}};
-    cluster["metadata"]["name"] = prefix + "xxxxx";  // The server draws these five.
+    cluster["metadata"]["name"] = prefix + "xxxxx";  // The server adds five random characters.
   }
   admission.check_rules(cluster, cluster_schema(), "");
   return admission.findings;

@@ -15,7 +15,7 @@ namespace {
 using Names = std::vector<std::string>;
 
 constexpr int default_port = 2222;
-// Up to Kubeflow's operator 1.2, these stood directly under spec.
+// The fields of runPolicy. Up to Kubeflow's operator 1.2, they stood directly under spec.
 const Names policy_fields{"cleanPodPolicy", "ttlSecondsAfterFinished", "activeDeadlineSeconds",
                           "backoffLimit", "suspend"};
 
@@ -53,7 +53,7 @@ class Converter {
     if (is_nested && spec_.contains("schedulingPolicy")) {
       warn("/spec/schedulingPolicy", "is not carried over: the one in runPolicy wins");
     }
-    cluster_["spec"]["gateway"]["enabled"] = false;  // Only Native tasks have a use for one.
+    cluster_["spec"]["gateway"]["enabled"] = false;  // Only Native tasks need a gateway.
     check_result();
     return {std::move(cluster_), std::move(warnings_)};
   }
@@ -271,7 +271,7 @@ class Converter {
     }
   }
 
-  // Checks the result as the API server will, and blames the TFJob's own lines.
+  // Checks the result as the API server will, and reports errors at the TFJob's own lines.
   void check_result() const {
     auto stored = cluster_;
     auto faults = admit(stored);

@@ -7,7 +7,7 @@ namespace tensor::cli {
 
 struct Imported {
   Json cluster;
-  Findings warnings;  // These name what was dropped, or will behave otherwise.
+  Findings warnings;  // What was dropped, or will behave differently.
 };
 
 // Throws InputErrors that point into the TFJob.

@@ -13,7 +13,7 @@
 namespace tensor::cli {
 namespace {
 
-// These only wait for other ops, whose time would be counted twice, or hand tensors over.
+// Ops that are left out: they only pass tensors on, or wait for ops that are already counted.
 const std::set<std::string> not_work{"_Arg",
                                      "_Retval",
                                      "_Recv",

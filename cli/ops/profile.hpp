@@ -15,7 +15,7 @@ struct OpRun {
   std::string type;
   std::string device;
   std::int64_t thread = 0;
-  double start_us = 0;  // This counts from the start of its own task's recording.
+  double start_us = 0;  // From the start of its own task's recording.
   double duration_us = 0;
 };
 using OpRuns = std::vector<OpRun>;

@@ -1,5 +1,5 @@
-// Numbers reads one table's numbers in any country's spelling. Whether 1.250 is a fraction shows
-// only in the whole table, so it is read as one, and doubt() says afterwards if that is unsure.
+// Numbers reads one table's numbers in any country's format. 1.250 may be a fraction or 1250, so it
+// is read as a fraction, and ambiguity() says afterwards if the table leaves that open or wrong.
 #pragma once
 
 #include <array>
@@ -12,10 +12,10 @@ namespace tensor::cli {
 
 class Numbers {
  public:
-  struct Doubt {
+  struct Ambiguity {
     int line = 0;
     std::string number;
-    char thousands = 0;  // This is its mark, if the other numbers show that it groups digits.
+    char thousands = 0;  // The number's mark, if other numbers show that it groups digits.
   };
 
   // If `thousands` is a point or a comma, that mark is known to group digits.
@@ -23,14 +23,14 @@ class Numbers {
 
   // Returns nothing unless the text is a number or, if those are allowed, a quantity such as 2Gi.
   [[nodiscard]] std::optional<api::Milli> read(std::string text, int line, bool quantities);
-  [[nodiscard]] std::optional<Doubt> doubt(char separator) const;
+  [[nodiscard]] std::optional<Ambiguity> ambiguity(char separator) const;
 
  private:
   // Notes how the point, or the comma, has been used.
   struct Use {
     bool decimal = false;
     bool grouping = false;
-    std::optional<Doubt> first_doubt;
+    std::optional<Ambiguity> first_ambiguity;
   };
 
   Use& use_of(char mark) { return uses_.at(mark == ',' ? 1 : 0); }

@@ -27,7 +27,7 @@ constexpr const char* style = R"(
 
 struct Series {
   std::string label;
-  bool is_load;  // Else it is what the pool provides.
+  bool is_load;  // False for the pool's capacity.
   std::function<double(std::size_t)> value;
 };
 

@@ -19,7 +19,7 @@ class Records {
 
   // The cells have no spaces around them, and empty ones at the end are left out.
   std::vector<std::string> cells;
-  std::string_view text;  // This is the row as written, which quotes may spread over lines.
+  std::string_view text;  // The row as written, which quotes may spread over lines.
   int line = 0;           // The row began on this line.
   bool unclosed = false;  // The text ended within quotes.
 

@@ -11,13 +11,13 @@ namespace tensor::cli {
 
 // Holds the decision for one row of the trace.
 struct Outcome {
-  int wanted = 0;  // This is what the load asks for, before any policy.
+  int wanted = 0;  // The size that the load calls for, before any policy.
   int replicas = 0;
 };
 
 struct Simulation {
   api::Job job;
-  // These are one pod's requests for each metric, or 0 unless its target is a Utilization.
+  // One pod's resource request for each metric with a Utilization target, and 0 for the others.
   std::vector<api::Milli> requests;
   Trace trace;
   std::vector<Outcome> outcomes;

@@ -60,11 +60,11 @@ class TraceReader {
       lines_.push_back(line_);
     }
     if (lines_.empty()) throw InputError(source_ + ": there are no rows below the header");
-    if (const auto doubt = numbers_.doubt(separator_)) {
-      if (doubt->thousands != 0 && thousands_ == 0)
-        return TraceReader(source_, metrics_, doubt->thousands).read(whole);
-      line_ = doubt->line;
-      fail(doubt->number +
+    if (const auto ambiguity = numbers_.ambiguity(separator_)) {
+      if (ambiguity->thousands != 0 && thousands_ == 0)
+        return TraceReader(source_, metrics_, ambiguity->thousands).read(whole);
+      line_ = ambiguity->line;
+      fail(ambiguity->number +
            " may be a fraction or thousands; save the trace with no thousands "
            "separator, and with one decimal mark");
     }
@@ -78,7 +78,7 @@ class TraceReader {
     throw InputError(fmt::format("{}:{}: {}", source_, line_, cause));
   }
 
-  // The header is the first line to name every column. Returns the line at which `text` is left.
+  // Consumes `text` up to the first line that names every column. Returns the next line's number.
   int find_header(std::string_view& text) {
     header_.fault = "there is no header with the columns seconds, " + join(metrics_, ", ");
     for (int line = 1; line <= max_lines_above_header && !text.empty(); ++line) {
@@ -98,7 +98,7 @@ class TraceReader {
     fail(header_.fault);
   }
 
-  // Two stray quotes would hide every row between them in one cell.
+  // Refuses a cell that swallows rows, as happens between two stray quotes.
   void check_quoted_lines(std::string_view text) const {
     if (trim(text).find('\n') == text.npos) return;
     for (int line = line_, rows = 0; !text.empty(); ++line) {
@@ -114,7 +114,7 @@ class TraceReader {
     }
   }
 
-  // Files that were joined repeat their titles and their header, perhaps in another order.
+  // Returns false for a comment, or for a title or header that a concatenated file repeats.
   bool is_data(const Records& row) {
     const auto& cells = row.cells;
     if (cells.empty() || row.text.find_first_not_of("-+=|:` \n") == row.text.npos) return false;
@@ -211,7 +211,7 @@ class TraceReader {
   char separator_ = ',';
   std::set<std::string_view> titles_;
   int line_ = 1;
-  std::vector<int> lines_;  // This has one for each row of the trace.
+  std::vector<int> lines_;  // The line of each row of the trace.
   Numbers numbers_;
   std::optional<Dates> dates_;
   Trace trace_;

@@ -14,9 +14,9 @@ namespace tensor::cli {
 inline constexpr std::size_t max_trace_bytes = 256U << 20U;
 
 struct Trace {
-  static constexpr api::Milli missing = -1;  // This stands for a sample that was not taken.
+  static constexpr api::Milli missing = -1;  // Marks a sample that was not taken.
 
-  std::vector<Duration> times;                  // They rise, and there is at least one.
+  std::vector<Duration> times;                  // Rising, and never empty.
   std::vector<std::vector<api::Milli>> totals;  // Each metric has a value for each time.
   bool operator==(const Trace&) const = default;
 };

@@ -11,7 +11,7 @@ namespace tensor::cli {
 // Describes the TensorCluster of a run that the Python package has started.
 [[nodiscard]] Json run_report(const Json& object);
 
-// Takes a report's `clients` and `runs`. It is empty if there are none.
+// Formats a status report's `clients` and `runs` as tables, or returns "" if there are none.
 [[nodiscard]] std::string activity_text(const Json& report, bool colour);
 
 }  // namespace tensor::cli

@@ -16,11 +16,11 @@ struct TaskLoad {
 };
 
 struct Load {
-  std::map<std::string, TaskLoad> tasks;  // The key is the pod's UID.
-  std::map<std::string, int> pending;     // The key is the job's name.
-  std::string clients = "[]";             // This is JSON, as the gateway lists them.
-  std::string runs = "[]";                // This is JSON too.
-  std::string failure;                    // This says why some load is missing.
+  std::map<std::string, TaskLoad> tasks;  // By the pod's UID.
+  std::map<std::string, int> pending;     // By the job's name.
+  std::string clients = "[]";             // JSON, as the gateway lists them.
+  std::string runs = "[]";                // JSON, a run_report() for each.
+  std::string failure;                    // Why some load is missing, if so.
 };
 
 // Says in a sentence why the job has the size that it has.
@@ -28,7 +28,7 @@ struct Load {
 
 [[nodiscard]] Json status_report(const ClusterView& view, const Load& load, Time now);
 
-// Unless `wide`, a large job shows only some of its tasks, the troubled ones first.
+// Formats a report. Unless `wide`, a large job shows only some tasks, the troubled ones first.
 [[nodiscard]] std::string status_text(const Json& report, bool wide, bool colour);
 
 }  // namespace tensor::cli

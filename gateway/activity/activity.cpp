@@ -10,8 +10,8 @@ namespace tensor::gateway {
 namespace {
 
 constexpr std::size_t max_claim_bytes = 100;
-constexpr std::size_t max_trainings = 16;  // These two are for each client and each training.
-constexpr std::size_t max_logs = 16;
+constexpr std::size_t max_trainings = 16;  // For each client.
+constexpr std::size_t max_logs = 16;       // For each training.
 constexpr std::size_t max_points = 128;
 constexpr std::size_t max_curves = 32;
 constexpr std::size_t max_departed = 64;
@@ -30,7 +30,7 @@ void add_loss(Training& training) {
   const auto loss = training.logs.find("loss");
   if (loss == training.logs.end() || !training.progress.contains("epoch")) return;
   auto progress = training.progress;
-  // Without the length of an epoch, the steps still come in order.
+  // If the epoch's length is unknown, a made-up one still keeps the points in order.
   const double steps = progress["steps"] > 0 ? progress["steps"] : progress["step"] + 100;
   const double epochs = progress["epoch"] - 1 + progress["step"] / std::max(steps, 1.0);
   auto& losses = training.losses;
@@ -78,97 +78,96 @@ Json training_json(const Training& training, bool with_losses) {
 
 }  // namespace
 
-const char* state_of(const Visitor& visitor, Time now) {
-  if (visitor.presence == Presence::Connected) {
-    return now - visitor.heard > report_lifetime ? "silent" : "connected";
+const char* state_of(const ClientRecord& record, Time now) {
+  if (record.presence == Presence::Connected) {
+    return now - record.heard > report_lifetime ? "silent" : "connected";
   }
-  if (visitor.presence == Presence::Left) return "left";
-  return visitor.presence == Presence::Lost ? "lost" : "disconnected";
+  if (record.presence == Presence::Left) return "left";
+  return record.presence == Presence::Lost ? "lost" : "disconnected";
 }
 
-const Visitor* Activity::note(const std::string& id, const Json& report, Time now) {
-  const bool is_new = !visitors_.contains(id) || visitors_[id].presence == Presence::Lost;
-  auto& visitor = visitors_[id];
-  visitor.heard = now;
+const ClientRecord* Activity::note(const std::string& id, const Json& report, Time now) {
+  const bool is_new = !records_.contains(id) || records_[id].presence == Presence::Lost;
+  auto& record = records_[id];
+  record.heard = now;
   if (is_new) {
-    visitor.name = short_hash(id).substr(0, 6);
-    visitor.user = claim_at(report, {"who", "user"});
-    visitor.host = claim_at(report, {"who", "host"});
-    visitor.run = claim_at(report, {"who", "run"});
-    // A client may be older than this gateway.
-    visitor.since = now - Seconds(std::max(0, int_at(report, {"age"}).value_or(0)));
-    visitor.presence = Presence::Connected;
+    record.name = short_hash(id).substr(0, 6);
+    record.user = claim_at(report, {"who", "user"});
+    record.host = claim_at(report, {"who", "host"});
+    record.run = claim_at(report, {"who", "run"});
+    // The client states its age, as it may have connected before this gateway started.
+    record.since = now - Seconds(std::max(0, int_at(report, {"age"}).value_or(0)));
+    record.presence = Presence::Connected;
   }
-  if (visitor.presence != Presence::Connected) return nullptr;
-  for (const auto& each : items_at(report, {"trainings"})) note_training(visitor.trainings, each);
-  return is_new ? &visitor : nullptr;
+  if (record.presence != Presence::Connected) return nullptr;
+  for (const auto& each : items_at(report, {"trainings"})) note_training(record.trainings, each);
+  return is_new ? &record : nullptr;
 }
 
-const Visitor* Activity::end(const std::string& id, Presence how, Time now) {
-  const auto found = visitors_.find(id);
-  if (found == visitors_.end() || found->second.presence != Presence::Connected) return nullptr;
+const ClientRecord* Activity::end(const std::string& id, Presence how, Time now) {
+  const auto found = records_.find(id);
+  if (found == records_.end() || found->second.presence != Presence::Connected) return nullptr;
   forget_oldest();
-  auto& visitor = found->second;
-  visitor.presence = how;
-  visitor.heard = now;
-  for (auto& training : visitor.trainings) {
+  auto& record = found->second;
+  record.presence = how;
+  record.heard = now;
+  for (auto& training : record.trainings) {
     if (!is_under_way(training)) continue;
-    training.state = how == Presence::Left ? "interrupted" : state_of(visitor, now);
+    training.state = how == Presence::Left ? "interrupted" : state_of(record, now);
     training.progress.erase("stepsPerSecond");
     training.progress.erase("secondsLeft");
   }
-  return &visitor;
+  return &record;
 }
 
 void Activity::forget_oldest() {
   std::vector<std::pair<Time, std::string>> departed;
-  for (const auto& [id, visitor] : visitors_) {
-    if (visitor.presence != Presence::Connected) departed.emplace_back(visitor.heard, id);
+  for (const auto& [id, record] : records_) {
+    if (record.presence != Presence::Connected) departed.emplace_back(record.heard, id);
   }
-  if (departed.size() >= max_departed) visitors_.erase(std::ranges::min(departed).second);
+  if (departed.size() >= max_departed) records_.erase(std::ranges::min(departed).second);
 }
 
 bool Activity::is_disconnected(const std::string& id) const {
-  const auto found = visitors_.find(id);
-  return found != visitors_.end() && found->second.presence == Presence::Disconnected;
+  const auto found = records_.find(id);
+  return found != records_.end() && found->second.presence == Presence::Disconnected;
 }
 
 std::vector<std::string> Activity::find(const std::string& name) const {
   std::vector<std::string> ids;
-  for (const auto& [id, visitor] : visitors_) {
-    const bool is_named = visitor.name == name || visitor.run == name;
-    if (is_named && visitor.presence == Presence::Connected) ids.push_back(id);
+  for (const auto& [id, record] : records_) {
+    const bool is_named = record.name == name || record.run == name;
+    if (is_named && record.presence == Presence::Connected) ids.push_back(id);
   }
   return ids;
 }
 
-std::vector<const Visitor*> Activity::visitors(Time now) const {
-  std::vector<const Visitor*> listed;
-  for (const auto& [id, visitor] : visitors_) {
-    if (visitor.presence == Presence::Connected || now - visitor.heard < departed_shown_for) {
-      listed.push_back(&visitor);
+std::vector<const ClientRecord*> Activity::records(Time now) const {
+  std::vector<const ClientRecord*> listed;
+  for (const auto& [id, record] : records_) {
+    if (record.presence == Presence::Connected || now - record.heard < departed_shown_for) {
+      listed.push_back(&record);
     }
   }
-  std::ranges::stable_sort(listed, {}, &Visitor::since);
+  std::ranges::stable_sort(listed, {}, &ClientRecord::since);
   return listed;
 }
 
 Json Activity::json(Time now, bool with_losses) const {
-  auto listed = visitors(now);
+  auto listed = records(now);
   const auto gone = std::ranges::stable_partition(
-      listed, [](const Visitor* each) { return each->presence == Presence::Connected; });
-  std::ranges::stable_sort(gone, std::greater(), &Visitor::heard);
+      listed, [](const ClientRecord* each) { return each->presence == Presence::Connected; });
+  std::ranges::stable_sort(gone, std::greater(), &ClientRecord::heard);
   auto clients = Json::array();
   std::size_t curves = 0;
-  for (const auto* visitor : listed) {
-    Json client{
-        {"name", visitor->name},
-        {"state", state_of(*visitor, now)},
-        {"since", format_time(visitor->since)},
-        {"lastHeard", format_time(visitor->heard)},
-        {"claims", {{"user", visitor->user}, {"host", visitor->host}, {"run", visitor->run}}},
-        {"trainings", Json::array()}};
-    for (const auto& training : visitor->trainings) {
+  for (const auto* record : listed) {
+    Json client{{"name", record->name},
+                {"state", state_of(*record, now)},
+                {"since", format_time(record->since)},
+                {"lastHeard", format_time(record->heard)},
+                {"claims", {{"user", record->user}, {"host", record->host}, {"run", record->run}}},
+                {"trainings", Json::array()}};
+    for (const auto& training : record->trainings) {
       client["trainings"].push_back(training_json(training, with_losses && ++curves <= max_curves));
     }
     clients.push_back(std::move(client));

@@ -24,7 +24,7 @@ struct Training {
   std::string state;                                  // Such as running, finished or failed.
   std::map<std::string, double> progress;             // The keys are among `progress_fields`.
   std::map<std::string, std::optional<double>> logs;  // A value that is not finite is absent.
-  // Each point is the epochs done and the loss then. A long training keeps every so-manieth.
+  // Points of (epochs done, loss). A long training keeps only one in every `points_apart`.
   std::vector<std::pair<double, double>> losses;
   std::int64_t points_seen = 0;
   std::int64_t points_apart = 1;
@@ -41,8 +41,8 @@ inline constexpr std::pair<const char*, const char*> progress_fields[] = {
 
 enum class Presence { Connected, Left, Lost, Disconnected };
 
-struct Visitor {
-  std::string name;  // This stands in for the client's id, which gives access to its tunnels.
+struct ClientRecord {
+  std::string name;  // Shown in place of the client's id, which gives access to its tunnels.
   std::string user;
   std::string host;
   std::string run;
@@ -54,26 +54,26 @@ struct Visitor {
 
 class Activity {
  public:
-  // Takes what a report says of its client. Returns that client if it is new.
-  const Visitor* note(const std::string& id, const Json& report, Time now);
-  // Returns the client, unless it had gone already.
-  const Visitor* end(const std::string& id, Presence how, Time now);
+  // Records what a report says of its client. Returns that client if it is new.
+  const ClientRecord* note(const std::string& id, const Json& report, Time now);
+  // Records that a client has gone. Returns it, unless it had gone already.
+  const ClientRecord* end(const std::string& id, Presence how, Time now);
 
   [[nodiscard]] bool is_disconnected(const std::string& id) const;
   // Returns the ids of the connected clients that have this name, or are this run.
   [[nodiscard]] std::vector<std::string> find(const std::string& name) const;
   // Lists the clients in order of arrival, with those that have gone lately.
-  [[nodiscard]] std::vector<const Visitor*> visitors(Time now) const;
-  // Here those that have gone come last, the latest of them first.
+  [[nodiscard]] std::vector<const ClientRecord*> records(Time now) const;
+  // Lists the same as JSON, but with those that have gone last, the latest of them first.
   [[nodiscard]] Json json(Time now, bool with_losses) const;
 
  private:
   void forget_oldest();
 
-  std::map<std::string, Visitor> visitors_;
+  std::map<std::string, ClientRecord> records_;
 };
 
 // Returns connected, silent, left, lost or disconnected.
-[[nodiscard]] const char* state_of(const Visitor& visitor, Time now);
+[[nodiscard]] const char* state_of(const ClientRecord& record, Time now);
 
 }  // namespace tensor::gateway

@@ -5,7 +5,6 @@
 #include <catch2/catch_test_macros.hpp>
 
 #include "gateway/activity/shares.hpp"
-#include "gateway/relay/metrics.hpp"
 #include "lib/support/json.hpp"
 
 namespace tensor::gateway {
@@ -77,18 +76,6 @@ TEST_CASE("what clients send takes bounded room, and the loss still spans the wh
   CHECK(dump(clients[1]).size() < 400);
 }
 
-TEST_CASE("a report of the wrong types is taken as empty, and names stay text in metrics") {
-  Activity activity;
-  activity.note("a", parse_json(R"({"who": {"user": "a\"} 1\nevil{", "host": 5}, "age": -4,
-    "trainings": [7, {"id": 3, "epoch": "x", "step": -100, "logs": {"loss": null, "a": []}}]})"),
-                noon);
-  const auto text = metrics_text(activity, noon);
-  CHECK(text.find(R"(claimed_user="a\"} 1\nevil{",claimed_host="")") != std::string::npos);
-  CHECK(text.find("\nevil") == std::string::npos);
-  CHECK(text.find("training_epoch") == std::string::npos);
-  CHECK(activity.json(noon, true)[0]["trainings"][1]["logs"]["loss"].is_null());
-}
-
 TEST_CASE("clients settle on even shares, whatever their order and their earlier shares") {
   std::mt19937 random(26);
   for (int round = 0; round < 500; ++round) {
@@ -97,7 +84,7 @@ TEST_CASE("clients settle on even shares, whatever their order and their earlier
     std::vector<std::size_t> wanted;
     wanted.reserve(shares.size());
     for (std::size_t i = 0; i < shares.size(); ++i) wanted.push_back(1 + random() % 5);
-    const auto ask = [&](std::size_t client) {
+    const auto request = [&](std::size_t client) {
       std::vector<const Share*> others;
       for (const auto& share : shares) {
         if (&share != &shares[client]) others.push_back(&share);
@@ -108,12 +95,12 @@ TEST_CASE("clients settle on even shares, whatever their order and their earlier
     const int size = 1 + static_cast<int>(random() % 20);
     for (int index = 0; index < size; ++index) {
       job.tasks.push_back({.index = index, .state = topology::TaskState::Ready});
-      ask(random() % shares.size());
+      request(random() % shares.size());
     }
     int rounds = 0;
     for (bool moved = true; std::exchange(moved, false); ++rounds) {
       REQUIRE(rounds < 10);
-      for (std::size_t client = 0; client < shares.size(); ++client) moved |= ask(client);
+      for (std::size_t client = 0; client < shares.size(); ++client) moved |= request(client);
     }
     std::vector<int> users(job.tasks.size());
     for (std::size_t client = 0; client < shares.size(); ++client) {

@@ -1,4 +1,4 @@
-// Decides what the gateways of a federation tell each other, and what each makes of it. A gateway
+// Writes and reads the messages between the gateways of a federation. A gateway
 // reports its clients' load to each peer as a client would, and gets the peer's tasks in return.
 // These are pure functions.
 #pragma once
@@ -8,17 +8,18 @@
 namespace tensor::gateway {
 
 // Returns the body for PUT /v1/sites/SITE, given the load of this gateway's own clients.
-[[nodiscard]] std::string greeting_for(const Peer& peer, const RoutingTable& routes,
-                                       const Load& load);
+[[nodiscard]] std::string site_report(const Peer& peer, const RoutingTable& table,
+                                      const Load& load);
 
-// Returns the answer to such a body, or throws InputError if it is from another federation.
-[[nodiscard]] std::string answer_for(const std::string& site, std::string_view greeting,
-                                     const RoutingTable& routes, bool reaches_it);
+// Returns the response to such a report, or throws InputError if it is from another federation.
+[[nodiscard]] std::string site_response(const std::string& site, std::string_view report,
+                                        const RoutingTable& table, bool reaches_it);
 
-// Takes a peer's answer in. Throws InputError if it is not from the cluster that was registered.
-void take_answer(Peer& peer, std::string_view answer, const topology::Federation& federation);
+// Updates `peer` from its response. Throws InputError unless that is from the registered cluster.
+void apply_site_response(Peer& peer, std::string_view response,
+                         const topology::Federation& federation);
 
-// At an overflow site, this leaves out the items that the other sites have room for.
-[[nodiscard]] Load share_of(Load load, const RoutingTable& routes);
+// Returns the load to scale for. An overflow site leaves out what the other sites have room for.
+[[nodiscard]] Load local_share(Load load, const RoutingTable& table);
 
 }  // namespace tensor::gateway

@@ -1,4 +1,4 @@
-// What gateways of several sites make of each other's memberships and reports.
+// Tests how the gateways of several sites read each other's memberships and reports.
 
 #include "gateway/federation/exchange.hpp"
 
@@ -45,7 +45,7 @@ TEST_CASE("tasks of two sites with one IP are told apart") {
   CHECK(routes.find("v4-10-0-0-2.east-uid.site:2222")->ip == "10.0.0.2");
   CHECK(routes.find("10.0.0.2:2222")->task.incarnation == "east0");
   const auto far = routes.find("v4-10-0-0-2.west-uid.site:2222").value();
-  CHECK(far.task == TaskLife{{"worker", 4000}, "west0"});
+  CHECK(far.task == TaskIncarnation{{"worker", 4000}, "west0"});
   CHECK(far.ip == "192.0.2.1");
   CHECK(far.server_name == "p2222.v4-10-0-0-2.west-uid.site");
   CHECK(routes.native_tasks().size() == 4);
@@ -77,32 +77,33 @@ TEST_CASE("a peer hears of pending work, and of its draining tasks once clients 
   const auto west = peer(site("west"));
   const RoutingTable routes(site("east"), {west});
   Load load{.pending = {{"worker", 7}}};
-  CHECK(at(parse_json(greeting_for(west, routes, load)), {"released"}).empty());
+  CHECK(at(parse_json(site_report(west, routes, load)), {"released"}).empty());
   load.released = {{{"worker", 1}, "east1"}, {{"worker", 4001}, "west1"}};
   const auto heard =
-      std::get<Report>(parse_report(greeting_for(west, routes, load), site("west"), {}));
+      std::get<Report>(parse_report(site_report(west, routes, load), site("west"), {}));
   CHECK(heard.pending.at("worker") == 7);
-  CHECK(heard.released == std::set<TaskLife>{{{"worker", 1}, "west1"}});
+  CHECK(heard.released == std::set<TaskIncarnation>{{{"worker", 1}, "west1"}});
 }
 
 TEST_CASE("a site is used only if it is the registered one, and reaches us too") {
   const auto federation = *site("east").federation;
   Peer west{.site = {"west", site("west").uid}};
-  const auto answer = [&](const Membership& from, bool reaches) {
-    const auto greeting = greeting_for(west, RoutingTable(site("east")), {});
-    return answer_for("east", greeting, RoutingTable(from), reaches);
+  const auto response = [&](const Membership& from, bool reaches) {
+    const auto report = site_report(west, RoutingTable(site("east")), {});
+    return site_response("east", report, RoutingTable(from), reaches);
   };
   auto other = site("west");
   other.federation->name = "other";
-  CHECK_THROWS_WITH(answer(other, true), ContainsSubstring("not in this federation"));
-  CHECK_THROWS_WITH(answer(site("east"), true), ContainsSubstring("leads back"));
-  CHECK_THROWS_WITH(take_answer(west, answer(site("nort"), true), federation),
+  CHECK_THROWS_WITH(response(other, true), ContainsSubstring("not in this federation"));
+  CHECK_THROWS_WITH(response(site("east"), true), ContainsSubstring("leads back"));
+  CHECK_THROWS_WITH(apply_site_response(west, response(site("nort"), true), federation),
                     ContainsSubstring("another cluster"));
-  CHECK_THROWS_WITH(take_answer(west, "<html>", federation), ContainsSubstring("not a gateway"));
-  take_answer(west, answer(site("west"), false), federation);
+  CHECK_THROWS_WITH(apply_site_response(west, "<html>", federation),
+                    ContainsSubstring("not a gateway"));
+  apply_site_response(west, response(site("west"), false), federation);
   CHECK_THAT(west.problem, ContainsSubstring("cannot reach this one"));
-  CHECK(answer(site("west"), true) == R"({"reachesYou":true})");
-  take_answer(west, answer(site("west"), true), federation);
+  CHECK(response(site("west"), true) == R"({"reachesYou":true})");
+  apply_site_response(west, response(site("west"), true), federation);
   CHECK(west.connected());
 }
 
@@ -118,7 +119,7 @@ TEST_CASE("an overflow site counts what the others have no room for") {
   own.federation->overflow = overflow;
   other.federation->overflow = others_too;
   const RoutingTable routes(own, {peer(other, problem)});
-  CHECK(share_of({.pending = {{"worker", pending}}}, routes).pending.at("worker") == share);
+  CHECK(local_share({.pending = {{"worker", pending}}}, routes).pending.at("worker") == share);
 }
 
 }  // namespace

@@ -121,7 +121,7 @@ void Sites::set_membership(topology::Membership membership) {
     link->registered = true;
     if (link->peer.site.uid != site.uid) {
       link->peer = {.slot = link->peer.slot, .problem = "connecting"};
-      link->answers = false;
+      link->reachable = false;
     }
     link->peer.site = site;
   }
@@ -132,7 +132,7 @@ void Sites::set_membership(topology::Membership membership) {
 bool Sites::reaches(const std::string& site) {
   const std::lock_guard lock(mutex_);
   return std::ranges::any_of(
-      links_, [&](const Link& link) { return link.peer.site.name == site && link.answers; });
+      links_, [&](const Link& link) { return link.peer.site.name == site && link.reachable; });
 }
 
 void Sites::follow(Link& link, const std::stop_token& stop) {
@@ -141,13 +141,13 @@ void Sites::follow(Link& link, const std::stop_token& stop) {
   while (!stop.stop_requested()) {
     auto peer = link.peer;
     const auto identity = identity_;
-    const auto federation = routes_->membership().federation.value_or(topology::Federation());
-    auto greeting = greeting_for(peer, *routes_, load_);
+    const auto federation = table_->membership().federation.value_or(topology::Federation());
+    auto report = site_report(peer, *table_, load_);
     lock.unlock();
     std::string failure;
     try {
-      const auto answer = caller.call(peer, identity, federation.site, std::move(greeting));
-      take_answer(peer, answer, federation);
+      const auto response = caller.call(peer, identity, federation.site, std::move(report));
+      apply_site_response(peer, response, federation);
     } catch (const std::exception& error) {
       failure = std::string("cannot use its gateway: ") + error.what();
     }
@@ -156,8 +156,8 @@ void Sites::follow(Link& link, const std::stop_token& stop) {
     const auto before = link.peer;
     if (failure.empty()) {
       link.peer = std::move(peer);
-      link.answers = true;
-      link.last_answer = Monotonic::now();
+      link.reachable = true;
+      link.last_response = Monotonic::now();
     } else {
       note_failure(link, failure);
     }
@@ -170,15 +170,16 @@ void Sites::follow(Link& link, const std::stop_token& stop) {
     sleep_for(between_calls, stop);
     lock.lock();
   }
-  link.answers = false;
+  link.reachable = false;
   link.ended = true;
 }
 
-// A link that works outlives its record, so that running work depends on neither operator nor etcd.
+// Gives up on a silent site in stages. Silence alone ends a link, not the loss of its record in
+// etcd, so that running work depends on neither the operator nor etcd.
 void Sites::note_failure(Link& link, const std::string& failure) {
-  const auto silence = Monotonic::now() - link.last_answer;
-  if (link.answers && silence < lost_after) return;
-  link.answers = false;
+  const auto silence = Monotonic::now() - link.last_response;
+  if (link.reachable && silence < lost_after) return;
+  link.reachable = false;
   link.peer.problem = link.registered ? failure : "its record in etcd is gone, and we " + failure;
   if (silence > ps_kept_for) link.peer.membership.reset();
   if (silence > forgotten_after && !link.registered) link.thread.request_stop();
@@ -190,9 +191,9 @@ void Sites::rebuild() {
     if (!link.thread.get_stop_token().stop_requested()) peers.push_back(link.peer);
   }
   if (std::exchange(published_, peers) != peers) ++changes_;
-  routes_ = std::make_shared<RoutingTable>(membership_.value_or(topology::Membership()),
-                                           std::move(peers), changes_, pod_ip_);
-  publish_(routes_);
+  table_ = std::make_shared<RoutingTable>(membership_.value_or(topology::Membership()),
+                                          std::move(peers), changes_, pod_ip_);
+  publish_(table_);
 }
 
 }  // namespace tensor::gateway

@@ -17,7 +17,7 @@ class Sites {
  public:
   using Publish = std::function<void(std::shared_ptr<const RoutingTable>)>;
 
-  // `publish` is given each new table, in order, and must not call back.
+  // `publish` is given each new table, in order. It runs under the lock, so must not call Sites.
   Sites(std::string pod_ip, Publish publish);
   ~Sites();
 
@@ -33,9 +33,9 @@ class Sites {
   struct Link {
     Peer peer;
     bool registered = true;
-    bool answers = false;
+    bool reachable = false;
     bool ended = false;
-    Monotonic::time_point last_answer = Monotonic::now();
+    Monotonic::time_point last_response = Monotonic::now();
     std::jthread thread;
   };
   class Caller;
@@ -49,7 +49,7 @@ class Sites {
   std::mutex mutex_;
   tls::Identity identity_;
   std::optional<topology::Membership> membership_;
-  std::shared_ptr<const RoutingTable> routes_;
+  std::shared_ptr<const RoutingTable> table_;
   std::vector<Peer> published_;
   std::int64_t changes_ = 0;
   Load load_;

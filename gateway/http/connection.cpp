@@ -28,9 +28,9 @@ HttpConnection::~HttpConnection() { server_->connections.erase(place_); }
 
 void HttpConnection::respond(const Response& response) {
   stop_waiting();
-  if (!speaks_http_) return close_gently(std::move(socket_));
+  if (!speaks_http_) return linger_close(std::move(socket_));
   after(server_->request_timeout, [this] { drop(); });
-  send(std::make_shared<std::string>(serialise(response, keep_alive_)), 0);
+  send(std::make_shared<std::string>(serialize(response, keep_alive_)), 0);
 }
 
 void HttpConnection::send(const std::shared_ptr<const std::string>& bytes, std::size_t sent) {
@@ -43,7 +43,7 @@ void HttpConnection::send(const std::shared_ptr<const std::string>& bytes, std::
     if (error) return drop();
     stop_waiting();
     if (keep_alive_) return await_request();
-    close_gently(std::move(socket_));
+    linger_close(std::move(socket_));
   });
 }
 
@@ -72,16 +72,11 @@ void HttpConnection::stop_waiting() {
   if (socket_.tcp.is_open()) socket_.tcp.cancel();
 }
 
-std::string HttpConnection::peer_ip() const {
-  std::error_code gone;
-  return socket_.tcp.remote_endpoint(gone).address().to_string();
-}
-
 void HttpConnection::await_request() {
   keep_alive_ = false;
   after(server_->request_timeout, [this] {
     if (!input_.empty()) return respond({408, "the request took too long to arrive\n"});
-    close_gently(hand_over().socket);
+    linger_close(hand_over().socket);
   });
   read_request();
 }

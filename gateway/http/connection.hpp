@@ -34,10 +34,11 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
  public:
   struct Raw {
     Socket socket;
-    std::string early_bytes;  // These came after the request.
+    std::string early_bytes;  // Bytes that arrived behind the request.
   };
 
-  // A caller that speaks no HTTP has an `implied` request. It gets no response but to be closed.
+  // Serves a new connection. Give `implied` for a caller that speaks no HTTP: it is taken to have
+  // sent that request, and is closed in place of any response.
   static void serve(Socket socket, const std::shared_ptr<HttpServer>& server,
                     const std::optional<Request>& implied = std::nullopt);
   HttpConnection(Socket socket, std::shared_ptr<HttpServer> server);
@@ -46,16 +47,17 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   ~HttpConnection();
 
   void respond(const Response& response);
+  // Gives up the socket, which then speaks HTTP no more.
   [[nodiscard]] Raw hand_over();
-  // A request that must wait uses these, which last until it ends or `stop_waiting` is called.
+  // These set callbacks for a waiting request. They last until it ends, or until `stop_waiting`.
   void on_hangup(std::function<void()> callback);
   void after(std::chrono::milliseconds delay, std::function<void()> callback);
   void stop_waiting();
-  // Unlike `on_hangup`, this lasts from one request to the next. It is not called for a connection
-  // that we close for being idle.
+  // Sets a callback for a broken connection. Unlike `on_hangup`, it lasts from one request to the
+  // next. It is not called when we close the connection for being idle.
   void on_lost(std::function<void()> callback) { on_lost_ = std::move(callback); }
 
-  [[nodiscard]] std::string peer_ip() const;
+  [[nodiscard]] std::string peer_ip() const { return socket_.peer_ip(); }
   [[nodiscard]] bool speaks_http() const { return speaks_http_; }
 
  private:
@@ -76,7 +78,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   std::function<void()> on_lost_;
   bool keep_alive_ = false;
   bool speaks_http_ = true;
-  // Raising this disowns handlers, as one that is already queued cannot be cancelled.
+  // Handlers from an earlier epoch do nothing. Asio cannot cancel one that is already queued.
   std::uint64_t epoch_ = 0;
 };
 

@@ -11,14 +11,15 @@ namespace tensor::gateway {
 
 class LongPoll {
  public:
-  using Answer = std::function<Response()>;
+  using MakeResponse = std::function<Response()>;
 
   LongPoll() = default;
   LongPoll(const LongPoll&) = delete;
   LongPoll& operator=(const LongPoll&) = delete;
 
-  void add(const HttpConnectionPtr& connection, std::chrono::milliseconds timeout, Answer answer) {
-    waiting_.emplace(connection, std::move(answer));
+  void add(const HttpConnectionPtr& connection, std::chrono::milliseconds timeout,
+           MakeResponse make) {
+    waiting_.emplace(connection, std::move(make));
     connection->on_hangup(
         [this, weak = std::weak_ptr(connection)] { waiting_.erase(weak.lock()); });
     connection->after(timeout, [this, connection] {
@@ -28,14 +29,13 @@ class LongPoll {
 
   [[nodiscard]] bool empty() const { return waiting_.empty(); }
 
-  // This must also be called before the LongPoll is destroyed, if the event loop goes on.
-  void answer_all() {
-    for (const auto& [connection, answer] : std::exchange(waiting_, {}))
-      connection->respond(answer());
+  // Ends every wait. Call it before destroying a LongPoll whose event loop goes on.
+  void respond_to_all() {
+    for (const auto& [connection, make] : std::exchange(waiting_, {})) connection->respond(make());
   }
 
  private:
-  std::map<HttpConnectionPtr, Answer> waiting_;
+  std::map<HttpConnectionPtr, MakeResponse> waiting_;
 };
 
 }  // namespace tensor::gateway

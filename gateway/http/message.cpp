@@ -41,7 +41,7 @@ std::string Request::header(const std::string& name) const {
 }
 
 std::variant<Incomplete, Parsed, Response> parse_request(std::string_view input) {
-  // A TLS handshake has no blank line, so its sender would wait for its own timeout.
+  // Refuses a TLS handshake at once. It has no blank line, so its sender would otherwise time out.
   if (input.starts_with('\x16')) return Response{400, "this cluster is not encrypted\n"};
   const auto length = head_length(input);
   if (!length) {
@@ -90,7 +90,7 @@ std::variant<Incomplete, Parsed, Response> parse_request(std::string_view input)
   return Parsed{std::move(request), *length + *body_length};
 }
 
-std::string serialise(const Response& response, bool keep_alive) {
+std::string serialize(const Response& response, bool keep_alive) {
   return "HTTP/1.1 " + std::to_string(response.status) + " " +
          http::reason_phrase(response.status) + "\r\nContent-Type: " + response.content_type +
          "\r\nContent-Length: " + std::to_string(response.body.size()) +

@@ -19,9 +19,9 @@ inline constexpr std::size_t max_body_bytes = std::size_t{256} * 1024;
 
 struct Request {
   std::string method;
-  std::string target;                          // The query is cut off.
-  std::map<std::string, std::string> query;    // These are numbers, so none is decoded.
-  std::map<std::string, std::string> headers;  // Their names are in lower case.
+  std::string target;                          // The path, or CONNECT's HOST:PORT.
+  std::map<std::string, std::string> query;    // Not decoded, as all values are numbers.
+  std::map<std::string, std::string> headers;  // The names are in lower case.
   std::string body;
   bool keep_alive = true;
 
@@ -42,7 +42,7 @@ struct Parsed {
 
 // Reads one request from the start of `input`. A Response is the error to send instead.
 [[nodiscard]] std::variant<Incomplete, Parsed, Response> parse_request(std::string_view input);
-[[nodiscard]] std::string serialise(const Response& response, bool keep_alive);
+[[nodiscard]] std::string serialize(const Response& response, bool keep_alive);
 
 [[nodiscard]] std::optional<std::uint64_t> parse_number(std::string_view text);
 

@@ -1,5 +1,5 @@
-// Security opens and accepts the gateway's connections: in mutual TLS once it has been given a
-// certificate, and otherwise plain. Only the gateway's event loop may use it.
+// Security decides which callers the gateway accepts: once it has a certificate, only those that
+// pass mutual TLS, and otherwise all. Only the gateway's event loop may use it.
 #pragma once
 
 #include <cstdint>
@@ -16,8 +16,7 @@ struct Security {
   tls::Context context;
   std::uint64_t refused = 0;
 
-  // Passes a caller on if it may come in. One that ought to speak TLS, and does not, goes to
-  // `plain`.
+  // Passes an accepted caller to `then`. One that should speak TLS, and does not, goes to `plain`.
   void admit(net::Socket socket, Then then, Then plain = nullptr) {
     if (!context) return then(std::move(socket));
     if (!plain) plain = [this](net::Socket caller) { refuse(std::move(caller), ""); };
@@ -28,11 +27,11 @@ struct Security {
                     });
   }
 
-  void refuse(net::Socket caller, const std::string& last_words) {
+  void refuse(net::Socket caller, const std::string& response) {
     ++refused;
     std::error_code gone;
-    caller.write_some(last_words, gone);
-    net::close_gently(std::move(caller));
+    caller.write_some(response, gone);
+    net::linger_close(std::move(caller));
   }
 };
 

@@ -47,16 +47,16 @@ Observer::Observer(ReadResource read_resource, ReadLease read_lease)
       read_lease_(std::move(read_lease)),
       thread_([this](const std::stop_token& stop) { run(stop); }) {}
 
-void Observer::follow(std::shared_ptr<const RoutingTable> routes) {
+void Observer::follow(std::shared_ptr<const RoutingTable> table) {
   const std::lock_guard lock(mutex_);
-  routes_ = std::move(routes);
+  table_ = std::move(table);
   wake_.notify_all();
 }
 
 void Observer::record(const Load& load) {
   const std::lock_guard lock(mutex_);
   if (!watched()) readings_.clear();
-  const auto& jobs = routes_->membership().jobs;
+  const auto& jobs = table_->membership().jobs;
   std::erase_if(history_, [&](const auto& entry) { return !jobs.contains(entry.first); });
   for (const auto& [name, job] : jobs) {
     Sample sample{.time = wall_time(), .wanted = job.replicas, .pending = load.pending.at(name)};
@@ -76,7 +76,7 @@ void Observer::record(const Load& load) {
 
 Json Observer::state(const Load& load) {
   const std::lock_guard lock(mutex_);
-  if (!watched()) statuses_ = "{}";  // They are from when the page was last open.
+  if (!watched()) statuses_ = "{}";  // Drops those from when the page was last open.
   last_watched_ = Monotonic::now();
   wake_.notify_all();
   auto state = parse_json(statuses_);
@@ -106,18 +106,18 @@ bool Observer::watched() const {
 void Observer::run(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
   Monotonic::time_point tasks_due;
-  while (wake_.wait(lock, stop, [&] { return routes_ && watched(); }) && !stop.stop_requested()) {
-    const auto routes = routes_;
+  while (wake_.wait(lock, stop, [&] { return table_ && watched(); }) && !stop.stop_requested()) {
+    const auto table = table_;
     lock.unlock();
-    read_statuses(routes->membership());
+    read_statuses(table->membership());
     if (Monotonic::now() >= tasks_due) {
       tasks_due = Monotonic::now() + interval;
-      read_tasks(routes->membership());
+      read_tasks(table->membership());
     }
     lock.lock();
     // The statuses change along with the membership, and the page should show the two together.
     wake_.wait_for(lock, stop, between_statuses / 4.0, [] { return false; });
-    wake_.wait_for(lock, stop, between_statuses * 0.75, [&] { return routes_ != routes; });
+    wake_.wait_for(lock, stop, between_statuses * 0.75, [&] { return table_ != table; });
   }
 }
 
@@ -148,7 +148,7 @@ bool Observer::is_operator_running(const std::string& lease) {
   try {
     object = read_lease_({names[0], names[1]});
   } catch (const kube::ApiError& error) {
-    if (error.outcome_unknown()) throw;  // Any other means that the chart's Role is gone.
+    if (error.outcome_unknown()) throw;  // A refusal means that the chart's Role is gone.
   }
   const auto renewed = time_at(object, {"spec", "renewTime"});
   if (!renewed || text_at(object, {"spec", "holderIdentity"}).empty()) return false;
@@ -162,7 +162,7 @@ bool Observer::is_operator_running(const std::string& lease) {
 
 void Observer::read_tasks(const topology::Membership& membership) {
   std::unique_lock lock(mutex_);
-  std::map<TaskLife, Reading> readings;
+  std::map<TaskIncarnation, Reading> readings;
   std::vector<Destination> tasks;
   for (const auto& [name, job] : membership.jobs) {
     for (const auto& task : job.tasks) {

@@ -30,17 +30,17 @@ class Observer {
   explicit Observer(ReadResource read_resource, ReadLease read_lease = nullptr);
 
   // Call this with each new membership, and before the other two.
-  void follow(std::shared_ptr<const RoutingTable> routes);
+  void follow(std::shared_ptr<const RoutingTable> table);
   // Call this every `interval`.
   void record(const Load& load);
-  // Returns the page's JSON. Asking for it counts as watching.
+  // Returns the page's JSON. A call shows that the page is open, and so starts the reads.
   [[nodiscard]] Json state(const Load& load);
 
  private:
   struct Reading {
     Monotonic::time_point taken;
-    std::optional<double> cpu_seconds;  // This is absent if the task did not answer.
-    std::optional<double> cores;        // This needs two readings.
+    std::optional<double> cpu_seconds;  // Absent if the task did not respond.
+    std::optional<double> cores;        // Absent until there are two readings.
     double in_flight = 0;
   };
   struct Sample {
@@ -64,13 +64,13 @@ class Observer {
   Monotonic::time_point renewal_seen_;
   std::mutex mutex_;
   std::condition_variable_any wake_;
-  std::shared_ptr<const RoutingTable> routes_;
+  std::shared_ptr<const RoutingTable> table_;
   std::optional<Monotonic::time_point> last_watched_;
   std::map<std::string, std::deque<Sample>> history_;
-  std::map<TaskLife, Reading> readings_;
+  std::map<TaskIncarnation, Reading> readings_;
   std::string statuses_ = "{}";
   Monotonic::time_point read_at_;
-  std::jthread thread_;  // This stands last, so that it ends first.
+  std::jthread thread_;  // Declared last, so that it ends first.
 };
 
 }  // namespace tensor::gateway

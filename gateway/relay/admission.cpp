@@ -5,21 +5,21 @@
 
 namespace tensor::gateway {
 
-Admission::Verdict Admission::arrive(const std::string& client, Ticket ticket) {
+Admission::Decision Admission::arrive(const std::string& client, Ticket ticket) {
   auto& state = clients_[client];
   if (held_ < max_connections_) {
     ++held_;
     ++state.held;
-    return Verdict::Admitted;
+    return Decision::Admitted;
   }
   if (state.queue.size() >= queue_length_limit_ || queued_ >= max_queues * queue_length_limit_) {
     forget_if_gone(client);
-    return Verdict::Refused;
+    return Decision::Refused;
   }
   if (state.queue.empty()) state.turn = ++turns_;
   state.queue.push_back(ticket);
   ++queued_;
-  return Verdict::Queued;
+  return Decision::Queued;
 }
 
 void Admission::leave_queue(const std::string& client, Ticket ticket) {

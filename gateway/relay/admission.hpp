@@ -14,14 +14,14 @@ namespace tensor::gateway {
 class Admission {
  public:
   using Ticket = std::uint64_t;
-  enum class Verdict { Admitted, Queued, Refused };
-  // This bounds the queues together, however many names clients give themselves.
+  enum class Decision { Admitted, Queued, Refused };
+  // All queues together hold at most this many full ones, however many names clients use.
   static constexpr std::size_t max_queues = 64;
 
   Admission(std::size_t max_connections, std::size_t queue_length_limit)
       : max_connections_(max_connections), queue_length_limit_(queue_length_limit) {}
 
-  Verdict arrive(const std::string& client, Ticket ticket);
+  Decision arrive(const std::string& client, Ticket ticket);
   void leave_queue(const std::string& client, Ticket ticket);
   // Frees one of the client's places, and returns the ticket that now has it.
   std::optional<Ticket> release(const std::string& client);
@@ -36,7 +36,7 @@ class Admission {
  private:
   struct Client {
     std::size_t held = 0;
-    std::uint64_t turn = 0;  // This orders clients that hold the same number.
+    std::uint64_t turn = 0;  // Of clients that hold equally many, the lowest goes first.
     std::deque<Ticket> queue;
   };
   void forget_if_gone(const std::string& client);

@@ -19,19 +19,20 @@ class Clients {
  public:
   Clients(asio::io_context& io, Relay& relay, Security& security, std::string pod_ip);
 
-  // Makes or renews the lease, and answers with its address and the client's share of the tasks.
+  // Makes or renews the lease. The response has its address, and the client's share of the tasks.
   Response report(HttpConnection& connection, const std::string& id, Report report,
                   const Json& body);
-  // Answers with the tunnels past `after` that tasks have opened, once there are any.
+  // Responds with the tunnels past `after` that tasks have opened, once there are any.
   void await_callers(const HttpConnectionPtr& connection, const std::string& id,
                      Relay::TunnelId after, std::chrono::milliseconds timeout);
-  // Given the `context` of a client that died, this also frees what it holds on the tasks.
+  // Ends the lease. Given the `context` of a client that died, it also frees its state on tasks.
   void leave(const std::string& id, std::optional<std::uint64_t> context, const Json& last_report);
   // Ends the work of the clients that have this name. Returns false if there is none.
   bool disconnect(const std::string& name);
 
-  // Says whether a CONNECT request is from a client that has been disconnected.
-  [[nodiscard]] bool is_shut_out(const Request& request) const;
+  // Returns whether a CONNECT request is from a client that has been disconnected.
+  [[nodiscard]] bool is_disconnected(const Request& request) const;
+  [[nodiscard]] static Response gone() { return {410, "this client has been disconnected\n"}; }
   [[nodiscard]] const Activity& activity() const { return activity_; }
   [[nodiscard]] std::vector<const Report*> reports() const;
 

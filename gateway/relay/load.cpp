@@ -38,7 +38,8 @@ std::variant<Report, std::string> parse_report(std::string_view text,
         !row[2].is_string()) {
       return "`released` must hold rows of [job, index, incarnation]";
     }
-    const TaskLife task{{row[0].get<std::string>(), row[1].get<int>()}, row[2].get<std::string>()};
+    const TaskIncarnation task{{row[0].get<std::string>(), row[1].get<int>()},
+                               row[2].get<std::string>()};
     if (membership.jobs.contains(task.id.job)) report.released.insert(task);
   }
   return report;
@@ -57,7 +58,7 @@ Load total_load(const std::vector<const Report*>& reports, const topology::Membe
     }
     for (const auto& task : job.tasks) {
       if (task.state != topology::TaskState::Draining) continue;
-      const TaskLife life{{name, task.index}, task.incarnation};
+      const TaskIncarnation life{{name, task.index}, task.incarnation};
       const auto has_released = [&](const Report* report) {
         return report->released.contains(life);
       };

@@ -21,15 +21,15 @@ namespace tensor::gateway {
 inline constexpr std::int64_t max_pending = 1'000'000'000;
 
 struct Report {
-  std::map<std::string, std::int64_t> pending;  // This counts queued and running items by job.
-  std::set<TaskLife> released;                  // The client is done with these draining tasks.
+  std::map<std::string, std::int64_t> pending;  // Queued and running items, by job.
+  std::set<TaskIncarnation> released;           // Draining tasks that it is done with.
   Monotonic::time_point received;
-  // This is TensorFlow's id for the client's state on the tasks. Only a client with no port-forward
-  // in its way reports it, because then a closed connection shows that it died.
+  // TensorFlow's id for the client's state on the tasks. Only a client that uses no port-forward
+  // reports it, because only then does a closed connection show that it died.
   std::optional<std::uint64_t> context;
   // A pure client has not joined TensorFlow's cluster. No task calls it, so it is leased no port.
   bool is_pure = false;
-  std::map<std::string, std::size_t> wants;  // Its trainings could use so many tasks of each job.
+  std::map<std::string, std::size_t> wants;  // How many tasks its trainings could use, by job.
 };
 
 // Reads {"pending": {"worker": 12}, "released": [["worker", 3, "abcd1234-0"]]}, or says what is
@@ -40,7 +40,7 @@ struct Report {
 
 struct Load {
   std::map<std::string, std::int64_t> pending;  // Every job has an entry.
-  std::set<TaskLife> released;                  // Every live client is done with these.
+  std::set<TaskIncarnation> released;           // Tasks that all live clients are done with.
 };
 
 [[nodiscard]] Load total_load(const std::vector<const Report*>& reports,

@@ -55,17 +55,17 @@ std::string metrics_text(const RelayCounts& relay, std::size_t clients, const Lo
 
 std::string metrics_text(const Activity& activity, Time now) {
   std::map<std::string, std::vector<ClientMetric>> all;
-  for (const auto* visitor : activity.visitors(now)) {
+  for (const auto* record : activity.records(now)) {
     all["client_start_time_seconds"].push_back(
-        series(std::chrono::floor<Seconds>(visitor->since).time_since_epoch().count(),
-               {{"client", visitor->name},
-                {"state", state_of(*visitor, now)},
-                {"claimed_user", visitor->user},
-                {"claimed_host", visitor->host},
-                {"claimed_run", visitor->run}}));
-    for (const auto& training : visitor->trainings) {
+        series(std::chrono::floor<Seconds>(record->since).time_since_epoch().count(),
+               {{"client", record->name},
+                {"state", state_of(*record, now)},
+                {"claimed_user", record->user},
+                {"claimed_host", record->host},
+                {"claimed_run", record->run}}));
+    for (const auto& training : record->trainings) {
       const auto labels = [&](std::vector<ClientMetric::Label> more = {}) {
-        more.insert(more.begin(), {{"client", visitor->name},
+        more.insert(more.begin(), {{"client", record->name},
                                    {"training", std::to_string(training.id)},
                                    {"model", training.model}});
         return more;

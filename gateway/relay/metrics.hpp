@@ -1,4 +1,4 @@
-// Writes the gateway's Prometheus metrics for GET /metrics. This is a pure function.
+// Writes the gateway's Prometheus metrics for GET /metrics. These are pure functions.
 #pragma once
 
 #include <cstddef>
@@ -21,7 +21,7 @@ struct RelayCounts {
 
   std::uint64_t evicted = 0;
   std::uint64_t resumed = 0;
-  std::uint64_t refused = 0;  // These callers showed no certificate of the cluster.
+  std::uint64_t refused = 0;  // Callers that showed no certificate of the cluster.
 };
 
 [[nodiscard]] std::string metrics_text(const RelayCounts& relay, std::size_t clients,

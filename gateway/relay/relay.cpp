@@ -12,12 +12,12 @@ namespace {
 // that has waited this long takes one from a client that holds more than its share.
 constexpr auto eviction_delay = std::chrono::seconds(2);
 
-// This covers most cuts while tunnels are few, and spares the pod's memory when they are many.
+// Sizes a tunnel's replay buffer: enough for most cuts, but small once tunnels are many.
 std::size_t replay_bytes(std::size_t open_tunnels) {
   return std::size_t{1024} * (open_tunnels < 128 ? 1024 : 32);
 }
 
-// Through a port-forward everyone comes from one address, so clients can name themselves.
+// Returns the caller's name. A header wins, as through a port-forward everyone has one address.
 std::string client_of(const HttpConnection& connection, const Request& request) {
   for (const char* header : {"tensor-client", "proxy-authorization"}) {
     if (auto name = request.header(header); !name.empty()) return name;
@@ -25,7 +25,7 @@ std::string client_of(const HttpConnection& connection, const Request& request) 
   return connection.peer_ip();
 }
 
-std::string greeting(const std::string& header = "") {
+std::string ok_head(const std::string& header = "") {
   return "HTTP/1.1 200 OK\r\n" + header + (header.empty() ? "" : "\r\n") + "\r\n";
 }
 
@@ -40,34 +40,34 @@ Relay::Relay(asio::io_context& io, Admission admission, const Security& security
 
 template <typename Predicate>
 void Relay::close_if(Predicate predicate) {
-  std::vector<std::shared_ptr<Tunnel>> doomed;
+  std::vector<std::shared_ptr<Tunnel>> matching;
   for (const auto& [id, open] : tunnels_) {
-    if (predicate(open)) doomed.push_back(open.tunnel);
+    if (predicate(open)) matching.push_back(open.tunnel);
   }
-  for (const auto& tunnel : doomed) tunnel->close();
+  for (const auto& tunnel : matching) tunnel->close();
 }
 
-void Relay::set_routes(std::shared_ptr<const RoutingTable> routes) {
-  routes_ = std::move(routes);
+void Relay::set_table(std::shared_ptr<const RoutingTable> table) {
+  table_ = std::move(table);
   for (const auto& [id, attempt] : dials_) {
-    if (!routes_->still_has(attempt.destination)) attempt.give_up();
+    if (!table_->still_has(attempt.destination)) attempt.cancel();
   }
   close_if(
-      [&](const Open& open) { return open.destination && !routes_->still_has(*open.destination); });
+      [&](const Open& open) { return open.destination && !table_->still_has(*open.destination); });
 }
 
 void Relay::connect(const HttpConnectionPtr& connection, const Request& request) {
-  const Call call{connection, client_of(*connection, request), request.target,
-                  !request.header("tensor-client").empty()};
+  const Connect call{connection, client_of(*connection, request), request.target,
+                     !request.header("tensor-client").empty()};
   if (!find_or_refuse(call)) return;
   const auto ticket = ++last_id_;
   switch (admission_.arrive(call.client, ticket)) {
-    case Admission::Verdict::Admitted:
+    case Admission::Decision::Admitted:
       return dial_for(call);
-    case Admission::Verdict::Refused:
+    case Admission::Decision::Refused:
       ++counts_.overloaded;
       return connection->respond({503, "all connections are in use, and the queue is full\n"});
-    case Admission::Verdict::Queued:
+    case Admission::Decision::Queued:
       queued_.emplace(ticket, call);
       connection->on_hangup([this, ticket, client = call.client] {
         admission_.leave_queue(client, ticket);
@@ -96,7 +96,7 @@ void Relay::resume(const HttpConnectionPtr& connection, const std::string& clien
   }
   if (received > 0) ++counts_.resumed;
   tunnel.attach(connection->hand_over(),
-                greeting("Tensor-Received: " + std::to_string(tunnel.received_from_client())),
+                ok_head("Tensor-Received: " + std::to_string(tunnel.received_from_client())),
                 received);
 }
 
@@ -118,7 +118,7 @@ std::vector<Relay::TunnelId> Relay::offered(const std::string& client, TunnelId 
 }
 
 void Relay::close_context(std::uint64_t context_id) {
-  for (const auto& destination : routes_->native_tasks()) {
+  for (const auto& destination : table_->native_tasks()) {
     dial(destination, [context_id](const std::string& failure, Socket socket) {
       if (failure.empty()) send_and_forget(std::move(socket), close_context_call(context_id));
     });
@@ -133,8 +133,8 @@ RelayCounts Relay::counts() const {
   return counts;
 }
 
-std::optional<Destination> Relay::find_or_refuse(const Call& call) {
-  auto destination = routes_->find(call.target);
+std::optional<Destination> Relay::find_or_refuse(const Connect& call) {
+  auto destination = table_->find(call.target);
   if (!destination) {
     ++counts_.forbidden;
     call.connection->respond(
@@ -146,11 +146,11 @@ std::optional<Destination> Relay::find_or_refuse(const Call& call) {
 void Relay::check_fairness(Admission::Ticket ticket) {
   queued_.at(ticket).connection->after(eviction_delay, [this, ticket] {
     check_fairness(ticket);
-    const auto hog = admission_.over_its_share(queued_.at(ticket).client);
-    if (!hog) return;
+    const auto greedy = admission_.over_its_share(queued_.at(ticket).client);
+    if (!greedy) return;
     Tunnel* quietest = nullptr;
     for (const auto& [id, open] : tunnels_) {
-      if (open.client != *hog || !open.destination) continue;
+      if (open.client != *greedy || !open.destination) continue;
       if (quietest == nullptr || open.tunnel->last_used() < quietest->last_used()) {
         quietest = open.tunnel.get();
       }
@@ -168,13 +168,13 @@ std::function<void()> Relay::dial(const Destination& destination, net::Opened do
                    std::move(done));
 }
 
-void Relay::dial_for(const Call& call) {
+void Relay::dial_for(const Connect& call) {
   const auto destination = find_or_refuse(call);  // It may have left during the wait.
   if (!destination) return release(call.client);
   const auto attempt = ++last_id_;
   const auto done = [this, call, destination, attempt](const std::string& failure, Socket task) {
     dials_.erase(attempt);
-    if (!failure.empty() || !routes_->still_has(*destination)) {
+    if (!failure.empty() || !table_->still_has(*destination)) {
       ++counts_.unreachable;
       const auto cause = destination->ip.empty() ? "it has no IP yet"
                          : failure.empty()       ? "it has just left"
@@ -186,7 +186,7 @@ void Relay::dial_for(const Call& call) {
     const auto [id, tunnel] = add(std::move(task), call.client, call.resumable, destination);
     const auto header = call.resumable ? "Tensor-Tunnel: " + std::to_string(id) : "";
     tunnel.attach(call.connection->hand_over(),
-                  call.connection->speaks_http() ? greeting(header) : "");
+                  call.connection->speaks_http() ? ok_head(header) : "");
   };
   dials_.emplace(attempt, Dial{*destination, dial(*destination, done)});
 }

@@ -26,10 +26,10 @@ class Relay {
 
   [[nodiscard]] bool is_idle() const { return tunnels_.empty(); }
 
-  // This also closes the tunnels to tasks that are gone, which may never say so themselves.
-  void set_routes(std::shared_ptr<const RoutingTable> routes);
-  // Call set_routes() before these two.
-  [[nodiscard]] const RoutingTable& routes() const { return *routes_; }
+  // Takes a new table, and closes the tunnels to tasks that are gone, which may never hang up.
+  void set_table(std::shared_ptr<const RoutingTable> table);
+  // Call set_table() before these two.
+  [[nodiscard]] const RoutingTable& table() const { return *table_; }
   void connect(const HttpConnectionPtr& connection, const Request& request);
 
   // Holds a task's connection until `client` takes it with `resume`.
@@ -46,7 +46,7 @@ class Relay {
   [[nodiscard]] RelayCounts counts() const;
 
  private:
-  struct Call {
+  struct Connect {
     HttpConnectionPtr connection;
     std::string client;
     std::string target;
@@ -54,18 +54,18 @@ class Relay {
   };
   struct Dial {
     Destination destination;
-    std::function<void()> give_up;
+    std::function<void()> cancel;
   };
   struct Open {
     std::shared_ptr<Tunnel> tunnel;
     std::string client;
-    std::optional<Destination> destination;  // This is absent if a task opened the tunnel.
+    std::optional<Destination> destination;  // Absent if a task opened the tunnel.
   };
 
-  std::optional<Destination> find_or_refuse(const Call& call);
+  std::optional<Destination> find_or_refuse(const Connect& call);
   void check_fairness(Admission::Ticket ticket);
   std::function<void()> dial(const Destination& destination, net::Opened done);
-  void dial_for(const Call& call);
+  void dial_for(const Connect& call);
   void release(const std::string& client);
   std::pair<TunnelId, Tunnel&> add(Socket task, const std::string& client, bool resumable,
                                    const std::optional<Destination>& destination);
@@ -75,8 +75,8 @@ class Relay {
   asio::io_context& io_;
   Admission admission_;
   const Security& security_;
-  std::shared_ptr<const RoutingTable> routes_;
-  std::map<Admission::Ticket, Call> queued_;
+  std::shared_ptr<const RoutingTable> table_;
+  std::map<Admission::Ticket, Connect> queued_;
   std::map<TunnelId, Dial> dials_;
   std::map<TunnelId, Open> tunnels_;
   std::uint64_t last_id_;

@@ -14,7 +14,7 @@ using topology::Membership;
 using topology::SiteEndpoint;
 
 bool has_ps(const Membership& membership) {
-  const auto found = membership.jobs.find("ps");
+  const auto found = membership.jobs.find(topology::ps_job);
   return found != membership.jobs.end() &&
          (found->second.replicas > 0 || !found->second.tasks.empty());
 }
@@ -88,7 +88,7 @@ void RoutingTable::add_peer(const Peer& peer, Json& jobs) {
   for (const auto& [name, job] : peer.membership->jobs) {
     if (!index_of(peer, {name, 0})) continue;
     auto& members = joined_.jobs[name];
-    if (name == "ps") {
+    if (name == topology::ps_job) {
       members.replicas = job.replicas;
       members.volumes = job.volumes;
     }
@@ -96,7 +96,7 @@ void RoutingTable::add_peer(const Peer& peer, Json& jobs) {
     for (auto task : job.tasks) {
       if (task.ip.empty()) continue;
       task.index = index_of(peer, {name, task.index}).value_or(0);
-      // A client keeps its variables on a `ps` that is merely not ready.
+      // A lost site's `ps` stays listed as starting, so that clients keep their variables on it.
       if (!peer.connected()) task.state = topology::TaskState::Starting;
       const SiteEndpoint there{topology::site_id(peer.site.uid), task.ip,
                                peer.membership->port_of(name)};
@@ -121,7 +121,7 @@ std::optional<int> RoutingTable::index_of(const Peer& peer, const topology::Task
     const auto job = site->jobs.find(task.job);
     if (job != site->jobs.end() && job->second.runtime != "Native") return std::nullopt;
   }
-  if (task.job == "ps") {
+  if (task.job == topology::ps_job) {
     return peer.site.name == site_with_ps_ ? std::optional(task.index) : std::nullopt;
   }
   if (!peer.connected()) return std::nullopt;

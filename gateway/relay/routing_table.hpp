@@ -13,29 +13,29 @@
 namespace tensor::gateway {
 
 // Names one process of a task. After a restart, the task has another incarnation.
-struct TaskLife {
+struct TaskIncarnation {
   topology::TaskId id;
   std::string incarnation;
-  auto operator<=>(const TaskLife&) const = default;
+  auto operator<=>(const TaskIncarnation&) const = default;
 };
 
 struct Destination {
-  TaskLife task;   // This is empty for a port at which tasks call a client back.
-  std::string ip;  // This is empty until the pod has one.
+  TaskIncarnation task;  // Empty for a port at which tasks call a client back.
+  std::string ip;        // Empty until the pod has one.
   int port = 0;
   std::string server_name;  // If set, `ip` is another site's gateway, which dials this in turn.
-  std::string target;       // The table finds it under this.
+  std::string target;       // Its key in the table.
   bool operator==(const Destination&) const = default;
 };
 
 // Holds what the gateway knows of another site.
 struct Peer {
   topology::Site site;
-  int slot = 0;    // Its tasks' indices are raised by this many times the limit on tasks.
-  std::string ip;  // This is its gateway's.
+  int slot = 0;    // Clients here see its task i as slot * max_tasks + i.
+  std::string ip;  // The address of its gateway.
   int port = 0;
-  std::optional<topology::Membership> membership;  // It is kept for a while after a site is lost.
-  std::string problem;                             // This says why it is not connected.
+  std::optional<topology::Membership> membership;  // Kept for a while after the site is lost.
+  std::string problem;                             // Why it is not connected, if so.
   bool operator==(const Peer&) const = default;
 
   [[nodiscard]] bool connected() const { return membership && problem.empty(); }
@@ -47,17 +47,17 @@ class RoutingTable {
   explicit RoutingTable(topology::Membership membership, std::vector<Peer> peers = {},
                         std::int64_t changes = 0, std::string pod_ip = "");
 
-  // Takes a member's address or its endpoint.
+  // Looks up a member's address or its endpoint.
   [[nodiscard]] std::optional<Destination> find(const std::string& target) const;
   [[nodiscard]] bool still_has(const Destination& destination) const;
   [[nodiscard]] std::vector<Destination> native_tasks() const;
 
-  // Returns what every task of the federation, if there is one, calls a port at this site.
+  // Returns the HOST:PORT by which tasks reach a port at this site, from any site of a federation.
   [[nodiscard]] std::string endpoint(const std::string& ip, int port) const;
   // Returns the index under which clients here know a peer's task, if they know it.
   [[nodiscard]] std::optional<int> index_of(const Peer& peer, const topology::TaskId& task) const;
 
-  // The first lists this site's tasks, and the second every site's, as clients know them.
+  // `membership` lists this site's tasks. `joined` lists every site's, as clients see them.
   [[nodiscard]] const topology::Membership& membership() const { return membership_; }
   [[nodiscard]] const topology::Membership& joined() const { return joined_; }
   [[nodiscard]] const std::vector<Peer>& peers() const { return peers_; }
@@ -73,7 +73,7 @@ class RoutingTable {
   topology::Membership joined_;
   std::vector<Peer> peers_;
   std::string pod_ip_;
-  std::string site_with_ps_;  // This is empty unless it is a peer.
+  std::string site_with_ps_;  // The peer whose `ps` clients use, if this site has none.
   std::unordered_map<std::string, Destination> targets_;
   std::string document_;
 };

@@ -26,7 +26,7 @@ bool Tunnel::can_resume(std::uint64_t received) const {
   return replay_ && replay_->since(received);
 }
 
-void Tunnel::attach(HttpConnection::Raw client, const std::string& greeting,
+void Tunnel::attach(HttpConnection::Raw client, const std::string& response_head,
                     std::uint64_t received) {
   detach();
   ++epoch_;
@@ -34,7 +34,7 @@ void Tunnel::attach(HttpConnection::Raw client, const std::string& greeting,
   client_ = std::move(client.socket);
   received_from_client_ += client.early_bytes.size();
   to_task_.unsent += client.early_bytes;
-  to_client_.unsent = greeting + (replay_ ? replay_->since(received).value_or("") : "");
+  to_client_.unsent = response_head + (replay_ ? replay_->since(received).value_or("") : "");
   pump_when(client_, Until::Writable, to_client_);
   pump_when(task_, Until::Writable, to_task_);
 }
@@ -42,7 +42,7 @@ void Tunnel::attach(HttpConnection::Raw client, const std::string& greeting,
 void Tunnel::detach() {
   ++epoch_;
   task_.tcp.cancel();
-  close_gently(std::move(client_));
+  linger_close(std::move(client_));
   abandoned_.expires_after(resume_within);
   abandoned_.async_wait([self = shared_from_this(), epoch = epoch_](std::error_code) {
     if (epoch == self->epoch_) self->close();
@@ -54,12 +54,12 @@ void Tunnel::close() {
   ++epoch_;
   abandoned_.cancel();
   task_.tcp.close();
-  close_gently(std::move(client_));
+  linger_close(std::move(client_));
   if (const auto callback = std::exchange(on_close_, nullptr)) callback();
 }
 
 void Tunnel::pump(Flow& flow) {
-  // One thread runs all tunnels, so they share this; an idle tunnel holds no buffer.
+  // All tunnels run on one thread and share this buffer, so an idle tunnel holds none.
   static std::array<char, buffer_bytes> buffer;
   const bool must_keep = &flow == &to_client_ && replay_;
   if (flow.bulky && flow.unsent.empty() && !must_keep && !task_.is_encrypted()) {

@@ -21,13 +21,14 @@ namespace tensor::gateway {
 // how much it has received, and the other repeats the rest. The task notices only a pause.
 class Tunnel : public std::enable_shared_from_this<Tunnel> {
  public:
-  // It is resumable unless `replay_bytes` is 0.
+  // The tunnel is resumable unless `replay_bytes` is 0.
   Tunnel(Socket task, std::size_t replay_bytes, std::function<void()> on_close);
 
   // Returns whether the client can go on after the first `received` bytes.
   [[nodiscard]] bool can_resume(std::uint64_t received) const;
-  // Sends `greeting`, then the task's bytes from `received` on.
-  void attach(HttpConnection::Raw client, const std::string& greeting, std::uint64_t received = 0);
+  // Sends `response_head`, then the task's bytes from `received` on.
+  void attach(HttpConnection::Raw client, const std::string& response_head,
+              std::uint64_t received = 0);
   void detach();
   void close();
 
@@ -57,7 +58,7 @@ class Tunnel : public std::enable_shared_from_this<Tunnel> {
   Monotonic::time_point last_used_ = Monotonic::now();
   asio::steady_timer abandoned_;
   std::function<void()> on_close_;
-  // Raising this disowns handlers, as one that is already queued cannot be cancelled.
+  // Handlers from an earlier epoch do nothing. Asio cannot cancel one that is already queued.
   std::uint64_t epoch_ = 0;
 };
 

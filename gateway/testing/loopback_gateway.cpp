@@ -1,6 +1,7 @@
-// Runs the real gateway on loopback, for tests without Kubernetes. It reads a membership.json from
-// each line of its standard input, and says "taken". It first prints its two ports. The first
-// argument chooses the first, and the second is a folder of certificates.
+// Runs the real gateway on loopback, for tests without Kubernetes:
+//   loopback-gateway [PORT [CERTIFICATE_FOLDER]]
+// It prints its client port and its metrics port. Then it reads a membership.json from each line
+// of its standard input, and prints "taken".
 
 #include <iostream>
 #include <thread>

@@ -17,13 +17,13 @@ constexpr auto handshake_timeout = 10s;
 constexpr auto linger = 2s;
 constexpr auto accept_retry = 100ms;
 
-// Failures here mean that the peer is gone, which the first read reports.
+// Sets a new connection's options. A failure means that the peer is gone, as the first read shows.
 void tune(tcp::socket& socket) {
   const auto set = [&](int level, int option, int value) {
     setsockopt(socket.native_handle(), level, option, &value, sizeof value);
   };
   set(IPPROTO_TCP, TCP_NODELAY, 1);
-  // A peer that vanished gives its place back after a minute.
+  // Keepalives close the connection a minute after its peer has vanished.
   set(SOL_SOCKET, SO_KEEPALIVE, 1);
 #ifdef __APPLE__
   set(IPPROTO_TCP, TCP_KEEPALIVE, 30);
@@ -35,7 +35,7 @@ void tune(tcp::socket& socket) {
   socket.non_blocking(true);
 }
 
-// Closes its socket when its time is up.
+// A socket with a deadline, at which it is closed.
 struct Timed : std::enable_shared_from_this<Timed> {
   explicit Timed(Socket given) : socket(std::move(given)) {}
 
@@ -73,19 +73,19 @@ void discard_input(const std::shared_ptr<Timed>& timed) {
 
 void fail(Timed& timed, const std::string& failure, const Opened& done) {
   Socket none(timed.socket.tcp.get_executor());
-  close_gently(std::move(timed.socket));
+  linger_close(std::move(timed.socket));
   done(timed.expired ? make_error_code(asio::error::timed_out).message() : failure,
        std::move(none));
 }
 
-void shake_hands(const std::shared_ptr<Timed>& timed, const Opened& done) {
+void handshake(const std::shared_ptr<Timed>& timed, const Opened& done) {
   if (timed->expired) return fail(*timed, "", done);
   auto awaited = Until::Readable;
   std::string failure;
-  const auto error = timed->socket.shake_hands(awaited, failure);
+  const auto error = timed->socket.handshake(awaited, failure);
   if (!error) return done("", std::move(timed->socket));
   if (error != asio::error::would_block) return fail(*timed, failure, done);
-  timed->socket.when(awaited, [timed, done] { shake_hands(timed, done); });
+  timed->socket.when(awaited, [timed, done] { handshake(timed, done); });
 }
 
 }  // namespace
@@ -147,7 +147,7 @@ std::function<void()> dial(asio::io_context& io, const Dial& to, Opened done) {
     if (!to.context) return done("", std::move(timed->socket));
     timed->expire_after(handshake_timeout);
     timed->socket.begin_as_client(to.context, to.server_name, to.for_grpc);
-    shake_hands(timed, done);
+    handshake(timed, done);
   };
   std::error_code malformed;
   const tcp::endpoint endpoint(asio::ip::make_address(to.ip, malformed), to.port);
@@ -171,7 +171,7 @@ void accept_tls(Socket socket, tls::Context context, std::function<void(Socket)>
     if (gone) return fail(*timed, gone.message(), done);
     if (first != handshake_record) return plain(std::move(timed->socket));
     timed->socket.begin_as_server(context);
-    shake_hands(timed, done);
+    handshake(timed, done);
   });
 }
 
@@ -181,7 +181,7 @@ void send_and_forget(Socket socket, const std::string& bytes) {
   discard_input(Timed::start(std::move(socket), linger));
 }
 
-void close_gently(Socket socket) {
+void linger_close(Socket socket) {
   if (!socket.tcp.is_open()) return;
   socket.tcp.cancel();
   socket.finish_sending();

@@ -1,5 +1,5 @@
-// Listens, dials, shakes hands and closes, each within a time limit. Only the event loop may call
-// these.
+// Opens and closes Sockets: listening, dialling, the TLS handshake and a lingering close, each
+// within a time limit. Only the event loop may call these.
 #pragma once
 
 #include <cstdint>
@@ -31,28 +31,29 @@ class Listener {
   std::shared_ptr<State> state_;
 };
 
-// This is given the socket, or why there is none.
+// Receives the open socket, or else the reason why there is none.
 using Opened = std::function<void(const std::string& failure, Socket)>;
 
 struct Dial {
   std::string ip;
   std::uint16_t port = 0;
-  tls::Context context;  // Without this, the connection is plain.
+  tls::Context context;  // If null, the connection is plain.
   std::string server_name;
   bool for_grpc = false;
 };
 
-// Connects, or fails within a few seconds, and later calls `done`. Returns a way to fail sooner.
+// Connects, or fails within a few seconds, and then calls `done`. Returns a function that cancels.
 std::function<void()> dial(asio::io_context& io, const Dial& to, Opened done);
 
-// Shakes hands with a client. One that does not speak TLS is given to `plain`, with nothing read.
+// Runs a server's TLS handshake. A client that speaks no TLS goes to `plain`, with nothing read.
 void accept_tls(Socket socket, tls::Context context, std::function<void(Socket)> plain,
                 Opened done);
 
 // Sends a few bytes, and gives the peer a moment to act on them before the socket closes.
 void send_and_forget(Socket socket, const std::string& bytes);
 
-// Closes without a reset, which would discard our last bytes and end a `kubectl port-forward`.
-void close_gently(Socket socket);
+// Stops sending, and discards input for a moment before closing. An abrupt close would send a
+// reset, which drops our last bytes and ends a `kubectl port-forward`.
+void linger_close(Socket socket);
 
 }  // namespace tensor::net

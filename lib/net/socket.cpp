@@ -11,8 +11,8 @@ namespace {
 
 constexpr std::size_t record_bytes = SSL3_RT_MAX_PLAIN_LENGTH;
 
-// Each record is a write of its own, which would otherwise wake the reader.
-void hold_packets(int descriptor, int on) {
+// Corks or uncorks the socket. OpenSSL writes each record separately, which would wake the reader.
+void cork(int descriptor, int on) {
 #ifdef TCP_CORK
   setsockopt(descriptor, IPPROTO_TCP, TCP_CORK, &on, sizeof on);
 #endif
@@ -28,7 +28,7 @@ std::size_t Socket::read_some(std::span<char> buffer, std::error_code& error) {
     error = error_of(SSL_read_ex(session_.get(), &buffer[total], buffer.size() - total, &count));
   }
   may_hold_input_ = error != asio::error::would_block;
-  if (total > 0) error.clear();  // The next read meets it again.
+  if (total > 0) error.clear();  // The next read reports it.
   return total;
 }
 
@@ -36,11 +36,11 @@ std::size_t Socket::write_some(std::string_view bytes, std::error_code& error) {
   if (!session_) return tcp.write_some(asio::buffer(bytes), error);
   std::size_t total = 0;
   error = tcp.is_open() ? std::error_code() : asio::error::bad_descriptor;
-  if (bytes.size() > record_bytes) hold_packets(tcp.native_handle(), 1);
+  if (bytes.size() > record_bytes) cork(tcp.native_handle(), 1);
   for (std::size_t count = 0; total < bytes.size() && !error; total += std::exchange(count, 0)) {
     error = error_of(SSL_write_ex(session_.get(), &bytes[total], bytes.size() - total, &count));
   }
-  if (bytes.size() > record_bytes) hold_packets(tcp.native_handle(), 0);
+  if (bytes.size() > record_bytes) cork(tcp.native_handle(), 0);
   if (total > 0) error.clear();
   return total;
 }
@@ -53,7 +53,7 @@ void Socket::finish_sending() {
 }
 
 void Socket::begin(const tls::Context& context) {
-  // OpenSSL writes without MSG_NOSIGNAL.
+  // OpenSSL writes without MSG_NOSIGNAL, so a closed peer would raise SIGPIPE.
   [[maybe_unused]] static const auto ignored = std::signal(SIGPIPE, SIG_IGN);
   session_.reset(SSL_new(context.get()), SSL_free);
   if (!session_) throw std::bad_alloc();
@@ -78,7 +78,7 @@ void Socket::begin_as_client(const tls::Context& context, const std::string& ser
   if (for_grpc) SSL_set_alpn_protos(session_.get(), h2.data(), h2.size());
 }
 
-std::error_code Socket::shake_hands(Until& awaited, std::string& failure) {
+std::error_code Socket::handshake(Until& awaited, std::string& failure) {
   const int result = SSL_do_handshake(session_.get());
   may_hold_input_ = result == 1;
   if (result == 1) return {};
@@ -96,6 +96,11 @@ std::string Socket::server_name() const {
   const char* name =
       session_ ? SSL_get_servername(session_.get(), TLSEXT_NAMETYPE_host_name) : nullptr;
   return name == nullptr ? "" : name;
+}
+
+std::string Socket::peer_ip() const {
+  std::error_code gone;
+  return tcp.remote_endpoint(gone).address().to_string();
 }
 
 std::error_code Socket::error_of(int result) const {

@@ -1,5 +1,6 @@
-// Socket is a non-blocking TCP connection on Asio, which speaks TLS once it has been told to begin.
-// Only its event loop may use it.
+// Socket is one non-blocking TCP connection on Asio, plain or in TLS. Only its event loop may use
+// it. It calls OpenSSL itself, because asio::ssl::stream copies all data once more, keeps buffers
+// for an idle connection, and cannot wait for input without reading it.
 #pragma once
 
 #include <functional>
@@ -24,13 +25,13 @@ class Socket {
   explicit Socket(asio::ip::tcp::socket connection) : tcp(std::move(connection)) {}
   explicit Socket(const asio::any_io_executor& executor) : tcp(executor) {}
 
-  // These do what they can at once. Having done nothing, they set `error`, perhaps to would_block.
+  // These move as many bytes as they can now. If none, they set `error`, perhaps to would_block.
   std::size_t read_some(std::span<char> buffer, std::error_code& error);
-  // Bytes that were not taken must lead the next write.
+  // The next write must start with the bytes that this one did not take.
   std::size_t write_some(std::string_view bytes, std::error_code& error);
   void finish_sending();
 
-  // Calls `then` later, even if the socket is closed first.
+  // Calls `then` from the event loop once the socket is ready, or has been closed.
   template <class Then>
   void when(Until event, Then then) {
     if (event == Until::Readable && may_hold_input_) {
@@ -40,15 +41,16 @@ class Socket {
                    [then = std::move(then)](std::error_code) mutable { then(); });
   }
 
-  // Of these two, one comes first, and then `shake_hands` until it gives anything but would_block.
+  // To start TLS, call one of these two, and then `handshake` for as long as it would block.
   void begin_as_server(const tls::Context& context);
   void begin_as_client(const tls::Context& context, const std::string& server_name, bool for_grpc);
-  // Sets what to wait for, or else why it failed.
-  std::error_code shake_hands(Until& awaited, std::string& failure);
+  // Advances the handshake. It sets `awaited` if it would block, and `failure` if it failed.
+  std::error_code handshake(Until& awaited, std::string& failure);
 
   [[nodiscard]] bool is_encrypted() const { return session_ != nullptr; }
-  // Returns the name that the client asked for in its handshake, if any.
+  // Returns the name that the client asked for in its handshake (SNI), if any.
   [[nodiscard]] std::string server_name() const;
+  [[nodiscard]] std::string peer_ip() const;
 
   asio::ip::tcp::socket tcp;
 

@@ -1,4 +1,4 @@
-// Small line charts, each drawn into an <svg> at its present size.
+// Draws the live page's line charts, each into an <svg> at its present size.
 
 const margin = { left: 38, right: 6, top: 6, bottom: 18 };
 
@@ -9,7 +9,7 @@ function add(parent, tag, attributes, text = "") {
   return parent.appendChild(node);
 }
 
-// The top of the axis: a round number whose half is whole, for whole values.
+// Returns the top of an axis: a round number, chosen so that the middle tick is round too.
 function roundUp(value, least) {
   if (value <= least) return least;
   const unit = 10 ** Math.floor(Math.log10(value));
@@ -26,7 +26,7 @@ function stretches(points) {
   return all.filter((stretch) => stretch.length > 0);
 }
 
-// Each point is the epochs done and the loss then, which may be of any size or sign.
+// Draws a training's loss from points of [epochs done, loss]. A loss may be of any size or sign.
 export function drawLoss(svg, points) {
   const { width, height } = svg.getBoundingClientRect();
   const [left, right, bottom] = [margin.left + 12, width - margin.right, height - margin.bottom];

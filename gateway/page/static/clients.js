@@ -1,4 +1,4 @@
-// The card of clients and their trainings. All but a client's name, state and time is its own claim.
+// Shows the card of clients and their trainings. All but a client's name, state and time is its own claim.
 
 import { drawLoss } from "./chart.js";
 import { byId, setText, showText } from "./dom.js";
@@ -17,7 +17,7 @@ function showState(node, state) {
   node.className = `state badge ${Object.hasOwn(looks, state) ? looks[state] : "busy"}`;
 }
 
-// Keeps each item's element, so that a selection in it survives.
+// Shows a list, reusing each item's element so that the user's selection in it survives.
 function showEach(parent, template, items, keyOf, show) {
   const old = new Map([...parent.children].map((node) => [node.dataset.key, node]));
   const keys = items.map((item) => String(keyOf(item)));
@@ -59,7 +59,7 @@ function showClient(node, { name, state, since, claims, trainings }) {
   showEach(node.querySelector(".trainings"), "training", trainings.toReversed(), (each) => each.id, showTraining);
 }
 
-// Only the latest of those that have gone are shown, or they would push the jobs off the screen.
+// Shows the connected clients, and only the last few that have gone, to leave room for the jobs.
 export function showClients(all) {
   const isHere = ({ state }) => state === "connected" || state === "silent";
   const clients = all.slice(0, all.filter(isHere).length + mostGone);

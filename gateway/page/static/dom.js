@@ -1,8 +1,8 @@
-// Small helpers for the page's elements and for statuses. Whatever comes from the cluster is set as text.
+// Updates the page's elements, and reads Kubernetes conditions. The cluster's data is set as text, never as HTML.
 
 export const byId = (id) => document.getElementById(id);
 
-// Leaves unchanged text alone, so that a selection in it survives.
+// Sets a node's text only if it differs, so that the user's selection in it survives.
 export function setText(node, text) {
   if (node.textContent !== text) node.textContent = text;
 }
@@ -40,7 +40,7 @@ export function describe(condition) {
   return condition && `${condition.reason}: ${condition.message}`;
 }
 
-// A task's error stands under the tiles, so it is cut off any other text that quotes it.
+// Cuts a quoted task error off a message, because the error is already shown under the tiles.
 export function withoutErrors(text, jobs) {
   const notes = jobs.flatMap((job) => job.notes ?? []).filter((note) => note.state.startsWith("Fail") && note.cause);
   const starts = notes.map((note) => text?.indexOf(note.cause.slice(0, 40))).filter((at) => at > 0);

@@ -1,4 +1,4 @@
-// One job's card: its size and the reason for it, its rollout, its decisions and its charts.
+// Shows one job's card: its size and the reason for it, its rollout, its decisions and its charts.
 
 import { drawChart } from "./chart.js";
 import { conditionOf, describe, fillTable, holding, setText, showText, withoutErrors } from "./dom.js";
@@ -11,7 +11,7 @@ function sizeOf(job, tasks, scaler, rest) {
   const here = ready.filter((task) => !task.site);
   const wanted = here.filter((task) => task.index < job.replicas).length;
   const elsewhere = ready.length - here.length;
-  // Another site's ps stands in for ours, with its size.
+  // A site without a ps uses another site's, and then has no size of its own to show.
   const borrowed = tasks.length > 0 && tasks.every((task) => task.site && task.index < job.replicas);
   const parts = [
     rest ?? (borrowed ? undefined : `${wanted} of ${job.replicas} ready`),
@@ -34,20 +34,20 @@ function rolloutOf(pool, tasks) {
   }
   if (!["RollingUpdate", "RollingBack", "Partitioned", "OnDelete", "Stopped"].includes(reason)) return undefined;
   const change = current && current !== update ? `${current} → ${update}, ` : "";
-  // The pool also counts new tasks that do not work, which are no progress.
+  // The pool's count includes updated tasks that are not ready, which are no progress yet.
   const count = (...states) => tasks.filter((task) => !task.site && states.includes(task.state)).length;
   const done = Math.max(0, updated - count("Starting", "Queued", "Waiting", "Failing"));
   const failing = count("Failing") > 0 ? `, ${count("Failing")} failing` : "";
   return { title: "Rollout", revisions: `${change}${done} of ${size} up to date${failing}`, done, size };
 }
 
-// The tasks and the pool's status are read apart, so one can be a moment behind the other.
+// Returns whether the membership and the pool's status match. Either can lag a moment behind.
 function agree(job, pool) {
   const ready = job.tasks.filter((task) => !task.site && task.state === "Ready").length;
   return (pool?.desiredReplicas ?? 0) === job.replicas && (pool?.readyReplicas ?? 0) === ready;
 }
 
-// The autoscaler stores its sentence only when its decision changes, so the reading in it is old.
+// Returns the autoscaler's explanation without its metric value, which dates from the last decision.
 function explanationOf(job, sentence = "") {
   const size = /held at (\d+)/.exec(sentence) ?? /^(?:wants|stays at) (\d+)/.exec(sentence);
   if (Number(size?.[1]) !== job.replicas) return undefined;
@@ -98,7 +98,7 @@ export function showJob(card, name, job, state) {
   const rest = rests[conditionOf(pool, "Ready")?.reason];
   setText(card.querySelector(".name"), name);
   setText(card.querySelector(".size"), sizeOf(job, tasks, scaler, rest));
-  // The causes under the tiles name every failing task, where this condition names one.
+  // Degraded names one failing task, so it is hidden when the list under the tiles names them all.
   const degraded = holding(pool, "Degraded");
   const isListed = ["PodFailing", "Unschedulable"].includes(degraded?.reason) && job.notes;
   showText(card.querySelector(".problem"), isListed ? undefined : withoutErrors(describe(degraded), [job]));

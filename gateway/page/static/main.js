@@ -1,4 +1,4 @@
-// Polls the gateway and keeps the page up to date.
+// The live page's entry point: polls the gateway, and keeps the page up to date.
 
 import { showClients } from "./clients.js";
 import { byId, conditionOf, describe, fillTable, holding, setText, showText, withoutErrors } from "./dom.js";
@@ -6,11 +6,11 @@ import { showJob } from "./job.js";
 import { listenToTiles, tasksOf } from "./tasks.js";
 
 const pollMilliseconds = 1000;
-const patienceMilliseconds = 5000;
+const timeoutMilliseconds = 5000;
 const cards = new Map();
 let lastShown;
 
-// The badge never looks better than the tiles under it, which may be a moment ahead of the status.
+// Shows the cluster's badge. It takes the tasks into account too, as the status may lag behind them.
 function showHealth(status, jobs) {
   const looks = { Failed: "bad", Succeeded: "good", Degraded: "bad", Failing: "bad", Progressing: "busy", Ready: "good" };
   const states = jobs.flatMap(tasksOf).map((task) => task.state);
@@ -25,7 +25,7 @@ function showJobs(jobs, state) {
   for (const [name, card] of cards) {
     if (!Object.hasOwn(jobs, name) && cards.delete(name)) card.remove();
   }
-  // The jobs that do the work come before the one that holds the model, whenever each was added.
+  // The cards are in alphabetical order, with ps last.
   const names = Object.keys(jobs).sort((a, b) => (a === "ps") - (b === "ps") || (a < b ? -1 : 1));
   names.forEach((name, at) => {
     if (!cards.has(name)) {
@@ -72,7 +72,7 @@ function show({ cluster, namespace, jobs, sites }, state) {
   setText(byId("namespace"), `${namespace} / `);
   setText(byId("cluster"), cluster);
   showHealth(state.cluster, Object.values(jobs));
-  // A pool's trouble is told on its own card.
+  // A degraded pool is reported on its job's card, and not here again.
   const inAPool = Object.values(state.pools ?? {}).some((pool) => holding(pool, "Degraded"));
   const trouble = holding(state.cluster, "Failed") ?? (inAPool ? undefined : holding(state.cluster, "Degraded"));
   showText(byId("problem"), withoutErrors(describe(trouble), Object.values(jobs)));
@@ -84,7 +84,7 @@ function show({ cluster, namespace, jobs, sites }, state) {
 }
 
 async function get(path) {
-  const response = await fetch(path, { signal: AbortSignal.timeout(patienceMilliseconds) });
+  const response = await fetch(path, { signal: AbortSignal.timeout(timeoutMilliseconds) });
   if (!response.ok) throw new Error(`status ${response.status}`);
   return response.json();
 }
@@ -95,7 +95,7 @@ function showLink(link, warning) {
   document.body.classList.toggle("stale", Boolean(warning));
 }
 
-// Only the clients and the load come from the gateway itself. The rest needs the other two.
+// Returns the connection's label, and a warning if the API server or the operator is down.
 function linkOf({ current, problem, operatorDown }) {
   const rest = "Tasks and sizes may be out of date; clients and load are live.";
   if (!current) return ["Reading the status…"];
@@ -108,10 +108,10 @@ async function refresh() {
   if (document.hidden) {
     showLink("Paused");
   } else {
-    const answers = await Promise.all([get("page/membership"), get("page/state")]).catch(() => undefined);
-    if (answers) {
-      const [membership, state] = answers;
-      // What the gateway read before this page was open, or long ago, is not shown as the present.
+    const responses = await Promise.all([get("page/membership"), get("page/state")]).catch(() => undefined);
+    if (responses) {
+      const [membership, state] = responses;
+      // Statuses that the gateway read long ago are left out.
       show(membership, state.current ? state : { ...state, cluster: undefined, pools: undefined });
       lastShown = new Date();
       showLink(...linkOf(state));

@@ -1,4 +1,4 @@
-// A job's tiles, one for each task, and the details of the one that is chosen by pointer, touch or keys.
+// Shows a job's tiles, one for each task, and the details of the one that is chosen by pointer, touch or keys.
 
 import { resize, setText } from "./dom.js";
 
@@ -8,7 +8,7 @@ const mostNamed = 8;
 const longestCause = 80;
 const indicesPerSite = 4000;
 
-// Adds what the operator noted. A task that has ended is known by its note alone.
+// Returns a job's tasks, with the states and causes from its notes. An ended task is only in the notes.
 export function tasksOf(job) {
   const tasks = new Map(job.tasks.map((task) => [`${task.site}/${task.index}`, { ...task }]));
   for (const { state, cause, indices } of job.notes ?? []) {
@@ -29,7 +29,7 @@ function detailsOf(job, task, readings) {
   const load = cores !== undefined && `${cores.toFixed(2)} cores, ${inFlight} requests in flight`;
   const address = !task.site && task.endpoint && (task.address ?? task.endpoint);
   const ip = task.endpoint?.includes(".site:") ? undefined : task.endpoint;
-  // The whole of a long cause stands under the tiles.
+  // A long cause is cut here, and shown whole under the tiles.
   const cause = task.cause?.length > longestCause ? `${task.cause.slice(0, longestCause)}…` : task.cause;
   return [`${nameOf(job, task)}: ${task.state}`, cause, address, ip, load].filter(Boolean).join("\n");
 }
@@ -39,7 +39,7 @@ function showDetails(list, text) {
   list.parentElement.querySelector(".sheet").hidden = !text;
 }
 
-// The tile keeps the focus, so that the keys go on from there.
+// Closes a task's details. Its tile keeps the focus, so that the arrow keys go on from there.
 function closeDetails(list) {
   const tile = list.querySelector("[aria-pressed=true]");
   if (!tile) return;
@@ -49,7 +49,7 @@ function closeDetails(list) {
   showDetails(list, undefined);
 }
 
-// The tiles are one stop for the Tab key, and the arrow keys move among them.
+// Selects a tile, and makes it the list's only stop for the Tab key. Arrow keys reach the others.
 function choose(list, tile) {
   for (const each of list.querySelectorAll("[tabindex='0'], [aria-pressed=true]")) {
     each.tabIndex = -1;
