@@ -14,8 +14,8 @@ add_library(tensor-s3 MODULE storage/aws_store.cpp)
 target_link_libraries(tensor-s3 PRIVATE ${AWS_S3} ${AWS_CORE} ${AWS_CRT})
 set_target_properties(tensor-s3 PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
-tensor_library(worker activity.cpp settings.cpp storage/block_cache.cpp storage/buckets.cpp
-  ${generated}.cc LINKS server-def)
+tensor_library(worker activity.cpp collectives.cpp settings.cpp storage/block_cache.cpp
+  storage/buckets.cpp ${generated}.cc LINKS server-def)
 tensor_program(tensor-worker main.cpp cpu_check.cpp early_listener.cpp gpus.cpp kind.cpp metrics.cpp
   ops_service.cpp own_server.cpp plugins.cpp server.cpp sessions_service.cpp storage/filesystem.cpp
   patches/abandoned_steps.cpp patches/determinism.cpp patches/grpc_hooks.cpp patches/idle_threads.cpp

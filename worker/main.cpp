@@ -9,6 +9,7 @@
 #include <gperftools/malloc_extension_c.h>
 #include <sched.h>
 #include <semaphore.h>
+#include <tensorflow/c/c_api.h>
 #include <unistd.h>
 
 #include "domain/topology/names.hpp"
@@ -30,7 +31,7 @@ constexpr double quiet_cpu_seconds = 0.1;
 
 sem_t stop_requested;
 
-// A handler, unlike a blocked signal, also covers threads that a library started before main.
+// Catches SIGTERM and SIGINT with a handler, which also covers threads that started before main.
 void catch_stop_signals() {
   sem_init(&stop_requested, 0, 0);
   for (const int signal : {SIGTERM, SIGINT}) {
@@ -70,8 +71,7 @@ std::optional<std::string> variable(const std::string& name) {
   status.get("/readyz",
              [&] { return draining ? http::Reply{503, "draining\n"} : http::Reply{200, "ok\n"}; });
   status.get("/metrics", [] {
-    return http::Reply{200, metrics_text(activity.read(Clock::now()), tensorflow_version()),
-                       http::prometheus_text};
+    return http::Reply{200, metrics_text(activity.read(Clock::now())), http::prometheus_text};
   });
   if (early_listener() >= 0) {
     status.start_on(early_listener());
@@ -83,10 +83,10 @@ std::optional<std::string> variable(const std::string& name) {
                         {"metricsPort", std::to_string(metrics_port)},
                         {"interOpThreads", std::to_string(settings.inter_op_threads)},
                         {"intraOpThreads", std::to_string(settings.intra_op_threads)},
-                        {"tensorflow", tensorflow_version()}});
+                        {"tensorflow", TF_Version()}});
 
-  // The allocator would otherwise keep what departed clients freed, which the pod is charged for.
-  // This goes by CPU time, as a request that only waits would keep the worker from ever being idle.
+  // Freed memory is given back whenever the worker is quiet, or the pod would be charged for it.
+  // Quiet goes by CPU time, as a request that only waits would keep the worker from being idle.
   for (double used = 0; !stop_is_requested_within(between_trims); used = cpu_seconds()) {
     abort_abandoned_steps(settings.port);
     if (cpu_seconds() - used < quiet_cpu_seconds) MallocExtension_ReleaseFreeMemory();
@@ -106,8 +106,8 @@ std::optional<std::string> variable(const std::string& name) {
 
 int main(int argc, char** argv) {
   CLI::App app("Serves TensorFlow as the task that the variable TENSOR_SERVER_DEF describes.");
-  app.set_version_flag("--version", std::string(TENSOR_VERSION " (TensorFlow ") +
-                                        tensor::worker::tensorflow_version() + ")");
+  app.set_version_flag("--version",
+                       std::string(TENSOR_VERSION " (TensorFlow ") + TF_Version() + ")");
   int metrics_port = tensor::topology::metrics_port;
   app.add_option("--metrics-port", metrics_port, "Port of /healthz, /readyz and /metrics")
       ->check(CLI::Range(0, 65535))

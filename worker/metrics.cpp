@@ -2,6 +2,7 @@
 
 #include <prometheus/metric_family.h>
 #include <prometheus/text_serializer.h>
+#include <tensorflow/c/c_api.h>
 
 #include "domain/topology/series.hpp"
 #include "lib/support/process.hpp"
@@ -19,7 +20,7 @@ prometheus::MetricFamily family(const char* name, const char* help, MetricType t
 
 }  // namespace
 
-std::string metrics_text(const Activity::Reading& activity, std::string_view tensorflow_version) {
+std::string metrics_text(const Activity::Reading& activity) {
   const auto cache = block_cache_counts();
   return prometheus::TextSerializer().Serialize({
       family(topology::cpu_series, "CPU time used.", MetricType::Counter, cpu_seconds()),
@@ -39,7 +40,7 @@ std::string metrics_text(const Activity::Reading& activity, std::string_view ten
       family("tensor_worker_block_cache_bytes", "Bytes that the cache holds.", MetricType::Gauge,
              static_cast<double>(cache.held_bytes)),
       family("tensor_worker_info", "The version of TensorFlow.", MetricType::Gauge, 1,
-             {{"tensorflow_version", std::string(tensorflow_version)}}),
+             {{"tensorflow_version", TF_Version()}}),
   });
 }
 

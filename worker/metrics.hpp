@@ -2,14 +2,12 @@
 #pragma once
 
 #include <string>
-#include <string_view>
 
 #include "worker/activity.hpp"
 
 namespace tensor::worker {
 
 // The text has this process's CPU time and memory as they are now.
-[[nodiscard]] std::string metrics_text(const Activity::Reading& activity,
-                                       std::string_view tensorflow_version);
+[[nodiscard]] std::string metrics_text(const Activity::Reading& activity);
 
 }  // namespace tensor::worker

@@ -33,8 +33,8 @@ class OpsService final : public grpc::Service {
   }
 
  private:
-  grpc::Status record(grpc::ServerContext*, const RecordRequest* asked, Recording* recording) {
-    const auto milliseconds = asked->milliseconds();
+  grpc::Status record(grpc::ServerContext*, const RecordRequest* wanted, Recording* recording) {
+    const auto milliseconds = wanted->milliseconds();
     if (milliseconds == 0 || milliseconds > 1000 * topology::max_recording_seconds) {
       return {grpc::StatusCode::INVALID_ARGUMENT, "the duration is out of range"};
     }

@@ -11,6 +11,7 @@
 #include "worker/own_server.hpp"
 #include "worker/patches/grpc_hooks.hpp"
 #include "worker/patches/kernel_threads.hpp"
+#include "worker/patches/patch.hpp"
 #include "worker/patches/tls.hpp"
 #include "worker/plugins.hpp"
 #include "worker/sessions_service.hpp"
@@ -29,7 +30,7 @@ void TF_CloseWritableFile(TF_WritableFileHandle* file, TF_Status* status);
 namespace tensor::worker {
 namespace {
 
-// TensorFlow's protocol has no call for the version, so clients read this file with an op.
+// Writes TensorFlow's version to a file that clients read with an op, as no call returns it.
 void publish_version() {
   const char* const name = "ram://tensor-worker/tensorflow-version";
   const auto failure = std::string("cannot write ") + name;
@@ -42,8 +43,6 @@ void publish_version() {
 }
 
 }  // namespace
-
-const char* tensorflow_version() { return TF_Version(); }
 
 void start_server(const Settings& settings, Activity& activity) {
   // Each client's context makes a pool of its own, which obeys this alone.
@@ -74,7 +73,7 @@ void start_server(const Settings& settings, Activity& activity) {
   checked(failure, [&](TF_Status* status) {
     server = TF_NewServer(settings.server_def.data(), settings.server_def.size(), status);
   });
-  if (settings.tls) confirm_tls();
+  check_patches();
   checked(failure, [&](TF_Status* status) { TF_ServerStart(server, status); });
   if (!settings.priming_request.empty()) {
     call_self(settings.port, "/tensorflow.eager.EagerService/CreateContext",

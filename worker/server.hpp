@@ -7,10 +7,8 @@
 
 namespace tensor::worker {
 
-[[nodiscard]] const char* tensorflow_version();
-
-// The server cannot be stopped, so leave with _exit. Call this before any other thread starts, as
-// it sets environment variables. It returns once clients may come, or throws std::runtime_error.
+// Returns once the server is ready, or throws std::runtime_error. It sets environment variables, so
+// call it before any other thread starts. The server cannot be stopped, so leave with _exit.
 void start_server(const Settings& settings, Activity& activity);
 
 }  // namespace tensor::worker

@@ -22,8 +22,8 @@ namespace {
 using grpc::ByteBuffer;
 using Steps = grpc::ServerReaderWriter<ByteBuffer, ByteBuffer>;
 
-constexpr auto between_looks = std::chrono::milliseconds(200);
-// A step that was cut short may still make a variable after its container has been cleared.
+constexpr auto poll_interval = std::chrono::milliseconds(200);
+// A container is cleared again after this long, as a step that was cut short may make a variable.
 constexpr auto until_steps_have_ended = std::chrono::seconds(5);
 
 // How much more this process may use, by the machine's memory and by its container's limit.
@@ -83,7 +83,7 @@ class SessionsService final : public grpc::Service {
     response.set_free_bytes(free_memory());
     response.mutable_kind()->Assign(kind_.begin(), kind_.end());
     client->Write(response);
-    while (!call->IsCancelled()) std::this_thread::sleep_for(between_looks);
+    while (!call->IsCancelled()) std::this_thread::sleep_for(poll_interval);
 
     // Each of these fails where there is nothing to free, as when the client has done it already.
     const OwnServer server(port_);

@@ -1,7 +1,6 @@
-// The service `tensor.Sessions`, which adds to TensorFlow's master what a distant client needs.
-// `Hold` ties a session, or a container of variables, to an open call, and frees it when that call
-// ends. TensorFlow would keep both for good. `Run` takes a stream of RunStep requests, and runs
-// them one after another, so that a client can send steps without waiting for the last one's
+// Serves `tensor.Sessions`, which adds two methods to TensorFlow's master. `Hold` ties a session,
+// or a container of variables, to an open call, and frees it when that call ends. `Run` takes a
+// stream of RunStep requests and runs them in order, so that a client need not wait for each
 // result.
 #pragma once
 

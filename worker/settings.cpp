@@ -1,15 +1,14 @@
 #include "worker/settings.hpp"
 
 #include <algorithm>
-#include <set>
 
 #include <google/protobuf/util/json_util.h>
 
 #include "domain/topology/names.hpp"
 #include "domain/topology/server_def.pb.h"
-#include "domain/topology/site_endpoint.hpp"
 #include "lib/support/input_error.hpp"
 #include "lib/support/text.hpp"
+#include "worker/collectives.hpp"
 #include "worker/wire.pb.h"
 
 namespace tensor::worker {
@@ -17,12 +16,11 @@ namespace {
 
 using proto::ServerDef;
 
-// TensorFlow's handlers block a thread of the boot pool for as long as their op runs. Without
-// spare ones, a long op would hold up pings, membership changes and the ops that it waits for.
+// The server's own pool has this many threads beyond the CPUs. A handler blocks one while its op
+// runs, so a long op would otherwise hold up pings, changes of cluster and the ops it waits for.
 constexpr int spare_handler_threads = 15;
-constexpr std::uint64_t priming_context_id = 1;
 constexpr int default_cache_mib = 256;
-// Workers with up to this many threads compute the same bits. More parts would slow small ones.
+// Kernels cut their work into this many parts, so workers of up to this many threads round alike.
 constexpr int default_kernel_parts = 16;
 constexpr int most_kernel_parts = 1024;
 
@@ -67,45 +65,7 @@ int port_of(const ServerDef& server_def, const std::string& address) {
   return static_cast<int>(*port);
 }
 
-std::string priming_request(ServerDef server_def, const std::string& address,
-                            const std::string& job_list) {
-  const auto host = topology::hostname({server_def.job_name(), server_def.task_index()});
-  if (!address.starts_with(host + ".")) {
-    throw InputError("TENSOR_JOBS needs this task's address to start with \"" + host +
-                     ".\", as its peers' follow from it, but it is \"" + address + "\"");
-  }
-  const auto domain = address.substr(host.size());
-  std::set<std::string> jobs = {server_def.job_name()};
-  for (const auto& name : split(job_list, ',')) jobs.insert(name);
-  server_def.clear_cluster();
-  for (const auto& name : jobs) {
-    auto& job = *server_def.mutable_cluster()->add_job();
-    job.set_name(name);
-    for (int index = 0; index < topology::max_tasks; ++index) {
-      (*job.mutable_tasks())[index] = topology::hostname({name, index}) + domain;
-    }
-  }
-  // Every task must name the same leader, whatever the order of the jobs.
-  const auto leader = jobs.contains("worker") ? "worker" : *jobs.begin();
-  ServerDefSuffix suffix;
-  auto& config = *suffix.mutable_default_session_config();
-  config.mutable_experimental()->set_collective_group_leader("/job:" + leader +
-                                                             "/replica:0/task:0");
-  config.set_inter_op_parallelism_threads(1);  // This context runs nothing.
-  CreateContextRequest request;
-  request.set_server_def(server_def.SerializeAsString() + suffix.SerializeAsString());
-  request.set_context_id(priming_context_id);
-  return request.SerializeAsString();
-}
-
 }  // namespace
-
-Route TlsSettings::route_to(const std::string& target) const {
-  const auto endpoint = topology::parse_site_endpoint(target.substr(target.rfind('/') + 1));
-  if (!endpoint) return {target};
-  if (endpoint->site_id == site_id) return {"dns:///" + host_port(endpoint->ip, endpoint->port)};
-  return {"dns:///" + gateway, endpoint->server_name()};
-}
 
 Settings read_settings(const Environment& environment, int available_cpus) {
   auto server_def = parse_server_def(environment("TENSOR_SERVER_DEF"));
@@ -129,8 +89,8 @@ Settings read_settings(const Environment& environment, int available_cpus) {
     cpus = std::min(cpus, (limit - 1) / 1000 + 1);
   }
   settings.inter_op_threads = read_int(environment, "TF_NUM_INTEROP_THREADS").value_or(cpus);
-  const int asked = read_int(environment, "TF_NUM_INTRAOP_THREADS").value_or(0);
-  const int threads = std::min(asked > 0 ? asked : cpus, most_kernel_parts);
+  const int requested = read_int(environment, "TF_NUM_INTRAOP_THREADS").value_or(0);
+  const int threads = std::min(requested > 0 ? requested : cpus, most_kernel_parts);
   settings.kernel_parts = read_int(environment, "TENSOR_KERNEL_PARTS")
                               .value_or(std::max(threads, default_kernel_parts));
   if (settings.kernel_parts < 1 || settings.kernel_parts > most_kernel_parts) {

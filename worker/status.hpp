@@ -9,11 +9,12 @@
 
 namespace tensor::worker {
 
+using Status = std::unique_ptr<TF_Status, decltype(&TF_DeleteStatus)>;
+
 // Runs the call, and throws std::runtime_error if it sets an error.
 template <typename Call>
 void checked(const std::string& failure, Call&& call) {
-  const std::unique_ptr<TF_Status, decltype(&TF_DeleteStatus)> status(TF_NewStatus(),
-                                                                      TF_DeleteStatus);
+  const Status status(TF_NewStatus(), TF_DeleteStatus);
   call(status.get());
   if (TF_GetCode(status.get()) != TF_OK) {
     throw std::runtime_error(failure + ": " + TF_Message(status.get()));

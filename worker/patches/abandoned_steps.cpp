@@ -9,6 +9,7 @@
 
 #include "lib/support/logging.hpp"
 #include "worker/own_server.hpp"
+#include "worker/patches/patch.hpp"
 #include "worker/wire.pb.h"
 
 namespace tensor::worker {
@@ -16,8 +17,16 @@ namespace {
 
 namespace rpc = grpc::experimental;
 
+const auto* step_id_field() {
+  using google::protobuf::DescriptorPool;
+  return DescriptorPool::generated_pool()->FindFieldByName("tensorflow.RunGraphRequest.step_id");
+}
+
+const auto& patch = patches.emplace_back(
+    Patch{"abandoned_steps", "leak steps", {}, [] { return step_id_field() != nullptr; }});
+
 std::mutex mutex;
-// Each call that is yet to be answered, with its step's id. The mutex guards it.
+// Maps each RunGraph call in progress to its step's id. The mutex guards it.
 std::map<const grpc::ServerContextBase*, std::int64_t> unanswered;
 
 class Watcher final : public rpc::Interceptor {
@@ -29,9 +38,8 @@ class Watcher final : public rpc::Interceptor {
     using Hook = rpc::InterceptionHookPoints;
     if (batch->QueryInterceptionHookPoint(Hook::POST_RECV_MESSAGE)) {
       if (const auto* request = static_cast<google::protobuf::Message*>(batch->GetRecvMessage())) {
-        const auto* field = request->GetDescriptor()->FindFieldByName("step_id");
         const std::lock_guard lock(mutex);
-        unanswered[call_] = request->GetReflection()->GetInt64(*request, field);
+        unanswered[call_] = request->GetReflection()->GetInt64(*request, step_id_field());
       }
     }
     if (batch->QueryInterceptionHookPoint(Hook::PRE_SEND_STATUS)) forget();
@@ -47,19 +55,11 @@ class Watcher final : public rpc::Interceptor {
   const grpc::ServerContextBase* call_;
 };
 
-class WatcherFactory final : public rpc::ServerInterceptorFactoryInterface {
- public:
-  rpc::Interceptor* CreateServerInterceptor(rpc::ServerRpcInfo* call) override {
-    const std::string_view method = call->method() != nullptr ? call->method() : "";
-    const bool is_step = method == "/tensorflow.WorkerService/RunGraph";
-    return is_step ? new Watcher(call->server_context()) : nullptr;
-  }
-};
-
 }  // namespace
 
-std::unique_ptr<rpc::ServerInterceptorFactoryInterface> watch_steps() {
-  return std::make_unique<WatcherFactory>();
+rpc::Interceptor* watch_step(rpc::ServerRpcInfo* call) {
+  const bool is_step = call->method() == std::string_view("/tensorflow.WorkerService/RunGraph");
+  return is_step ? new Watcher(call->server_context()) : nullptr;
 }
 
 void abort_abandoned_steps(int port) {

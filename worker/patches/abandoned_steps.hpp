@@ -3,16 +3,14 @@
 // for good for tensors from its peers, keep its memory, and keep both ends from draining.
 #pragma once
 
-#include <memory>
-
 #include <grpcpp/support/server_interceptor.h>
 
 namespace tensor::worker {
 
-// Its interceptors note each step under way.
-[[nodiscard]] std::unique_ptr<grpc::experimental::ServerInterceptorFactoryInterface> watch_steps();
+// Returns a new gRPC interceptor that notes the step in progress, or null if the call runs none.
+grpc::experimental::Interceptor* watch_step(grpc::experimental::ServerRpcInfo* call);
 
-// Aborts each step whose call is cancelled, and yet unanswered. `port` is the server's own.
+// Aborts each step whose call was cancelled and has not ended. `port` is the server's own.
 void abort_abandoned_steps(int port);
 
 }  // namespace tensor::worker

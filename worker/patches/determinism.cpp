@@ -1,5 +1,3 @@
-// The two definitions at the end of this file answer in libtensorflow's place.
-
 #include "worker/patches/determinism.hpp"
 
 #include <algorithm>
@@ -26,10 +24,13 @@ absl::Status AttachDef(const absl::Status& status, const NodeDef& node, bool all
 namespace tensor::worker {
 namespace {
 
-constexpr std::string_view verdict = " has no deterministic kernel for a GPU";
+constexpr std::string_view explanation = " has no deterministic kernel for a GPU";
 std::atomic<bool> is_on = false;
+const auto& patch = patches.emplace_back(
+    "determinism", "round unrepeatably",
+    std::vector{symbol_of(&tsl::OpDeterminismRequired), symbol_of(&tensorflow::AttachDef)});
 
-// Says whether the function with this code asks for the sake of something other than rounding.
+// Returns whether the caller at this address wants determinism for another purpose than rounding.
 bool is_exempt(const void* code) {
   // Finding a function's name takes a pass over all of the library's symbols.
   static auto* const known = new std::unordered_map<const void*, bool>;
@@ -45,18 +46,18 @@ bool is_exempt(const void* code) {
   return entry->second;
 }
 
-// Kernels word this in many ways, and several leave out which op they are.
+// Returns whether a kernel refuses for want of determinism. Several do not say which op they are.
 bool is_unexplained_refusal(const absl::Status& status) {
   const std::string_view message = status.message();
   return is_on && absl::IsUnimplemented(status) && message.find("eterminis") != std::string::npos &&
-         message.find(verdict) == std::string::npos;
+         message.find(explanation) == std::string::npos;
 }
 
 absl::Status explained(const absl::Status& refusal, const google::protobuf::Message& node) {
   const auto op =
       node.GetReflection()->GetString(node, node.GetDescriptor()->FindFieldByName("op"));
   return absl::UnimplementedError(
-      "the op " + op + std::string(verdict) +
+      "the op " + op + std::string(explanation) +
       "; to run it anyway, with bits that may differ from run to run, set TF_DETERMINISTIC_OPS=0 in"
       " the job's template. TensorFlow says: " +
       std::string(refusal.message()));
@@ -77,7 +78,7 @@ bool tsl::OpDeterminismRequired() {
   return worker::is_on ? !worker::is_exempt(__builtin_return_address(0)) : original();
 }
 
-// TensorFlow calls this for a node whose kernel has failed, or could not be made.
+// Replaces the call that adds a failed node to its error, to name the op and the remedy.
 absl::Status tensorflow::AttachDef(const absl::Status& status, const NodeDef& node,
                                    bool allows_several) {
   static auto* const original = worker::library_version(&AttachDef);

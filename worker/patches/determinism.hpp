@@ -1,11 +1,11 @@
-// Has TensorFlow choose GPU kernels that give the same bits each time, and names any op that has
-// none.
+// Makes TensorFlow choose GPU kernels that give the same bits each time, and names any op that has
+// none. It replaces the function by which kernels check TensorFlow's own switch.
 #pragma once
 
 namespace tensor::worker {
 
-// TensorFlow's own switch also refuses random ops without a seed and the clock, and serialises
-// tf.data. This one leaves those alone.
+// Turns it on. Unlike TensorFlow's switch, this still allows unseeded random ops and the clock, and
+// keeps tf.data parallel.
 void use_deterministic_kernels();
 
 // Says whether this switch or TensorFlow's is on.

@@ -7,17 +7,19 @@
 #include <grpcpp/support/server_interceptor.h>
 
 #include "worker/patches/abandoned_steps.hpp"
+#include "worker/patches/patch.hpp"
 
 namespace tensor::worker {
 namespace {
 
 namespace rpc = grpc::experimental;
 
-// gRPC takes a plain function as a plugin's factory, which can capture nothing.
+// These are the plugin's state. It is global, as a plugin's factory is a plain function.
 Activity* counted_activity = nullptr;
 std::vector<grpc::Service*> added_services;
+bool is_hooked = false;
 
-// Counts messages rather than calls, so that an open but quiet stream is not work.
+// Counts a call's requests in flight, message by message, so that a quiet stream is not work.
 class Counter final : public rpc::Interceptor {
  public:
   ~Counter() override { end_all(); }
@@ -34,8 +36,8 @@ class Counter final : public rpc::Interceptor {
         batch->QueryInterceptionHookPoint(Hook::PRE_SEND_STATUS)) {
       end_all();
     }
-    // Nobody waits for a cancelled call, and TensorFlow never answers one that asks for a tensor of
-    // a step that has not started here.
+    // A cancelled call ends its requests. TensorFlow never answers one for a tensor of a step that
+    // has not started here.
     if (batch->QueryInterceptionHookPoint(Hook::POST_RECV_CLOSE)) is_closed_ = true;
     if (is_closed_) end_all();
     batch->Proceed();
@@ -52,10 +54,14 @@ class Counter final : public rpc::Interceptor {
   std::atomic<bool> is_closed_ = false;
 };
 
-class CounterFactory final : public rpc::ServerInterceptorFactoryInterface {
- public:
+rpc::Interceptor* count_work(rpc::ServerRpcInfo* call) {
+  return is_work(call->method()) ? new Counter : nullptr;
+}
+
+template <auto make>
+struct Factory final : rpc::ServerInterceptorFactoryInterface {
   rpc::Interceptor* CreateServerInterceptor(rpc::ServerRpcInfo* call) override {
-    return call->method() != nullptr && is_work(call->method()) ? new Counter : nullptr;
+    return call->method() != nullptr ? make(call) : nullptr;
   }
 };
 
@@ -65,10 +71,11 @@ class Plugin final : public grpc::ServerBuilderPlugin {
 
   void UpdateServerBuilder(grpc::ServerBuilder* builder) override {
     std::vector<std::unique_ptr<rpc::ServerInterceptorFactoryInterface>> factories;
-    factories.push_back(std::make_unique<CounterFactory>());
-    factories.push_back(watch_steps());
+    factories.push_back(std::make_unique<Factory<count_work>>());
+    factories.push_back(std::make_unique<Factory<watch_step>>());
     builder->experimental().SetInterceptorCreators(std::move(factories));
     for (auto* service : added_services) builder->RegisterService(service);
+    is_hooked = true;
   }
 
   // By default the server hangs up on a client that pings during a long op.
@@ -87,6 +94,7 @@ class Plugin final : public grpc::ServerBuilderPlugin {
 void install_grpc_hooks(Activity& activity, std::vector<grpc::Service*> services) {
   added_services = std::move(services);
   counted_activity = &activity;
+  patches.push_back({"grpc_hooks", "miscount requests", {}, [] { return is_hooked; }});
   grpc::EnableDefaultHealthCheckService(true);
   grpc::ServerBuilder::InternalAddPluginFactory(
       []() -> std::unique_ptr<grpc::ServerBuilderPlugin> { return std::make_unique<Plugin>(); });

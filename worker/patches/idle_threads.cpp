@@ -1,16 +1,18 @@
 // Ends the four threads that TensorFlow leaks for each client, and for each change of its cluster.
-//
-// Each of them waits on a gRPC completion queue, and asks whether it is still needed only after an
-// event, which an abandoned queue never gets. This file stands in for gRPC's own wait, and hands
-// those threads an empty event now and then.
+// Each waits on a gRPC completion queue, and checks whether it is still needed only after an event,
+// which an abandoned queue never gets. This replaces gRPC's wait, and sends them empty events.
 
-#include <dlfcn.h>
 #include <grpcpp/completion_queue.h>
 #include <tensorflow/c/c_api.h>
+
+#include "worker/patches/patch.hpp"
 
 namespace {
 
 constexpr int seconds_between_events = 2;
+constexpr auto wait_symbol = "_ZN4grpc15CompletionQueue17AsyncNextInternalEPPvPb12gpr_timespec";
+const auto& patch =
+    tensor::worker::patches.emplace_back("idle_threads", "leak threads", std::vector{wait_symbol});
 
 // This has the layout of tsl::GrpcClientCQTag, as which TensorFlow reads its client queues' events.
 struct EmptyEvent {
@@ -29,8 +31,7 @@ const void* library_of(const void* code) {
 grpc::CompletionQueue::NextStatus grpc::CompletionQueue::AsyncNextInternal(void** tag, bool* ok,
                                                                            gpr_timespec deadline) {
   using Wait = NextStatus (*)(CompletionQueue*, void**, bool*, gpr_timespec);
-  static const auto wait = reinterpret_cast<Wait>(
-      dlsym(RTLD_NEXT, "_ZN4grpc15CompletionQueue17AsyncNextInternalEPPvPb12gpr_timespec"));
+  static const auto wait = reinterpret_cast<Wait>(dlsym(RTLD_NEXT, wait_symbol));
   // Such a thread waits on one queue all its life, so its first wait tells it from all others.
   thread_local const CompletionQueue* const client_queue =
       dynamic_cast<ServerCompletionQueue*>(this) == nullptr &&

@@ -1,5 +1,5 @@
-// Every kernel that runs on the CPU passes through these two functions, which answer in
-// libtensorflow's place.
+// Replaces the two functions through which TensorFlow runs every CPU kernel, so that the patches
+// kernel_threads and record_writes can tell which kernel is running.
 
 #include <future>
 
@@ -12,6 +12,11 @@ namespace tensorflow {
 
 namespace worker = tensor::worker;
 
+static const auto& patch =
+    worker::patches.emplace_back("kernel_hooks", "run kernels without their patches",
+                                 std::vector{worker::symbol_of(&ThreadPoolDevice::Compute),
+                                             worker::symbol_of(&ThreadPoolDevice::ComputeAsync)});
+
 void ThreadPoolDevice::ComputeAsync(AsyncOpKernel* kernel, OpKernelContext* context,
                                     std::function<void()> done) {
   static auto* const compute = worker::library_version(&ThreadPoolDevice::ComputeAsync);
@@ -21,7 +26,7 @@ void ThreadPoolDevice::ComputeAsync(AsyncOpKernel* kernel, OpKernelContext* cont
   compute(this, kernel, context, std::move(done));
 }
 
-// An op that is run by itself comes this way, even one that is asynchronous.
+// Runs a kernel to its end. An op that is run by itself comes this way, even if asynchronous.
 void ThreadPoolDevice::Compute(OpKernel* kernel, OpKernelContext* context) {
   static auto* const compute = worker::library_version(&ThreadPoolDevice::Compute);
   if (const auto name = worker::class_of(*kernel); !worker::writes_records(name)) {

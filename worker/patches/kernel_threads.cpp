@@ -37,12 +37,13 @@ namespace {
 
 int thread_count = 0;
 int part_count = 0;
+bool has_made_pool = false;
 thread_local std::string_view running_kernel;
 
 bool is_running(std::string_view name) { return running_kernel.find(name) != std::string::npos; }
 
-// These kernels' parts add into shared sums, or into a sum for each thread, in whichever order they
-// happen to run.
+// Returns whether the running kernel adds its parts up in whichever order they happen to finish.
+// Such a kernel is run on one thread.
 bool is_running_a_race() {
   constexpr std::array racing{"ScatterUpdateOp", "BincountOp", "CropAndResizeGradImageOp"};
   return std::ranges::any_of(racing, is_running);
@@ -74,12 +75,13 @@ void set_kernel_threads(int threads, int parts) {
   thread_count = threads;
   part_count = parts;
   setenv("TF_NUM_INTRAOP_THREADS", std::to_string(parts).c_str(), 1);
+  patches.push_back({"kernel_threads", "round unrepeatably", {}, [] { return has_made_pool; }});
 }
 
 RunningKernel::RunningKernel(std::string_view name) : outer_(std::exchange(running_kernel, name)) {}
 RunningKernel::~RunningKernel() { running_kernel = outer_; }
 
-// TensorFlow makes one pool for all kernels, such as "numa_-1_Eigen", and never frees it.
+// Replaces a thread pool's constructor, to wrap the one pool that runs kernels, "numa_-1_Eigen".
 void construct(ThreadPool* pool, void* system, const void* options, const std::string& name,
                int threads, bool spins, void* allocator) {
   static auto* const original = library_version(&construct);
@@ -89,12 +91,13 @@ void construct(ThreadPool* pool, void* system, const void* options, const std::s
   auto* const real = new ThreadPool;
   original(real, system, options, name, thread_count, spins, allocator);
   construct_on(pool, new PoolOfParts(*inner_of(real)));
+  has_made_pool = true;
 }
 
 }  // namespace tensor::worker
 
-// XLA's compiler also cuts loops by the number of CPUs that the process may use, which it asks the
-// C library for.
+// Replaces the C library's call, to tell XLA of one CPU for each part. XLA's compiler cuts loops by
+// that number.
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): glibc's are reserved names.
 extern "C" int sched_getaffinity(pid_t process, std::size_t size, cpu_set_t* allowed) noexcept {
   namespace worker = tensor::worker;

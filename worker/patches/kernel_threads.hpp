@@ -7,7 +7,7 @@
 
 namespace tensor::worker {
 
-// Call this before TensorFlow makes its first device. There may be no more threads than parts.
+// Sets the pool's real and stated sizes. Call it before TensorFlow makes its first device.
 void set_kernel_threads(int threads, int parts);
 
 // While one of these lives, its thread is running a kernel of the class with this mangled name.

@@ -1,5 +1,4 @@
-// Declares what the worker uses of TensorFlow's kernels, as libtensorflow ships without the
-// headers.
+// Declares what the patches use of TensorFlow's kernels, whose headers libtensorflow leaves out.
 #pragma once
 
 #include <functional>

@@ -1,6 +1,3 @@
-// The op runs on a thread of its own, which drops the file, reports any failure, and then calls
-// back. The definition at the end of this file answers in libtensorflow's place, to see a failure.
-
 #include "worker/patches/record_writes.hpp"
 
 #include <mutex>
@@ -10,6 +7,7 @@
 #include <tensorflow/c/tf_tstring.h>
 
 #include "worker/patches/patch.hpp"
+#include "worker/status.hpp"
 #include "worker/storage/filesystem.hpp"
 
 // libtensorflow exports these, but ships without their header.
@@ -23,7 +21,10 @@ namespace tensor::worker {
 namespace {
 
 using tensorflow::OpKernelContext;
-using Status = std::unique_ptr<TF_Status, decltype(&TF_DeleteStatus)>;
+
+const auto& patch =
+    patches.emplace_back("record_writes", "publish unfinished files",
+                         std::vector{symbol_of(&OpKernelContext::CtxFailureWithWarning)});
 
 std::mutex mutex;
 std::multiset<std::string> being_written;
@@ -75,6 +76,7 @@ bool await_outcome(const std::string& url, std::unique_ptr<ObjectWriter>& file) 
 
 }  // namespace tensor::worker
 
+// Replaces a kernel's report of failure, to discard its file. The op drops that on the same thread.
 void tensorflow::OpKernelContext::CtxFailureWithWarning(const char* file, int line,
                                                         const absl::Status& status) {
   static auto* const report =

@@ -1,6 +1,6 @@
-// TensorFlow's op that writes TFRecords drops its file unclosed, whether it succeeded or failed, so
-// a filesystem cannot know whether to publish it. This watches that op, publishes the file only
-// once the op has succeeded, and fails the op if publishing does.
+// Publishes a TFRecord file in a bucket only once the op that writes it has succeeded, and fails
+// the op if publishing does. That op drops its file unclosed, whether it succeeded or failed, so a
+// filesystem alone cannot tell.
 #pragma once
 
 #include "worker/patches/kernels.hpp"

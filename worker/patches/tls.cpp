@@ -1,6 +1,3 @@
-// libtensorflow asks the shared gRPC library for insecure credentials. The dynamic linker looks in
-// the program first, so the definitions at the end of this file answer in the library's place.
-
 #include "worker/patches/tls.hpp"
 
 #include <atomic>
@@ -20,7 +17,7 @@ namespace {
 
 namespace rpc = grpc::experimental;
 
-// gRPC rereads its files by itself, but would take up spoilt ones too. So it reads our copies.
+// A file in memory, which holds checked TLS files for gRPC. It would reload unusable ones too.
 class MemoryFile {
  public:
   void replace(const std::string& text) {
@@ -41,8 +38,8 @@ class MemoryFile {
   int descriptor_ = -1;
 };
 
-// gRPC verifies a peer's chain, of any length. This adds that one of our issuers signed the peer's
-// certificate itself. No name is checked, as tasks are dialled by IP.
+// Checks that one of our issuers signed the peer's certificate itself, as gRPC accepts a chain of
+// any length. No name is checked, as tasks are dialled by IP.
 class IssuerCheck final : public rpc::ExternalCertificateVerifier {
  public:
   static void set_issuers(std::string pem) {
@@ -105,13 +102,13 @@ std::atomic<bool> has_secured_server = false;
 
 }  // namespace
 
-void use_tls(const TlsSettings& settings) { secured = new Secured(settings); }
-
-void confirm_tls() {
-  if (has_secured_server) return;
-  throw std::runtime_error(
-      "refusing to serve in the clear: this libtensorflow did not ask the shared gRPC library for "
-      "its credentials, so TLS could not be put in their place");
+void use_tls(const TlsSettings& settings) {
+  secured = new Secured(settings);
+  patches.push_back(
+      {"tls",
+       "serve in the clear",
+       {symbol_of(&grpc::InsecureChannelCredentials), symbol_of(&grpc::CreateCustomChannel)},
+       [] { return has_secured_server.load(); }});
 }
 
 }  // namespace tensor::worker

@@ -1,15 +1,12 @@
 // Puts every gRPC server and channel that libtensorflow makes under mutual TLS, which TensorFlow
-// has no setting for. start_server() calls this before the server exists.
+// has no setting for. It replaces the gRPC functions that give out insecure credentials.
 #pragma once
 
-#include "worker/settings.hpp"
+#include "worker/routing.hpp"
 
 namespace tensor::worker {
 
-// Follows the certificate's files for good. Throws InputError if they are unusable now.
+// Turns TLS on, and keeps reloading its files. Throws InputError if they are unusable now.
 void use_tls(const TlsSettings& settings);
-
-// Call this once the server is made, and before it starts. Throws unless it took our credentials.
-void confirm_tls();
 
 }  // namespace tensor::worker

@@ -38,9 +38,9 @@ bool mentions(const auto& error, const char* text) {
 
 bool has_stalled(const auto& error) { return mentions(error, "curlCode: 28"); }
 
-// The SDK says what may be retried. Its own three attempts end within seconds, which a server's
-// restart outlasts, so these go on for about half a minute.
-class Patience final : public Aws::Client::RetryStrategy {
+// Retries what the SDK calls retryable for about half a minute. Its own three attempts end within
+// seconds, which a server's restart outlasts.
+class LongRetries final : public Aws::Client::RetryStrategy {
  public:
   bool ShouldRetry(const CoreError& error, long retries) const override {
     const bool is_untrusted = mentions(error, "curlCode: 60") || mentions(error, "curlCode: 77");
@@ -60,7 +60,7 @@ class Patience final : public Aws::Client::RetryStrategy {
   static inline thread_local int stalls = 0;
 };
 
-// None of these codes is one that a client takes for the loss of the worker.
+// Throws the SDK's error, under a code that no client takes for the loss of the worker.
 [[noreturn]] void fail(const Aws::S3::S3Error& error) {
   const auto status = error.GetResponseCode();
   if (has_stalled(error)) {
@@ -104,7 +104,7 @@ struct InPlace : Aws::Utils::Stream::PreallocatedStreamBuf, Aws::IOStream {
         Aws::IOStream(this) {}
 };
 
-// A bucket with Object Lock takes no body without a checksum, and MD5 is the one that all know.
+// Sets a body with its MD5, as a bucket with Object Lock needs a checksum, and all know this one.
 void set_body(auto& request, std::span<const char> bytes) {
   using Aws::Utils::HashingUtils;
   InPlace hashed(bytes);
@@ -135,7 +135,7 @@ Aws::S3::S3ClientConfiguration configuration() {
   config.credentialProviderConfig.region = config.region;
   config.allowSystemProxy = config.credentialProviderConfig.allowSystemProxy = true;
   config.connectTimeoutMs = config.requestTimeoutMs = stall_ms;
-  config.retryStrategy = std::make_shared<Patience>();
+  config.retryStrategy = std::make_shared<LongRetries>();
   config.disableExpectHeader = true;
   return config;
 }
@@ -230,9 +230,9 @@ class AwsStore final : public ObjectStore {
   void abort(const Upload& upload) override {
     auto request = about<s3::AbortMultipartUploadRequest>(upload.name);
     request.SetUploadId(upload.id);
-    Patience::single_attempt = true;
+    LongRetries::single_attempt = true;
     client_.AbortMultipartUpload(request);
-    Patience::single_attempt = false;
+    LongRetries::single_attempt = false;
   }
 
  private:

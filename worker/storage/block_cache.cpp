@@ -14,7 +14,7 @@ constexpr int max_prefetches = 4;
 // A tiny block still takes a page, its key and one of the process's limited mappings.
 constexpr std::size_t least_cost = std::size_t{16} * 1024;
 
-// A full cache drops a block for each that it adds, and the kernel would zero every new one.
+// The last freed block, for reuse. A full cache drops one for each it adds, and new ones cost more.
 std::mutex spare_mutex;
 std::span<char> spare;
 
@@ -78,7 +78,7 @@ CacheCounts BlockCache::counts() {
   return counts_;
 }
 
-// Room is made before the fetch, so that blocks under way count against the limit too.
+// Adds an entry, and makes room before its fetch, so that blocks under way count against the limit.
 BlockCache::Entry& BlockCache::add(const Key& key, std::size_t size, Promise& promise) {
   const auto cost = std::max(size, least_cost);
   while (!by_use_.empty() && counts_.held_bytes + cost > limit_)

@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::string_view scheme = "s3://";
 constexpr std::size_t blocks_ahead = 3;
-// A server may say nothing until its copy is done, which for more could pass for a stall.
+// The largest copy left to the server, whose silence during a longer one would look like a stall.
 constexpr std::uint64_t largest_copy_on_server = std::uint64_t{128} << 20U;
 
 ObjectName folder_of(ObjectName name) {
@@ -88,7 +88,7 @@ std::size_t ObjectReader::size_at(std::uint64_t start) const {
   return std::min<std::uint64_t>(block_bytes, info.size - start);
 }
 
-// A prefetch may outlive the reader.
+// Returns what fetches a block. It holds copies, as a prefetch may outlive the reader.
 BlockCache::Fetch ObjectReader::fetch_at(std::uint64_t start) const {
   return [&store = store_, name = name_, etag = info.etag, start](std::span<char> block) {
     store.read(name, etag, start, block);
@@ -133,7 +133,7 @@ void ObjectWriter::close() {
   closed_ = true;
 }
 
-// TensorFlow closes a file even after a failed write, which must not publish the part before it.
+// Runs a write, unless one has failed. TensorFlow closes even that file, which must not publish it.
 void ObjectWriter::guarded(const std::function<void()>& work) {
   if (failure_) std::rethrow_exception(failure_);
   try {

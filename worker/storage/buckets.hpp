@@ -11,7 +11,7 @@ namespace tensor::worker {
 
 inline constexpr std::size_t block_bytes = std::size_t{4} << 20U;
 
-// R2 takes only parts of one size, and S3 only 10,000. So parts grow only in the last thousand.
+// Returns the size of an upload's part. R2 needs equal parts and S3 at most 10,000, so few grow.
 [[nodiscard]] std::size_t part_bytes(std::size_t parts_before);
 
 [[nodiscard]] ObjectName parse_object_url(std::string_view url);
@@ -37,7 +37,7 @@ class ObjectReader {
   std::atomic<std::uint64_t> next_ = 0;  // A read from here is sequential.
 };
 
-// Nothing is visible until `close` succeeds. One thread may use it at a time.
+// Writes one object, which appears only when `close` succeeds. It is not thread-safe.
 class ObjectWriter {
  public:
   ObjectWriter(ObjectStore& store, ObjectName name) : store_(store), name_(std::move(name)) {}

@@ -97,7 +97,7 @@ void close(const Writer* handle, TF_Status* status) {
   reporting(handle->open->url, status, [&] { handle->open->file->close(); });
 }
 
-// An op may close its file by dropping it, as on a disk.
+// Closes a file that an op has dropped, as a disk's filesystem would.
 void close_and_release(Writer* handle) {
   auto& [url, file] = *handle->open;
   try {
@@ -116,7 +116,7 @@ void open_to_write(void*, const char* url, Writer* handle, TF_Status* status) {
   reporting(url, status, [&] { handle->open = new Writer::Open{url, buckets().create(url)}; });
 }
 
-// An object cannot grow, so it is written anew.
+// Opens an object for appending by writing it anew, as an object cannot grow.
 void open_to_append(void*, const char* url, Writer* handle, TF_Status* status) {
   reporting(url, status, [&] {
     auto file = buckets().create(url);
@@ -131,7 +131,7 @@ void open_to_append(void*, const char* url, Writer* handle, TF_Status* status) {
   });
 }
 
-// A folder begins with its first object.
+// Does nothing to the bucket, where a folder exists once it holds an object.
 void create_folder(void*, const char* url, TF_Status* status) {
   reporting(url, status, [&] { static_cast<void>(parse_object_url(url)); });
 }
