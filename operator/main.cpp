@@ -1,3 +1,5 @@
+// tensor-operator parses its flags, and then runs the operator or the await-peers init container.
+
 #include <CLI/CLI.hpp>
 #include <malloc.h>
 
@@ -52,7 +54,7 @@ void add_options(CLI::App& app, tensor::OperatorOptions& options) {
                  "Holds the username and the password of a user of etcd");
   app.add_flag("--leader-elect", options.leader_election, "Work only while holding a Lease");
   app.add_option("--lease-namespace", options.lease_namespace, "Where; by default, our namespace");
-  app.add_option("--probe", options.probe,
+  app.add_option("--probe", options.scrape_route,
                  "Read tasks directly, or through the API server, as auto does outside a pod")
       ->check(CLI::IsMember({"auto", "direct", "proxy"}));
   app.add_option("--metrics-port", options.metrics_port,
@@ -61,7 +63,8 @@ void add_options(CLI::App& app, tensor::OperatorOptions& options) {
       ->default_str("");
   app.add_option("--api-qps", options.requests_per_second, "Requests a second; 0 lifts the limit")
       ->check(CLI::NonNegativeNumber);
-  app.add_option("--threads", options.threads, "For each of the three controllers")
+  app.add_option("--threads", options.threads,
+                 "For each of the cluster and pool controllers and the autoscaler")
       ->check(CLI::Range(1, 64));
   app.add_option("--watch-timeout", options.watch_timeout_seconds,
                  "Seconds before a watch is renewed, which bounds how long a dead one goes unseen")

@@ -23,7 +23,7 @@
 namespace tensor {
 namespace {
 
-// This must be made before any thread, so that all of them leave these signals to wait().
+// Blocks SIGTERM and SIGINT for wait(). Make it before any thread, so that all of them block these.
 class StopSignals {
  public:
   StopSignals() {
@@ -49,7 +49,7 @@ std::string make_identity() {
   return fmt::format("{}_{:08x}", host.data(), std::random_device()());
 }
 
-// Operators of the same namespaces share a Lease. Those of other namespaces run side by side.
+// Names the Lease. Operators of the same namespaces share one, and others run side by side.
 std::string lease_name(const std::vector<std::string>& namespaces) {
   const std::set sorted(namespaces.begin(), namespaces.end());
   if (sorted.empty()) return "tensor-operator";
@@ -66,11 +66,11 @@ class Operator {
         client_(config, client_options()),
         caches_(client_, options.namespaces, Seconds(options.watch_timeout_seconds)),
         events_(client_, wall_time, "tensor-operator"),
-        scraper_(config, options.probe == "proxy"),
-        registry_(options.federation),
-        context_{options.settings,          wall_time, client_,  caches_, events_, scraper_,
-                 [this] { return busy(); }, outages_,  registry_},
-        clusters_(context_),
+        scraper_(config, options.scrape_route == "proxy"),
+        context_{options.settings,          wall_time, client_, caches_, events_, scraper_,
+                 [this] { return busy(); }, outages_},
+        federation_(context_, options.federation),
+        clusters_(context_, federation_),
         pools_(context_),
         autoscaler_(context_),
         finalizers_(context_) {}
@@ -128,9 +128,9 @@ class Operator {
   bool busy() { return clusters_.controller.behind() || pools_.controller.behind(); }
   bool synced() { return std::ranges::all_of(caches_.all(), &kube::AnyInformer::synced); }
 
-  std::array<kube::Controller*, 4> controllers() {
+  std::array<kube::Controller*, 5> controllers() {
     return {&clusters_.controller, &pools_.controller, &autoscaler_.controller,
-            &finalizers_.controller};
+            &finalizers_.controller, &federation_.controller};
   }
 
   void serve(http::Server& server) {
@@ -157,7 +157,9 @@ class Operator {
     const auto term = lease_.previous_term();
     outages_.start(term.acquired, term.renewed, wall_time());
     for (auto* controller : controllers()) {
-      controller->start(controller == &finalizers_.controller ? 1 : options_.threads,
+      const bool is_serial =
+          controller == &finalizers_.controller || controller == &federation_.controller;
+      controller->start(is_serial ? 1 : options_.threads,
                         metrics_.reconcile_observer(controller->name()));
     }
     log::info("the caches are filled, and the controllers run");
@@ -180,8 +182,8 @@ class Operator {
   controllers::Caches caches_;
   kube::EventRecorder events_;
   controllers::Scraper scraper_;
-  controllers::Registry registry_;
   controllers::Context context_;
+  controllers::FederationReconciler federation_;
   controllers::ClusterReconciler clusters_;
   controllers::PoolReconciler pools_;
   controllers::AutoscalerReconciler autoscaler_;
@@ -196,7 +198,7 @@ int run_operator(OperatorOptions options) {
   if (options.lease_namespace.empty()) options.lease_namespace = config.ns;
   options.settings.operator_name = options.lease_namespace + "/" + lease_name(options.namespaces);
   options.settings.leads_by_lease = options.leader_election;
-  if (options.probe == "auto") options.probe = config.in_pod ? "direct" : "proxy";
+  if (options.scrape_route == "auto") options.scrape_route = config.in_pod ? "direct" : "proxy";
   if (config.in_pod) {
     options.settings.operator_namespace = config.ns;
     if (options.metrics_port < 0) options.metrics_port = topology::metrics_port;

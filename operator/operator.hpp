@@ -17,9 +17,9 @@ struct OperatorOptions {
   controllers::FederationSettings federation;
   std::vector<std::string> namespaces;  // If there are none, all are watched.
   bool leader_election = true;
-  std::string lease_namespace;  // If empty, our own is used.
-  std::string probe = "auto";
-  int metrics_port = -1;  // The default is 9090 in a pod, and none outside.
+  std::string lease_namespace;        // If empty, our own is used.
+  std::string scrape_route = "auto";  // The flag --probe: direct, proxy or auto.
+  int metrics_port = -1;              // The default is 9090 in a pod, and none outside.
   double requests_per_second = 500;
   int threads = 4;
   int watch_timeout_seconds = 20;

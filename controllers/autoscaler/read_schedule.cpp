@@ -7,7 +7,7 @@ namespace tensor::controllers {
 namespace {
 
 constexpr std::size_t sentinel_count = 32;
-// This is half of the HPA's usual tolerance, so a change shows before it could matter.
+// A reading has moved if it changes by this share of its target: half the HPA's usual tolerance.
 constexpr double share_of_target = 0.05;
 
 bool is_sentinel(const Pod& pod, std::size_t pool_size) {

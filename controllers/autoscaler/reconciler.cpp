@@ -6,10 +6,10 @@ namespace tensor::controllers {
 namespace {
 
 constexpr const char* manager = "tensor-operator-autoscaler";
-// A rate takes a few scrapes, and until then a metric only seems to fail.
+// A failed metric is not reported for this long at first, as a rate needs a few scrapes.
 constexpr Seconds warm_up{4};
 
-// A new cluster's gateway has to start, and then withholds the load for 5 s. That is no failure.
+// Returns whether a new cluster's gateway is starting, or withholds its load, as it does for 5 s.
 bool awaits_new_gateway(const api::Cluster& cluster, const api::Pool& pool,
                         const api::AutoscalerStatus& status, Time now) {
   const auto* active = api::find(status.conditions, condition::scaling_active);
@@ -19,9 +19,9 @@ bool awaits_new_gateway(const api::Cluster& cluster, const api::Pool& pool,
          pool.autoscaler.conditions.empty() && now < pool.meta.created + Seconds(60);
 }
 
-// Readings change all the time, so they are written only when a condition or the wanted size does.
-bool has_news(const api::AutoscalerStatus& status, const api::AutoscalerStatus& stored,
-              Duration since_written, Time now) {
+// Returns whether a condition or the wanted size has changed. Readings alone change all the time.
+bool is_worth_writing(const api::AutoscalerStatus& status, const api::AutoscalerStatus& stored,
+                      Duration since_written, Time now) {
   if (!api::same_reasons(status.conditions, stored.conditions)) return since_written >= Seconds(1);
   const auto* active = api::find(status.conditions, condition::scaling_active);
   const bool changed =
@@ -84,7 +84,7 @@ kube::Requeue AutoscalerReconciler::reconcile(const kube::Key& key) {
       view->active() && !api::holds(status.conditions, condition::scaling_active) &&
       (now < *state.first_seen + warm_up || awaits_new_gateway(*view->cluster, pool, status, now));
   if (next.must_store ||
-      (!warming_up && has_news(status, pool.autoscaler, now - state.status_written, now))) {
+      (!warming_up && is_worth_writing(status, pool.autoscaler, now - state.status_written, now))) {
     next.commit([&](const auto& decided) { return *store(pool, decided); },
                 [&](const api::Pool& stored, int replicas) { rescale(stored, replicas); });
     state.status_written = now;

@@ -6,7 +6,7 @@
 namespace tensor::controllers {
 namespace {
 
-// metrics-server has nothing new sooner than this.
+// How often metrics-server is read. It has nothing new sooner.
 constexpr Seconds usage_interval{5};
 
 std::map<std::string, Usage> parse_usage(const Json& items) {

@@ -3,8 +3,7 @@
 namespace tensor::controllers {
 namespace {
 
-// Returns whether a pool at zero was there under minReplicas 0, so that the zero is no user's
-// pause.
+// Returns whether the autoscaler itself took a pool to zero, so that it is not paused by a user.
 bool has_slept(const api::AutoscalerStatus& stored, const hpa::History& history) {
   if (!stored.conditions.empty()) return stored.waking || stored.min_replicas == 0;
   // A new pool has no status for a few seconds. A paused one gets no recommendation.

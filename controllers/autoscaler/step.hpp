@@ -25,7 +25,7 @@ struct Step {
 // A scale event is dated this far ahead, because the size is written after it.
 inline constexpr Duration scale_allowance{500};
 
-// The caller keeps `recommendations` between steps. A stopped cluster has no proposals.
+// Decides a size. The caller keeps `recommendations`, and a stopped cluster has no `proposals`.
 [[nodiscard]] Step step(const api::Autoscaling& spec, const api::Pool& pool,
                         const std::vector<hpa::Proposal>& proposals,
                         std::vector<hpa::Recommendation>& recommendations, Time now);

@@ -9,8 +9,7 @@ namespace tensor::controllers {
 namespace {
 
 constexpr Seconds usual_interval{10};
-// Among many clusters, each is looked at less often, so that all together cost a few reads a
-// second.
+// The interval grows by this for each cluster, so that all of them cost a few reads a second.
 constexpr Duration interval_per_cluster{250};
 constexpr auto authority_lifetime = std::chrono::days(3650);
 constexpr const char* certificate_annotation = "tensor-operator.dev/certificate";
@@ -28,13 +27,14 @@ auto blaming(const std::string& secret, const auto& work) {
   }
 }
 
-class Keeper {
+// Reads and writes one cluster's Secrets, for one reconcile.
+class Secrets {
  public:
   Context& context;
   const api::Cluster& cluster;
   Time now;
 
-  // Returns nothing if the operator may not look, which the chart's manageSecrets allows.
+  // Checks the user's own Secret. Returns nothing if the chart's manageSecrets forbids reading it.
   std::optional<tls::Identity> check_users() {
     const auto name = cluster.tls_secret();
     Json secret;
@@ -52,8 +52,7 @@ class Keeper {
     return identity;
   }
 
-  // A new cluster's Secrets are seldom there already, so this does not ask first. Returns nothing
-  // if one was.
+  // Creates a new cluster's Secrets without reading first. Returns nothing if one already exists.
   std::optional<tls::Identity> make_own() try {
     const auto name = cluster.tls_secret();
     const auto authority = make_authority();
@@ -66,12 +65,13 @@ class Keeper {
     return std::nullopt;
   }
 
-  tls::Identity keep_own() {
+  tls::Identity ensure_own() {
     const auto name = cluster.tls_secret();
     const auto secret = find(name);
-    if (!secret.is_null() && !is_ours(secret)) throw Unusable{name_taken(kube::secrets, name)};
+    if (!secret.is_null() && !belongs_to(cluster.meta, secret))
+      throw Unusable{name_taken(kube::secrets, name)};
     const auto authority_name = name + "-ca";
-    const auto authority = keep_authority(authority_name);
+    const auto authority = ensure_authority(authority_name);
     auto identity = kube::identity_in(secret);
     if (identity.ca == authority.ca && lasts(identity)) return identity;
     identity = blaming(authority_name, [&] {
@@ -102,13 +102,6 @@ class Keeper {
     return context.client.find(kube::secrets.path({cluster.meta.key.ns, name}));
   }
 
-  // A restored Secret has lost its owner, and is known by its label.
-  [[nodiscard]] bool is_ours(const Json& secret) const {
-    const auto owner = kube::parse_meta(secret).owner_uid;
-    const auto label = text_at(secret, {"metadata", "labels", topology::cluster_label});
-    return owner.empty() ? label == cluster.meta.key.name : owner == cluster.meta.uid;
-  }
-
   [[nodiscard]] bool lasts(const tls::Identity& identity) const {
     try {
       return tls::check(identity, now) - now > context.settings.certificate_lifetime / 3;
@@ -117,8 +110,8 @@ class Keeper {
     }
   }
 
-  // A CA that the user put there is used and never changed, so that sites can share one.
-  tls::Identity keep_authority(const std::string& name) {
+  // Returns the CA, made or renewed if need be. One that the user supplied is never changed.
+  tls::Identity ensure_authority(const std::string& name) {
     const auto secret = find(name);
     const auto meta = kube::parse_meta(secret);
     if (meta.owner_name == cluster.meta.key.name && meta.owner_uid != cluster.meta.uid) {
@@ -150,8 +143,8 @@ class Keeper {
   }
 };
 
-// A kubelet refreshes a pod's Secret about once a minute, or at once if the pod is changed.
-void hurry_kubelets(Context& context, const api::Cluster& cluster, const std::string& hash) {
+// Annotates the pods, so that kubelets refresh their Secret now, and not within about a minute.
+void refresh_mounts(Context& context, const api::Cluster& cluster, const std::string& hash) {
   const auto& [ns, name] = cluster.meta.key;
   auto pods = context.caches.pods.named({ns, name + "-"});
   std::erase_if(pods, [&](const auto& pod) { return pod->cluster != name || pod->exit; });
@@ -173,10 +166,10 @@ std::optional<Problem> Certificates::ensure(Context& context, const api::Cluster
   std::optional<tls::Identity> identity;
   problem_.reset();
   try {
-    Keeper keeper{context, cluster, now};
+    Secrets secrets{context, cluster, now};
     const bool is_own = cluster.spec.tls.secret_name.empty();
-    if (is_own && due_ == Time() && cluster.status.conditions.empty()) identity = keeper.make_own();
-    if (!identity) identity = is_own ? keeper.keep_own() : keeper.check_users();
+    if (is_own && due_ == Time() && is_new(cluster)) identity = secrets.make_own();
+    if (!identity) identity = is_own ? secrets.ensure_own() : secrets.check_users();
   } catch (const Unusable& unusable) {
     problem_ = unusable.problem;
   } catch (const kube::ApiError& error) {
@@ -189,7 +182,7 @@ std::optional<Problem> Certificates::ensure(Context& context, const api::Cluster
   }
   if (identity) {
     const auto hash = short_hash(identity->ca + identity->certificate);
-    if (!seen_.empty() && hash != seen_) hurry_kubelets(context, cluster, hash);
+    if (!seen_.empty() && hash != seen_) refresh_mounts(context, cluster, hash);
     seen_ = hash;
   }
   const auto shared = interval_per_cluster * static_cast<int>(context.caches.clusters.all().size());

@@ -1,5 +1,5 @@
 // Certificates keeps one cluster's TLS Secret usable: it makes and renews the operator's own, and
-// checks the user's. It asks for them by name, as a watch would need the right to list all Secrets.
+// checks the user's. It reads them by name, as a watch would need the right to list all Secrets.
 #pragma once
 
 #include "controllers/common/context.hpp"
@@ -8,7 +8,7 @@ namespace tensor::controllers {
 
 class Certificates {
  public:
-  // Does nothing until `due()`. Throws kube::ApiError if the API server cannot be asked.
+  // Checks the Secret once `due()` has come. Throws kube::ApiError if the API server fails.
   std::optional<Problem> ensure(Context& context, const api::Cluster& cluster, Time now);
   [[nodiscard]] Time due() const { return due_; }
 

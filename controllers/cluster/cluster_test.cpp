@@ -53,7 +53,7 @@ TEST_CASE("removals and replacements are written at once, and a trickle once it 
   CHECK((noon < due && due < noon + Seconds(1)));
 }
 
-TEST_CASE("pods that are still being made wait for the rest, unless there is news of one") {
+TEST_CASE("pods that are still being made wait for the rest, unless one of them changes") {
   const auto made = [](int pods) {
     auto membership = members(1000, 0);
     for (int index = 0; index < pods; ++index) membership.jobs["worker"].tasks.push_back({index});
@@ -74,16 +74,16 @@ TEST_CASE("pods that are still being made wait for the rest, unless there is new
 
 TEST_CASE("only a task's pod that nothing has happened to yet leaves its cluster alone") {
   CHECK(reconcile_delay({}) > Duration());
-  for (const auto& news : std::vector<Pod>{{.meta = {.deletion = noon}},
-                                           {.is_gateway = true},
-                                           {.node = "node"},
-                                           {.ip = "ip"},
-                                           {.exit = Exit{}},
-                                           {.problem = "no node fits"},
-                                           {.queued = true},
-                                           {.gang = "gang"},
-                                           {.drain_deadline = noon}}) {
-    CHECK(reconcile_delay(news) == Duration());
+  for (const auto& changed : std::vector<Pod>{{.meta = {.deletion = noon}},
+                                              {.is_gateway = true},
+                                              {.node = "node"},
+                                              {.ip = "ip"},
+                                              {.exit = Exit{}},
+                                              {.problem = "no node fits"},
+                                              {.queued = true},
+                                              {.gang = "gang"},
+                                              {.drain_deadline = noon}}) {
+    CHECK(reconcile_delay(changed) == Duration());
   }
 }
 
@@ -101,13 +101,36 @@ TEST_CASE("a busy operator puts off only saying that a cluster is still starting
   CHECK(status_delay(status("RollingUpdate"), status("RollingUpdate"), true) == status_interval);
 
   CHECK(status_delay(starting, status("Complete", true), true) == Duration());
-  for (const auto& news :
+  for (const auto& changed :
        {status("Starting", true), status("Starting", false, true), status("RollingUpdate")}) {
-    CHECK(status_delay(news, starting, true) == Duration());
+    CHECK(status_delay(changed, starting, true) == Duration());
   }
   auto edited = starting;
   edited.observed_generation = edited.conditions[0].generation = 2;
   CHECK(status_delay(edited, starting, true) == Duration());
+}
+
+TEST_CASE("a site keeps the sites that it knew until etcd and its gateway have been read") {
+  api::Cluster cluster{.spec = {.federation = api::Federation{"shared"}}};
+  cluster.status.sites = {{"east", "east:1", true}, {"west", "west:1", true, 3}};
+  const topology::Federation known{"shared", "east", false, {{"west", "uid-west", "west:1"}}};
+  const topology::Membership published{.federation = known};
+  Findings found{.federation = "shared"};
+  auto status = federation_status(cluster, "east", found, published);
+  CHECK(status.joined == known);
+  CHECK(status.sites == cluster.status.sites);
+  CHECK(status.problem->reason == reason::reconciling);
+
+  found.others = std::vector<topology::Site>{{"north", "uid-north", "north:1"}};
+  found.links = std::vector<api::SiteStatus>{{"east", "", true}};
+  found.address = "east:2";
+  status = federation_status(cluster, "east", found, published);
+  CHECK(status.joined->others == found.others);
+  CHECK(status.sites == std::vector<api::SiteStatus>{{"east", "east:2", true},
+                                                     {"north", "north:1", false, 0, "connecting"}});
+  CHECK(federation_status(cluster, "east", {.federation = "other"}, published)
+            .joined->others.empty());
+  CHECK_FALSE(federation_status(cluster, "", found, published).joined);
 }
 
 TEST_CASE("a large pool's reconciles are spaced out, but only in a storm of changes") {

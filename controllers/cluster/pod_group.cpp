@@ -14,13 +14,7 @@ std::optional<Problem> write(kube::Client& client, const kube::Resource& resourc
     client.create(resource.collection(owner.key.ns), wanted);
     return std::nullopt;
   }
-  // One that was restored has lost its owner, and is known by its label.
-  const auto its_owner = kube::parse_meta(live).owner_uid;
-  if (its_owner.empty()
-          ? text_at(live, {"metadata", "labels", topology::cluster_label}) != owner.key.name
-          : its_owner != owner.uid) {
-    return name_taken(resource, owner.key.name);
-  }
+  if (!belongs_to(owner, live)) return name_taken(resource, owner.key.name);
   // Volcano gives a new group its namespace's queue, and one that is replaced the default one.
   if (const auto& queue = at(live, {"spec", "queue"}); queue.is_string()) {
     wanted["spec"].emplace("queue", queue);

@@ -8,7 +8,7 @@ namespace tensor::controllers {
 
 class PodGroup {
  public:
-  // Throws kube::ApiError if the API server cannot be asked.
+  // Creates or repairs the PodGroup. Throws kube::ApiError if the API server fails.
   std::optional<Problem> ensure(kube::Client& client, const ClusterView& view,
                                 const api::Scheduling& scheduling, Time now);
   [[nodiscard]] Time due() const { return due_; }

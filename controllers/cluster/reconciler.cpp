@@ -1,7 +1,6 @@
 #include "controllers/cluster/reconciler.hpp"
 
 #include "controllers/common/adoption.hpp"
-#include "controllers/common/defaults.hpp"
 #include "domain/view/gang.hpp"
 #include "lib/support/logging.hpp"
 
@@ -10,7 +9,7 @@ namespace {
 
 constexpr Seconds retry_interval{3};
 
-// The Service comes before the pools, because it says whether their pods should be encrypted.
+// Adopts the cluster's orphans, the Service before the pools, as it says whether to encrypt pods.
 void adopt_orphans(Context& context, const kube::Meta& cluster) {
   auto& caches = context.caches;
   const auto& [ns, name] = cluster.key;
@@ -33,11 +32,13 @@ void adopt_orphans(Context& context, const kube::Meta& cluster) {
 
 class ClusterReconciler::Reconcile {
  public:
-  Reconcile(Context& context, State& state, std::shared_ptr<const api::Cluster> cluster)
+  Reconcile(Context& context, FederationReconciler& federation, State& state,
+            std::shared_ptr<const api::Cluster> cluster)
       : context_(context),
         caches_(context.caches),
+        federation_(federation),
         state_(state),
-        view_(with_defaults(context, caches_.view_of(std::move(cluster)))),
+        view_(context.with_defaults(caches_.view_of(std::move(cluster)))),
         cluster_(*view_.cluster),
         now_(context.clock()) {}
 
@@ -59,11 +60,15 @@ class ClusterReconciler::Reconcile {
     const GatewaySurroundings around{caches_.limit_ranges.named({cluster_.meta.key.ns, ""}),
                                      deployment ? std::string_view(deployment->text) : "",
                                      deployment && deployment->available};
+    recall_membership();
+    if (is_site(cluster_)) {
+      children_.federation = federation_status(cluster_, federation_.site(),
+                                               federation_.findings(cluster_), state_.published);
+    }
     const auto children = desired(view_, context_.settings, membership_to_publish(), around);
     ensure(children.service);
     if (!holds_claim()) {
-      state_.published.reset();  // The holder publishes its own.
-      context_.registry.withdraw(cluster_.meta.key);
+      state_.published.reset();  // The other operator publishes its own.
       return requeue_;
     }
     const bool is_protected = ensure(children.network_policy);
@@ -95,7 +100,7 @@ class ClusterReconciler::Reconcile {
 
   // Returns whether the writes that no pod waits for are put off for now. See PodsFirst.
   bool defers() {
-    if (!cluster_.status.conditions.empty()) return false;  // This spares copying its pods.
+    if (!is_new(cluster_)) return false;  // This spares copying its pods.
     Pods pods;
     for (const auto& [name, job] : view_.jobs)
       pods.insert(pods.end(), job.pods.begin(), job.pods.end());
@@ -105,7 +110,7 @@ class ClusterReconciler::Reconcile {
     return until.has_value();
   }
 
-  // Returns false if the object has a problem, found now or too recently to try again.
+  // Runs `action` on one object. Returns false if that has a problem, now or too recently to retry.
   bool attempt(const std::string& what, const std::function<std::optional<Problem>()>& action) {
     if (state_.problems.contains(what)) return false;
     const auto problem = action();
@@ -123,7 +128,7 @@ class ClusterReconciler::Reconcile {
     throw std::logic_error("no informer watches the kind " + kind);
   }
 
-  // This is for a child that no watch tells us about, and that says when to look again.
+  // Records the problem of a child that is not watched, and when it must be checked again.
   void note(const std::optional<Problem>& problem, const auto& child) {
     if (problem) children_.problems.push_back(*problem);
     wake_at(child.due());
@@ -190,7 +195,7 @@ class ClusterReconciler::Reconcile {
     }
   }
 
-  // Leaves the size out unless it is ours to set, so that a racing /scale is not undone.
+  // Patches a pool's spec. The size is sent only if it is ours to set, so a racing /scale stands.
   std::shared_ptr<const api::Pool> update_pool(const api::Pool& pool, Json object) {
     auto& spec = object["spec"];
     spec.emplace("forceDeleteAfterSeconds", nullptr);
@@ -204,18 +209,20 @@ class ClusterReconciler::Reconcile {
     });
   }
 
+  // Reads the published membership back from its ConfigMap, as after a restart of the operator.
+  void recall_membership() {
+    const auto name = topology::membership_name(cluster_.meta.key.name);
+    const auto live = state_.published ? nullptr : caches_.config_maps.find(cluster_.meta, name);
+    if (!live) return;
+    state_.published = topology::parse_membership(
+        text_at(parse_json(live->text), {"data", topology::membership_key}));
+  }
+
   // Returns the present membership if it is due, and otherwise the one that was published last.
   const topology::Membership& membership_to_publish() {
     auto& published = state_.published;
-    const auto name = topology::membership_name(cluster_.meta.key.name);
-    if (const auto live = published ? nullptr : caches_.config_maps.find(cluster_.meta, name)) {
-      published = topology::parse_membership(
-          text_at(parse_json(live->text), {"data", topology::membership_key}));
-    }
     auto next = current_membership(view_, context_.settings);
-    state_.site.join(context_, cluster_, next, published);
-    children_.federation = state_.site.status();
-    if (children_.federation) wake_at(now_ + Site::interval);
+    if (children_.federation) next.federation = children_.federation->joined;
     // With no record of the last generation, the cluster's age is sure to be beyond it.
     next.generation = published ? published->generation
                                 : std::max<std::int64_t>((now_ - cluster_.meta.created).count(), 0);
@@ -272,6 +279,7 @@ class ClusterReconciler::Reconcile {
 
   Context& context_;
   Caches& caches_;
+  FederationReconciler& federation_;
   State& state_;
   ClusterView view_;
   const api::Cluster& cluster_;
@@ -280,9 +288,11 @@ class ClusterReconciler::Reconcile {
   kube::Requeue requeue_;
 };
 
-ClusterReconciler::ClusterReconciler(Context& context)
+ClusterReconciler::ClusterReconciler(Context& context, FederationReconciler& federation)
     : controller("cluster", [this](const kube::Key& key) { return reconcile(key); }),
-      context_(context) {
+      context_(context),
+      federation_(federation) {
+  federation.on_change = [this](const kube::Key& key) { controller.enqueue(key); };
   auto& caches = context.caches;
   const auto enqueue = [this](const kube::Meta& meta, const std::string& cluster,
                               Duration delay = {}) {
@@ -318,13 +328,12 @@ kube::Requeue ClusterReconciler::reconcile(const kube::Key& key) {
   auto cluster = context_.caches.clusters.get(key);
   if (!cluster || cluster->meta.deletion) {
     states_.forget(key);
-    context_.registry.withdraw(key);
     return std::nullopt;
   }
   auto& state = states_.of(cluster->meta);
   return state.gate.run([&] {
     adopt_orphans(context_, cluster->meta);
-    return Reconcile(context_, state, std::move(cluster)).run();
+    return Reconcile(context_, federation_, state, std::move(cluster)).run();
   });
 }
 

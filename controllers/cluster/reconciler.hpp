@@ -9,14 +9,14 @@
 #include "controllers/common/context.hpp"
 #include "controllers/common/reconcile_gate.hpp"
 #include "controllers/common/state_map.hpp"
-#include "controllers/federation/site.hpp"
+#include "controllers/federation/reconciler.hpp"
 #include "lib/kube/controller.hpp"
 
 namespace tensor::controllers {
 
 class ClusterReconciler {
  public:
-  explicit ClusterReconciler(Context& context);
+  ClusterReconciler(Context& context, FederationReconciler& federation);
 
   kube::Controller controller;
 
@@ -32,7 +32,6 @@ class ClusterReconciler {
     std::optional<Time> status_written;  // Before any write, this is when the first was wanted.
     Certificates certificates;
     PodGroup pod_group;
-    Site site;
     Claim claim;
     ReconcileGate gate;
   };
@@ -41,6 +40,7 @@ class ClusterReconciler {
   kube::Requeue reconcile(const kube::Key& key);
 
   Context& context_;
+  FederationReconciler& federation_;
   StateMap<State> states_;
 };
 

@@ -12,7 +12,7 @@ namespace {
 
 using api::Condition;
 
-// The first job whose condition of this type has this status speaks for the cluster.
+// Returns the first job's condition that has this type and status, reworded for the cluster.
 std::optional<Condition> from_jobs(const ClusterView& view, const char* type, bool holds) {
   for (const auto& job : view.cluster->spec.jobs) {
     const auto* pool = view.settled_pool(job);
@@ -90,7 +90,7 @@ Condition degraded(const ClusterView& view, const ChildrenStatus& children) {
   return {condition::degraded, false, reason::healthy, ""};
 }
 
-// A site's own work never waits for another, so this has no bearing on Ready.
+// Computes Federated, which has no bearing on Ready, as a site never waits for another.
 Condition federated(const FederationStatus& status) {
   if (status.problem) {
     return {condition::federated, false, status.problem->reason, status.problem->message};
@@ -120,7 +120,7 @@ Condition encrypted(const api::ClusterSpec& spec) {
           "to encrypt it, delete the cluster and apply it again with spec.tls.enabled: true"};
 }
 
-// An ending is final, whatever becomes of the pools.
+// Returns a run's Succeeded or Failed. A stored one is final, whatever becomes of the pools.
 std::optional<Condition> ending(const ClusterView& view, Time now) {
   const auto& stored = view.cluster->status.conditions;
   for (const char* type : {condition::succeeded, condition::failed}) {
@@ -129,7 +129,7 @@ std::optional<Condition> ending(const ClusterView& view, Time now) {
   return verdict(view, now);
 }
 
-// A queued run starts when it is admitted, and starts anew after it has been sent back to wait.
+// Returns whether a run's clock is stopped, as it has yet to be admitted or was queued again.
 bool awaits_its_turn(const ClusterView& view, Time now) {
   const auto& [meta, spec, status] = *view.cluster;
   if (!status.start_time)
@@ -161,17 +161,26 @@ std::optional<Problem> gateway_problem(const std::string& failure, const Pods& p
   return std::nullopt;
 }
 
-void add_sites(FederationStatus& status, const topology::Federation& federation,
-               const std::string& address) {
-  auto& sites = status.sites;
-  if (sites.empty() || sites[0].name != federation.site) {
-    sites = {{.name = federation.site, .message = "its gateway has not answered"}};
+FederationStatus federation_status(const api::Cluster& cluster, const std::string& site,
+                                   const Findings& found,
+                                   const std::optional<topology::Membership>& published) {
+  if (site.empty()) return {.problem = found.problem};
+  topology::Federation joined{found.federation, site, cluster.spec.federation->overflow};
+  if (found.others) {
+    joined.others = *found.others;
+  } else if (published && published->federation && published->federation->name == joined.name) {
+    joined.others = published->federation->others;
   }
-  sites[0].address = address;
-  for (const auto& other : federation.others) {
+  auto sites = found.links.value_or(cluster.status.sites);
+  if (sites.empty() || sites[0].name != site) {
+    sites = {{.name = site, .message = "its gateway has not answered"}};
+  }
+  sites[0].address = found.address.value_or(sites[0].address);
+  for (const auto& other : joined.others) {
     if (std::ranges::find(sites, other.name, &api::SiteStatus::name) != sites.end()) continue;
     sites.push_back({other.name, other.address, false, 0, "connecting"});
   }
+  return {std::move(joined), std::move(sites), found.problem};
 }
 
 api::ClusterStatus report(const ClusterView& view, const ChildrenStatus& children, Time now) {
@@ -203,8 +212,7 @@ api::ClusterStatus report(const ClusterView& view, const ChildrenStatus& childre
     status.sites = children.federation->sites;
     conditions.push_back(federated(*children.federation));
   }
-  // This settles the matter for good, so it waits until an earlier cluster's pools are gone or
-  // ours.
+  // Encrypted is never changed once stored, so it waits until the cluster has pools of its own.
   if (!view.jobs.empty() || cluster.spec.tls.source != api::Tls::Source::Default) {
     conditions.push_back(encrypted(cluster.spec));
   }

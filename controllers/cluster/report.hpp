@@ -2,20 +2,22 @@
 // These are pure functions.
 #pragma once
 
-#include "domain/view/settings.hpp"
+#include "controllers/federation/records.hpp"
 #include "domain/view/view.hpp"
 
 namespace tensor::controllers {
 
+// Holds a cluster's place in its federation: `joined` for its membership, the rest for its status.
 struct FederationStatus {
+  std::optional<topology::Federation> joined;
   std::vector<api::SiteStatus> sites;
   std::optional<Problem> problem;
 };
 
-// Completes the sites that the gateway reported with this one's address, and with those that it has
-// yet to hear of.
-void add_sites(FederationStatus& status, const topology::Federation& federation,
-               const std::string& address);
+// Completes the findings with what was `published` and stored, until etcd and the gateway are read.
+[[nodiscard]] FederationStatus federation_status(
+    const api::Cluster& cluster, const std::string& site, const Findings& found,
+    const std::optional<topology::Membership>& published);
 
 // Says how ensuring the cluster's own objects went in this reconcile.
 struct ChildrenStatus {

@@ -90,6 +90,12 @@ std::shared_ptr<const Child> Children::find(const kube::Meta& owner, const std::
   return child && child->meta.owner_uid == owner.uid ? child : nullptr;
 }
 
+bool belongs_to(const kube::Meta& cluster, const Json& object) {
+  const auto owner = kube::parse_meta(object).owner_uid;
+  const auto label = text_at(object, {"metadata", "labels", topology::cluster_label});
+  return owner.empty() ? label == cluster.key.name : owner == cluster.uid;
+}
+
 Problem name_taken(const kube::Resource& resource, const std::string& name) {
   return {reason::name_taken,
           fmt::format("the {} {} exists and belongs to something else, so it is left "

@@ -11,7 +11,7 @@
 
 namespace tensor::controllers {
 
-// The hash reveals a field that we used to set and no longer do, which a comparison cannot.
+// Holds a hash of the desired object. It reveals a field that we no longer set, as no diff can.
 inline constexpr const char* hash_annotation = "tensor-operator.dev/hash";
 
 // Holds what is cached of one owned object.
@@ -54,9 +54,11 @@ class Children {
   kube::Client& client_;
 };
 
+// Returns whether an object is a cluster's: by its owner, or by its label if a restore lost that.
+[[nodiscard]] bool belongs_to(const kube::Meta& cluster, const Json& object);
 [[nodiscard]] Problem name_taken(const kube::Resource& resource, const std::string& name);
 // Creates a task's pod by calling `create`, a second time without our default user id if the first
-// is refused. Only the API server's answer tells whether the namespace allows that id.
+// is refused. Only the API server can tell whether the namespace allows that id.
 void create_task_pod(Json pod, const RevisionSpec& revision_spec,
                      const std::function<void(const Json&)>& create);
 // Call this in a catch block. It returns a problem if the server rejected the object, or rethrows.

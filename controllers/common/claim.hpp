@@ -1,5 +1,5 @@
-// Claim decides which of several releases that watch one namespace manages a cluster. It has no I/O
-// and no clock, and the cluster controller keeps one for each cluster.
+// Claim decides which of several installed operators (Helm releases) that watch one namespace
+// manages a cluster. It has no I/O and no clock. The cluster controller keeps one for each cluster.
 #pragma once
 
 #include <cstdint>
@@ -25,7 +25,7 @@ class Claim {
   // Take writes our name as the holder's, and removes any challenger's.
   enum class Move { Hold, Take, Challenge, Wait };
 
-  // This outlasts a change of leader within the holder's release.
+  // How long a challenge must stand. It outlasts a change of leader within the holder's release.
   static constexpr Seconds patience{25};
 
   // `version` is the Service's resourceVersion.

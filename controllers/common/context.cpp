@@ -109,9 +109,10 @@ void Context::record_events(const kube::Resource& resource, const kube::Meta& me
         : type == condition::federated
             ? !condition.holds && old != nullptr && old->holds
             : condition.holds && (type == condition::degraded || type == condition::failed);
-    const bool news = condition.holds &&
-                      (type == condition::succeeded || condition.reason == reason::rolling_update);
-    if (bad || news) events.record(resource, meta, {bad, condition.reason, condition.message});
+    const bool is_milestone = condition.holds && (type == condition::succeeded ||
+                                                  condition.reason == reason::rolling_update);
+    if (bad || is_milestone)
+      events.record(resource, meta, {bad, condition.reason, condition.message});
   }
 }
 

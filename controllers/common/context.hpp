@@ -1,4 +1,4 @@
-// Holds what the three controllers share, as controller-runtime's Manager does: the informers, the
+// Holds what the controllers share, as controller-runtime's Manager does: the informers, the
 // client, the event recorder and the clock. The operator owns it, and it is thread-safe.
 #pragma once
 
@@ -9,7 +9,6 @@
 #include "controllers/common/outages.hpp"
 #include "controllers/common/pods_first.hpp"
 #include "controllers/common/scraper.hpp"
-#include "controllers/federation/registry.hpp"
 #include "domain/view/revision.hpp"
 #include "domain/view/settings.hpp"
 #include "domain/view/view.hpp"
@@ -18,7 +17,7 @@
 
 namespace tensor::controllers {
 
-// The informers of the kinds that we make select by our label, so other workloads cost no memory.
+// Holds every informer. Those of the kinds that we make select by our label, to spare memory.
 class Caches {
  public:
   Caches(kube::Client& client, const std::vector<std::string>& namespaces, Seconds watch_timeout);
@@ -39,7 +38,7 @@ class Caches {
 
   [[nodiscard]] std::vector<Children*> cluster_children();
   [[nodiscard]] std::vector<kube::AnyInformer*> all();
-  // Call this before deciding anything, so that every earlier write's outcome is known.
+  // Rereads each object whose last write had an unknown outcome. Call it before deciding anything.
   void refresh_stale(const std::string& ns);
 
   // Returns the cluster with its pools. add_pods() adds the pods where they are needed.
@@ -60,14 +59,15 @@ struct Context {
   Scraper& scraper;
   std::function<bool()> busy;  // This is true while a work queue has a backlog.
   Outages& outages;
-  Registry& registry;
   DefaultQueues default_queues;
   PodsFirst pods_first;
 
+  // Fills in a cluster's encryption and queue, so that all controllers decide from the same spec.
+  [[nodiscard]] ClusterView with_defaults(ClusterView view);
   // Returns false if another release has claimed the cluster. See common/claim.hpp.
   [[nodiscard]] bool manages(const api::Cluster& cluster);
 
-  // This uses server-side apply, so each manager keeps to its own fields and conditions.
+  // Writes a status by server-side apply, so each manager keeps to its own fields and conditions.
   template <class T>
   std::shared_ptr<const T> write_status(kube::Informer<T>& informer, const kube::Meta& meta,
                                         const Json& status, const char* manager,
@@ -77,7 +77,7 @@ struct Context {
     });
   }
 
-  // Returns nothing if the cluster runs no gateway.
+  // Returns where to read the gateway's load for a job, or nothing if the cluster runs no gateway.
   [[nodiscard]] std::optional<GatewayTarget> gateway_of(const api::Cluster& cluster,
                                                         const std::string& job);
 

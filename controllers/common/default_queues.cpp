@@ -8,7 +8,7 @@
 namespace tensor::controllers {
 namespace {
 
-constexpr Seconds answer_lifetime{60};
+constexpr Seconds lifetime{60};
 
 // Returns Kueue's API version, or nothing if it is not installed.
 std::string kueue_version(kube::Client& client) {
@@ -32,21 +32,21 @@ bool DefaultQueues::exists(kube::Client& client, const kube::Meta& cluster, Time
   return !remembered(path, cluster.created, now, find).empty();
 }
 
-std::string DefaultQueues::remembered(const std::string& question, Time earliest, Time now,
-                                      const std::function<std::string()>& ask) {
+std::string DefaultQueues::remembered(const std::string& path, Time earliest, Time now,
+                                      const std::function<std::string()>& request) {
   std::unique_lock lock(mutex_);
-  auto [text, asked] = answers_[question];
-  if (asked >= earliest && now < asked + answer_lifetime) return text;
+  auto [text, fetched] = responses_[path];
+  if (fetched >= earliest && now < fetched + lifetime) return text;
   lock.unlock();
   try {
-    text = ask();
+    text = request();
   } catch (const kube::ApiError& error) {
-    // A Kueue that is down must not hold up clusters, so the last answer stands.
+    // A Kueue that is down must not hold up clusters, so the last response stands.
     log::debug("cannot look for a default queue", {{"error", error.what()}});
   }
   lock.lock();
-  std::erase_if(answers_, [&](auto& it) { return now > it.second.asked + 10 * answer_lifetime; });
-  answers_[question] = {text, now};
+  std::erase_if(responses_, [&](auto& it) { return now > it.second.fetched + 10 * lifetime; });
+  responses_[path] = {text, now};
   return text;
 }
 

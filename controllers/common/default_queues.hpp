@@ -1,5 +1,5 @@
 // DefaultQueues remembers which namespaces have a LocalQueue named `default`. It cannot watch them,
-// as Kueue may not be installed, and then it asks about no namespace. It is thread-safe.
+// as Kueue may not be installed, and then it reads no namespace. It is thread-safe.
 #pragma once
 
 #include <functional>
@@ -13,20 +13,20 @@ namespace tensor::controllers {
 
 class DefaultQueues {
  public:
-  // The answer is never older than the cluster, whose first pods depend on it.
+  // Returns whether the cluster's namespace has one, as read no earlier than the cluster was made.
   [[nodiscard]] bool exists(kube::Client& client, const kube::Meta& cluster, Time now);
 
  private:
-  struct Answer {
+  struct Response {
     std::string text;
-    Time asked;
+    Time fetched;
   };
 
-  std::string remembered(const std::string& question, Time earliest, Time now,
-                         const std::function<std::string()>& ask);
+  std::string remembered(const std::string& path, Time earliest, Time now,
+                         const std::function<std::string()>& request);
 
   std::mutex mutex_;
-  std::map<std::string, Answer> answers_;
+  std::map<std::string, Response> responses_;
 };
 
 }  // namespace tensor::controllers

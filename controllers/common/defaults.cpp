@@ -1,10 +1,13 @@
-#include "controllers/common/defaults.hpp"
+// Fills in the two defaults of a cluster that depend on what is around it: whether it is encrypted,
+// and its queue in Kueue. This implements Context::with_defaults().
+
+#include "controllers/common/context.hpp"
 
 namespace tensor::controllers {
 namespace {
 
-// A cluster that has no record of it, as after an upgrade, a restore or an adoption, stays as its
-// tasks or its Service are. Only one that has neither is new.
+// Decides encryption for a cluster whose spec and status are silent, as after a restore or an
+// adoption. It stays as its tasks or its Service are, and a new one gets the default.
 bool is_encrypted(Caches& caches, const ClusterView& view) {
   const auto& cluster = *view.cluster;
   auto pods = caches.pods.orphans(cluster.meta.key.ns);
@@ -24,13 +27,11 @@ bool is_encrypted(Caches& caches, const ClusterView& view) {
 
 }  // namespace
 
-ClusterView with_defaults(Context& context, ClusterView view) {
+ClusterView Context::with_defaults(ClusterView view) {
   const auto& [meta, spec, status] = *view.cluster;
-  const bool encrypted = spec.tls.source == api::Tls::Source::Default
-                             ? is_encrypted(context.caches, view)
-                             : spec.tls.enabled;
-  const bool in_default_queue =
-      spec.queue.empty() && context.default_queues.exists(context.client, meta, context.clock());
+  const bool encrypted =
+      spec.tls.source == api::Tls::Source::Default ? is_encrypted(caches, view) : spec.tls.enabled;
+  const bool in_default_queue = spec.queue.empty() && default_queues.exists(client, meta, clock());
   if (encrypted == spec.tls.enabled && !in_default_queue) return view;
   auto cluster = std::make_shared<api::Cluster>(*view.cluster);
   cluster->spec.tls.enabled = encrypted;

@@ -1,6 +1,5 @@
-// Outages records when the operator could not act, because it was stopped, frozen or had no answer
-// from the API server. Progress deadlines do not count that time. It is thread-safe, and has no
-// clock.
+// Outages records when the operator could not act, because it was stopped, frozen or cut off from
+// the API server. Progress deadlines do not count that time. It is thread-safe, and has no clock.
 #pragma once
 
 #include <algorithm>
@@ -35,7 +34,7 @@ class Outages {
     catch_up(now);
   }
 
-  // Takes a request's status, or 0 if it had no reply. The others are a load balancer's replies.
+  // Notes a request's status. 0, for no reply, and a load balancer's 502 to 504 begin an outage.
   void observe(int status, Time now) {
     const std::lock_guard lock(mutex_);
     catch_up(now);
@@ -47,7 +46,7 @@ class Outages {
     }
   }
 
-  // Returns them oldest first. One that has not ended reaches up to now.
+  // Returns the outages, oldest first. One that has not ended reaches up to now.
   [[nodiscard]] std::vector<Outage> until(Time now) {
     const std::lock_guard lock(mutex_);
     catch_up(now);

@@ -5,9 +5,8 @@
 namespace tensor::controllers {
 namespace {
 
-bool is_new(const api::Cluster& cluster) { return cluster.status.conditions.empty(); }
-
-bool has_news(const Pod& pod) {
+// Returns whether a pod runs, has ended, or has a reason for not running that a status should show.
+bool needs_reporting(const Pod& pod) {
   return pod.running || pod.ready || !pod.problem.empty() || pod.exit || pod.leaving() ||
          pod.queued;
 }
@@ -16,7 +15,7 @@ bool has_news(const Pod& pod) {
 
 bool is_untouched(const Pod& pod) {
   return !pod.is_gateway && pod.node.empty() && pod.ip.empty() && pod.gang.empty() &&
-         !has_news(pod);
+         !needs_reporting(pod);
 }
 
 void PodsFirst::observe(const api::Cluster& cluster, Time now) {
@@ -36,7 +35,8 @@ void PodsFirst::note(const kube::Key& cluster, Time now) {
 
 std::optional<Time> PodsFirst::deferred_until(const api::Cluster& cluster, const Pods& pods,
                                               Time since, Time now) const {
-  if (!is_new(cluster) || std::ranges::any_of(pods, [](auto& pod) { return has_news(*pod); })) {
+  if (!is_new(cluster) ||
+      std::ranges::any_of(pods, [](auto& pod) { return needs_reporting(*pod); })) {
     return std::nullopt;
   }
   const std::lock_guard lock(mutex_);

@@ -10,6 +10,8 @@
 
 namespace tensor::controllers {
 
+// Returns whether a cluster has yet to get its first status.
+[[nodiscard]] inline bool is_new(const api::Cluster& it) { return it.status.conditions.empty(); }
 // Returns whether this is a task's pod that nothing has happened to since it was made.
 [[nodiscard]] bool is_untouched(const Pod& pod);
 
@@ -25,8 +27,8 @@ class PodsFirst {
   void observe(const api::Cluster& cluster, Time now);
   void observe(const Pod& pod, Time now);
 
-  // Returns when to ask again, or nothing if the writes are due. They are as soon as one of `pods`
-  // runs or has a problem. `since` is when the caller first reconciled its object.
+  // Returns until when the writes are put off, or nothing if they are due, as they are once one of
+  // `pods` runs or has a problem. `since` is when the caller first reconciled its object.
   [[nodiscard]] std::optional<Time> deferred_until(const api::Cluster& cluster, const Pods& pods,
                                                    Time since, Time now) const;
 

@@ -36,7 +36,7 @@ TEST_CASE("a new cluster waits until the others have paused, or until the bound"
   CHECK_FALSE(order.deferred_until(named("a"), {}, noon, noon + PodsFirst::bound));
 }
 
-TEST_CASE("a cluster that has a status, or a pod with news, neither waits nor holds others up") {
+TEST_CASE("a cluster that has a status, or a pod to report, neither waits nor holds others up") {
   auto reported = named("reported");
   reported.status.conditions = {{"Ready", false, "Starting"}};
   PodsFirst busy;

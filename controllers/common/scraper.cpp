@@ -13,7 +13,7 @@ namespace {
 
 constexpr Seconds read_timeout{2};
 constexpr std::size_t max_reply_bytes = 4U << 20U;
-// Each held read takes a thread. Past this many, sleeping pools are asked once a second.
+// The most long polls at once, as each takes a thread. Further idle pools are read once a second.
 constexpr int max_held = 64;
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <condition_variable>
 #include <functional>
+#include <future>
 #include <map>
 #include <mutex>
 #include <set>
@@ -27,12 +28,12 @@ struct GatewayTarget {
   kube::Meta cluster;
   std::string service_ip;  // A DNS name would not do, as resolvers cache its absence.
   std::string job;
-  Duration hold{0};  // While no work is pending, the gateway may put its answer off this long.
+  Duration hold{0};  // While no work is pending, the gateway may delay its response this long.
 };
 
 class Scraper {
  public:
-  // From outside the cluster, reads go through the API server's proxy.
+  // `through_api_server` is for an operator outside the cluster, which cannot reach pods.
   Scraper(const kube::Config& config, bool through_api_server);
   ~Scraper() { stop(); }
 
@@ -45,6 +46,13 @@ class Scraper {
 
   // Runs `work` on a thread of its own, so that a task that hangs delays only its own pool.
   void in_background(std::function<void()> work);
+  // Does the same for work with a result, which the caller takes once is_ready() says so.
+  auto async(auto work) {
+    const auto task = std::make_shared<std::packaged_task<decltype(work())()>>(std::move(work));
+    auto result = task->get_future();
+    in_background([task] { (*task)(); });
+    return result;
+  }
   // Makes further reads fail at once, and waits for the background work.
   void stop();
 
@@ -60,6 +68,10 @@ class Scraper {
   bool stopped_ = false;
   std::atomic<int> held_ = 0;
 };
+
+[[nodiscard]] bool is_ready(const auto& future) {
+  return future.valid() && future.wait_for(Seconds(0)) == std::future_status::ready;
+}
 
 inline constexpr std::size_t reads_at_once = 8;  // This limit is for each pool.
 

@@ -13,7 +13,7 @@ namespace tensor::controllers {
 template <class State>
 class StateMap {
  public:
-  // A new object under an old name starts afresh.
+  // Returns an object's state, which starts empty for a new object under an old name.
   State& of(const kube::Meta& meta) {
     const std::lock_guard lock(mutex_);
     auto& [uid, state] = entries_[meta.key];

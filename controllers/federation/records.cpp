@@ -33,7 +33,7 @@ std::optional<HostPort> parse_address(const std::string& address) {
   return HostPort{name + ip, port};
 }
 
-// Returns "" if nothing is wrong.
+// Returns what is wrong with a site's record, or "" if nothing is.
 std::string fault_of(const topology::Site& site) {
   static const RE2 label("[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?");
   static const RE2 uid("[-a-z0-9]{8,64}");

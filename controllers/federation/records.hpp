@@ -3,6 +3,7 @@
 #pragma once
 
 #include "domain/topology/membership.hpp"
+#include "domain/view/settings.hpp"
 #include "lib/etcd/client.hpp"
 
 namespace tensor::controllers {
@@ -26,9 +27,25 @@ struct Registration {
   topology::Membership membership;
 };
 
+// Holds what the federation controller has found for one cluster in one federation.
+struct Findings {
+  std::string uid;
+  std::string federation;
+  std::optional<std::string> address;  // Where other sites reach the gateway, once looked for.
+  std::optional<Problem> problem = Problem{reason::reconciling, "registering in etcd"};
+  std::optional<std::vector<topology::Site>> others;  // Absent until etcd has been read.
+  std::optional<std::vector<api::SiteStatus>> links;  // Absent until the gateway has been read.
+  bool operator==(const Findings&) const = default;
+};
+
+// Returns whether a cluster takes part in a federation now, for which it needs its gateway.
+[[nodiscard]] inline bool is_site(const api::Cluster& cluster) {
+  return cluster.spec.federation && cluster.runs_gateway();
+}
+
 using Records = std::map<std::string, std::string>;
 
-// These end in a slash.
+// These return the prefixes of a federation's keys in etcd, which end in a slash.
 [[nodiscard]] std::string sites_folder(const FederationSettings& settings,
                                        const std::string& federation);
 [[nodiscard]] std::string dns_folder(const FederationSettings& settings,
@@ -49,7 +66,7 @@ struct Changes {
   std::vector<etcd::Write> writes;
   std::string taken;  // If this key is another cluster's, there are no writes.
 };
-// Returns what makes the owner's entries the wanted ones, under this lease.
+// Returns the writes that turn the owner's entries into the wanted ones, under this lease.
 [[nodiscard]] Changes changes_for(const Records& wanted, const etcd::Entries& found,
                                   const std::string& owner_uid, std::int64_t lease);
 

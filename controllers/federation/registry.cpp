@@ -1,7 +1,6 @@
 #include "controllers/federation/registry.hpp"
 
 #include "lib/support/input_error.hpp"
-#include "lib/support/sleep.hpp"
 #include "lib/support/text.hpp"
 
 namespace tensor::controllers {
@@ -9,7 +8,6 @@ namespace {
 
 // The lease is never revoked, so that the records outlast a restart of the operator.
 constexpr Seconds lease_lifetime{15};
-constexpr Seconds interval{2};
 // There may be thousands of DNS records, so unless ours change, they are seldom read back.
 constexpr Seconds dns_interval{30};
 
@@ -38,53 +36,39 @@ Problem taken(const std::string& key) {
 Registry::Registry(FederationSettings settings)
     : settings_(std::move(settings)), etcd_(endpoints_of(settings_), settings_.credentials) {}
 
-Registry::Outcome Registry::publish(const kube::Key& cluster, Registration registration) {
+Registry::Outcome Registry::publish(const Registration& registration) {
   if (settings_.endpoints.empty()) {
     return {SitesFound(), Problem{reason::federation_off,
                                   "the operator was installed without federation.endpoints"}};
   }
-  const std::lock_guard lock(mutex_);
-  if (!thread_.joinable()) thread_ = std::jthread([this](const auto& stop) { run(stop); });
-  auto& entry = entries_[cluster];
-  if (entry.wanted && entry.wanted->federation != registration.federation) entry.outcome = {};
-  entry.wanted = std::make_shared<Registration>(std::move(registration));
-  return entry.outcome;
+  Outcome outcome;
+  if (auto failure = attempt([&] { outcome = sync(registration); })) outcome.problem = failure;
+  return outcome;
 }
 
-void Registry::withdraw(const kube::Key& cluster) {
-  const std::lock_guard lock(mutex_);
-  entries_.erase(cluster);
+bool Registry::withdraw(const kube::Key& cluster) {
+  if (!published_.contains(cluster)) return true;
+  attempt([&] {
+    if (remove(published_.at(cluster))) published_.erase(cluster);
+  });
+  return !published_.contains(cluster);
 }
 
-void Registry::run(const std::stop_token& stop) {
-  do {
-    std::unique_lock lock(mutex_);
-    auto entries = entries_;
-    lock.unlock();
-    try {
-      remove_withdrawn(entries);
-      for (auto& [cluster, entry] : entries) {
-        if (stop.stop_requested()) return;
-        renew_lease();
-        entry.outcome = sync(cluster, *entry.wanted);
-      }
-    } catch (const std::exception& error) {
-      for (auto& [cluster, entry] : entries) {
-        entry.outcome.problem = {reason::etcd_unreachable,
-                                 "known sites stay in use, but no new one can join, as etcd cannot "
-                                 "be reached: " +
-                                     head(error.what(), 1000)};
-      }
-    }
-    lock.lock();
-    for (auto& [cluster, entry] : entries) {
-      const auto now = entries_.find(cluster);
-      if (now == entries_.end() || now->second.wanted->federation != entry.wanted->federation) {
-        continue;
-      }
-      now->second.outcome = std::move(entry.outcome);
-    }
-  } while (sleep_for(interval, stop));
+// Makes some calls to etcd, and returns why they failed, if they did. A slow failure also stands
+// for the next attempts, or every cluster would wait for its own timeouts, one after another.
+std::optional<Problem> Registry::attempt(const std::function<void()>& calls) {
+  const auto started = Monotonic::now();
+  if (started < retry_at_) return failure_;
+  try {
+    calls();
+    return std::nullopt;
+  } catch (const std::exception& error) {
+    if (Monotonic::now() - started > Seconds(1)) retry_at_ = Monotonic::now() + interval;
+    failure_ = {reason::etcd_unreachable,
+                "known sites stay in use, but no new one can join, as etcd cannot be reached: " +
+                    head(error.what(), 1000)};
+    return failure_;
+  }
 }
 
 void Registry::renew_lease() {
@@ -96,26 +80,25 @@ void Registry::renew_lease() {
   renewed_ = Monotonic::now();
 }
 
-void Registry::remove_withdrawn(const std::map<kube::Key, Entry>& entries) {
-  std::erase_if(published_, [&](const auto& each) {
-    const auto& [cluster, published] = each;
-    const auto found = entries.find(cluster);
-    if (found != entries.end() && found->second.wanted->federation == published.federation &&
-        found->second.wanted->membership.uid == published.uid) {
-      return false;
-    }
-    const auto empty = [&](const std::string& folder) {
-      return etcd_.write(changes_for({}, etcd_.list(folder), published.uid, 0).writes, 0);
-    };
-    return (settings_.domain.empty() || empty(dns_folder(settings_, published.federation))) &&
-           empty(sites_folder(settings_, published.federation));
-  });
+// Deletes a cluster's records. Returns false if a write lost a race.
+bool Registry::remove(const Published& published) {
+  const auto empty = [&](const std::string& folder) {
+    return etcd_.write(changes_for({}, etcd_.list(folder), published.uid, 0).writes, 0);
+  };
+  return (settings_.domain.empty() || empty(dns_folder(settings_, published.federation))) &&
+         empty(sites_folder(settings_, published.federation));
 }
 
-// A write that loses a race is simply made again in the next round.
-Registry::Outcome Registry::sync(const kube::Key& cluster, const Registration& registration) {
+// Does the work of publish(). A write that loses a race is made again by the next call.
+Registry::Outcome Registry::sync(const Registration& registration) {
   const auto& uid = registration.membership.uid;
+  const kube::Key cluster{registration.membership.ns, registration.membership.cluster};
   auto& published = published_.try_emplace(cluster, registration.federation, uid).first->second;
+  if (published.federation != registration.federation || published.uid != uid) {
+    if (!remove(published)) return {.problem = Findings().problem};
+    published = {registration.federation, uid};
+  }
+  renew_lease();
   const auto folder = sites_folder(settings_, registration.federation);
   const auto found = etcd_.list(folder);
   Records own;

@@ -1,19 +1,17 @@
 // Registry keeps federated clusters' records in etcd under one lease, and reads the other sites'.
-// It does so on a thread of its own, so that no reconcile waits for etcd. It is thread-safe.
+// Its calls wait for etcd, and it is not thread-safe. The federation controller owns it.
 #pragma once
 
-#include <mutex>
-#include <thread>
-
 #include "controllers/federation/records.hpp"
-#include "domain/view/settings.hpp"
 
 namespace tensor::controllers {
 
 class Registry {
  public:
+  static constexpr Seconds interval{2};  // Call publish() this often, as it also renews the lease.
+
   struct Outcome {
-    std::optional<SitesFound> sites;  // This stays as it was while etcd cannot be asked.
+    std::optional<SitesFound> sites;  // This is absent if etcd could not be read.
     std::optional<Problem> problem;
   };
 
@@ -22,16 +20,12 @@ class Registry {
 
   [[nodiscard]] const FederationSettings& settings() const { return settings_; }
 
-  // Asks for a cluster to be published, and returns how the last attempt went.
-  Outcome publish(const kube::Key& cluster, Registration registration);
-  void withdraw(const kube::Key& cluster);
+  // Brings a cluster's records up to date, and reads those of the other sites.
+  Outcome publish(const Registration& registration);
+  // Removes a cluster's records, if it has any. Returns false if that must be tried again.
+  bool withdraw(const kube::Key& cluster);
 
  private:
-  struct Entry {
-    std::shared_ptr<const Registration> wanted;
-    Outcome outcome;
-  };
-  // Only the thread uses this.
   struct Published {
     std::string federation;
     std::string uid;
@@ -39,19 +33,18 @@ class Registry {
     Monotonic::time_point dns_due;
   };
 
-  void run(const std::stop_token& stop);
+  std::optional<Problem> attempt(const std::function<void()>& calls);
   void renew_lease();
-  void remove_withdrawn(const std::map<kube::Key, Entry>& entries);
-  Outcome sync(const kube::Key& cluster, const Registration& registration);
+  bool remove(const Published& published);
+  Outcome sync(const Registration& registration);
 
   FederationSettings settings_;
   etcd::Client etcd_;
   std::int64_t lease_ = 0;
   Monotonic::time_point renewed_;
   std::map<kube::Key, Published> published_;
-  std::mutex mutex_;
-  std::map<kube::Key, Entry> entries_;
-  std::jthread thread_;  // This stands last, so that it ends first.
+  Problem failure_;
+  Monotonic::time_point retry_at_;
 };
 
 }  // namespace tensor::controllers

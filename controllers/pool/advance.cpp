@@ -144,7 +144,7 @@ api::GroupState track_group(const Snapshot& snapshot) {
   return state;
 }
 
-// A group that restarts would wait for ever for a member that had finished, so that one runs again.
+// Forgets the successes of a group that restarts, which would wait for ever for those members.
 api::RunState recall_finished(const Snapshot& snapshot) {
   auto state = snapshot.pool().status.run;
   const auto key = group_of(snapshot.view, snapshot.job).key;

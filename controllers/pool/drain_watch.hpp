@@ -3,7 +3,6 @@
 // or gateway that does not answer counts as in use. Only the pool's reconcile may call it.
 #pragma once
 
-#include <memory>
 #include <optional>
 #include <set>
 
@@ -20,14 +19,9 @@ class DrainWatch {
                              const std::optional<GatewayTarget>& gateway, Time now);
 
  private:
-  struct Findings {
-    std::mutex mutex;
-    bool looking = false;
-    std::set<std::string> drained;
-  };
-
-  std::shared_ptr<Findings> findings_ = std::make_shared<Findings>();
-  Time last_look_;
+  std::future<std::set<std::string>> polling_;
+  std::set<std::string> drained_;
+  Time last_poll_;
 };
 
 }  // namespace tensor::controllers

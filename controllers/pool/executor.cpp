@@ -12,7 +12,7 @@ namespace {
 constexpr std::size_t actions_per_reconcile = 250;
 // A pod that lived this long before it crashed starts a new count.
 constexpr Seconds long_life{600};
-// Each parallel write takes a connection, with its handshake and 250 KiB.
+// The most parallel writes. Each takes a connection, with its handshake and 250 KiB.
 constexpr std::size_t writes_at_once = 10;
 
 void patch_metadata(Context& context, const Pod& pod, const char* part, Json entries) {
@@ -110,7 +110,7 @@ std::optional<Time> Executor::run(Context& context, const Snapshot& snapshot,
   return all_done ? std::nullopt : std::optional(retry_at_);
 }
 
-// One pod that the server will not change, as under an admission policy, must not stop the others.
+// Performs one action, and notes a refusal, so that one pod's does not stop the others.
 void Executor::attempt(const Inputs& inputs, const Action& action) {
   const auto* pod = pod_of(action);
   std::optional<Problem> problem;

@@ -3,10 +3,10 @@
 namespace tensor::controllers {
 namespace {
 
-// Kueue lets go of a lone pod by itself, unless it is down.
+// How long Kueue gets to release a pod that is in no group, as it does unless it is down.
 constexpr Seconds kueues_turn{10};
 
-// A gateway has a group, which is never complete, unless its template names a queue.
+// Returns whether this is a gateway whose template names no queue. Such a one has a dummy group.
 bool is_unqueued_gateway(const Pod& pod) { return pod.is_gateway && !pod.gang.empty(); }
 
 bool is_held(const Pod& pod) {

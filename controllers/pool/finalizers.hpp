@@ -1,7 +1,6 @@
-// Takes our pods out of Kueue's hands where it would keep them for ever. A stopped member of a pod
-// group keeps its finalizer until a replacement comes, which cannot while it has the name. A
-// gateway is gated if the namespace has a default queue, where it could wait behind its own
-// workers.
+// The finalizer controller removes Kueue's finalizer and gates from pods that it would hold for
+// ever: a stopped member of a pod group, which waits for a replacement that needs its name, and a
+// gateway in a namespace's default queue, which could wait behind its own workers.
 #pragma once
 
 #include "controllers/common/context.hpp"

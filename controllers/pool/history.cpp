@@ -1,7 +1,6 @@
 #include "controllers/pool/history.hpp"
 
 #include "controllers/pool/advance.hpp"
-#include "controllers/pool/device_classes.hpp"
 #include "domain/resources/objects.hpp"
 #include "lib/support/input_error.hpp"
 #include "lib/support/text.hpp"
@@ -20,6 +19,26 @@ void store(Context& context, const api::Pool& pool, const RevisionSpec& revision
   // It is created anew, because a patch fails if the server re-encodes its immutable data.
   revisions.remove(stored->meta);
   revisions.create_or_fetch(key, object);
+}
+
+// Reads a claim's device classes by name, and not by a watch, as the API may be turned off.
+std::optional<std::vector<std::string>> read_classes(kube::Client& client, const std::string& ns,
+                                                     const DeviceClaim& claim) {
+  // Kubernetes 1.34, 1.33 and 1.32 each brought one of these.
+  for (const char* version :
+       {"resource.k8s.io/v1", "resource.k8s.io/v1beta2", "resource.k8s.io/v1beta1"}) {
+    const auto kind =
+        claim.is_template
+            ? kube::Resource{version, "ResourceClaimTemplate", "resourceclaimtemplates"}
+            : kube::Resource{version, "ResourceClaim", "resourceclaims"};
+    try {
+      const auto found = client.find(kind.path({ns, claim.name}));
+      if (!found.is_null()) return device_classes(found);
+    } catch (const kube::ApiError& error) {
+      if (!error.refused()) throw;
+    }
+  }
+  return std::nullopt;
 }
 
 void warn_of_gpu(Context& context, const Snapshot& snapshot, const std::string& unread_claim) {
@@ -47,8 +66,9 @@ void RevisionHistory::prepare(Context& context, Snapshot& snapshot) {
   const auto& pool = snapshot.pool();
   const auto stored = context.caches.revisions.owned_by(pool.meta);
   if (job_hash_ != snapshot.job.hash) {
-    default_ = choose_worker_image(snapshot.job, context.settings,
-                                   class_reader(context.client, pool.meta.key.ns));
+    default_ = choose_worker_image(snapshot.job, context.settings, [&](const DeviceClaim& claim) {
+      return read_classes(context.client, pool.meta.key.ns, claim);
+    });
     job_hash_ = snapshot.job.hash;
     update_ = pinned_revision_spec(snapshot.job, pool.status, stored, default_.image);
     revision_ = update_.hash();
@@ -82,9 +102,9 @@ void RevisionHistory::ensure_current(Context& context, Snapshot& snapshot,
   } else if (settled == current_revision_) {
     store(context, pool, *current_, 0);
   } else {  // It was deleted while no operator ran, so there is nothing to go back to.
-    auto bereft = std::make_shared<api::Pool>(pool);
-    bereft->status.rollout = {.update_revision = revision_};
-    snapshot.view.jobs.at(snapshot.job.name).pool = std::move(bereft);
+    auto reset = std::make_shared<api::Pool>(pool);
+    reset->status.rollout = {.update_revision = revision_};
+    snapshot.view.jobs.at(snapshot.job.name).pool = std::move(reset);
   }
 }
 

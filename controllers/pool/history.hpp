@@ -1,5 +1,5 @@
-// RevisionHistory stores and prunes one pool's ControllerRevisions, and checks a new pod template
-// with a dry run. Only the pool's reconcile may call it.
+// RevisionHistory makes, stores and prunes one pool's ControllerRevisions, and checks a new pod
+// template with a dry run. Only the pool's reconcile may call it.
 #pragma once
 
 #include "controllers/common/context.hpp"

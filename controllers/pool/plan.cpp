@@ -46,7 +46,7 @@ class Planner {
     return false;
   }
 
-  // The grace is never 0, which would free the name while the process still runs.
+  // Deletes a pod. The grace is never 0, which would free the name while the process still runs.
   void remove(const Pod& pod, Seconds grace, Delete::Cause cause = Delete::Unwanted) {
     plan_.actions.emplace_back(Delete{&pod, std::max(grace, Seconds(1)), cause});
   }
@@ -59,7 +59,7 @@ class Planner {
     }
   }
 
-  // The crashed pod stays through the backoff, with its logs.
+  // Deletes a crashed pod once its backoff has passed. Until then it stays, with its logs.
   void replace_crashed(const Pod& pod) {
     if (pod.revision != revision_for(snapshot_, pod.index)) {
       remove(pod, job_.drain);
@@ -222,7 +222,7 @@ class Planner {
     }
   }
 
-  // A new member must not meet one of the old group, nor be told of a cluster that is half made.
+  // Returns whether pods may be made: no member of an old group is left, and every pool exists.
   [[nodiscard]] bool may_create() const {
     const auto& view = snapshot_.view;
     if (awaits_gang(snapshot_)) return false;

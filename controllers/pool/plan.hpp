@@ -58,10 +58,10 @@ struct Plan {
   std::optional<Time> wake;  // Time alone may change the plan or the status then.
 };
 
-// Takes a snapshot from advance(). The actions point at its pods.
+// Plans the actions for a snapshot from advance(). They point at its pods.
 [[nodiscard]] Plan plan(const Snapshot& snapshot);
 
-// A crashed pod is replaced at once the first time, and then after 1, 2, 4 … 300 s of life.
+// Returns when a crashed pod is replaced: at once, and then after 1, 2, 4 … 300 s of life.
 [[nodiscard]] Time replaceable_at(const Snapshot& snapshot, const Pod& pod);
 
 // A pod that outlives its grace period by this much is reported as stuck.

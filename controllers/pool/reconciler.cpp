@@ -1,7 +1,6 @@
 #include "controllers/pool/reconciler.hpp"
 
 #include "controllers/common/adoption.hpp"
-#include "controllers/common/defaults.hpp"
 #include "controllers/pool/step.hpp"
 #include "domain/resources/objects.hpp"
 
@@ -57,10 +56,11 @@ PoolReconciler::PoolReconciler(Context& context)
   caches.budgets.informer.on_change(enqueue_owner);
   caches.pods.on_change([=, this](const Pod& pod) {
     if (pod.is_gateway) return;
-    enqueue_owner(pod);
     // A worker that is lost is replaced before any new cluster gets its pods.
     if (context_.caches.is_in_service(pod)) {
       controller.enqueue_first({pod.meta.key.ns, pod.meta.owner_name});
+    } else {
+      enqueue_owner(pod);
     }
     const bool orphan = pod.meta.owner_uid.empty();
     enqueue_jobs({pod.meta.key.ns, pod.cluster},
@@ -106,7 +106,7 @@ kube::Requeue PoolReconciler::reconcile(const kube::Key& key) {
   if (!job) return std::nullopt;
   return state.gate.run([&] {
     adopt_orphans(context_, *view->pool(job->name));
-    view = with_defaults(context_, *std::move(view));
+    view = context_.with_defaults(*std::move(view));
     for (auto& [name, each] : view->jobs) {
       const bool needs_all =
           job->runtime == api::Runtime::Custom || !view->cluster->spec.queue.empty();

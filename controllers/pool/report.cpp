@@ -102,7 +102,7 @@ class Reporter {
     return state_.failure.empty() ? reason::rolling_update : reason::rolling_back;
   }
 
-  // Returns "" if every slot is as it should be.
+  // Returns what the pool is waiting for, or "" if every slot is as it should be.
   [[nodiscard]] std::string waiting_for() const {
     const auto failing = [](const Pod& each) { return each.failing && !each.leaving(); };
     if (const auto* pod = first_pod(slots_, failing)) {
@@ -159,10 +159,11 @@ class Reporter {
     if (const auto* pod = overdue_pod(snapshot_)) {
       return Problem{reason::progress_deadline_exceeded, describe_unready(*pod)};
     }
-    if (const int asked = snapshot_.pool().spec.replicas; desired_ > 0 && asked > desired_) {
+    if (const int requested = snapshot_.pool().spec.replicas;
+        desired_ > 0 && requested > desired_) {
       return Problem{reason::too_many_tasks,
                      fmt::format("{} tasks were asked for, and {} fit the cluster's limit of {}",
-                                 asked, desired_, topology::max_tasks)};
+                                 requested, desired_, topology::max_tasks)};
     }
     if (!snapshot_.create_errors.empty()) return snapshot_.create_errors.begin()->second;
     if (snapshot_.pod_error) return snapshot_.pod_error;

@@ -5,7 +5,7 @@
 
 namespace tensor::controllers {
 
-// Takes a snapshot from advance().
+// Returns the status for a snapshot from advance().
 [[nodiscard]] api::PoolStatus report(const Snapshot& snapshot);
 
 }  // namespace tensor::controllers

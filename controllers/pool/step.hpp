@@ -8,7 +8,7 @@
 
 namespace tensor::controllers {
 
-// A write that fails throws, which ends the step.
+// Holds a step's side effects. A write that fails throws, which ends the step.
 struct PoolEffects {
   std::function<void(const api::PoolStatus&)> write_status;
   std::function<void(const Snapshot&, const std::vector<Action>&)> act;
@@ -18,7 +18,7 @@ struct PoolEffects {
 // Returns whether the two differ in what must be stored before the plan is carried out.
 [[nodiscard]] bool must_store(const api::PoolStatus& status, const api::PoolStatus& stored);
 
-// `stored` is the status that the server has, written at `written`. Returns when to run again.
+// Runs the step, and returns when to run again. `stored` is the server's status, from `written`.
 // Before `deferred_until`, a status is written only for a problem, or for an action that needs it.
 std::optional<Time> step(Snapshot snapshot, const api::PoolStatus& stored, Time written,
                          const PoolEffects& effects, std::optional<Time> deferred_until = {});

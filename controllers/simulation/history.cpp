@@ -141,8 +141,8 @@ class History {
       operator_->reconcile_cluster();
       std::optional<Time> wake;
       for (const auto& job : std::vector(world_.cluster().spec.jobs)) {
-        const auto asked = operator_->reconcile_pool(job.name);
-        if (asked) wake = std::min(*asked, wake.value_or(*asked));
+        const auto requested = operator_->reconcile_pool(job.name);
+        if (requested) wake = std::min(*requested, wake.value_or(*requested));
       }
       world_.run_kubelet(true);
       if (writes() != before) continue;

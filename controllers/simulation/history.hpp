@@ -11,7 +11,7 @@ enum class Bug {
   None,
   OverdrawsTheBudget,
   TrustsTheWatchAlone,
-  DeletesOnStaleNews,
+  DeletesOnStaleCache,
   ForcesDeletions,
   DrainsNobody,
   WaitsForBrokenPods,

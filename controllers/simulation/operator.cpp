@@ -115,7 +115,7 @@ Plan Operator::plan_with_bug(Snapshot snapshot) const {
     auto* removal = std::get_if<Delete>(&action);
     if (removal == nullptr) continue;
     if (bug_ == Bug::ForcesDeletions) removal->grace = Seconds(0);
-    if (bug_ == Bug::DeletesOnStaleNews && removal->only_if_unchanged()) {
+    if (bug_ == Bug::DeletesOnStaleCache && removal->only_if_unchanged()) {
       removal->cause = Delete::Unwanted;
     }
   }

@@ -30,7 +30,7 @@ TEST_CASE("the default histories catch each bug that is put in on purpose") {
   const auto [bug, symptom] = GENERATE(table<Bug, std::string>({
       {Bug::OverdrawsTheBudget, "more were taken down than maxUnavailable"},
       {Bug::TrustsTheWatchAlone, "more were taken down than maxUnavailable"},
-      {Bug::DeletesOnStaleNews, "more were taken down than maxUnavailable"},
+      {Bug::DeletesOnStaleCache, "more were taken down than maxUnavailable"},
       {Bug::ForcesDeletions, "two live pods for one index"},
       {Bug::DrainsNobody, "a busy task was not drained"},
       {Bug::WaitsForBrokenPods, "it did not converge"},
