@@ -31,7 +31,7 @@ Allowance allowed_by(const api::Policy& policy, int direction, int current, cons
   Allowance allowed{.policy = policy};
   double start = current;
   for (const auto& event : history.events) {
-    // A change the other way makes room, so in doubt it has expired.
+    // A change the other way makes room, so if its time is uncertain it has expired.
     const bool makes_room = (event.to - event.from) * direction < 0;
     if (now - event.time + (makes_room ? history.uncertainty : Duration(0)) >= policy.period)
       continue;

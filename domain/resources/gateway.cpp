@@ -48,8 +48,8 @@ Json gateway_container_of(const Json& spec) {
   return nullptr;
 }
 
-// At worst a tunnel holds 256 KiB each way and 32 KiB for a replay, or 1 MiB in the first 128.
-// This allows 768 KiB for each, and 256 MiB for those replays and for the program.
+// Allows 768 KiB for each tunnel, which holds 256 KiB each way and 32 KiB for a replay at worst,
+// and 256 MiB for the program and for the first 128 tunnels' replays of 1 MiB.
 api::Milli memory_limit(const api::Gateway& gateway) {
   return mebibyte * std::max(512, 256 + (gateway.max_connections * 3 + 3) / 4);
 }
@@ -89,15 +89,15 @@ void complete_container(Json& spec, Json& container, const api::Cluster& cluster
   restrict(spec, container);
 }
 
-// A change in any of these restarts the gateway.
+// Hashes the settings whose change restarts the gateway.
 std::string settings_hash(const api::Gateway& gateway, const Settings& settings) {
   return short_hash(fmt::format("{} {} {} {} {} {}", release_version(), settings.image,
                                 gateway.max_connections, gateway.queue_length_limit,
                                 gateway.restarted_at, gateway.pod_template));
 }
 
-// Kueue has no way to opt a pod out of a default queue. It makes no Workload for a group that lacks
-// members, though, so the operator can take such a pod back and leave nothing behind in the queue.
+// Puts the gateway in a pod group that is never complete, as Kueue has no opt-out of a default
+// queue. Such a group gets no Workload, so the operator can take the pod back from the queue.
 void keep_out_of_queues(Json& metadata, const api::Cluster& cluster) {
   if (metadata["labels"].contains(api::queue_label)) return;
   metadata["labels"][kueue_group_label] = topology::gateway_name(cluster.meta.key.name);

@@ -9,7 +9,7 @@ namespace {
 
 using topology::cluster_label;
 
-// The operator reads a Custom task's gauges wherever the task serves them.
+// Returns the ports that the operator scrapes, which include those of autoscaled Custom jobs.
 std::set<int> metrics_ports(const api::ClusterSpec& spec) {
   std::set<int> ports{topology::metrics_port};
   for (const auto& job : spec.jobs) {

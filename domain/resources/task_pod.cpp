@@ -1,3 +1,5 @@
+// Builds a task's pod from its job's template. These pure functions are declared in objects.hpp.
+
 #include <algorithm>
 
 #include <fmt/format.h>
@@ -55,8 +57,8 @@ void make_native(Json& spec, Json& container, const api::Cluster& cluster,
   }
 }
 
-// An init container runs alone, so the task's own amounts cost nothing more. They also fit whatever
-// LimitRange or quota the task fits, and keep the pod's class of service.
+// Copies the task's resources for the init container. It runs alone, so they cost nothing more, and
+// they fit any LimitRange or quota that the task fits, and keep the pod's class of service.
 Json amounts_of(const Json& task) {
   auto resources = Json::object();
   for (const char* kind : {"requests", "limits"}) {
@@ -114,8 +116,8 @@ void make_custom(Json& spec, Json& container, const ClusterView& view, const api
   if (view.cluster->spec.run) spec["restartPolicy"] = "Never";
 }
 
-// A node autoscaler would otherwise evict the model or a whole group to save a node, and yet keep
-// a node for an elastic worker's emptyDir.
+// Tells node autoscalers whether they may evict the pod. They would otherwise evict `ps` or a whole
+// group to save a node, and yet keep a node for an elastic worker's emptyDir.
 void advise_node_autoscalers(Json& annotations, const api::Job& job) {
   const bool evictable = job.elastic && job.name != topology::ps_job;
   annotations.emplace("cluster-autoscaler.kubernetes.io/safe-to-evict",

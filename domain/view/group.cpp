@@ -9,7 +9,7 @@ namespace {
 
 bool leads(const std::string& job) { return job == "chief" || job == "master"; }
 
-// Elastic workers come and go, and an evaluator only reads checkpoints.
+// Returns whether `by` needs `peer`. Elastic workers come and go, and an evaluator works alone.
 bool is_needed(const api::Job& peer, const api::Job& by) {
   if (peer.name == by.name) return true;
   return by.name != "evaluator" &&

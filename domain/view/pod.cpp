@@ -37,7 +37,7 @@ Exit read_exit(const Json& terminated) {
           time_at(terminated, {"finishedAt"}).value_or(Time())};
 }
 
-// Returns "" if the container is well, or is merely starting.
+// Returns what is wrong with a container, or "" if it is well or is merely starting.
 std::string container_error(const Json& container, bool is_init) {
   const auto name = text_at(container, {"name"});
   const auto describe = [&](const Json& terminated) {
@@ -140,8 +140,8 @@ void read_queueing(const Json& object, Pod& pod) {
   pod.unschedulable = false;
 }
 
-// A Native task is its own container. A Custom one, as for an HPA, is the whole pod: its pod-level
-// request if it has one, and otherwise the sum over its containers and native sidecars.
+// Returns a task's request. For a Native task, that is its container's. For a Custom one, as for an
+// HPA, it is the pod-level request, or else the sum over its containers and native sidecars.
 std::optional<api::Milli> requested(const Json& object, bool native, std::string_view resource) {
   const auto request_of = [&](const Json& part) {
     return api::read_quantity(at(part, {"resources", "requests", resource}));

@@ -35,7 +35,7 @@ std::string describe(const std::string& job, const api::TaskFailure& failure) {
                      failure.exit_code, failure.message.empty() ? "" : ": ", failure.message);
 }
 
-// Stock TensorFlow meets TLS as a hang or a closed socket, and never learns the cause.
+// Makes Failed, with a hint about TLS, which stock TensorFlow sees only as a hang or a reset.
 api::Condition failed(const api::Cluster& cluster, const char* reason, std::string message) {
   if (cluster.spec.tls.enabled && cluster.spec.has(api::Runtime::Native)) {
     message += std::string("; ") + stock_tensorflow_needs;

@@ -8,7 +8,7 @@
 namespace tensor {
 namespace {
 
-// A job is full at its largest size, or sooner if Kubernetes has no room for more of its pods.
+// Returns how many items a job takes on: at its largest size, or at the size that it has room for.
 int capacity(const ClusterView& view, const api::Job& job, int size) {
   const auto found = view.jobs.find(job.name);
   if (!view.active() || found == view.jobs.end()) return 0;
@@ -59,8 +59,7 @@ std::vector<topology::Note> notes_on(const Pods& pods) {
   return notes;
 }
 
-// This goes by the pods, as one may have been made from an earlier template, or changed by a
-// webhook.
+// Returns the paths where every task has a lasting volume. Pods may differ from their template.
 std::vector<std::string> shared_volumes(const ClusterView& view, const api::Job& job) {
   if (job.runtime != api::Runtime::Native) return {};
   const auto found = view.jobs.find(job.name);

@@ -16,7 +16,7 @@ struct Refusal : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// The gateway writes 64-bit numbers as text, and leaves out those that are 0.
+// Reads a 64-bit number, which etcd's JSON gateway writes as text, and leaves out if it is 0.
 std::int64_t number_at(const Json& json, JsonPath path) {
   return parse_integer(text_at(json, path)).value_or(0);
 }

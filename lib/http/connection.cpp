@@ -23,7 +23,7 @@ constexpr const char* own_mark = "X-Own-Request";  // This header is never sent.
   return true;
 }();
 
-// cpp-httplib presents only the first certificate of a PEM text.
+// Adds the rest of a certificate chain, as cpp-httplib presents only the first of a PEM text.
 void add_intermediates(httplib::SSLClient& client, const std::string& pem) {
   const std::unique_ptr<BIO, decltype(&BIO_free)> source(BIO_new_mem_buf(pem.c_str(), -1),
                                                          BIO_free);
@@ -34,8 +34,8 @@ void add_intermediates(httplib::SSLClient& client, const std::string& pem) {
   ERR_clear_error();
 }
 
-// cpp-httplib has one name for the host that it dials and the one that it verifies, so OpenSSL is
-// given the second itself, both to check and to send in the handshake.
+// Has OpenSSL send and verify another name than the host that is dialled. cpp-httplib has one name
+// for both.
 void expect_name(httplib::SSLClient& client, const std::string& name) {
   auto* context = static_cast<SSL_CTX*>(client.tls_context());
   auto* checks = SSL_CTX_get0_param(context);
@@ -52,7 +52,7 @@ void expect_name(httplib::SSLClient& client, const std::string& name) {
   });
 }
 
-// Our OpenSSL looks for roots where it was built, so it is shown where Linux systems keep them.
+// Loads the system's root certificates. Our OpenSSL would look for them where it was built.
 void trust_system(httplib::SSLClient& client) {
   if (std::getenv("SSL_CERT_FILE") != nullptr) return;
   for (const char* bundle :

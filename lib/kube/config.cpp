@@ -22,7 +22,7 @@ std::string variable(const char* name) {
   return value != nullptr ? value : "";
 }
 
-// YAML reads a name such as 2024 as a number.
+// Reads a name as text, even one such as 2024, which YAML takes for a number.
 std::string name_at(const Json& json, JsonPath path) {
   const auto& value = at(json, path);
   return value.is_null() || value.is_string() ? text_at(value, {}) : dump(value);

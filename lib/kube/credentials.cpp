@@ -19,7 +19,7 @@ constexpr std::size_t max_credential_bytes = 1U << 20U;
 // This is long enough for a person to sign in through a browser.
 constexpr Seconds plugin_timeout{120};
 
-// The plugin's own variables replace ours, but the plugin is still looked for on our PATH.
+// Returns the plugin's environment. Its own variables replace ours, but our PATH is still searched.
 std::map<std::string, std::string> environment_of(const ExecPlugin& plugin) {
   auto variables = plugin.environment;
   for (char** entry = environ; *entry != nullptr; ++entry) {

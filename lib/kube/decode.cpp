@@ -13,7 +13,7 @@ namespace {
 using simdjson::dom::element;
 using simdjson::dom::element_type;
 
-// A user's template can have a key named managedFields too, which is theirs to keep.
+// Says where a value stands, so that only an object's own managedFields go, and not a template's.
 enum class Place : std::uint8_t { Top, Resource, Metadata, Elsewhere };
 
 Place place_of(Place parent, std::string_view key) {

@@ -73,8 +73,8 @@ TEST_CASE("an event about a known version becomes a bookmark, unless it is a del
     Json event{{"type", type}};
     event["object"]["metadata"] = {
         {"namespace", "ml"}, {"name", "a"}, {"resourceVersion", version}};
-    const auto decoded = decode_event(dump(event), [](const Key& key, std::uint64_t asked) {
-      return key == Key{"ml", "a"} && asked == 7;
+    const auto decoded = decode_event(dump(event), [](const Key& key, std::uint64_t version) {
+      return key == Key{"ml", "a"} && version == 7;
     });
     CHECK(text_at(decoded, {"object", "metadata", "resourceVersion"}) == version);
     return text_at(decoded, {"type"});

@@ -17,11 +17,11 @@ constexpr Duration first_backoff{800};
 constexpr Duration longest_backoff = Seconds(10);
 constexpr Seconds deadline_slack{5};
 
-// A page's text sets the peak of memory, but for each page the server walks all that is left of
-// the list. So pages start small, and grow along with the cache.
+// Returns the size of a list's next page. Large pages raise our peak of memory, and small ones cost
+// the server a walk of the rest each. So they start small, and grow along with the cache.
 std::size_t page_size(std::size_t listed) { return std::clamp<std::size_t>(listed / 4, 100, 1000); }
 
-// Spreads reconnections out over time.
+// Adds jitter to a time, to spread reconnections out.
 Duration up_to_half_more(Duration base) {
   thread_local std::minstd_rand random(std::random_device{}());
   return base + Duration(std::uniform_int_distribution<Duration::rep>(0, base.count() / 2)(random));

@@ -8,7 +8,7 @@
 namespace tensor::tls {
 namespace {
 
-// A node or a laptop whose clock is behind would otherwise refuse a new certificate.
+// A certificate starts this much early, or a machine whose clock is behind would refuse it.
 constexpr auto backdating = std::chrono::hours(1);
 
 using Extensions = std::vector<std::pair<int, std::string>>;
@@ -22,7 +22,7 @@ void set_time(ASN1_TIME* field, Time time) {
        nullptr);
 }
 
-// Without an issuer, the certificate signs itself.
+// Makes a key and its certificate, which signs itself if there is no issuer.
 Identity make(const Terms& terms, Extensions extensions, X509* issuer, EVP_PKEY* issuers_key) {
   const Key key(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"));
   const Certificate owned(X509_new());

@@ -10,7 +10,7 @@
 namespace tensor::tls {
 namespace {
 
-// gRPC insists on h2, and offers nothing else. Whoever also offers HTTP/1.1 is speaking to us.
+// Chooses HTTP/1.1 by ALPN if it is offered, and else h2, which is all that gRPC offers.
 int choose_protocol(SSL*, const unsigned char** chosen, unsigned char* length,
                     const unsigned char* offered, unsigned offered_length, void*) {
   constexpr std::string_view ours = "\x08http/1.1\x02h2";
