@@ -5,7 +5,7 @@
 #include <CLI/CLI.hpp>
 
 #include "cli/cluster/session.hpp"
-#include "cli/commands/commands.hpp"
+#include "cli/commands.hpp"
 #include "cli/manifest/manifest.hpp"
 #include "cli/output.hpp"
 #include "lib/support/text.hpp"

@@ -1,7 +1,13 @@
-# The live page is compiled into the gateway.
-foreach(name index.html style.css main.js dom.js tasks.js job.js chart.js clients.js)
-  file(READ page/static/${name} ${name})
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS page/static/${name})
+# The live page is compiled into the gateway. index.html is served at /, and the rest under /page/.
+file(GLOB files CONFIGURE_DEPENDS page/static/*.html page/static/*.css page/static/*.js)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
+foreach(file ${files})
+  file(READ ${file} text)
+  string(REGEX REPLACE ".*/" "/page/" path ${file})
+  string(REGEX REPLACE ".*[.]" "text/" type ${file})
+  string(REPLACE "/page/index.html" "/" path ${path})
+  string(REPLACE "text/js" "text/javascript" type ${type})
+  string(APPEND page_files "PageFile{\"${path}\", \"${type}; charset=utf-8\", R\"page(${text})page\"},")
 endforeach()
 configure_file(page/page_files.hpp.in page/page_files.hpp @ONLY)
 

@@ -172,10 +172,7 @@ std::optional<Response> page(Parts& parts, const std::string& path) {
   return Response{200, std::string(file->text), std::string(file->content_type)};
 }
 
-const Response& not_found() {
-  static const Response response{404, "there is nothing here; see /v1/membership\n"};
-  return response;
-}
+Response not_found() { return {404, "there is nothing here; see /v1/membership\n"}; }
 
 void get_page(Parts& parts, const Call& call) {
   call.respond(page(parts, call.request.target).value_or(not_found()));

@@ -2,7 +2,7 @@
 // cache, so each call is a request. It is as thread-safe as its kube::Client.
 #pragma once
 
-#include "cli/options.hpp"
+#include "cli/commands.hpp"
 #include "domain/view/view.hpp"
 #include "lib/kube/client.hpp"
 #include "lib/support/json.hpp"

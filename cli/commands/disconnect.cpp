@@ -1,7 +1,6 @@
 // The `disconnect` command has the gateway end one client's work, and tell that client so.
 
 #include "cli/cluster/gateway_link.hpp"
-#include "cli/commands/commands.hpp"
 #include "cli/output.hpp"
 #include "lib/http/connection.hpp"
 #include "lib/support/input_error.hpp"

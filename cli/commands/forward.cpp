@@ -7,7 +7,6 @@
 
 #include "cli/cluster/port_forward.hpp"
 #include "cli/cluster/tls_front.hpp"
-#include "cli/commands/commands.hpp"
 #include "cli/output.hpp"
 #include "lib/support/input_error.hpp"
 

@@ -1,6 +1,6 @@
 // The `import` command prints the TensorCluster for each TFJob in a file.
 
-#include "cli/commands/commands.hpp"
+#include "cli/commands.hpp"
 #include "cli/manifest/tfjob.hpp"
 #include "cli/output.hpp"
 

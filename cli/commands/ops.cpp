@@ -7,7 +7,6 @@
 #include <fmt/format.h>
 
 #include "cli/cluster/gateway_link.hpp"
-#include "cli/commands/commands.hpp"
 #include "cli/manifest/manifest.hpp"
 #include "cli/ops/profile.hpp"
 #include "cli/output.hpp"

@@ -6,7 +6,6 @@
 #include <fmt/format.h>
 
 #include "cli/cluster/session.hpp"
-#include "cli/commands/commands.hpp"
 #include "cli/manifest/manifest.hpp"
 #include "cli/output.hpp"
 #include "domain/view/revision.hpp"

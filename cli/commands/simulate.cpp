@@ -4,7 +4,7 @@
 
 #include <fmt/format.h>
 
-#include "cli/commands/commands.hpp"
+#include "cli/commands.hpp"
 #include "cli/manifest/schema.hpp"
 #include "cli/output.hpp"
 #include "cli/simulate/plot.hpp"

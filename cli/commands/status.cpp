@@ -5,7 +5,6 @@
 #include <fmt/format.h>
 
 #include "cli/cluster/session.hpp"
-#include "cli/commands/commands.hpp"
 #include "cli/output.hpp"
 #include "cli/status/activity_report.hpp"
 #include "cli/status/status_report.hpp"

@@ -1,7 +1,6 @@
 // The `suspend` and `resume` commands set and clear spec.suspend.
 
 #include "cli/cluster/session.hpp"
-#include "cli/commands/commands.hpp"
 #include "cli/output.hpp"
 
 namespace tensor::cli {

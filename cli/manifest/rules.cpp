@@ -5,6 +5,7 @@
 
 #include <re2/re2.h>
 
+#include "domain/topology/names.hpp"
 #include "lib/support/json.hpp"
 
 namespace tensor::cli {
@@ -95,7 +96,9 @@ const std::map<std::string, Rule>& rules() {
          return !self.contains("replicas") || !self.contains("autoscaling");
        }},
       {"self.name != 'ps' || !has(self.autoscaling)",
-       [](const Json& self) { return !is(self, "name", "ps") || !self.contains("autoscaling"); }},
+       [](const Json& self) {
+         return !is(self, "name", topology::ps_job) || !self.contains("autoscaling");
+       }},
       {"self.runtime == 'Custom' || !has(self.autoscaling) || "
        "self.autoscaling.metrics.all(m, !has(m.pods) || "
        "m.pods.metric.name in ['inflight_requests', 'requests_per_second'])",

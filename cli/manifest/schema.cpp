@@ -56,7 +56,7 @@ std::string show(const Json& value) {
 }
 
 // Says what the value should have been, or returns null if it fits.
-const char* misfit(const Json& value, const Json& schema) {
+const char* expected_type(const Json& value, const Json& schema) {
   const auto type = text_at(schema, {"type"});
   if (flag_at(schema, {"x-kubernetes-int-or-string"})) {
     if (value.is_number_float()) return "a whole number, or text in quotes";
@@ -83,7 +83,7 @@ std::string home_of(const std::string& field, const Json& schema, const std::str
   return "";
 }
 
-class Admission {
+class Validator {
  public:
   Findings findings;
 
@@ -94,7 +94,7 @@ class Admission {
         std::abs(real) < 1e18 && real == std::trunc(real)) {
       value = static_cast<std::int64_t>(real);
     }
-    if (const char* wanted = misfit(value, schema)) {
+    if (const char* wanted = expected_type(value, schema)) {
       return fault(pointer, fmt::format("must be {}, but is {}", wanted, show(value)));
     }
     if (value.is_object()) check_mapping(value, schema, pointer);
@@ -225,16 +225,16 @@ const Json& cluster_schema() {
 
 Findings admit(Json& cluster) {
   cluster.erase("status");
-  Admission admission;
-  admission.check_structure(cluster, cluster_schema(), "");
-  if (!admission.findings.empty()) return admission.findings;
+  Validator validator;
+  validator.check_structure(cluster, cluster_schema(), "");
+  if (!validator.findings.empty()) return validator.findings;
   if (text_at(cluster, {"metadata", "name"}).empty()) {
     const auto prefix = text_at(cluster, {"metadata", "generateName"});
     if (prefix.empty()) return {{"/metadata/name", "is required"}};
     cluster["metadata"]["name"] = prefix + "xxxxx";  // The server adds five random characters.
   }
-  admission.check_rules(cluster, cluster_schema(), "");
-  return admission.findings;
+  validator.check_rules(cluster, cluster_schema(), "");
+  return validator.findings;
 }
 
 api::Cluster admitted_cluster(const Manifest& manifest, const std::string& ns) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include <absl/strings/str_replace.h>
 #include <fmt/format.h>
 
 namespace tensor::cli {
@@ -54,11 +55,8 @@ class Plot {
   std::string svg;
 
   void text(double x, double y, std::string_view attributes, std::string_view words) {
-    svg += fmt::format(R"(<text x="{:.1f}" y="{:.1f}" {}>)", x, y, attributes);
-    for (const char c : words) {
-      svg += c == '<' ? "&lt;" : c == '>' ? "&gt;" : c == '&' ? "&amp;" : std::string(1, c);
-    }
-    svg += "</text>\n";
+    svg += fmt::format("<text x=\"{:.1f}\" y=\"{:.1f}\" {}>{}</text>\n", x, y, attributes,
+                       absl::StrReplaceAll(words, {{"<", "&lt;"}, {">", "&gt;"}, {"&", "&amp;"}}));
   }
 
   void panel(const std::string& title, const std::vector<Series>& all, double least_step) {

@@ -118,15 +118,12 @@ Listener::Listener(asio::io_context& io, const std::string& address, std::uint16
     : state_(std::make_shared<State>(io, std::move(on_connection))) {
   auto& acceptor = state_->acceptor;
   tcp::endpoint endpoint(tcp::v6(), port);
-  if (address.empty()) {
-    std::error_code no_ipv6;
-    if (acceptor.open(tcp::v6(), no_ipv6)) {
-      endpoint = {tcp::v4(), port};
-    } else {
-      acceptor.set_option(asio::ip::v6_only(false));
-    }
-  } else {
+  if (!address.empty()) {
     endpoint.address(asio::ip::make_address(address));
+  } else if (std::error_code no_ipv6; acceptor.open(tcp::v6(), no_ipv6)) {
+    endpoint = {tcp::v4(), port};
+  } else {
+    acceptor.set_option(asio::ip::v6_only(false));
   }
   if (!acceptor.is_open()) acceptor.open(endpoint.protocol());
   acceptor.set_option(tcp::acceptor::reuse_address(true));

@@ -255,9 +255,7 @@ std::string without_surrogate_pairs(const std::string& text) {
 }  // namespace
 
 std::string pointer_token(const std::string& key) {
-  std::string token;
-  for (const char c : key) token += c == '~' ? "~0" : c == '/' ? "~1" : std::string(1, c);
-  return token;
+  return (Json::json_pointer() / key).to_string().substr(1);
 }
 
 std::vector<YamlDocument> parse_yaml(const std::string& text, const std::string& source) {
