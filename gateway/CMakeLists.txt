@@ -21,7 +21,6 @@ tensor_program(loopback-gateway testing/loopback_gateway.cpp LINKS gateway)
 tensor_test(gateway-test gateway_test.cpp protocol/protocol_test.cpp http/message_test.cpp
   relay/admission_test.cpp relay/load_test.cpp relay/metrics_test.cpp relay/replay_test.cpp
   relay/routing_table_test.cpp activity/activity_test.cpp federation/exchange_test.cpp LINKS gateway)
-target_compile_definitions(gateway-test PRIVATE PROTOCOL_DIR="${CMAKE_CURRENT_SOURCE_DIR}/protocol")
 # In a unity build, Asio, Catch2 and the JSON library are each compiled once for a target.
 set_target_properties(gateway gateway-logic gateway-test PROPERTIES UNITY_BUILD ON
   UNITY_BUILD_BATCH_SIZE 0)

@@ -18,7 +18,10 @@
 namespace tensor::gateway {
 namespace {
 
-Json golden() { return parse_json(read_text(PROTOCOL_DIR "/messages.json", 1U << 20U)); }
+Json golden() {
+  const auto path = std::filesystem::path(__FILE__).replace_filename("messages.json");
+  return parse_json(read_text(path, 1U << 20U));
+}
 
 std::string as_text(const Json& value) {
   return value.is_string() ? value.get<std::string>() : dump(value);
