@@ -103,20 +103,14 @@ class Gateway::State : public Parts {
   // Samples the load for the live page's charts.
   void keep_recording() {
     observer.record(load());
-    next_record_.expires_after(Observer::interval);
-    next_record_.async_wait([this](std::error_code cancelled) {
-      if (!cancelled) keep_recording();
-    });
+    net::call_after(next_record_, Observer::interval, [this] { keep_recording(); });
   }
 
   // Hands the load of this site's clients to the threads that report it to other sites.
   void keep_sharing_load() {
     if (!table->membership().federation) return;
     sites.set_load(total_load(clients.reports(), table->joined(), Monotonic::now()));
-    next_share_.expires_after(load_sharing_interval);
-    next_share_.async_wait([this](std::error_code cancelled) {
-      if (!cancelled) keep_sharing_load();
-    });
+    net::call_after(next_share_, load_sharing_interval, [this] { keep_sharing_load(); });
   }
 
   asio::steady_timer next_record_{io};

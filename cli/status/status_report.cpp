@@ -153,7 +153,7 @@ Row task_row(const Json& task, bool wide) {
 std::string explain_size(const ClusterView& view, const api::Job& job, Time now) {
   const auto* pool = view.pool(job.name);
   if (pool == nullptr) return "waiting for the operator to make its pool";
-  const int asked = view.asked(job);
+  const int asked = view.requested_size(job);
   if (view.cluster->finished()) return "the run has ended";
   if (view.cluster->spec.suspend) return fmt::format("suspended; resumes at {}", asked);
   if (const int fitting = view.sizes().at(job.name); fitting < asked) {

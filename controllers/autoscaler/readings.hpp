@@ -23,7 +23,7 @@ struct Series {
 
   std::deque<Sample> samples;
   std::string error;  // This is empty if the latest scrape worked.
-  int restarts = 0;
+  int restarts = 0;   // This is the pod's restart count when the samples were taken.
 
   void add(Sample sample);
   void fail(const std::string& why);

@@ -17,7 +17,7 @@ namespace tensor::controllers {
 
 class PodsFirst {
  public:
-  // No write is put off for longer than this, so that every cluster has a status within 10 s.
+  // The longest that a write is put off, counted from the cluster's first reconcile.
   static constexpr Seconds bound{8};
   // Clusters count as served once none has come or got a pod for this long. So one that cannot get
   // its pods, as under a quota, holds up no other.

@@ -9,7 +9,7 @@ namespace tensor::controllers::simulation {
 // These faults are put into the operator on purpose, to show that the simulation would notice.
 enum class Bug {
   None,
-  OverdrawsTheBudget,
+  ExceedsMaxUnavailable,
   TrustsTheWatchAlone,
   DeletesOnStaleCache,
   ForcesDeletions,
@@ -18,8 +18,8 @@ enum class Bug {
   ForgetsToWake,
   KeepsEventsInMemory,
   ActsBeforeStoring,
-  OverdrawsTheSurge,
-  DropsExtrasEarly,
+  ExceedsMaxSurge,
+  DrainsSurgePodsEarly,
 };
 
 // After random edits, pod failures, stale caches, failed writes and restarts, the cluster must

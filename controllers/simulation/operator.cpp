@@ -103,10 +103,10 @@ std::optional<Snapshot> Operator::snapshot_of(const std::string& name) {
 }
 
 Plan Operator::plan_with_bug(Snapshot snapshot) const {
-  if (bug_ == Bug::OverdrawsTheBudget) snapshot.job.rollout.max_unavailable = {3, false};
-  if (bug_ == Bug::OverdrawsTheSurge) snapshot.job.rollout.max_surge.value *= 2;
+  if (bug_ == Bug::ExceedsMaxUnavailable) snapshot.job.rollout.max_unavailable = {3, false};
+  if (bug_ == Bug::ExceedsMaxSurge) snapshot.job.rollout.max_surge.value *= 2;
   auto planned = plan(snapshot);
-  if (bug_ == Bug::DropsExtrasEarly && planned.actions.empty()) {
+  if (bug_ == Bug::DrainsSurgePodsEarly && planned.actions.empty()) {
     for (const auto* pod : extra_pods(snapshot)) {
       if (pod->serving()) planned.actions.emplace_back(Drain{pod, snapshot.now});
     }

@@ -28,7 +28,7 @@ TEST_CASE("every history keeps the invariants, and converges") {
 
 TEST_CASE("the default histories catch each bug that is put in on purpose") {
   const auto [bug, symptom] = GENERATE(table<Bug, std::string>({
-      {Bug::OverdrawsTheBudget, "more were taken down than maxUnavailable"},
+      {Bug::ExceedsMaxUnavailable, "more were taken down than maxUnavailable"},
       {Bug::TrustsTheWatchAlone, "more were taken down than maxUnavailable"},
       {Bug::DeletesOnStaleCache, "more were taken down than maxUnavailable"},
       {Bug::ForcesDeletions, "two live pods for one index"},
@@ -37,8 +37,8 @@ TEST_CASE("the default histories catch each bug that is put in on purpose") {
       {Bug::ForgetsToWake, "it did not converge"},
       {Bug::KeepsEventsInMemory, "a policy was exceeded"},
       {Bug::ActsBeforeStoring, "a task that had succeeded ran again"},
-      {Bug::OverdrawsTheSurge, "more were added than maxSurge"},
-      {Bug::DropsExtrasEarly, "more were taken down than maxUnavailable"},
+      {Bug::ExceedsMaxSurge, "more were added than maxSurge"},
+      {Bug::DrainsSurgePodsEarly, "more were taken down than maxUnavailable"},
       {Bug::ActsBeforeStoring, "a failure went uncounted"},
   }));
   unsigned seed = 1;

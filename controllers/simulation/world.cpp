@@ -1,7 +1,5 @@
 #include "controllers/simulation/world.hpp"
 
-#include <algorithm>
-
 namespace tensor::controllers::simulation {
 namespace {
 

@@ -18,7 +18,7 @@ struct Violation : std::logic_error {
 template <class T>
 struct Table {
   std::map<std::string, std::shared_ptr<const T>> objects;
-  std::deque<std::pair<std::shared_ptr<const T>, bool>> in_transit;
+  std::deque<std::pair<std::shared_ptr<const T>, bool>> in_transit;  // True marks a deletion.
   std::uint64_t version = 0;
 
   std::shared_ptr<const T> put(T object, bool deleted = false) {
@@ -55,15 +55,16 @@ class World {
   [[nodiscard]] int roll(int sides) { return static_cast<int>(random_() % sides); }
   [[nodiscard]] const api::Cluster& cluster() const { return *clusters.objects.begin()->second; }
 
-  // These are the operator's writes, with the snapshots behind them. Null means a conflict.
-  // Notes the group that the operator sees. A fixed job's successes count only within one.
+  // Forgets which tasks succeeded before the job's last restart or resize, as they may run again.
   void observe_group(const Snapshot& snapshot);
+  // These make the operator's writes, each given the Snapshot that it was planned from. They return
+  // the stored pod, or null after a conflict or a forced deletion.
   std::shared_ptr<const Pod> create(const Snapshot& snapshot, const Create& action);
   std::shared_ptr<const Pod> drain(const Snapshot& snapshot, const Drain& action);
   std::shared_ptr<const Pod> remove(const Snapshot& snapshot, const Delete& action);
   void rescale(const api::Pool& pool, int replicas);
 
-  // Moves each pod on, if the dice or `surely` say so.
+  // Starts new pods and removes deleted ones: each with a chance of 1 in 3, or all if `surely`.
   void run_kubelet(bool surely);
   void exit_task(const std::string& name, int code);
   void delete_pod(const std::string& name);

@@ -78,7 +78,7 @@ const api::Pool* ClusterView::pool(const std::string& job) const {
   return found == jobs.end() ? nullptr : found->second.pool.get();
 }
 
-int ClusterView::asked(const api::Job& job) const {
+int ClusterView::requested_size(const api::Job& job) const {
   return pool_spec(*cluster, job, pool(job.name)).replicas;
 }
 
@@ -92,7 +92,7 @@ topology::JobSizes ClusterView::sizes() const {
   topology::JobSizes sizes;
   int spare = topology::max_tasks;
   for (const auto& job : cluster->spec.jobs) {
-    sizes[job.name] = std::min(asked(job), job.reserved_size());
+    sizes[job.name] = std::min(requested_size(job), job.reserved_size());
     spare -= job.reserved_size();
   }
   // Tasks that already run come first, so that scaling one job never shrinks another.
@@ -100,7 +100,8 @@ topology::JobSizes ClusterView::sizes() const {
     for (const auto& job : cluster->spec.jobs) {
       const auto* existing = pool(job.name);
       if (existing == nullptr) continue;
-      const int claim = incumbents ? std::min(asked(job), existing->status.desired) : asked(job);
+      const int claim = incumbents ? std::min(requested_size(job), existing->status.desired)
+                                   : requested_size(job);
       const int granted = std::clamp(claim - sizes[job.name], 0, std::max(spare, 0));
       sizes[job.name] += granted;
       spare -= granted;

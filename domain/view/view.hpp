@@ -28,7 +28,7 @@ struct ClusterView {
   // Returns null until the job's pool has reported on the job as it is now.
   [[nodiscard]] const api::Pool* settled_pool(const api::Job& job) const;
   // Returns the size that the spec or /scale asks of a job.
-  [[nodiscard]] int asked(const api::Job& job) const;
+  [[nodiscard]] int requested_size(const api::Job& job) const;
   // Returns each job's size within the limit on tasks, whether or not the cluster is running.
   [[nodiscard]] topology::JobSizes sizes() const;
   [[nodiscard]] std::size_t count_pods() const;

@@ -57,11 +57,9 @@ void HttpConnection::on_hangup(std::function<void()> callback) {
   when_readable(&HttpConnection::watch);
 }
 
-void HttpConnection::after(std::chrono::milliseconds delay, std::function<void()> callback) {
-  timer_.expires_after(delay);
-  timer_.async_wait([self = shared_from_this(), epoch = epoch_,
-                     callback = std::move(callback)](std::error_code cancelled) {
-    if (!cancelled && epoch == self->epoch_) callback();
+void HttpConnection::after(std::chrono::milliseconds delay, const std::function<void()>& callback) {
+  net::call_after(timer_, delay, [self = shared_from_this(), epoch = epoch_, callback] {
+    if (epoch == self->epoch_) callback();
   });
 }
 

@@ -51,7 +51,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   [[nodiscard]] Raw hand_over();
   // These set callbacks for a waiting request. They last until it ends, or until `stop_waiting`.
   void on_hangup(std::function<void()> callback);
-  void after(std::chrono::milliseconds delay, std::function<void()> callback);
+  void after(std::chrono::milliseconds delay, const std::function<void()>& callback);
   void stop_waiting();
   // Sets a callback for a broken connection. Unlike `on_hangup`, it lasts from one request to the
   // next. It is not called when we close the connection for being idle.

@@ -142,11 +142,9 @@ std::vector<const Report*> Clients::reports() const {
 
 void Clients::end_lease_after(const std::string& id, std::chrono::seconds delay,
                               std::optional<std::uint64_t> context) {
-  auto& lease = clients_.at(id).lease;
-  lease.expires_after(delay);
-  lease.async_wait([this, id, context](std::error_code renewed) {
+  net::call_after(clients_.at(id).lease, delay, [this, id, context] {
     const auto found = clients_.find(id);
-    if (renewed || found == clients_.end()) return;
+    if (found == clients_.end()) return;
     if (found->second.lease.expiry() <= Monotonic::now()) remove(id, context, Presence::Lost);
   });
 }

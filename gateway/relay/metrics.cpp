@@ -1,7 +1,5 @@
 #include "gateway/relay/metrics.hpp"
 
-#include <cmath>
-
 #include <prometheus/metric_family.h>
 #include <prometheus/text_serializer.h>
 

@@ -98,6 +98,7 @@ std::string GrpcCall::take_response() {
   if (status == "0" && response_.size() >= prefix_bytes) {
     return std::move(response_.erase(0, prefix_bytes));
   }
+  if (status == "12") throw std::runtime_error("its worker is too old for this; restart the job");
   const auto& message = headers_["grpc-message"];
   if (!message.empty()) throw std::runtime_error(head(message, 500));
   throw std::runtime_error(status.empty() ? "the call was cut short"

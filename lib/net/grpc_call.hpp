@@ -19,7 +19,7 @@ class GrpcCall {
 
   // Returns the bytes to send now. The first call returns all of a request of under 64 KiB.
   [[nodiscard]] std::string take_output();
-  // Takes bytes from the server. Throws std::runtime_error if they are not HTTP/2, or too many.
+  // Takes bytes from the server. Throws std::runtime_error if they are not HTTP/2, or pass 1 GiB.
   void receive(std::string_view bytes);
   [[nodiscard]] bool ended() const { return ended_; }
   // Returns the response's message, or throws std::runtime_error if the call failed.

@@ -49,10 +49,8 @@ struct Timed : std::enable_shared_from_this<Timed> {
   }
 
   void expire_after(std::chrono::seconds limit) {
-    timer.expires_after(limit);
-    timer.async_wait([weak = weak_from_this()](std::error_code cancelled) {
-      const auto self = weak.lock();
-      if (!cancelled && self) self->expire();
+    call_after(timer, limit, [weak = weak_from_this()] {
+      if (const auto self = weak.lock()) self->expire();
     });
   }
 
@@ -98,9 +96,7 @@ struct Listener::State : std::enable_shared_from_this<State> {
     acceptor.async_accept([self = shared_from_this()](std::error_code error, tcp::socket socket) {
       if (!self->acceptor.is_open()) return;
       if (error) {  // Descriptors have probably run out, so a retry at once would spin.
-        self->pause.expires_after(accept_retry);
-        self->pause.async_wait([self](std::error_code) { self->accept(); });
-        return;
+        return call_after(self->pause, accept_retry, [self] { self->accept(); });
       }
       tune(socket);
       self->on_connection(Socket(std::move(socket)));

@@ -14,6 +14,14 @@
 
 namespace tensor::net {
 
+// Calls `callback` after `delay`, unless the timer is cancelled, set again or destroyed first.
+void call_after(asio::steady_timer& timer, asio::steady_timer::duration delay, auto callback) {
+  timer.expires_after(delay);
+  timer.async_wait([callback = std::move(callback)](std::error_code cancelled) {
+    if (!cancelled) callback();
+  });
+}
+
 // Accepts connections, non-blocking and without Nagle's delay, until it is destroyed.
 class Listener {
  public:

@@ -4,6 +4,7 @@ import concurrent.futures
 import gc
 import io
 import itertools
+import math
 import os
 import re
 import subprocess
@@ -21,6 +22,7 @@ from support.functions import counting, hold, square, values
 from support.loopback import WORKERS_VERSION, free_port, wait_until
 from support.plugins import compile_plugin
 from tensor_operator import _tensorflow
+from tensor_operator._scheduling import core
 
 PACKAGE = Path(tensor_operator.__file__).parents[1]
 
@@ -53,8 +55,10 @@ def test_small_pure_items_share_calls_and_an_error_keeps_its_place(operator, clu
 
 @pytest.mark.parametrize(("counters", "most_requests"), [(1000, 0.5), (100_000, 0.9)])
 def test_items_with_a_variable_share_calls_and_none_runs_twice_after_an_error(
-    operator, cluster, counters, most_requests
+    operator, cluster, monkeypatch, counters, most_requests
 ):
+    # Items share a call only while calls are quick, which they are not on a busy machine.
+    monkeypatch.setattr(core, "_CHUNK_SECONDS", math.inf)
     runs = tf.Variable(tf.zeros(counters, tf.int32))
     futures = []
 

@@ -1,5 +1,6 @@
 """tensor-worker as a process, under a real TensorFlow client."""
 
+import json
 import signal
 import subprocess
 import time
@@ -9,7 +10,7 @@ import grpc
 import pytest
 import tensor_operator
 from support.functions import hold
-from support.loopback import NO_CLOUD, WORKER, WORKERS_VERSION, get, wait_until
+from support.loopback import NO_CLOUD, WORKER, WORKERS_VERSION, free_port, get, wait_until
 
 
 def is_ready(worker):
@@ -93,3 +94,26 @@ def test_a_cpu_that_is_too_old_gets_a_message(cpu, status, message):
     command = ["qemu-x86_64", "-cpu", cpu, WORKER, "--version"]
     ended = subprocess.run(command, env=NO_CLOUD, capture_output=True, text=True)
     assert ended.returncode == status and message in ended.stdout + ended.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "patch"),
+    [
+        ("ThreadPoolDevice12ComputeAsync", "kernel_hooks"),
+        ("OpDeterminismRequired", "determinism"),
+        ("AsyncNextInternal", "idle_threads"),
+        ("OpKernelContext21CtxFailureWithWarning", "record_writes"),
+        ("EEEibPN5Eigen9Allocator", "kernel_threads"),
+        ("RunGraphRequest.step_id", "abandoned_steps"),
+    ],
+)
+def test_a_patch_that_would_have_no_effect_ends_the_worker_with_its_name(tmp_path, name, patch):
+    """The copy misspells what the patch replaces or reads, as if TensorFlow had renamed it."""
+    copy = tmp_path / "tensor-worker"
+    copy.write_bytes(WORKER.read_bytes().replace(name.encode(), name[:-1].encode() + b"Z"))
+    copy.chmod(0o755)
+    job = {"name": "a", "tasks": {"0": f"localhost:{free_port()}"}}
+    variables = {"TENSOR_SERVER_DEF": json.dumps({"cluster": {"job": [job]}, "jobName": "a"})}
+    command = [copy, "--metrics-port=0"]
+    ended = subprocess.run(command, env=NO_CLOUD | variables, capture_output=True, timeout=60)
+    assert ended.returncode == 1 and f"does not take the patch {patch}".encode() in ended.stderr

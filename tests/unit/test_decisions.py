@@ -13,6 +13,7 @@ from tensor_operator._gateway.tunnels import Replay
 from tensor_operator._kube.manage import unmet_conditions
 from tensor_operator._transport import spool
 from tensor_operator._transport.eager.resolver import ready_addresses
+from tensor_operator._transport.kinds import Kinds
 from tensor_operator._transport.stragglers import QUICK, THOROUGH, StragglerDetector, too_slow
 
 PS = Task("ps", 0, "p-0", "10.0.0.1:2222", "ps-0")
@@ -148,3 +149,9 @@ def test_a_spool_gives_back_what_it_was_given(monkeypatch, disk):
         monkeypatch.setattr(spool.tempfile, "TemporaryFile", partial(open, path, "r+b"))
     kept, values = spool.Spool(), [bytes([it]) * 60 for it in range(5)]
     assert [it() for it in reversed([kept.put(it) for it in values])] == values[::-1]
+
+
+def test_a_worker_that_reports_no_kind_is_named_as_one_of_an_earlier_release(caplog):
+    new, old = (Task("worker", index, "a", "", "") for index in (0, 1))
+    Kinds().meet({new: {"CPU": "Zen 3"}, old: {}})
+    assert "does what: an earlier release, of unknown kind, is on worker-1. To" in caplog.text

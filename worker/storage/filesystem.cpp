@@ -1,6 +1,5 @@
 #include "worker/storage/filesystem.hpp"
 
-#include <cstring>
 #include <filesystem>
 
 #include <absl/status/status.h>

@@ -1,7 +1,7 @@
 """The ways in which each op can be cut, so that its results on the pieces make up its result.
 
 Each way is a fact about one op, whatever the values. An op that is not listed has none, and gets
-the whole batch. `tests/unit/test_table.py` checks every op here against TensorFlow's kernel.
+the whole batch. `tests/unit/test_rules.py` checks every op here against TensorFlow's kernel.
 """
 
 import enum

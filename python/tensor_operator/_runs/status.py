@@ -17,7 +17,7 @@ class Status:
     Attributes:
         phase: Pending, Running, Suspended, Succeeded, Failed or Cancelled.
         message: What it waits for, or how it ended.
-        restarts: How many times its pod was lost.
+        restarts: How many times its pod was replaced.
         epoch: This and `step` count from 1, as Keras' own lines do.
         logs: The latest of Keras' logs, with those of the last validation.
     """
@@ -51,7 +51,7 @@ def status_of(run: Object, pool: Object | None, pod: Object | None = None) -> St
         if reason == manifests.SHIPPING:
             return Status("Pending", "`start` has not finished shipping its folder")
         return Status("Cancelled" if reason == manifests.CANCELLED else "Suspended", "", restarts)
-    # The operator takes a moment to pass on how the pod has ended.
+    # A pod that has just ended counts as Running, until the operator sets Succeeded or Failed.
     if (is_running(pod) or "terminated" in state_of(pod)) if pod else "Ready" in active:
         return Status("Running", "", restarts)
     wait = active.get("Degraded") or active.get("Progressing") or "waiting for its pod"

@@ -28,7 +28,11 @@ def results(
     timeout: float,
     progress: bool,
 ) -> Iterator[T]:
-    """Submits `buffersize` items at once, and returns an iterator of all the items' results."""
+    """Submits the first `buffersize` items, or all if it is None, and returns the results.
+
+    It submits one more item, by advancing `submitting`, for each result that is taken. `unsent`
+    counts the items that are not yet submitted as pending work.
+    """
     deadline = time.monotonic() + timeout
     held: OrderedDict[Future[T], None] = OrderedDict()
     finished: SimpleQueue[Future[T]] = SimpleQueue()
@@ -63,7 +67,7 @@ def results(
             except BaseException:
                 cancel()
                 raise
-            yield None  # Nothing is cancelled from here, so a map that nobody reads still runs.
+            yield None  # This is outside the `try`, so that a map that nobody reads still runs.
             total = length if buffersize else len(held)
             try:
                 with tqdm(total=total, unit="item", disable=None if progress else True) as bar:

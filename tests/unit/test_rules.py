@@ -1,4 +1,4 @@
-"""Every way in the table of ops, against TensorFlow's own kernels, in this process.
+"""Every rule for cutting an op, against TensorFlow's own kernels, in this process.
 
 A batch here has three rows, and nearly every dimension is a multiple of three. So any axis of an
 example can stand for the batch's, and every way that the table gives for it is tried.
