@@ -221,6 +221,7 @@ class TraceReader {
 
 Trace parse_trace(std::string_view text, const std::string& source,
                   const std::vector<std::string>& metrics) {
+  if (std::ranges::count(text, 0) > 0) throw InputError(source + ": this is not UTF-8; save it so");
   return TraceReader(source, metrics).read(text);
 }
 

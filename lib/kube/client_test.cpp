@@ -1,4 +1,4 @@
-// The client against a server that misbehaves on request. e2e/ runs it against the real one.
+// The client against a server that misbehaves on request. tests/pods uses the real one.
 
 #include <atomic>
 #include <future>

@@ -70,6 +70,14 @@ def test_files_that_were_joined_with_cat(tmp_path, save):
     assert simulate(trace=trace) == simulate()
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_a_trace_in_utf_16_with_no_byte_order_mark_is_refused_for_that(tmp_path, encoding):
+    trace = tmp_path / "day.csv"
+    trace.write_text(TRACE.read_text(), encoding)
+    said = refusal("simulate", "-f", MANIFEST, "--trace", trace)
+    assert said == f"{trace}: this is not UTF-8; save it so"
+
+
 def test_json_as_python_writes_it_and_yaml_from_markdown():
     text = (INPUTS / "escaped-emoji.json").read_text()
     assert tensor("render", "-f", "-", input=text * 2).stdout.count("kind: TensorPool\n") >= 2
