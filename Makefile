@@ -60,7 +60,7 @@ bench: images
 lint: build
 	@$(TOOLS) build,kubernetes,python,lint hack/lint
 
-quick: build
+quick: host build
 	@$(TOOLS) lint,build,kubernetes,python hack/test --quick
 
 lint quick test test-full: TARGETS := all
