@@ -11,18 +11,18 @@ namespace tensor::topology {
 
 std::string server_def(const Addressing& addressing, const TaskId& self,
                        const std::vector<TaskId>& peers, ServerDefFormat format) {
+  // Protobuf builds its descriptors on first use, under a lock that TSan cannot see. It sees this.
+  [[maybe_unused]] static const auto* const descriptor = proto::ServerDef::descriptor();
   std::map<std::string, proto::JobDef> jobs;
   const auto list = [&](const TaskId& task) {
+    jobs[task.job].set_name(task.job);
     (*jobs[task.job].mutable_tasks())[task.index] = addressing.address(task);
   };
   list(self);
   for (const auto& peer : peers) list(peer);
 
   proto::ServerDef def;
-  for (auto& [name, job] : jobs) {
-    job.set_name(name);
-    *def.mutable_cluster()->add_job() = std::move(job);
-  }
+  for (auto& [name, job] : jobs) *def.mutable_cluster()->add_job() = std::move(job);
   def.set_job_name(self.job);
   def.set_task_index(self.index);
   def.set_protocol(addressing.tls ? tls_protocol : "grpc");
