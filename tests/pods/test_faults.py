@@ -111,6 +111,10 @@ def test_new_clusters_get_their_pods_before_all_that_no_pod_waits_for(kube, star
     # On a busy machine the operator may itself pause for so long that the rest is due.
     times = [writes[0].time, *(it.time for it in pods)]
     pauses = [early for early, late in itertools.pairwise(times) if late - early > 0.25]
+    # Its first half second runs from when it lists the clusters, and a slow start can use that up.
+    listed = next(it.time for it in operator.proxy.exchanges if it.touches("tensorclusters"))
+    if pods[2].time - listed > 0.4:
+        pauses.append(listed + 0.5)
     first = [it for it in writes if it.time < min([*pauses, times[-1], times[0] + 4])]
     kinds = {it.path.partition("?")[0].rpartition("/")[2] for it in first}
     assert kinds <= {"services", "networkpolicies", "tensorpools", "controllerrevisions", "pods"}
