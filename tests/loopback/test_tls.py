@@ -22,7 +22,14 @@ from support.certificates import (
 )
 from support.disturbances import FIT, Disturb, events, start
 from support.functions import square
-from support.loopback import NO_CLOUD, WORKER, Loopback, free_port, listening, wait_until
+from support.loopback import (
+    NO_CLOUD,
+    WORKER,
+    Loopback,
+    listening,
+    run_altered_worker,
+    wait_until,
+)
 from support.models import bytes_of, noisy
 from tensor_operator._transport.eager import context, loopback
 
@@ -120,13 +127,8 @@ def test_another_sites_intermediate_is_admitted_once_it_is_listed(authority, tmp
 
 def test_a_worker_whose_hook_does_not_fire_refuses_to_serve(authority, tmp_path):
     """The copy's hook has another name, so libtensorflow gets gRPC's own credentials."""
-    original, copy = WORKER.read_bytes(), tmp_path / "tensor-worker"
-    copy.write_bytes(original.replace(b"InsecureServerCredentials", b"InsecureServerCredentialz"))
-    copy.chmod(0o755)
-    job = {"name": "a", "tasks": {"0": f"localhost:{free_port()}"}}
-    variables = NO_CLOUD | {"TENSOR_TLS_DIR": str(authority.issue())}
-    variables["TENSOR_SERVER_DEF"] = json.dumps({"cluster": {"job": [job]}, "jobName": "a"})
-    ended = subprocess.run([copy], env=variables, capture_output=True, text=True, timeout=60)
+    hook, folder = "InsecureServerCredentials", str(authority.issue())
+    ended = run_altered_worker(tmp_path, hook, hook[:-1] + "z", TENSOR_TLS_DIR=folder)
     assert (ended.returncode, "refusing to serve in the clear" in ended.stderr) == (1, True)
 
 

@@ -1,6 +1,6 @@
 """tensor-worker as a process, under a real TensorFlow client."""
 
-import json
+import re
 import signal
 import subprocess
 import time
@@ -10,7 +10,7 @@ import grpc
 import pytest
 import tensor_operator
 from support.functions import hold
-from support.loopback import NO_CLOUD, WORKER, WORKERS_VERSION, free_port, get, wait_until
+from support.loopback import NO_CLOUD, WORKER, WORKERS_VERSION, get, run_altered_worker, wait_until
 
 
 def is_ready(worker):
@@ -109,11 +109,12 @@ def test_a_cpu_that_is_too_old_gets_a_message(cpu, status, message):
 )
 def test_a_patch_that_would_have_no_effect_ends_the_worker_with_its_name(tmp_path, name, patch):
     """The copy misspells what the patch replaces or reads, as if TensorFlow had renamed it."""
-    copy = tmp_path / "tensor-worker"
-    copy.write_bytes(WORKER.read_bytes().replace(name.encode(), name[:-1].encode() + b"Z"))
-    copy.chmod(0o755)
-    job = {"name": "a", "tasks": {"0": f"localhost:{free_port()}"}}
-    variables = {"TENSOR_SERVER_DEF": json.dumps({"cluster": {"job": [job]}, "jobName": "a"})}
-    command = [copy, "--metrics-port=0"]
-    ended = subprocess.run(command, env=NO_CLOUD | variables, capture_output=True, timeout=60)
-    assert ended.returncode == 1 and f"does not take the patch {patch}".encode() in ended.stderr
+    ended = run_altered_worker(tmp_path, name, name[:-1] + "Z")
+    assert ended.returncode == 1 and f"does not take the patch {patch}" in ended.stderr
+
+
+def test_a_worker_whose_grpc_plugin_is_never_called_ends(tmp_path):
+    """The copy asks gRPC for its version where it would add its plugin."""
+    add_plugin = re.search(rb"_ZN4grpc13ServerBuilder24InternalAddPlugin\w+", WORKER.read_bytes())
+    ended = run_altered_worker(tmp_path, add_plugin[0].decode(), "grpc_version_string")
+    assert ended.returncode == 1 and "does not take the patch grpc_hooks" in ended.stderr

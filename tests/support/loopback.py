@@ -57,6 +57,20 @@ def free_port(_ports=itertools.count(20000 + os.getpid() % 100 * 100)):  # noqa:
             return port
 
 
+def run_altered_worker(folder, name, replacement, **variables):
+    """Runs, until it ends, a copy of the worker in which a symbol or a text has another name."""
+    original, copy = WORKER.read_bytes(), folder / "tensor-worker"
+    assert name.encode() in original
+    copy.write_bytes(original.replace(name.encode(), replacement.encode().ljust(len(name), b"\0")))
+    copy.chmod(0o755)
+    job = {"name": "a", "tasks": {"0": f"localhost:{free_port()}"}}
+    variables["TENSOR_SERVER_DEF"] = json.dumps({"cluster": {"job": [job]}, "jobName": "a"})
+    command = [copy, "--metrics-port=0"]
+    return subprocess.run(
+        command, env=NO_CLOUD | variables, capture_output=True, text=True, timeout=60
+    )
+
+
 def listening(host, port):
     with suppress(OSError), socket.create_connection((host, port), 1):
         return True
