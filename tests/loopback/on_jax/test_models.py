@@ -1,4 +1,4 @@
-"""What is particular to Keras on JAX. `hack/test-jax` runs the other tests of Keras on it too."""
+"""What is particular to Keras on JAX. `make test-full` runs the other tests of Keras on it too."""
 
 import re
 
