@@ -61,5 +61,15 @@ TEST_CASE("a pod behind a gate says where it waits, and is not unschedulable") {
   CHECK((parse_pod(object).queued && !parse_pod(object).unschedulable));
 }
 
+TEST_CASE("a pod of Volcano's gang names the cause, even if it would fit alone") {
+  auto object = parse_json(R"({"metadata": {"name": "demo-ps-0"}, "status": {"conditions": [
+      {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "full"}]}})");
+  object["metadata"]["annotations"][volcano_group_annotation] = "demo";
+  CHECK(parse_pod(object).problem == "waiting for room for its pod group: Unschedulable: full");
+  object["status"]["conditions"][0]["reason"] = "Schedulable";
+  CHECK(parse_pod(object).problem ==
+        "waiting for room for its pod group: others in its gang are Unschedulable");
+}
+
 }  // namespace
 }  // namespace tensor

@@ -134,6 +134,8 @@ void read_queueing(const Json& object, Pod& pod) {
   const auto place = !queue.empty()  ? "in the queue " + queue
                      : gates.empty() ? "for room for its pod group"
                                      : "behind the scheduling gate " + text_at(gates[0], {"name"});
+  // Volcano calls a pod Schedulable that would fit alone, which hides why it waits.
+  if (pod.problem.starts_with("Schedulable")) pod.problem = "others in its gang are Unschedulable";
   pod.problem = with_detail("waiting " + place, gates.empty() ? pod.problem : "");
   pod.queued = true;
   pod.gated_by_kueue = !gates.empty() && labels.contains(kueue_managed);
