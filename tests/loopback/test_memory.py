@@ -166,10 +166,12 @@ def test_a_model_of_2_2_gb_trains(operator, still_alive):
 @pytest.mark.full
 def test_workers_memory_is_level_from_step_2000_to_step_20000(operator, still_alive):
     workers = [operator.add("worker", it) for it in (0, 1)]
-    still_alive(1200)
-    command = [sys.executable, "-c", LONG, operator.address]
+    command, kib = [sys.executable, "-c", LONG, operator.address], []
+    still_alive(300)
     with subprocess.Popen(command, cwd=PACKAGE, text=True, stdout=subprocess.PIPE) as client:
-        kib = [[threads_and_memory(it)[1] for it in workers] for _ in client.stdout]
+        for _ in client.stdout:
+            kib.append([threads_and_memory(it)[1] for it in workers])
+            still_alive(300)
     print("KiB after each 1,000 steps:", kib)
     assert (client.returncode, len(kib)) == (0, 20)
     assert all(last < 1.03 * first for first, last in zip(kib[1], kib[19], strict=True))

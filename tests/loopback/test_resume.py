@@ -54,8 +54,10 @@ class Pods:
         before = len(self.log())
         with self.start() as pod:
             try:
-                wait_until(lambda: f"\n{line}\n" in self.log()[before:] or pod.poll(), 90)
-                assert pod.poll() is None
+                # The limit is on silence, as the time to that line depends on the machine's load.
+                while f"\n{line}\n" not in (seen := self.log())[before:]:
+                    wait_until(lambda seen=seen: self.log() != seen or pod.poll() is not None, 90)
+                    assert pod.poll() is None
             finally:
                 os.killpg(pod.pid, signal.SIGKILL)
 
@@ -111,7 +113,8 @@ def test_every_file_has_the_same_bits_and_little_is_done_again(
 
 
 @pytest.mark.full
-def test_a_volume_that_is_full_costs_steps_and_no_bits(gateway, undisturbed, tmp_path):
+def test_a_volume_that_is_full_costs_steps_and_no_bits(gateway, undisturbed, tmp_path, still_alive):
+    still_alive(600)
     files, steps = undisturbed
     pods = Pods(tmp_path, TWO_FITS, "1", gateway, storage_bytes=400_000)
     pods.lose_at(f"step {steps - 100}")
