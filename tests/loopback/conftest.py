@@ -22,10 +22,11 @@ def terminal(pytestconfig):
 def still_alive(terminal):
     """A hang inside TensorFlow can hold the GIL, so only this kind of timer is sure to fire.
 
-    A long test calls this to start the timer again.
+    It ends the whole run, so its limit leaves room for a busy machine. A long test calls this to
+    start the timer again.
     """
 
-    def restart(seconds=120):
+    def restart(seconds=600):
         faulthandler.dump_traceback_later(seconds, exit=True, file=terminal)
 
     restart()

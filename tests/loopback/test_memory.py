@@ -145,9 +145,8 @@ def test_a_client_that_is_killed_in_a_training_leaves_no_weights_behind(operator
 
 
 @pytest.mark.full
-def test_with_a_buffer_ten_times_the_items_take_no_more_memory(operator, still_alive):
+def test_with_a_buffer_ten_times_the_items_take_no_more_memory(operator):
     operator.add("worker", 0)
-    still_alive(600)
     command = [sys.executable, "-c", BUFFERED, operator.address, "20000"]
     few, many = map(int, subprocess.check_output(command, cwd=PACKAGE).split())
     print("peak KiB:", few, "then", many)
@@ -167,11 +166,10 @@ def test_a_model_of_2_2_gb_trains(operator, still_alive):
 def test_workers_memory_is_level_from_step_2000_to_step_20000(operator, still_alive):
     workers = [operator.add("worker", it) for it in (0, 1)]
     command, kib = [sys.executable, "-c", LONG, operator.address], []
-    still_alive(300)
     with subprocess.Popen(command, cwd=PACKAGE, text=True, stdout=subprocess.PIPE) as client:
         for _ in client.stdout:
             kib.append([threads_and_memory(it)[1] for it in workers])
-            still_alive(300)
+            still_alive()
     print("KiB after each 1,000 steps:", kib)
     assert (client.returncode, len(kib)) == (0, 20)
     assert all(last < 1.03 * first for first, last in zip(kib[1], kib[19], strict=True))

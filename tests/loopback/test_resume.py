@@ -113,8 +113,7 @@ def test_every_file_has_the_same_bits_and_little_is_done_again(
 
 
 @pytest.mark.full
-def test_a_volume_that_is_full_costs_steps_and_no_bits(gateway, undisturbed, tmp_path, still_alive):
-    still_alive(600)
+def test_a_volume_that_is_full_costs_steps_and_no_bits(gateway, undisturbed, tmp_path):
     files, steps = undisturbed
     pods = Pods(tmp_path, TWO_FITS, "1", gateway, storage_bytes=400_000)
     pods.lose_at(f"step {steps - 100}")
