@@ -36,12 +36,26 @@ def translated(function, *arrays):
     return run.get_concrete_function(*(tf.TensorSpec(it.shape, it.dtype) for it in arrays))
 
 
-def check(function, *arrays, by_rules=True):
+def by_jax(function, *arrays):
+    return jax.jit(function)(*arrays)
+
+
+def by_jax_in_float64(function, *arrays):
+    """JAX's float32 sums of thousands of terms are further from the truth than the tolerance."""
+    jax.config.update("jax_enable_x64", True)
+    try:
+        results = by_jax(function, *(np.asarray(it, "float64") for it in arrays))
+        return jax.tree.map(lambda it: np.asarray(it, "float32"), results)
+    finally:
+        jax.config.update("jax_enable_x64", False)
+
+
+def check(function, *arrays, by_rules=True, reference=by_jax):
     """`by_rules` says whether no part of it may be left to XLA. None allows either."""
     concrete = translated(function, *arrays)
     if by_rules is not None:
         assert ("XlaCallModule" not in program_of(concrete).ops) == by_rules
-    expected = jax.tree.leaves(jax.jit(function)(*arrays))
+    expected = jax.tree.leaves(reference(function, *arrays))
     for found, wanted in zip(concrete(*map(tf.constant, arrays)), expected, strict=True):
         found, wanted = np.asarray(found), private.numbers_of(wanted)
         assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
@@ -311,7 +325,7 @@ def test_any_convolution(seed):
     )
     print(function, sizes, kernel)
     arrays = real(*map(sizes.get, numbers[0])) / 3, real(*map(kernel.get, numbers[1])) / 3
-    check(with_gradients(function), *arrays)
+    check(with_gradients(function), *arrays, reference=by_jax_in_float64)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
