@@ -41,11 +41,15 @@ def by_jax(function, *arrays):
 
 
 def by_jax_in_float64(function, *arrays):
-    """JAX's float32 sums of thousands of terms are further from the truth than the tolerance."""
+    """Returns JAX's results, computed in float64 and rounded to the types that it usually gives.
+
+    Its float32 sums of thousands of terms are further from the truth than the tolerance.
+    """
+    usual = jax.eval_shape(function, *arrays)
     jax.config.update("jax_enable_x64", True)
     try:
         results = by_jax(function, *(np.asarray(it, "float64") for it in arrays))
-        return jax.tree.map(lambda it: np.asarray(it, "float32"), results)
+        return jax.tree.map(lambda it, like: np.asarray(it, like.dtype), results, usual)
     finally:
         jax.config.update("jax_enable_x64", False)
 
