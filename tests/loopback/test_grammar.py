@@ -62,7 +62,10 @@ def test_any_model_gives_what_keras_gives(shared_cluster, request, caplog, seed)
     ("op", "block"),
     [
         ("Cumsum", "a running sum of rows"),
-        pytest.param("Softmax", "a softmax over rows", marks=pytest.mark.full),
+        # On JAX, a softmax is made of simpler ops, so this op's rule is never used.
+        pytest.param(
+            "Softmax", "a softmax over rows", marks=[pytest.mark.full, pytest.mark.tensorflow]
+        ),
         pytest.param("ReverseV2", "rows reversed", marks=pytest.mark.full),
     ],
 )
