@@ -197,6 +197,14 @@ def test_a_restarted_ps_is_reported_and_takes_new_variables(operator, cluster):
     assert runs.numpy().tolist() == [1] * 10
 
 
+def test_items_that_share_a_call_each_report_a_restarted_ps(operator, cluster):
+    _, run = counting(200)
+    list(cluster.map(run, range(200)))  # Items share calls once some have been quick.
+    operator.replace("ps", 0)
+    futures = [cluster.submit(run, item) for item in range(40)]
+    assert {type(it.exception()) for it in futures} == {tensor_operator.VariablesLostError}
+
+
 def test_variables_and_the_reverse_path_outlive_the_gateway(operator, cluster):
     on_ps = tf.Variable(2)
     with tf.device("CPU"):

@@ -232,7 +232,8 @@ _MESSAGES = {
     # A call that meets a change of the cluster may find its task gone.
     Failure.UNREACHABLE: re.compile(r"Primary device is not remote"),
     Failure.FORGOTTEN: re.compile(r"Unable to find a context_id"),
-    Failure.TENSOR_MISSING: re.compile(r"Unable to find the relevant tensor remote_handle"),
+    # A task says the first to a function's call. This process says the second to a single op.
+    Failure.TENSOR_MISSING: re.compile(r"relevant tensor remote_handle|contains an invalid device"),
     Failure.FUNCTION_MISSING: re.compile(
         r"(Op type not registered|Failed to find function) '__inference_"
         r"|'__inference_\S+' is neither a type"
