@@ -371,7 +371,10 @@ def test_mistakes_are_named(cluster):
         cluster.fit(tf.Module(), X, TARGETS)
     with pytest.raises(ValueError, match="compile"):
         cluster.fit(Unbuilt(), X, TARGETS)
-    with pytest.raises(ValueError, match="incompatible"):
+    # On JAX, the type of this error depends on Keras' version.
+    with pytest.raises((ValueError, RuntimeError), match="incompatible") as of_keras:
+        stack().fit(X[:, :5], TARGETS, verbose=0)
+    with pytest.raises(of_keras.type, match="incompatible"):
         cluster.fit(stack(), X[:, :5], TARGETS, verbose=0)
 
 

@@ -284,7 +284,7 @@ OF_TENSORFLOW = {
 
 @pytest.mark.parametrize("name", parameters({it: [it] for it in USES}, tensorflow=OF_TENSORFLOW))
 def test_a_callback_that_acts_while_steps_are_ahead_finds_what_it_would_locally(
-    shared_cluster, most_ahead, name
+    shared_cluster, most_ahead, monkeypatch, name
 ):
     def trained(fit):
         model, seen = stack(lambda: layers.Dense(8), optimizer="rmsprop"), []
@@ -298,7 +298,10 @@ def test_a_callback_that_acts_while_steps_are_ahead_finds_what_it_would_locally(
         assert {type(it.value) for it in model.variables} == kinds
         return seen, log.history, state_of(model)
 
-    assert_alike(trained(shared_cluster.fit), trained(keras.Model.fit))
+    ours = trained(shared_cluster.fit)
+    # On JAX, Keras 3.11's own fit fails once a callback's call has cleared the state's sharding.
+    monkeypatch.setattr(keras.Model, "_clear_jax_state_sharding", lambda _: None, raising=False)
+    assert_alike(ours, trained(keras.Model.fit))
     assert most_ahead() > 0 or name == "a dataset"
 
 
