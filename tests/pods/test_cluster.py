@@ -204,6 +204,10 @@ def claiming(name):
     return {"name": name, "replicas": 0, "template": pod}
 
 
+@pytest.mark.skipif(
+    os.environ.get("KUBERNETES_VERSION", "1.34") < "1.34",
+    reason="Kubernetes serves resource.k8s.io/v1 only from 1.34",
+)
 def test_a_gpu_that_is_claimed_by_its_device_class_is_named(kube):
     for name, device_class in [("gpu", "gpu.nvidia.com"), ("network", "dra.net")]:
         requests = [{"name": "one", "exactly": {"deviceClassName": device_class}}]
