@@ -1,16 +1,20 @@
 """Work goes on while workers come and go, and while the way to them breaks."""
 
+import math
 import random
 import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
+from unittest import mock
 
 import pytest
 import tensor_operator
 import tensorflow as tf
 from support.functions import counting, hold, square, values
 from support.loopback import wait_until
+from tensor_operator._scheduling import core
+from tensor_operator._transport.eager import runners
 
 
 class Stream:
@@ -197,12 +201,32 @@ def test_a_restarted_ps_is_reported_and_takes_new_variables(operator, cluster):
     assert runs.numpy().tolist() == [1] * 10
 
 
-def test_items_that_share_a_call_each_report_a_restarted_ps(operator, cluster):
+def test_items_that_share_a_call_each_report_a_restarted_ps(operator, cluster, monkeypatch):
+    # Items share calls once some have been quick, and here every call counts as quick.
+    monkeypatch.setattr(core, "_CHUNK_SECONDS", math.inf)
     _, run = counting(200)
-    list(cluster.map(run, range(200)))  # Items share calls once some have been quick.
+    list(cluster.map(run, range(200)))
     operator.replace("ps", 0)
-    futures = [cluster.submit(run, item) for item in range(40)]
-    assert {type(it.exception()) for it in futures} == {tensor_operator.VariablesLostError}
+    together = runners._Packed._run_together
+    with mock.patch.object(runners._Packed, "_run_together", autospec=True) as shared:
+        shared.side_effect = together
+        futures = [cluster.submit(run, item) for item in range(40)]
+        assert {type(it.exception()) for it in futures} == {tensor_operator.VariablesLostError}
+    assert shared.called
+
+
+def test_an_own_error_that_speaks_of_a_device_is_not_taken_for_a_restarted_ps(cluster):
+    runs = tf.Variable(0)
+
+    @tf.function
+    def check(item):
+        with tf.control_dependencies([runs.assign_add(1)]):
+            tf.debugging.Assert(item < 0, ["the list contains an invalid device"])
+        return item
+
+    with pytest.raises(tf.errors.InvalidArgumentError, match="the list contains"):
+        cluster.submit(check, tf.constant(1)).result()
+    assert runs.numpy() == 1
 
 
 def test_variables_and_the_reverse_path_outlive_the_gateway(operator, cluster):

@@ -228,24 +228,24 @@ def for_workers(body: Callable[..., object], *specs: tf.TensorSpec) -> Function:
     return function.get_concrete_function(*specs) if specs else function
 
 
+# These patterns of TensorFlow's messages tell our failures from a function's own errors.
 _MESSAGES = {
     # A call that meets a change of the cluster may find its task gone.
-    Failure.UNREACHABLE: re.compile(r"Primary device is not remote"),
-    Failure.FORGOTTEN: re.compile(r"Unable to find a context_id"),
+    r"Primary device is not remote": Failure.UNREACHABLE,
+    r"Unable to find a context_id": Failure.FORGOTTEN,
     # A task says the first to a function's call. This process says the second to a single op.
-    Failure.TENSOR_MISSING: re.compile(r"relevant tensor remote_handle|contains an invalid device"),
-    Failure.FUNCTION_MISSING: re.compile(
-        r"(Op type not registered|Failed to find function) '__inference_"
-        r"|'__inference_\S+' is neither a type"
-    ),
+    r"Unable to find the relevant tensor remote_handle": Failure.TENSOR_MISSING,
+    r"Resource input tensor contains an invalid device": Failure.TENSOR_MISSING,
+    r"(Op type not registered|Failed to find function) '__inference_": Failure.FUNCTION_MISSING,
+    r"'__inference_\S+' is neither a type": Failure.FUNCTION_MISSING,
 }
 
 
 def classify(error: BaseException) -> Failure:
     if not isinstance(error, tf.errors.OpError):
         return Failure.OWN
-    for failure, pattern in _MESSAGES.items():
-        if pattern.search(error.message):
+    for pattern, failure in _MESSAGES.items():
+        if re.search(pattern, error.message):
             return failure
     lost = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
     return Failure.UNREACHABLE if isinstance(error, lost) else Failure.OWN
