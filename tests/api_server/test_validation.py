@@ -1,16 +1,13 @@
 """What `kubectl apply` refuses. Every supported version of Kubernetes runs these."""
 
-import os
-
 import pytest
 from support import Kube, cluster
-from support.kube import call
+from support.kube import KUBERNETES_VERSION, call
 from support.schema_cases import ACCEPTED, REFUSED
 
 
 def test_the_server_has_the_version_that_was_asked_for():
-    asked = os.environ.get("KUBERNETES_VERSION", "1.34")
-    assert call("GET", "/version")[1]["gitVersion"].startswith(f"v{asked}.")
+    assert call("GET", "/version")[1]["gitVersion"].startswith(f"v{KUBERNETES_VERSION}.")
 
 
 def test_every_spelling_of_a_quantity_or_a_percentage_is_taken(module_namespace):

@@ -8,7 +8,7 @@ import sys
 import pytest
 from support import ROOT, Kube, busybox, chart, cluster, condition, eventually, run
 from support.cli import tensor
-from support.kube import CHILDREN, LABEL, call
+from support.kube import CHILDREN, KUBERNETES_VERSION, LABEL, call
 from support.manifests import resource_metric, scaler, template
 from support.runs import load_driver_image
 
@@ -205,7 +205,7 @@ def claiming(name):
 
 
 @pytest.mark.skipif(
-    os.environ.get("KUBERNETES_VERSION", "1.34") < "1.34",
+    int(KUBERNETES_VERSION.removeprefix("1.")) < 34,
     reason="Kubernetes serves resource.k8s.io/v1 only from 1.34",
 )
 def test_a_gpu_that_is_claimed_by_its_device_class_is_named(kube):

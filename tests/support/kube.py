@@ -24,6 +24,8 @@ INPUTS = ROOT / "tests/support/inputs"
 PROGRAMS = Path(os.environ.get("PROGRAM_DIR", ROOT / "build/bin"))
 LOCAL_CLUSTER = ROOT / "hack/local-cluster"
 REUSE = bool(os.environ.get("CLUSTER_REUSE"))
+# `make test-full` also asks for older releases of Kubernetes than the one that the tools pin.
+KUBERNETES_VERSION = os.environ.get("KUBERNETES_VERSION", "1.34")
 LABEL = "tensor-operator.dev"
 KINDS = {
     "tc": f"/apis/{LABEL}/v1alpha1/tensorclusters",
