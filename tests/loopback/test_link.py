@@ -5,6 +5,7 @@ import itertools
 import os
 import re
 import signal
+import sys
 import threading
 import time
 from contextlib import closing
@@ -17,6 +18,7 @@ import tensor_operator
 import tensorflow as tf
 from keras import layers
 from keras.callbacks import LambdaCallback
+from support import ROOT, run
 from support.loopback import wait_until
 from support.models import (
     LABELS,
@@ -355,6 +357,30 @@ def test_after_ctrl_c_on_a_slow_link_the_model_has_the_last_finished_step(shared
     assert steps - len(finished) in (0, 1)
     shared_cluster.fit(calm := noisy(), data, steps_per_epoch=steps, verbose=0)
     assert bytes_of(model) == bytes_of(calm)
+
+
+def test_closing_while_a_worker_is_being_dialed_prints_no_error(operator):
+    # gRPC logs such an error only once a minute, so this needs a process of its own.
+    program = """
+import sys, time, tensor_operator
+from tensor_operator._transport.registry import TaskRegistry
+
+def close(registry, close=TaskRegistry.close):
+    with registry.changed:
+        registry.follow("worker")
+        print(registry.awaits_any("worker"))
+    time.sleep(0.02)  # This falls within the handshake, which takes the link 0.06 s or more.
+    close(registry)
+
+TaskRegistry.close = close
+tensor_operator.connect("demo", gateway=sys.argv[1]).close()
+"""
+    operator.add("worker", 0)
+    with closing(SlowLink(operator.address.rpartition(":")[2])) as slow:
+        command = [sys.executable, "-c", program, f"127.0.0.1:{slow.port}"]
+        ended = run(*command, cwd=ROOT / "python")
+    assert ended.stdout == "True\n"
+    assert "handshake" not in ended.stderr
 
 
 def test_ctrl_c_before_the_first_step_needs_no_worker(operator):

@@ -117,6 +117,8 @@ class TaskRegistry:
 
     def close(self) -> None:
         with self.changed:
+            # A new task gets a second to answer, as gRPC prints an error if a handshake is cut.
+            self.changed.wait_for(lambda: not self._awaited, 1)
             self.is_closed = True
             self._update()
 
