@@ -42,8 +42,9 @@ class Pods:
             folder.pack(script.parent, [script], file)
 
     def log(self):
+        """The run's output so far. An unfinished write may leave half of a character."""
         path = self.volume / volume.LOG
-        return path.read_text() if path.exists() else ""
+        return path.read_text(errors="replace") if path.exists() else ""
 
     def start(self):
         places = [self._settings, self.volume, self.volume.parent / "termination-log"]
