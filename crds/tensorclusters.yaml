@@ -209,8 +209,9 @@ spec:
                         type: string
                         description: >-
                           What follows when a Custom task of a run exits. OnFailure, the default,
-                          restarts it after a failure, Always after a success too, and ExitCode
-                          after codes from 128 up. Any other failure fails the run.
+                          restarts it after a failure, and ExitCode after codes from 128 up. Always
+                          restarts it after a success too, except in a job whose success is the
+                          run's. A failure that is not restarted fails the run.
                         enum: [Always, OnFailure, Never, ExitCode]
                       drainSeconds:
                         type: integer

@@ -241,6 +241,26 @@ TEST_CASE("a member that has succeeded leaves its Kueue group, and the others ar
                                                       RecountGang{pods[1].get(), 2, true}});
 }
 
+TEST_CASE("Always restarts a task that succeeds, except in a job that has a deciding task") {
+  const auto policy = GENERATE(api::RestartPolicy::Always, api::RestartPolicy::OnFailure);
+  const bool has_chief = GENERATE(false, true);
+  auto job = custom_job("worker", 2);
+  job.elastic = true;
+  job.restart_policy = policy;
+  api::ClusterSpec spec{.jobs = {job}, .run = api::RunPolicy{}};
+  if (has_chief) spec.jobs.push_back(custom_job("chief", 1));
+  Snapshot snapshot{noon, view_of(spec), job, "new"};
+  std::vector pods{ready_pod(0), ready_pod(1)};
+  for (auto& pod : pods) pod.native = false;
+  pods[1].ready = pods[1].running = false;
+  pods[1].exit = Exit();
+  snapshot.view.jobs.at("worker").pods = share(pods);
+  snapshot = advance(snapshot);
+  snapshot.view.jobs.at("worker").pods = share({pods[0]});
+  const bool restarts = policy == api::RestartPolicy::Always && has_chief;
+  CHECK(describe(snapshot) == (restarts ? "create 1 new" : ""));
+}
+
 TEST_CASE("an adopted Native pod is replaced if it could not reach the others") {
   const api::Job job{.name = "worker", .replicas = 1};
   Snapshot snapshot{noon, view_of({.jobs = {job}, .tls = {true}}), job, "new"};
