@@ -1,4 +1,5 @@
-// The `simulate` command reads a job and a trace, and prints each decision.
+// The `simulate` command replays a trace, which is a table of load over time, through a job's
+// autoscaler, and prints each decision.
 
 #include <fstream>
 

@@ -1,5 +1,6 @@
 // Children caches the owned objects of one simple kind, such as Services, and makes them match what
-// is desired, much like controller-runtime's CreateOrUpdate. It is thread-safe.
+// is desired, much like controller-runtime's CreateOrUpdate. It is thread-safe. The functions after
+// it serve any controller that creates objects, and mostly explain why the API server refused one.
 #pragma once
 
 #include <map>

@@ -1,5 +1,5 @@
-// DefaultQueues remembers which namespaces have a LocalQueue named `default`. It cannot watch them,
-// as Kueue may not be installed, and then it reads no namespace. It is thread-safe.
+// DefaultQueues says whether a namespace has a Kueue LocalQueue named `default`. Kueue may not be
+// installed, so it watches nothing: it asks, and keeps the answer for a minute. It is thread-safe.
 #pragma once
 
 #include <functional>
