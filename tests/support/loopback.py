@@ -77,16 +77,29 @@ def listening(host, port):
     return False
 
 
+def start_in_place_of(old, command, **options):
+    """Starts a process that first kills the `old` one, if there is one, along with its children.
+
+    The new process does the killing, as this one might never get from a kill to a start: TensorFlow
+    holds the GIL while it sends a function to the tasks, and so until the way to them is back.
+    """
+    if old and old.poll() is None:
+        script = 'kill -s KILL -- "-$0"; pidwait -g "$0"; exec "$@"'
+        command = ["sh", "-c", script, str(old.pid), *command]
+    new = subprocess.Popen(command, start_new_session=True, **options)
+    if old:
+        old.wait()
+        old.communicate()  # Closing its pipes any earlier would make the crash a clean stop.
+    return new
+
+
 class Forward:
     """A TCP relay whose connections all break when it is cut."""
 
-    def __init__(self, host, port, to_port):
+    def __init__(self, host, port, to_port, replacing=None):
         listen = f"TCP-LISTEN:{port},bind={host},fork,reuseaddr,nodelay,backlog=64"
-        self.process = subprocess.Popen(
-            [*DIES_WITH_US, "socat", "-b262144", listen, f"TCP:127.0.0.1:{to_port},nodelay"],
-            start_new_session=True,
-            stderr=subprocess.DEVNULL,
-        )
+        command = [*DIES_WITH_US, "socat", "-b262144", listen, f"TCP:127.0.0.1:{to_port},nodelay"]
+        self.process = start_in_place_of(replacing, command, stderr=subprocess.DEVNULL)
         wait_until(lambda: listening(host, port))
 
     def carried(self):
@@ -207,13 +220,11 @@ class Loopback:
         return metric(self._metrics_port, name)
 
     def reopen_forward(self):
-        self.forward.cut()
-        self.forward = Forward("127.0.0.1", self._forward_port, self._gateway_port)
+        old = self.forward.process
+        self.forward = Forward("127.0.0.1", self._forward_port, self._gateway_port, replacing=old)
 
     def restart_gateway(self):
-        self._gateway.kill()
-        self._gateway.communicate()
-        self._start_gateway()
+        self._start_gateway(replacing=self._gateway)
 
     def publish(self):
         rows = sorted(self._rows.items())
@@ -248,8 +259,9 @@ class Loopback:
         self._gateway.communicate(timeout=10)
         assert self._gateway.returncode == 0
 
-    def _start_gateway(self):
-        self._gateway = subprocess.Popen(
+    def _start_gateway(self, replacing=None):
+        self._gateway = start_in_place_of(
+            replacing,
             [GATEWAY, str(self._gateway_port), *filter(None, [self.tls])],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
