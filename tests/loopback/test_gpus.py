@@ -11,7 +11,7 @@ import tensor_operator
 import tensorflow as tf
 from support.functions import hold
 from support.loopback import BIN, WORKER, Loopback, wait_until
-from support.models import TARGETS, X, stack, state_of
+from support.models import TARGETS, X, assert_alike, stack, state_of
 from support.plugins import compile_plugin
 from tensor_operator._transport.placement import Placement
 from tensor_operator._transport.resources import parts_of
@@ -153,12 +153,76 @@ def test_determinism_leaves_unseeded_draws_and_the_clock_alone(cluster):
 
 def test_one_of_cudas_own_kernels_refuses_by_name(cluster):
     """It does so before it would touch the GPU. Without CUDA's kernels, the op runs on the CPU."""
-    count = tf.function(lambda x: tf.raw_ops.DenseBincount(input=x, size=3, weights=[1.0, 2.0]))
-    outcome = cluster.submit(count, tf.constant([2, 2]))
+    outcome = cluster.submit(tf.function(lambda x: tf.raw_ops.Svd(input=x).s), tf.ones([4, 1]))
     if WORKER == BIN / "tensor-worker":
-        assert list(outcome.result()) == [0, 0, 3]
+        assert list(outcome.result()) == [2]
     else:
-        assert "the op DenseBincount has no deterministic kernel" in str(outcome.exception())
+        assert "the op Svd has no deterministic kernel" in str(outcome.exception())
+
+
+IMAGE = np.arange(8, dtype="float32").reshape(1, 2, 2, 2)
+TABLE, BOX = IMAGE[0, 0], np.array([[0, 0, 0.5, 0.5]], "float32")
+WINDOW = {"strides": [1] * 4, "padding": "SAME"}
+DILATION = WINDOW | {"filter": IMAGE[0], "out_backprop": IMAGE, "rates": [1] * 4}
+# Each op whose CUDA kernel always refuses, with its first input and its other arguments.
+REFUSING = {
+    "AdjustContrastv2": ("images", IMAGE, {"contrast_factor": 2.0}),
+    "Bincount": ("weights", TABLE[0], {"arr": [2, 1], "size": 3}),
+    "CropAndResizeGradBoxes": ("grads", IMAGE, {"image": IMAGE, "boxes": BOX, "box_ind": [0]}),
+    "CropAndResizeGradImage": (
+        "grads",
+        IMAGE,
+        {"boxes": BOX, "box_ind": [0], "image_size": IMAGE.shape, "T": tf.float32},
+    ),
+    "DenseBincount": ("weights", TABLE[0], {"input": [2, 1], "size": 3}),
+    "Dilation2DBackpropFilter": ("input", IMAGE, DILATION),
+    "Dilation2DBackpropInput": ("input", IMAGE, DILATION),
+    "FakeQuantWithMinMaxVarsGradient": (
+        "gradients",
+        TABLE,
+        {"inputs": TABLE, "min": 0.0, "max": 2.0},
+    ),
+    "FakeQuantWithMinMaxVarsPerChannelGradient": (
+        "gradients",
+        TABLE,
+        {"inputs": TABLE, "min": TABLE[0], "max": TABLE[1]},
+    ),
+    "MaxPoolGradWithArgmax": (
+        "grad",
+        IMAGE,
+        WINDOW | {"input": IMAGE, "argmax": IMAGE.astype("int64"), "ksize": [1] * 4},
+    ),
+    "ResizeNearestNeighborGrad": ("grads", IMAGE, {"size": [1, 1]}),
+    "SoftmaxCrossEntropyWithLogits": ("features", TABLE, {"labels": TABLE}),
+    "SparseSoftmaxCrossEntropyWithLogits": ("features", TABLE, {"labels": [0, 1]}),
+    "SparseTensorDenseMatMul": (
+        "b",
+        TABLE,
+        {"a_indices": np.array([[0, 1]]), "a_values": [2.0], "a_shape": [2, 2]},
+    ),
+}
+
+
+@pytest.mark.parametrize("op", REFUSING)
+def test_an_op_that_cudas_kernel_would_refuse_runs_on_the_cpu(cluster, op):
+    """The usual worker has only the pretend kernels. The GPU image has all of these."""
+    name, value, others = REFUSING[op]
+    # Several results would be packed by a CUDA kernel, which a pretend GPU cannot run.
+    first = tf.function(
+        lambda x: tf.nest.flatten(getattr(tf.raw_ops, op)(**{name: x}, **others))[0]
+    )
+    np.testing.assert_allclose(cluster.submit(first, value).result(), first(value), rtol=1e-6)
+
+
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_a_classifier_gives_keras_result(cluster, is_sparse):
+    labels, loss = np.argmax(TARGETS, 1), "sparse_" * is_sparse + "categorical_crossentropy"
+    y = labels if is_sparse else np.eye(2)[labels]
+    ours, theirs = (stack(activation="softmax", loss=loss) for _ in range(2))
+    options = {"batch_size": 20, "shuffle": False, "verbose": 0}
+    cluster.fit(ours, X, y, **options)
+    theirs.fit(X, y, **options)
+    assert_alike(state_of(ours), state_of(theirs))
 
 
 def test_fit_says_when_only_some_workers_have_a_gpu(cluster, caplog):

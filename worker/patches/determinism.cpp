@@ -7,6 +7,7 @@
 #include <string_view>
 #include <unordered_map>
 
+#include <absl/container/inlined_vector.h>
 #include <absl/status/status.h>
 #include <google/protobuf/message.h>
 
@@ -14,11 +15,21 @@
 
 namespace tsl {
 bool OpDeterminismRequired();
-}
+struct DeviceType {
+  std::string name;
+};
+struct DeviceNameUtils {
+  struct ParsedName;
+};
+}  // namespace tsl
 
 namespace tensorflow {
 class NodeDef;
 absl::Status AttachDef(const absl::Status& status, const NodeDef& node, bool allows_several);
+using PrioritizedTypes = absl::InlinedVector<std::pair<tsl::DeviceType, int>, 4>;
+absl::Status SupportedDeviceTypesForNode(const std::vector<tsl::DeviceType>& offered,
+                                         const NodeDef& node, PrioritizedTypes* supported,
+                                         const tsl::DeviceNameUtils::ParsedName* task);
 }  // namespace tensorflow
 
 namespace tensor::worker {
@@ -28,7 +39,25 @@ constexpr std::string_view explanation = " has no deterministic kernel for a GPU
 std::atomic<bool> is_on = false;
 const auto& patch = patches.emplace_back(
     "determinism", "round unrepeatably",
-    std::vector{symbol_of(&tsl::OpDeterminismRequired), symbol_of(&tensorflow::AttachDef)});
+    std::vector{symbol_of(&tsl::OpDeterminismRequired), symbol_of(&tensorflow::AttachDef),
+                symbol_of(&tensorflow::SupportedDeviceTypesForNode)});
+
+// These are the ops whose CUDA kernels refuse to be deterministic, whatever their inputs. Python
+// avoids some of them, but only under TensorFlow's own switch, which a client does not have on.
+constexpr std::array ops_for_the_cpu{"AdjustContrastv2",
+                                     "Bincount",
+                                     "CropAndResizeGradBoxes",
+                                     "CropAndResizeGradImage",
+                                     "DenseBincount",
+                                     "Dilation2DBackpropFilter",
+                                     "Dilation2DBackpropInput",
+                                     "FakeQuantWithMinMaxVarsGradient",
+                                     "FakeQuantWithMinMaxVarsPerChannelGradient",
+                                     "MaxPoolGradWithArgmax",
+                                     "ResizeNearestNeighborGrad",
+                                     "SoftmaxCrossEntropyWithLogits",
+                                     "SparseSoftmaxCrossEntropyWithLogits",
+                                     "SparseTensorDenseMatMul"};
 
 // Returns whether the caller at this address wants determinism for another purpose than rounding.
 bool is_exempt(const void* code) {
@@ -53,9 +82,12 @@ bool is_unexplained_refusal(const absl::Status& status) {
          message.find(explanation) == std::string::npos;
 }
 
-absl::Status explained(const absl::Status& refusal, const google::protobuf::Message& node) {
-  const auto op =
-      node.GetReflection()->GetString(node, node.GetDescriptor()->FindFieldByName("op"));
+std::string op_of(const tensorflow::NodeDef& node) {
+  const auto& it = reinterpret_cast<const google::protobuf::Message&>(node);
+  return it.GetReflection()->GetString(it, it.GetDescriptor()->FindFieldByName("op"));
+}
+
+absl::Status explained(const absl::Status& refusal, const std::string& op) {
   return absl::UnimplementedError(
       "the op " + op + std::string(explanation) +
       "; to run it anyway, with bits that may differ from run to run, set TF_DETERMINISTIC_OPS=0 in"
@@ -83,6 +115,18 @@ absl::Status tensorflow::AttachDef(const absl::Status& status, const NodeDef& no
                                    bool allows_several) {
   static auto* const original = worker::library_version(&AttachDef);
   if (!worker::is_unexplained_refusal(status)) return original(status, node, allows_several);
-  const auto& message = reinterpret_cast<const google::protobuf::Message&>(node);
-  return original(worker::explained(status, message), node, allows_several);
+  return original(worker::explained(status, worker::op_of(node)), node, allows_several);
+}
+
+// Replaces the call that asks which devices have a kernel for a node. An op that would refuse to
+// run on the GPU then seems to have no kernel there, so TensorFlow places it on the CPU.
+absl::Status tensorflow::SupportedDeviceTypesForNode(const std::vector<tsl::DeviceType>& offered,
+                                                     const NodeDef& node,
+                                                     PrioritizedTypes* supported,
+                                                     const tsl::DeviceNameUtils::ParsedName* task) {
+  static auto* const original = worker::library_version(&SupportedDeviceTypesForNode);
+  const bool avoids_gpu = worker::has_deterministic_kernels() &&
+                          std::ranges::count(worker::ops_for_the_cpu, worker::op_of(node)) > 0;
+  return original(avoids_gpu ? std::vector<tsl::DeviceType>{{"CPU"}} : offered, node, supported,
+                  task);
 }

@@ -1,5 +1,6 @@
-// Makes TensorFlow choose GPU kernels that give the same bits each time, and names any op that has
-// none. It replaces the function by which kernels check TensorFlow's own switch.
+// Makes TensorFlow choose GPU kernels that give the same bits each time. An op that is known to
+// have none runs on the CPU, and any other that refuses is named. It replaces the function by which
+// kernels check TensorFlow's own switch.
 #pragma once
 
 namespace tensor::worker {

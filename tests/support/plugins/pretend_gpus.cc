@@ -1,7 +1,7 @@
 // A device plugin that gives a worker two "GPUs" in ordinary memory. Their kernel for Neg makes a
-// file in the folder GPU_MARKS that is named for the GPU that it ran on. The one for Digamma
-// refuses to run where determinism is required, as some of TensorFlow's do, and else gives 1 if
-// TF32 is allowed and 0 if not.
+// file in the folder GPU_MARKS that is named for the GPU that it ran on. Those for Digamma and the
+// cross-entropies refuse to run where determinism is required, as some of TensorFlow's do. Else,
+// Digamma gives 1 if TF32 is allowed and 0 if not.
 
 #include <algorithm>
 #include <cstdlib>
@@ -129,4 +129,6 @@ void SE_InitPlugin(SE_PlatformRegistrationParams* params, TF_Status*) {
 void TF_InitKernel() {
   add_kernel("Neg", negate);
   add_kernel("Digamma", race);
+  add_kernel("SoftmaxCrossEntropyWithLogits", race);
+  add_kernel("SparseSoftmaxCrossEntropyWithLogits", race);
 }
