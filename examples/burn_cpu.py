@@ -2,7 +2,7 @@
 
 import signal
 import sys
-from contextlib import suppress
+import threading
 
 import tensor_operator
 import tensorflow as tf
@@ -16,15 +16,20 @@ def multiply(seed: tf.Tensor) -> tf.Tensor:
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    stopping = threading.Event()
+
+    # TensorFlow can lose a KeyboardInterrupt, so a signal only sets a flag. A second one kills.
+    def stop(number: int, _frame: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        stopping.set()
+
+    signal.signal(signal.SIGINT, stop)
+    signal.signal(signal.SIGTERM, stop)
     work = tf.function(multiply)
     namespace = sys.argv[2] if len(sys.argv) > 2 else None
     done = 0
-    with (
-        suppress(KeyboardInterrupt),
-        tensor_operator.connect(sys.argv[1], namespace=namespace) as it,
-    ):
-        while True:
+    with tensor_operator.connect(sys.argv[1], namespace=namespace) as it:
+        while not stopping.is_set():
             done += len(list(it.map(work, range(16), progress=False)))
     print(f"{done} items were computed, and none failed")
 

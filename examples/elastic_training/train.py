@@ -4,11 +4,13 @@
     python examples/elastic_training/train.py elastic --checkpoint /tmp/digits
 
 Scale the pool, roll it or delete any pod meanwhile. The weights live on `ps`; if that restarts,
-training goes on from the last checkpoint, which is on this machine.
+training goes on from the last checkpoint, which is on this machine. Ctrl-C stops after the round
+in progress, and a second Ctrl-C stops at once.
 """
 
 import argparse
-from contextlib import suppress
+import signal
+import threading
 from typing import Any
 
 import numpy as np
@@ -45,6 +47,18 @@ class Trainer:
             weight.assign_sub(LEARNING_RATE * gradient)
 
 
+def ctrl_c_flag() -> threading.Event:
+    """A flag that Ctrl-C sets, because TensorFlow can lose a KeyboardInterrupt."""
+    pressed = threading.Event()
+
+    def press(number: int, _frame: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        pressed.set()
+
+    signal.signal(signal.SIGINT, press)
+    return pressed
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("cluster")
@@ -70,12 +84,10 @@ def main() -> None:
     def accuracy() -> float:
         return float(np.mean(np.argmax(logits(saved, test_images), axis=1) == test_labels))
 
-    with (
-        suppress(KeyboardInterrupt),
-        tensor_operator.connect(options.cluster, namespace=options.namespace) as cluster,
-    ):
+    with tensor_operator.connect(options.cluster, namespace=options.namespace) as cluster:
+        stopping = ctrl_c_flag()
         trainer = Trainer(saved)
-        while rounds < options.rounds:
+        while rounds < options.rounds and not stopping.is_set():
             batches = chance.integers(len(images), size=(STEPS_PER_ROUND, BATCH))
             try:
                 list(cluster.map(trainer.step, images[batches], labels[batches], progress=False))

@@ -74,3 +74,16 @@ def test_a_pool_wakes_from_zero_and_a_checkpoint_outlives_ps(kube, tmp_path):
         assert float(again.expect(r"^held-out accuracy: (\S+)")[1]) > 0.9
         assert "round" not in again.finish()
     kube.settle(0, "elastic-worker")
+
+
+def test_the_examples_stop_even_if_tensorflow_loses_the_interrupt(namespace, tmp_path):
+    def signalled(*command):
+        with Program.python(ROOT / "tests/support/programs/lose_signal.py", *command) as program:
+            return program.finish().splitlines()
+
+    Demo(namespace, workers=1)
+    options = (f"--namespace={namespace}", f"--checkpoint={tmp_path}", "--rounds=2")
+    lines = signalled("SIGINT", EXAMPLE / "train.py", "demo", *options)
+    assert [line.partition(":")[0] for line in lines] == ["round 1", "held-out accuracy"]
+    lines = signalled("SIGTERM", ROOT / "examples/burn_cpu.py", "demo", namespace)
+    assert lines == ["16 items were computed, and none failed"]
