@@ -60,9 +60,10 @@ class Operator {
  public:
   Operator(const OperatorOptions& options, const kube::Config& config)
       : options_(options),
-        lease_(config, {options.lease_namespace, lease_name(options.namespaces)}, make_identity(),
-               {.on_reply = [this](const auto&, int status,
-                                   auto) { outages_.observe(status, wall_time()); }}),
+        lease_(
+            config, {options.lease_namespace, lease_name(options.namespaces)}, make_identity(),
+            {.on_reply = [this](const auto&, int status, auto,
+                                Duration took) { outages_.observe(status, took, wall_time()); }}),
         client_(config, client_options()),
         caches_(client_, options.namespaces, Seconds(options.watch_timeout_seconds)),
         events_(client_, wall_time, "tensor-operator"),
@@ -118,9 +119,9 @@ class Operator {
     return {.requests_per_second = options_.requests_per_second,
             .may_write = [this] { return may_write(); },
             .on_reply =
-                [this](const std::string& method, int status, std::size_t bytes) {
+                [this](const std::string& method, int status, std::size_t bytes, Duration took) {
                   metrics_.count_request(method, status, bytes);
-                  outages_.observe(status, wall_time());
+                  outages_.observe(status, took, wall_time());
                 }};
   }
 

@@ -35,12 +35,14 @@ class Outages {
   }
 
   // Notes a request's status. 0, for no reply, and a load balancer's 502 to 504 begin an outage.
-  void observe(int status, Time now) {
+  // Only a request that was sent during the outage can end it. A watch, for one, reports its 200
+  // as it closes, which says nothing about the present.
+  void observe(int status, Duration took, Time now) {
     const std::lock_guard lock(mutex_);
     catch_up(now);
     if (status == 0 || (status >= 502 && status <= 504)) {
       since_ = since_.value_or(now);
-    } else if (since_) {
+    } else if (since_ && now - took >= *since_) {
       if (now - *since_ >= Seconds(1)) add({*since_, now});
       since_.reset();
     }

@@ -277,7 +277,10 @@ TEST_CASE("only time in which the operator could act counts toward the deadline"
   for (int second = 41; second <= 900; ++second) {
     const bool frozen = second > 200 && second < 220;
     const bool cut_off = (second >= 100 && second < 140) || second >= 700;
-    if (!frozen) outages.observe(cut_off ? 503 * (second % 2) : 404, noon + Seconds(second));
+    if (frozen) continue;
+    outages.observe(cut_off ? 503 * (second % 2) : 404, {}, noon + Seconds(second));
+    // A watch that is older than the outage ends.
+    outages.observe(200, Seconds(second), noon + Seconds(second));
   }
   snapshot.outages = outages.until(noon + Seconds(900));
   CHECK(deadline_from(snapshot, noon) == noon + Seconds(600 + 30 + 40 + 20));

@@ -138,7 +138,7 @@ std::string Client::send(http::Request request, const std::stop_token& stop) {
     if (request.may_send && !request.may_send()) {
       throw ApiError(0, "", "this replica may not write, because it does not hold the Lease");
     }
-    if (options_.on_reply) options_.on_reply(request.method, 0, request.body.size());
+    if (options_.on_reply) options_.on_reply(request.method, 0, request.body.size(), {});
     throw ApiError(0, "", std::string("cannot reach the API server at ") + error.what());
   } catch (const InputError& error) {
     throw ApiError(401, "Unauthorized", error.what());
@@ -150,6 +150,7 @@ http::Response Client::attempt(http::Request& request, const Identity& identity,
   wait_for_rate_limit(stop);
   if (!identity.token.empty()) request.headers["Authorization"] = "Bearer " + identity.token;
   auto pooled = take_connection(identity);
+  const auto sent = Monotonic::now();
   http::Response response;
   try {
     response = send_until_stopped(*pooled.connection, request, stop);
@@ -159,7 +160,9 @@ http::Response Client::attempt(http::Request& request, const Identity& identity,
     idle_.clear();
     throw;
   }
-  if (options_.on_reply) options_.on_reply(request.method, response.status, request.body.size());
+  const auto took = std::chrono::duration_cast<Duration>(Monotonic::now() - sent);
+  if (options_.on_reply)
+    options_.on_reply(request.method, response.status, request.body.size(), took);
   const std::lock_guard lock(mutex_);
   if (idle_.size() < max_idle_connections) idle_.push_back(std::move(pooled));
   return response;

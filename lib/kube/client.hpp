@@ -21,8 +21,9 @@ struct ClientOptions {
   int retries = 10;  // Only replies that carry Retry-After are retried.
   // This is called just before each write goes out. False fails the write.
   std::function<bool()> may_write;
-  // This is told each request's method, its status or 0, and the bytes sent.
-  std::function<void(const std::string&, int, std::size_t)> on_reply;
+  // This is told, as each request ends, its method, its status or 0, the bytes sent, and how long
+  // the reply took.
+  std::function<void(const std::string&, int, std::size_t, Duration)> on_reply;
 };
 
 struct Removal {

@@ -250,6 +250,26 @@ def test_an_outage_does_not_count_toward_a_deadline(kube, start, volume, outage)
     assert "/data/second" in json.dumps(kube.pods()[0]["spec"])
 
 
+def test_watches_that_end_during_an_outage_do_not_shorten_it(kube, start):
+    operator, refused = start(), []
+
+    def refuse(exchange):
+        refused.append(time.time())
+        exchange.answer(503)
+        if exchange.touches("leases"):  # The operator tries these twice a second.
+            operator.proxy.end_a_watch()
+
+    kube.apply(cluster({"rollout": {"progressDeadlineSeconds": 14}, **UNSCHEDULED}))
+    since = eventually(lambda: kube.get("tp", "demo-worker")["status"]["rollout"]["waitingSince"])
+    operator.proxy.fault = refuse
+    eventually(lambda: not operator.proxy.watches, "the end of every watch")
+    operator.proxy.fault = lambda each: None
+    eventually(lambda: "ProgressDeadlineExceeded" in operator.log.read_text(), "the deadline")
+    outage = refused[-1] - refused[0]
+    assert outage > 4
+    assert time.time() > seconds(since) + 14 + outage - 2
+
+
 def test_a_watch_that_fails_slowly_backs_off(start):
     operator = start(ALONE, "--watch-timeout=2")
     tries = []

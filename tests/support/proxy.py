@@ -140,6 +140,11 @@ class FaultProxy(ThreadingHTTPServer):
         for lines in list(self.watches):
             lines.put(SILENCE)
 
+    def end_a_watch(self):
+        """The oldest ends cleanly, as if its time were up."""
+        for lines in self.watches[:1]:
+            lines.put((0, b""))
+
     def writes(self, plural="", method=None):
         return [
             each
