@@ -251,7 +251,7 @@ def test_an_outage_does_not_count_toward_a_deadline(kube, start, volume, outage)
 
 
 def test_watches_that_end_during_an_outage_do_not_shorten_it(kube, start):
-    operator, refused = start(), []
+    operator, refused = start("--watch-timeout=600"), []  # So only the test ends a watch.
 
     def refuse(exchange):
         refused.append(time.time())

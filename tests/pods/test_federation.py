@@ -14,13 +14,12 @@ from support.certificates import FILES, Authority
 from support.cli import tensor
 from support.clients import metric
 from support.etcd import NODE_IP, CoreDns, Etcd
+from support.keras_example import held_training
 from support.kube import LOCAL_CLUSTER
 from support.operators import Operator
-from support.steering import Program
 
 pytestmark = [pytest.mark.bare, pytest.mark.full]
 
-EXAMPLE = ROOT / "examples/keras_fit/train.py"
 ZONE = "tensor.example"
 WEST_PORT = 18443
 
@@ -136,17 +135,13 @@ def world(tmp_path_factory):
             own(Relay(folder, west, node_port, east, f"{NODE_IP}:{node_port}")),
             own(Relay(folder, east, WEST_PORT, west, "demo-gateway.ml.svc:8080")),
         ]
-        with train() as alone:
-            expected = alone.expect("^Keras accuracy: .*", 180)[0]
+        with held_training("ml") as alone:
+            expected = alone.finish(180)
         west.apply(manifest(least=0, address=f"{NODE_IP}:{WEST_PORT}", overflow=True))
         for site in (east, west):
             site.federated("SitesConnected", "1 other site")
         dns = own(CoreDns(etcd, ZONE))
         yield SimpleNamespace(**locals())
-
-
-def train():
-    return Program.python("-u", EXAMPLE, "demo", "--namespace=ml", "--epochs=12")
 
 
 def requests_at_west(world):
@@ -155,27 +150,18 @@ def requests_at_west(world):
     return sum(float(it.split()[1]) for it in lines if it.startswith("tensor_worker_requests_t"))
 
 
-def hold_until(training, probe, what):
-    """Holds the client still, so that training cannot end before the probe holds."""
-    training.process.send_signal(signal.SIGSTOP)
-    try:
-        return eventually(probe, what)
-    finally:
-        training.process.send_signal(signal.SIGCONT)
-
-
 def wake_west(world, training):
-    training.expect("^Epoch")
+    training.begin_epoch()
     sites = lambda: world.east.get("tc/demo")["status"]["sites"]  # noqa: E731
-    hold_until(training, lambda: sites()[1]["readyTasks"], "a worker at west")
+    eventually(lambda: sites()[1]["readyTasks"], "a worker at west")
     before = requests_at_west(world)
     while requests_at_west(world) < before + 20:
-        training.expect_next("^Epoch")
+        training.begin_epoch()
 
 
 def test_fit_wakes_the_second_site_and_gives_the_same_weights_with_etcd_down(world):
     assert world.west.get("tp/demo-worker")["spec"]["replicas"] == 0
-    with train() as training:
+    with held_training("ml") as training:
         wake_west(world, training)
         names = [
             f"{it}.{site}.shared.{ZONE}"
@@ -186,25 +172,25 @@ def test_fit_wakes_the_second_site_and_gives_the_same_weights_with_etcd_down(wor
             site.get("pod/demo-worker-0")["status"]["podIP"] for site in (world.east, world.west)
         ]
         expected = [[ips[0]], [NODE_IP], [ips[1]], [NODE_IP]]
-        hold_until(training, lambda: list(map(world.dns.resolve, names)) == expected, "DNS records")
+        eventually(lambda: list(map(world.dns.resolve, names)) == expected, "DNS records")
         world.etcd.stop()
-        hold_until(training, lambda: world.east.federated("EtcdUnreachable"), "status")
+        world.east.federated("EtcdUnreachable")
         before = requests_at_west(world)
-        training.expect_next("^Epoch")
-        training.expect_next("^Epoch")
+        training.begin_epoch()
+        training.begin_epoch()
         assert requests_at_west(world) > before
-        assert training.expect("^Keras accuracy: .*")[0] == world.expected
+        assert training.finish() == world.expected
     assert condition(world.east.get("tc/demo"), "Ready")["status"] == "True"
     world.etcd.start()
     world.east.federated("SitesConnected")
 
 
 def test_fit_gives_the_same_weights_when_the_second_site_is_cut_off(world):
-    with train() as training:
+    with held_training("ml") as training:
         wake_west(world, training)
         for relay in world.relays:
             relay.send(signal.SIGSTOP)
-        assert training.expect("^Keras accuracy: .*")[0] == world.expected
+        assert training.finish() == world.expected
     world.east.federated("SiteMissing", "site west: cannot use its gateway")
     shown = " ".join(tensor("-n", "ml", "status", "demo").stdout.split())
     assert f"west Missing 0 {NODE_IP}:{WEST_PORT} cannot use its gateway" in shown
@@ -219,20 +205,19 @@ def test_a_renewal_and_a_change_of_ca_during_fit_lose_nothing(world):
 
     kube, pods = Kube("ml"), ["demo-worker-0", "demo-ps-0", "deploy/demo-gateway"]
     identities = kube.identities(), kube.identities("ps")
-    with train() as training:
+    with held_training("ml") as training:
         for change in (lambda: None, lambda: kube.delete("secret", "demo-tls-ca")):
-            training.expect_next("^Epoch")
+            training.begin_epoch()
             before, old = taken_up(), kube.get("secret", "demo-tls")["data"]
             change()
-            hold_until(
-                training,
+            eventually(
                 lambda b=before: all(now > was for now, was in zip(taken_up(), b, strict=True)),
                 "new certificates",
             )
         eventually(lambda: kube.get("secret", "demo-tls")["data"]["ca.crt"] != old["ca.crt"])
         # The second site gets the new CA by hand, as it got the first.
         world.west.apply(kube.get("secret", "demo-tls-ca") | {"metadata": {"name": "demo-tls-ca"}})
-        assert training.expect("^Keras accuracy: .*")[0] == world.expected
+        assert training.finish() == world.expected
     assert (kube.identities(), kube.identities("ps")) == identities
     assert metric(kube, kube.pods()[0], "tensor_worker_requests_total") > 0
 

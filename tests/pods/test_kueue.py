@@ -1,18 +1,17 @@
 """Clusters that wait for quota in a real Kueue."""
 
 import json
-import signal
 import time
 
 import pytest
 import tensor_operator
-from support import ROOT, busybox, cluster, eventually
+from support import busybox, cluster, eventually
 from support.cli import tensor
+from support.keras_example import held_training
 from support.kube import LABEL
 from support.manifests import shell, template, version
 from support.runs import load_driver_image
 from support.schedulers import RECOVERY_SECONDS, apply, kueue, kueue_object
-from support.steering import Program
 
 pytestmark = pytest.mark.full
 ONE = {"requests": {"cpu": "10m"}}
@@ -196,22 +195,17 @@ def test_a_gang_is_replaced_rolled_resized_and_deleted_while_it_waits(kube):
 
 
 def test_a_pool_that_is_preempted_during_fit_ends_with_the_same_weights(kube):
-    def train():
-        example = ROOT / "examples/keras_fit/train.py"
-        return Program.python("-u", example, "demo", f"--namespace={kube.namespace}", "--epochs=12")
-
-    def hold(change, probe):
-        training.expect_next("^Epoch")
-        training.process.send_signal(signal.SIGSTOP)
+    def during_an_epoch(change, probe):
+        training.begin_epoch()
+        training.begin_epoch()
         change()
         eventually(probe)
-        training.process.send_signal(signal.SIGCONT)
 
     # The pool's pods are the newest, which Kueue preempts first.
     kube.apply(queued(cluster({"name": "ps"}, {"drainSeconds": 3}, gateway=True)))
     kube.wait()
-    with train() as alone:
-        expected = alone.expect("^Keras accuracy: .*")[0]
+    with held_training(kube.namespace) as alone:
+        expected = alone.finish()
     kube.scale("demo-worker", 5)
     eventually(
         lambda: (
@@ -221,11 +215,13 @@ def test_a_pool_that_is_preempted_during_fit_ends_with_the_same_weights(kube):
         )
     )
     urgent = queued(cluster({"name": "other", **busybox(), "replicas": 2}, name="urgent"), "urgent")
-    with train() as training:
-        hold(lambda: kube.apply(urgent), lambda: len(admitted(kube, "other")) == 2)
+    with held_training(kube.namespace) as training:
+        during_an_epoch(lambda: kube.apply(urgent), lambda: len(admitted(kube, "other")) == 2)
         assert len(admitted(kube, "worker")) == 1
-        hold(lambda: kube.delete("tc", "urgent"), lambda: len(admitted(kube, "worker")) == 3)
-        assert training.expect("^Keras accuracy: .*")[0] == expected
+        during_an_epoch(
+            lambda: kube.delete("tc", "urgent"), lambda: len(admitted(kube, "worker")) == 3
+        )
+        assert training.finish() == expected
     kube.wait("Degraded", "False")
 
 
