@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 import tensor_operator
 from support import ROOT
+from tensor_operator._transport.workers import Workers
 
 PAGE = (ROOT / "docs/sweeps.md").read_text()
 START, OPTUNA, KERAS_TUNER = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
@@ -15,14 +16,16 @@ START, OPTUNA, KERAS_TUNER = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
     ("example", "trials"), [(OPTUNA, 8), (KERAS_TUNER, 4)], ids=["Optuna", "KerasTuner"]
 )
 def test_every_trial_trains_on_the_workers(
-    operator, tmp_path, monkeypatch, caplog, capsys, example, trials
+    operator, tmp_path, monkeypatch, capsys, example, trials
 ):
     for index in (0, 1):
         operator.add("worker", index)
     connect = partial(tensor_operator.connect, gateway=operator.address)
     monkeypatch.setattr(tensor_operator, "connect", connect)
     monkeypatch.chdir(tmp_path)
-    caplog.set_level("INFO", "tensor_operator")
+    said = []
+    monkeypatch.setattr(Workers, "say", lambda training, line: said.append((training, line)))
     exec(START + example, {})
     assert re.fullmatch(r"\{.*'units': \d+.*\}", capsys.readouterr().out.splitlines()[-1])
-    assert sum(it.startswith("running on") for it in caplog.messages) == trials
+    # A training says this again if it moves to a worker that other trials have left.
+    assert len({training for training, line in said if line.startswith("running on")}) == trials
