@@ -310,7 +310,8 @@ def test_callbacks_and_validation_work_as_they_do_locally(cluster, tmp_path, cap
         def callbacks():
             return [
                 keras.callbacks.BackupAndRestore(folder / "backup"),
-                keras.callbacks.LearningRateScheduler(lambda epoch, _: 0.3 / (1 + epoch)),
+                # At ten times this rate, Keras' own rounding is larger than the tolerance.
+                keras.callbacks.LearningRateScheduler(lambda epoch, _: 0.03 / (1 + epoch)),
                 keras.callbacks.EarlyStopping(min_delta=1e9, patience=2, restore_best_weights=True),
                 keras.callbacks.ModelCheckpoint(folder / "best.keras", save_best_only=True),
             ]
