@@ -19,7 +19,8 @@ tensor_library(worker activity.cpp collectives.cpp settings.cpp storage/block_ca
 tensor_program(tensor-worker main.cpp cpu_check.cpp early_listener.cpp gpus.cpp kind.cpp metrics.cpp
   ops_service.cpp own_server.cpp plugins.cpp server.cpp sessions_service.cpp storage/filesystem.cpp
   patches/abandoned_steps.cpp patches/determinism.cpp patches/grpc_hooks.cpp patches/idle_threads.cpp
-  patches/kernel_hooks.cpp patches/kernel_threads.cpp patches/record_writes.cpp patches/tls.cpp
+  patches/kernel_hooks.cpp patches/kernel_threads.cpp patches/record_writes.cpp
+  patches/strided_filters.cpp patches/tls.cpp
   LINKS ${TCMALLOC} worker ops-proto http tls CLI11::CLI11 gRPC::grpc++ absl::status ${PROMETHEUS_CORE}
         tensorflow ${CMAKE_DL_LIBS})
 add_dependencies(tensor-worker tensor-s3)

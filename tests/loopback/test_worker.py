@@ -103,6 +103,7 @@ def test_a_cpu_that_is_too_old_gets_a_message(cpu, status, message):
         ("OpDeterminismRequired", "determinism"),
         ("AsyncNextInternal", "idle_threads"),
         ("OpKernelContext21CtxFailureWithWarning", "record_writes"),
+        ("OpKernelContext5inputEi", "strided_filters"),
         ("EEEibPN5Eigen9Allocator", "kernel_threads"),
         ("RunGraphRequest.step_id", "abandoned_steps"),
     ],

@@ -1,5 +1,5 @@
 // Replaces the two functions through which TensorFlow runs every CPU kernel, so that the patches
-// kernel_threads and record_writes can tell which kernel is running.
+// kernel_threads, record_writes and strided_filters can tell which kernel is running.
 
 #include <future>
 
@@ -7,6 +7,7 @@
 #include "worker/patches/kernels.hpp"
 #include "worker/patches/patch.hpp"
 #include "worker/patches/record_writes.hpp"
+#include "worker/patches/strided_filters.hpp"
 
 namespace tensorflow {
 
@@ -31,7 +32,8 @@ void ThreadPoolDevice::Compute(OpKernel* kernel, OpKernelContext* context) {
   static auto* const compute = worker::library_version(&ThreadPoolDevice::Compute);
   if (const auto name = worker::class_of(*kernel); !worker::writes_records(name)) {
     const worker::RunningKernel running(name);
-    return compute(this, kernel, context);
+    if (!worker::is_onednn_filter_gradient(name)) return compute(this, kernel, context);
+    return worker::with_safe_image(*kernel, context, [&] { compute(this, kernel, context); });
   }
   const auto finished = std::make_shared<std::promise<void>>();
   ComputeAsync(reinterpret_cast<AsyncOpKernel*>(kernel), context,

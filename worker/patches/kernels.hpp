@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <string_view>
 #include <typeinfo>
 
@@ -9,8 +10,16 @@
 
 namespace tensorflow {
 
+class NodeDef;
+
+// These two declare only their first members. A NodeDef starts where `node` is.
+struct NodeProperties {
+  const void* op;
+  void* node;
+};
 struct OpKernel {
   virtual ~OpKernel();
+  std::shared_ptr<const NodeProperties> properties;
 };
 struct AsyncOpKernel;
 
@@ -30,6 +39,10 @@ namespace tensor::worker {
 // Returns the mangled name of a kernel's class, which has that class's plain name in it.
 inline std::string_view class_of(const tensorflow::OpKernel& kernel) {
   return typeid(kernel).name();
+}
+
+inline const tensorflow::NodeDef& node_of(const tensorflow::OpKernel& kernel) {
+  return *reinterpret_cast<const tensorflow::NodeDef*>(&kernel.properties->node);
 }
 
 }  // namespace tensor::worker

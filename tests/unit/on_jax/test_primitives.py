@@ -290,8 +290,23 @@ def test_a_parameter_that_no_rule_reads_leaves_the_primitive_to_xla(monkeypatch)
 SEEDS = [pytest.param(it, marks=[pytest.mark.full] * (it >= 8)) for it in range(300)]
 
 
+@pytest.fixture
+def safe_filter_gradients(monkeypatch):
+    """This process lacks the worker's patch strided_filters, so such an image gets 16 channels."""
+    op = tf.raw_ops.Conv2DBackpropFilter
+
+    def widened(input, filter_sizes, **given):
+        height, width, inputs, outputs = filter_sizes
+        more = max(0, 16 - inputs) if height == width == 1 else 0
+        input = tf.pad(input, [(0, 0), (0, 0), (0, 0), (0, more)])
+        sizes = [height, width, inputs + more, outputs]
+        return op(input=input, filter_sizes=sizes, **given)[:, :, :inputs]
+
+    monkeypatch.setattr(tf.raw_ops, "Conv2DBackpropFilter", widened)
+
+
 @pytest.mark.parametrize("seed", SEEDS)
-def test_any_convolution(seed):
+def test_any_convolution(seed, safe_filter_gradients):
     chance = random.Random(seed)
     spatial = "HWD"[: chance.choice([1, 2, 2, 3])]
 
