@@ -8,6 +8,8 @@
 
 #include <absl/status/status.h>
 
+#include "worker/status.hpp"
+
 namespace tensorflow {
 
 class NodeDef;
@@ -34,7 +36,24 @@ struct ThreadPoolDevice {
 
 }  // namespace tensorflow
 
+// libtensorflow exports these, but ships without their header.
+extern "C" {
+void TF_GetInput(tensorflow::OpKernelContext* context, int i, TF_Tensor** tensor,
+                 TF_Status* status);
+void TF_OpKernelContext_Failure(tensorflow::OpKernelContext* context, TF_Status* status);
+}
+
 namespace tensor::worker {
+
+using CTensor = std::unique_ptr<TF_Tensor, decltype(&TF_DeleteTensor)>;
+
+// Returns an input of a running kernel, without copying its data, or null if it has no such input.
+inline CTensor view_of_input(tensorflow::OpKernelContext* context, int index) {
+  const Status status(TF_NewStatus(), TF_DeleteStatus);
+  TF_Tensor* input = nullptr;
+  TF_GetInput(context, index, &input, status.get());
+  return {input, TF_DeleteTensor};
+}
 
 // Returns the mangled name of a kernel's class, which has that class's plain name in it.
 inline std::string_view class_of(const tensorflow::OpKernel& kernel) {

@@ -10,13 +10,6 @@
 #include "worker/status.hpp"
 #include "worker/storage/filesystem.hpp"
 
-// libtensorflow exports these, but ships without their header.
-extern "C" {
-void TF_GetInput(tensorflow::OpKernelContext* context, int i, TF_Tensor** tensor,
-                 TF_Status* status);
-void TF_OpKernelContext_Failure(tensorflow::OpKernelContext* context, TF_Status* status);
-}
-
 namespace tensor::worker {
 namespace {
 
@@ -31,12 +24,9 @@ std::multiset<std::string> being_written;
 thread_local std::unique_ptr<ObjectWriter> dropped;
 
 std::string filename_of(OpKernelContext* context) {
-  const Status status(TF_NewStatus(), TF_DeleteStatus);
-  TF_Tensor* input = nullptr;
-  TF_GetInput(context, 1, &input, status.get());
-  const std::unique_ptr<TF_Tensor, decltype(&TF_DeleteTensor)> owned(input, TF_DeleteTensor);
-  if (input == nullptr || TF_TensorElementCount(input) != 1) return "";
-  const auto* text = static_cast<const TF_TString*>(TF_TensorData(input));
+  const CTensor input = view_of_input(context, 1);
+  if (input == nullptr || TF_TensorElementCount(input.get()) != 1) return "";
+  const auto* text = static_cast<const TF_TString*>(TF_TensorData(input.get()));
   return {TF_StringGetDataPointer(text), TF_StringGetSize(text)};
 }
 

@@ -32,7 +32,6 @@ class AttrSlice {
 
 absl::Status GetNodeAttr(const AttrSlice& node, std::string_view name, std::string* value);
 absl::Status GetNodeAttr(const AttrSlice& node, std::string_view name, std::vector<int>* value);
-TF_Tensor* TF_TensorFromTensor(const Tensor& from, absl::Status* status);
 absl::Status TF_TensorToTensor(const TF_Tensor* from, Tensor* to);
 
 }  // namespace tensorflow
@@ -48,8 +47,6 @@ const Tensor& input_of(const OpKernelContext* context,
 
 namespace {
 
-using CTensor = std::unique_ptr<TF_Tensor, decltype(&TF_DeleteTensor)>;
-
 const auto& patch =
     patches.emplace_back("strided_filters", "corrupt gradients", std::vector{symbol_of(&input_of)});
 constexpr int safe_channels = 16;
@@ -60,11 +57,6 @@ struct Substitute {
   const Tensor* image = nullptr;
 };
 thread_local Substitute substitute;
-
-CTensor view_of(const Tensor& tensor) {
-  absl::Status status;
-  return {tensorflow::TF_TensorFromTensor(tensor, &status), TF_DeleteTensor};
-}
 
 // Returns the axis along which to crop the image, if oneDNN would fail on it as it is.
 std::optional<int> axis_to_crop(const tensorflow::AttrSlice& node, const TF_Tensor* image,
@@ -106,12 +98,11 @@ CTensor cropped(const TF_Tensor* image, int axis) {
 
 }  // namespace
 
-void with_safe_image(const tensorflow::OpKernel& kernel, const OpKernelContext* context,
+void with_safe_image(const tensorflow::OpKernel& kernel, OpKernelContext* context,
                      const std::function<void()>& compute) {
-  const CTensor image = view_of(input_of(context, 0));
-  const auto axis =
-      axis_to_crop(tensorflow::AttrSlice(node_of(kernel)), image.get(),
-                   view_of(input_of(context, 1)).get(), view_of(input_of(context, 2)).get());
+  const CTensor image = view_of_input(context, 0);
+  const auto axis = axis_to_crop(tensorflow::AttrSlice(node_of(kernel)), image.get(),
+                                 view_of_input(context, 1).get(), view_of_input(context, 2).get());
   if (!axis) return compute();
   Tensor safe;
   // Only a tensor of resources can fail to convert.

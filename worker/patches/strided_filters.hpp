@@ -16,7 +16,7 @@ inline bool is_onednn_filter_gradient(std::string_view kernel) {
 }
 
 // Calls `compute`, which runs such a kernel. Meanwhile the context gives an image that is safe.
-void with_safe_image(const tensorflow::OpKernel& kernel, const tensorflow::OpKernelContext* context,
+void with_safe_image(const tensorflow::OpKernel& kernel, tensorflow::OpKernelContext* context,
                      const std::function<void()>& compute);
 
 }  // namespace tensor::worker
