@@ -35,14 +35,17 @@ RUN = """
 [ -e /data/failed ] || { touch /data/failed; exit 3; }
 until [ -e /data/finish ]; do sleep 0.2; done
 """
-# It keeps a count on `ps`, and adds to it in rounds. A round that is repeated does no harm.
+# This program keeps a total on `ps`, which each item must raise. An item that runs again raises it
+# twice. The program's further arguments go to each item.
 COUNTING = """
 import sys, tensorflow as tf, tensor_operator
 with tensor_operator.connect("demo", namespace=sys.argv[1], timeout=300) as cluster:
-    highest = tf.Variable(0)
-    step = tf.function(lambda x: highest.assign(tf.maximum(highest, x)) * 0 + x, autograph=False)
+    total, last = tf.Variable(0), 0
+    add = tf.function(lambda amount=1: total.assign_add(amount), autograph=False)
     for count in range(1, 10**6):
-        assert cluster.submit(step, count).result() == count
+        result = cluster.submit(add, *map(int, sys.argv[2:])).result()
+        assert result > last
+        last = int(result)
         if count % 50 == 0:
             print("round", count, flush=True)
 """
@@ -288,7 +291,9 @@ def upgrade(request, installed_operator, module_volume, tmp_path_factory):
         manifest = fullest_manifest(kube)
         accepted = accepted_manifests(kube, manifest)
         package = {"PYTHONPATH": str(source / "python")}
-        work = stack.enter_context(Program.python("-c", COUNTING, kube.namespace, env=package))
+        # As the changelog warns, 0.1.0's package can fail to repeat an item that has arguments.
+        arguments = [kube.namespace] if release == "0.1.0" else [kube.namespace, "1"]
+        work = stack.enter_context(Program.python("-c", COUNTING, *arguments, env=package))
         work.expect("^round")
         pods, objects, records = pods_of(kube), objects_of(kube), etcd.records()
         chart.install(
