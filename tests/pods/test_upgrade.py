@@ -35,17 +35,28 @@ RUN = """
 [ -e /data/failed ] || { touch /data/failed; exit 3; }
 until [ -e /data/finish ]; do sleep 0.2; done
 """
-# This program keeps a total on `ps`, which each item must raise. An item that runs again raises it
-# twice. The program's further arguments go to each item.
+# It keeps a count on `ps`, and adds to it in rounds. A round that is repeated does no harm.
 COUNTING = """
 import sys, tensorflow as tf, tensor_operator
 with tensor_operator.connect("demo", namespace=sys.argv[1], timeout=300) as cluster:
-    total, last = tf.Variable(0), 0
-    add = tf.function(lambda amount=1: total.assign_add(amount), autograph=False)
+    highest = tf.Variable(0)
+    step = tf.function(lambda x: highest.assign(tf.maximum(highest, x)) * 0 + x, autograph=False)
     for count in range(1, 10**6):
-        result = cluster.submit(add, *map(int, sys.argv[2:])).result()
-        assert result > last
-        last = int(result)
+        assert cluster.submit(step, count).result() == count
+        if count % 50 == 0:
+            print("round", count, flush=True)
+"""
+# This program counts too, with items that take no arguments. As the changelog warns, the package of
+# 0.1.0 can fail to repeat one that does. An item adds one only if that makes the total even or odd,
+# as its round is, so here too a round that is repeated does no harm.
+COUNTING_WITHOUT_ARGUMENTS = """
+import sys, tensorflow as tf, tensor_operator
+with tensor_operator.connect("demo", namespace=sys.argv[1], timeout=300) as cluster:
+    total = tf.Variable(0)
+    even = tf.function(lambda: total.assign_add(total % 2), autograph=False)
+    odd = tf.function(lambda: total.assign_add(1 - total % 2), autograph=False)
+    for count in range(1, 10**6):
+        assert cluster.submit(odd if count % 2 else even).result() == count
         if count % 50 == 0:
             print("round", count, flush=True)
 """
@@ -291,9 +302,8 @@ def upgrade(request, installed_operator, module_volume, tmp_path_factory):
         manifest = fullest_manifest(kube)
         accepted = accepted_manifests(kube, manifest)
         package = {"PYTHONPATH": str(source / "python")}
-        # As the changelog warns, 0.1.0's package can fail to repeat an item that has arguments.
-        arguments = [kube.namespace] if release == "0.1.0" else [kube.namespace, "1"]
-        work = stack.enter_context(Program.python("-c", COUNTING, *arguments, env=package))
+        counting = COUNTING_WITHOUT_ARGUMENTS if release == "0.1.0" else COUNTING
+        work = stack.enter_context(Program.python("-c", counting, kube.namespace, env=package))
         work.expect("^round")
         pods, objects, records = pods_of(kube), objects_of(kube), etcd.records()
         chart.install(
