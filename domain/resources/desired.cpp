@@ -49,14 +49,14 @@ DesiredChildren desired(const ClusterView& view, const Settings& settings,
 }
 
 DesiredObject desired_budget(const api::Pool& pool, const api::Job& job, int size) {
-  // Kubernetes counts a task that has succeeded as one that is down.
-  const auto& succeeded = pool.status.run.succeeded;
-  const auto done = static_cast<int>(std::distance(succeeded.begin(), succeeded.lower_bound(size)));
-  const int allowed_down = done + job.rollout.allowed_down(size - done);
+  const auto& done = pool.status.run.succeeded;
+  const int running = size - static_cast<int>(std::distance(done.begin(), done.lower_bound(size)));
+  // The budget says how many pods must stay up. If it said how many may be down, Kubernetes would
+  // have to read the pool's size, and after a failed read it evicts nothing until a pod changes.
+  const int kept = std::max(0, running - job.rollout.allowed_down(running));
   DesiredObject budget{kube::disruption_budgets, pool.meta.key.name,
-                       static_cast<std::uint64_t>(allowed_down)};
-  if (job.disruption_budget)
-    budget.make = [&pool, allowed_down] { return disruption_budget(pool, allowed_down); };
+                       static_cast<std::uint64_t>(kept)};
+  if (job.disruption_budget) budget.make = [&pool, kept] { return disruption_budget(pool, kept); };
   return budget;
 }
 

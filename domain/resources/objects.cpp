@@ -122,10 +122,10 @@ Json revision_object(const api::Pool& pool, const RevisionSpec& revision_spec, i
   return object;
 }
 
-Json disruption_budget(const api::Pool& pool, int max_unavailable) {
+Json disruption_budget(const api::Pool& pool, int min_available) {
   auto object = owned_object(kube::disruption_budgets, pool.meta.key.name, pool);
   object["spec"] = {{"selector", {{"matchLabels", pool_labels(pool.spec)}}},
-                    {"maxUnavailable", max_unavailable},
+                    {"minAvailable", min_available},
                     // A broken pod must not block a node's drain.
                     {"unhealthyPodEvictionPolicy", "AlwaysAllow"}};
   return object;

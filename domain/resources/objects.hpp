@@ -27,7 +27,7 @@ inline constexpr const char* operator_annotation = "tensor-operator.dev/operator
 
 [[nodiscard]] Json revision_object(const api::Pool& pool, const RevisionSpec& revision_spec,
                                    int number);
-[[nodiscard]] Json disruption_budget(const api::Pool& pool, int max_unavailable);
+[[nodiscard]] Json disruption_budget(const api::Pool& pool, int min_available);
 
 [[nodiscard]] Json pod_labels(const api::PoolSpec& pool, int index, const std::string& revision);
 // Builds a task's pod. The view must hold the job's pool. Throws InputError for a bad template.

@@ -4,6 +4,7 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
+#include "domain/resources/desired.hpp"
 #include "domain/resources/drift.hpp"
 #include "domain/resources/gateway.hpp"
 #include "domain/view/fixtures_test.hpp"
@@ -236,6 +237,29 @@ TEST_CASE("a metrics path is used as annotated, and is known to leave its pod if
   pod["metadata"]["annotations"]["prometheus.io/path"] = annotated;
   CHECK(metrics_endpoint(pod).path == path);
   CHECK(metrics_endpoint(pod).may_leave_pod() == leaves);
+}
+
+TEST_CASE("a budget keeps all the tasks that still run, but for maxUnavailable") {
+  const auto [size, succeeded, down, percent, kept] =
+      GENERATE(table<int, std::set<int>, int, bool, int>({
+          {0, {}, 1, false, 0},
+          {1, {}, 1, false, 0},
+          {3, {}, 0, false, 2},
+          {3, {}, 9, false, 0},
+          {11, {}, 25, true, 9},
+          {11, {0, 1, 2, 3}, 25, true, 6},
+          {3, {1, 3, 4}, 1, false, 1},
+          {2, {0, 1}, 1, false, 0},
+      }));
+  api::Job job{.name = "worker"};
+  job.rollout.max_unavailable = {down, percent};
+  auto view = view_of({.jobs = {job}});
+  auto& pool = edit_pool(view, "worker");
+  pool.status.run.succeeded = succeeded;
+  const auto budget = desired_budget(pool, job, size);
+  CHECK(at(budget.make(), {"spec", "minAvailable"}) == kept);
+  CHECK_FALSE(budget.make()["spec"].contains("maxUnavailable"));
+  CHECK(std::cmp_equal(budget.inputs, kept));
 }
 
 TEST_CASE("defaults and other people's labels are no drift, and survive a repair") {

@@ -152,7 +152,7 @@ def test_what_is_deleted_or_edited_is_repaired(kube):
         ("configmap", "demo-membership", {"data": {"cluster.json": "{}"}}),
         ("networkpolicy", "demo", {"spec": {"ingress": [{}]}}),
         ("role", "demo-gateway", {"rules": []}),
-        ("pdb", "demo-worker", {"spec": {"maxUnavailable": 7}}),
+        ("pdb", "demo-worker", {"spec": {"minAvailable": 7}}),
         ("tp", "demo-worker", {"spec": {"pinnedReplicas": None, "drainSeconds": 1}}),
         ("pod", "demo-worker-0", no_label),
         ("pod", "demo-worker-0", {"metadata": {"labels": {f"{LABEL}/revision": "other"}}}),

@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from support import PLAIN, busybox, chart, cluster, condition, eventually, run, scaler
 from support.checks import fewest_serving, most_within, seconds, size_changes
-from support.kube import LOCAL_CLUSTER, call
+from support.kube import LABEL, LOCAL_CLUSTER, call
 from support.manifests import pods_metric, resource_metric, shell, version
 from support.operators import Operator
 
@@ -61,6 +61,26 @@ def test_a_rollout_survives_crashes_with_one_task_down_at_most(kube, start):
         kube.wait()
     assert fewest_serving(states) == 5
     assert not set(old.values()) & set(kube.identities().values())
+
+
+def test_a_pod_can_be_evicted_although_kubernetes_cannot_read_its_pools_size(kube, start):
+    """That read fails just after the CRDs are installed, and Kubernetes does not retry it."""
+
+    def serves_scale():
+        resources = call("GET", f"/apis/{LABEL}/v1alpha1")[1]["resources"]
+        return "tensorpools/scale" in [it["name"] for it in resources]
+
+    removal = json.dumps([{"op": "remove", "path": "/spec/versions/0/subresources/scale"}])
+    run("kubectl", "patch", "crd", f"tensorpools.{LABEL}", "--type=json", "--patch", removal)
+    try:
+        eventually(lambda: not serves_scale(), "an end to the scale subresource")
+        start(ALONE)
+        kube.apply(cluster({"replicas": 3, "elastic": True, **busybox()}))
+        kube.settle(3)
+        eventually(lambda: kube.get("pdb", "demo-worker")["status"]["disruptionsAllowed"] == 1)
+    finally:
+        chart.apply_crds()
+        eventually(serves_scale, "the scale subresource")
 
 
 def test_only_a_cluster_that_names_a_scheduler_causes_a_request_about_one(kube, start):

@@ -225,6 +225,28 @@ def objects_of(kube):
     return found
 
 
+def migrated(objects):
+    """Returns a release's objects as they should be after the upgrade.
+
+    A PodDisruptionBudget that said how many pods may be down now says how many must stay up.
+    """
+    objects = copy.deepcopy(objects)
+    for (kind, name), budget in objects.items():
+        if kind == "pdb" and "maxUnavailable" in budget["spec"]:
+            pool, down = objects["tp", name], budget["spec"].pop("maxUnavailable")
+            kept, ready = max(0, pool["spec"]["replicas"] - down), pool["status"]["readyReplicas"]
+            budget["spec"]["minAvailable"] = kept
+            budget["metadata"]["generation"] += 1
+            budget["status"] = {
+                "observedGeneration": budget["metadata"]["generation"],
+                "expectedPods": pool["spec"]["replicas"],
+                "currentHealthy": ready,
+                "desiredHealthy": kept,
+                "disruptionsAllowed": ready - kept,
+            }
+    return objects
+
+
 def lost(before, after, path=""):
     """The paths of the values in `before` that `after` lacks or has changed."""
     if path.endswith("/membership.json") and isinstance(after, str):
@@ -344,7 +366,7 @@ def test_every_stored_object_reads_whole(upgrade):
     after = objects_of(upgrade.kube)
     assert {kind for kind, _ in upgrade.objects} | {"secret"} == set(STORED)
     assert after.keys() == upgrade.objects.keys()
-    assert not (changed := lost(upgrade.objects, after)), "\n".join(changed)
+    assert not (changed := lost(migrated(upgrade.objects), after)), "\n".join(changed)
 
 
 def test_every_manifest_that_the_release_took_is_taken(upgrade):
