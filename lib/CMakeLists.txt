@@ -16,6 +16,7 @@ tensor_test(tls-test tls/tls_test.cpp LINKS tls)
 find_library(NGHTTP2 nghttp2 REQUIRED)
 tensor_library(net net/socket.cpp net/listen_and_dial.cpp net/grpc_call.cpp LINKS tls ${NGHTTP2})
 set_target_properties(net PROPERTIES UNITY_BUILD ON)
+tensor_test(net-test net/listen_and_dial_test.cpp LINKS net)
 tensor_library(etcd etcd/client.cpp LINKS http tls)
 
 # This part has no HTTP code, so pure code and its tests can link it.

@@ -20,7 +20,7 @@ struct Security {
   void admit(net::Socket socket, Then then, Then plain = nullptr) {
     if (!context) return then(std::move(socket));
     if (!plain) plain = [this](net::Socket caller) { refuse(std::move(caller), ""); };
-    net::accept_tls(std::move(socket), context, std::move(plain),
+    net::accept_tls(std::move(socket), context, plain,
                     [this, then = std::move(then)](const std::string& failure, net::Socket caller) {
                       if (failure.empty()) return then(std::move(caller));
                       ++refused;

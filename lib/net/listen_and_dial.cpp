@@ -86,6 +86,21 @@ void handshake(const std::shared_ptr<Timed>& timed, const Opened& done) {
   timed->socket.when(awaited, [timed, done] { handshake(timed, done); });
 }
 
+void await_first_byte(const std::shared_ptr<Timed>& timed, const tls::Context& context,
+                      const std::function<void(Socket)>& plain, const Opened& done) {
+  timed->socket.when(Until::Readable, [=] {
+    constexpr char handshake_record = 0x16;
+    char first = 0;
+    std::error_code error;
+    timed->socket.tcp.receive(asio::buffer(&first, 1), tcp::socket::message_peek, error);
+    if (error == asio::error::would_block) return await_first_byte(timed, context, plain, done);
+    if (error) return fail(*timed, error.message(), done);
+    if (first != handshake_record) return plain(std::move(timed->socket));
+    timed->socket.begin_as_server(context);
+    handshake(timed, done);
+  });
+}
+
 }  // namespace
 
 struct Listener::State : std::enable_shared_from_this<State> {
@@ -152,20 +167,9 @@ std::function<void()> dial(asio::io_context& io, const Dial& to, Opened done) {
   return [timed] { timed->expire(); };
 }
 
-void accept_tls(Socket socket, tls::Context context, std::function<void(Socket)> plain,
-                Opened done) {
-  const auto timed = Timed::start(std::move(socket), handshake_timeout);
-  timed->socket.when(Until::Readable, [timed, context = std::move(context),
-                                       plain = std::move(plain), done = std::move(done)] {
-    constexpr char handshake_record = 0x16;
-    char first = 0;
-    std::error_code gone;
-    timed->socket.tcp.receive(asio::buffer(&first, 1), tcp::socket::message_peek, gone);
-    if (gone) return fail(*timed, gone.message(), done);
-    if (first != handshake_record) return plain(std::move(timed->socket));
-    timed->socket.begin_as_server(context);
-    handshake(timed, done);
-  });
+void accept_tls(Socket socket, const tls::Context& context,
+                const std::function<void(Socket)>& plain, const Opened& done) {
+  await_first_byte(Timed::start(std::move(socket), handshake_timeout), context, plain, done);
 }
 
 void send_and_forget(Socket socket, const std::string& bytes) {

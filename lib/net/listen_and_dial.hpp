@@ -54,8 +54,8 @@ struct Dial {
 std::function<void()> dial(asio::io_context& io, const Dial& to, Opened done);
 
 // Runs a server's TLS handshake. A client that speaks no TLS goes to `plain`, with nothing read.
-void accept_tls(Socket socket, tls::Context context, std::function<void(Socket)> plain,
-                Opened done);
+void accept_tls(Socket socket, const tls::Context& context,
+                const std::function<void(Socket)>& plain, const Opened& done);
 
 // Sends a few bytes, and gives the peer a moment to act on them before the socket closes.
 void send_and_forget(Socket socket, const std::string& bytes);

@@ -31,7 +31,8 @@ class Socket {
   std::size_t write_some(std::string_view bytes, std::error_code& error);
   void finish_sending();
 
-  // Calls `then` from the event loop once the socket is ready, or has been closed.
+  // Calls `then` from the event loop once the socket is ready, or has been closed. Asio may also
+  // call it early, with an event of a socket that just closed, so `then` must expect would_block.
   template <class Then>
   void when(Until event, Then then) {
     if (event == Until::Readable && may_hold_input_) {
