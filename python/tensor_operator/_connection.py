@@ -150,13 +150,11 @@ class Connection:
         def known() -> list[Task]:
             return [it for it in self._registry.ready(job) if it in reconciler.joined]
 
-        def is_complete() -> bool:
-            ready = {it for it in self.membership.tasks(READY) & reconciler.joined if it.job == job}
-            return len(names := known()) >= at_least and ready <= set(names)
+        def has_enough() -> bool:
+            self._registry.wait_until_asked({it for it in reconciler.joined if it.job == job})
+            return len(known()) >= at_least
 
-        self._wait(
-            is_complete, lambda: len(known()) >= at_least, f"{at_least} tasks of job {job!r}", job
-        )
+        self._wait(has_enough, f"{at_least} tasks of job {job!r}", job)
         return [it.placement for it in known()]
 
     def join(self, need: str) -> Member:
@@ -218,19 +216,14 @@ class Connection:
         return bool(self._member and self._member.reconciler.has_every_ps())
 
     def _wait_for_ps(self) -> None:
-        self._wait(self._has_every_ps, self._has_every_ps, "every ps", PS)
+        self._wait(self._has_every_ps, "every ps", PS)
 
-    def _wait(
-        self, ideal: Callable[[], bool], enough: Callable[[], bool], what: str, job: str
-    ) -> None:
-        """Waits for `enough`, and then a little for `ideal`."""
-        deadline, settled = time.monotonic() + self._timeout, math.inf
+    def _wait(self, condition: Callable[[], bool], what: str, job: str) -> None:
+        deadline = time.monotonic() + self._timeout
         with change_lock.released():
-            while not ideal() and (now := time.monotonic()) < settled:
+            while not condition():
                 self.gateway.raise_if_disconnected()
-                if enough():
-                    settled = min(settled, now + 1)
-                elif now > deadline:
+                if time.monotonic() > deadline:
                     raise self._timed_out(what, job, self._timeout)
                 self.closed.wait(_REPORT_SECONDS / 10)
 

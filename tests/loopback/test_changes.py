@@ -1,6 +1,7 @@
 """Work goes on while workers come and go, and while the way to them breaks."""
 
 import math
+import os
 import random
 import signal
 import threading
@@ -150,6 +151,24 @@ def test_a_worker_that_is_listed_but_dead_holds_up_nobody(operator, cluster):
     fresh = tf.function(lambda x: x + 1)
     assert values(cluster.map(fresh, range(50))) == list(range(1, 51))
     wait_until(lambda: [name[-1] for name in cluster.devices()] == ["0", "3"])
+
+
+def test_devices_lists_a_task_that_is_slow_to_answer(operator, cluster):
+    cluster.devices()
+    ps = operator.workers["ps", 0].process
+    ps.send_signal(signal.SIGSTOP)
+    os.waitpid(ps.pid, os.WUNTRACED)  # Until this returns, some of its threads may still answer.
+    with ThreadPoolExecutor() as thread:
+        listed = thread.submit(cluster.devices, "ps")
+        assert not wait([listed], timeout=1.5).done
+        ps.send_signal(signal.SIGCONT)
+        assert listed.result() == ["/job:ps/replica:0/task:0"]
+
+
+def test_devices_leaves_out_a_task_that_never_answers(operator, cluster):
+    cluster.devices()
+    operator.workers["ps", 0].kill()
+    assert cluster.devices("ps") == []
 
 
 def test_a_dead_worker_does_not_fail_a_checkpoint(operator, cluster, tmp_path):

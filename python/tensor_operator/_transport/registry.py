@@ -36,6 +36,7 @@ class TaskRegistry:
         self._channels: dict[Task, Channel] = {}
         self._responsive: dict[Task, list[Task]] = {}  # Each has a copy of itself for every GPU.
         self._awaited: set[Task] = set()  # Each of these has a thread that waits for its answer.
+        self._silent: set[Task] = set()  # These are the awaited ones that failed to answer once.
         self._claims: dict[object, Set[Task]] = {}
         self.is_closed = False
         gateway.on_change(self._on_view)
@@ -53,6 +54,11 @@ class TaskRegistry:
     def awaits_any(self, job: str) -> bool:
         with self.changed:
             return any(it.job == job for it in self._awaited)
+
+    def wait_until_asked(self, tasks: Set[Task]) -> None:
+        """Waits until each task has answered or has failed to, however slow the link is."""
+        with self.changed:
+            self.changed.wait_for(lambda: tasks.isdisjoint(self._awaited - self._silent))
 
     def is_responsive(self, task: Task) -> bool:
         """Whether a task responded when last asked, which a draining one may have too."""
@@ -149,8 +155,12 @@ class TaskRegistry:
                 is_ready = self.is_living(task) and self._membership.states[task] == READY
                 if devices or not is_ready:
                     self._awaited.remove(task)
+                    self._silent.discard(task)
                     self._responsive |= {task: devices} if devices and is_ready else {}
                     return self._update()
+                if task not in self._silent:
+                    self._silent.add(task)
+                    self.changed.notify_all()
                 self.changed.wait(_RETRY_SECONDS)
 
     def _devices_of(self, task: Task) -> list[Task]:
