@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 _REPORT_SECONDS = 0.05
 _PROGRESS_SECONDS = 1
 _LONG_WAIT_SECONDS = 60
+_FACTOR_WHILE_ADDING = 10
 _VERSION_SECONDS = 3  # A new connection needs a moment to find that a ready worker answers.
 _IMPURE = "a function that writes a variable, calls Python or names a task"
 
@@ -219,12 +220,15 @@ class Connection:
         self._wait(self._has_every_ps, "every ps", PS)
 
     def _wait(self, condition: Callable[[], bool], what: str, job: str) -> None:
-        deadline = time.monotonic() + self._timeout
+        began = time.monotonic()
         with change_lock.released():
-            while not condition():
+            while True:
+                timeout = self._current_timeout()  # First, as it shrinks once the tasks are added.
+                if condition():
+                    return
                 self.gateway.raise_if_disconnected()
-                if time.monotonic() > deadline:
-                    raise self._timed_out(what, job, self._timeout)
+                if time.monotonic() - began > timeout:
+                    raise self._timed_out(what, job, timeout)
                 self.closed.wait(_REPORT_SECONDS / 10)
 
     def _place_variable(self, create: Callable[..., tf.Variable], **options: object) -> tf.Variable:
@@ -246,9 +250,14 @@ class Connection:
     def _awaited_by(self, queue: Queue) -> str:
         return PS if queue.is_joined and not self._has_every_ps() else queue.job
 
+    def _current_timeout(self) -> float:
+        """The timeout is longer while tasks are added, as each function takes a round trip then."""
+        is_adding = self._member and self._member.reconciler.is_adding and not self.gateway.problem
+        return self._timeout * (_FACTOR_WHILE_ADDING if is_adding else 1)
+
     def _timeout_for(self, job: str) -> float:
         factor = self.membership.timeout_factor(job, tls=self.gateway.tls)
-        return self._timeout * (1 if self.gateway.problem else factor)
+        return max(self._current_timeout(), self._timeout * (1 if self.gateway.problem else factor))
 
     def _timed_out(self, what: str, job: str, seconds: float) -> ClusterTimeoutError:
         if self.membership.is_suspended and not self.gateway.problem:

@@ -15,7 +15,7 @@ import tensorflow as tf
 from support.functions import counting, hold, square, values
 from support.loopback import wait_until
 from tensor_operator._scheduling import core
-from tensor_operator._transport.eager import runners
+from tensor_operator._transport.eager import context, runners
 
 
 class Stream:
@@ -169,6 +169,26 @@ def test_devices_leaves_out_a_task_that_never_answers(operator, cluster):
     cluster.devices()
     operator.workers["ps", 0].kill()
     assert cluster.devices("ps") == []
+
+
+@pytest.mark.parametrize("waiter", ["devices", "an item"])
+def test_adding_tasks_may_take_longer_than_the_timeout(operator, monkeypatch, waiter):
+    set_tasks = context.set_tasks
+
+    def set_slowly(address, tasks):
+        time.sleep(6 * any(it.job == "worker" for it in tasks))
+        set_tasks(address, tasks)
+
+    monkeypatch.setattr(context, "set_tasks", set_slowly)
+    operator.add("ps", 0)
+    with tensor_operator.connect("demo", gateway=operator.address, timeout=5) as cluster:
+        runs, run = counting(1)
+        operator.add("worker", 0)
+        if waiter == "devices":
+            assert cluster.devices(at_least=1) == ["/job:worker/replica:0/task:0"]
+        else:
+            assert cluster.submit(run, 0).result() == 0
+            assert runs.numpy().tolist() == [1]
 
 
 def test_a_dead_worker_does_not_fail_a_checkpoint(operator, cluster, tmp_path):

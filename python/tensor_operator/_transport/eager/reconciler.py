@@ -36,6 +36,7 @@ class MembershipReconciler:
         self._checks: list[Check] = []
         self.joined: frozenset[Task] = frozenset()  # The tasks that TensorFlow knows.
         self.released: frozenset[Task] = frozenset()  # Draining tasks that TensorFlow has dropped.
+        self.is_adding = False  # Whether the reconcile under way is adding tasks.
         self._to_rejoin: set[Task] = set()
         self._announced_address = ""
         self._half_changed = self._has_reconciled = False
@@ -72,7 +73,7 @@ class MembershipReconciler:
                 except Exception:
                     log.exception("could not follow the cluster's membership")
                     settled = False
-                self._has_reconciled = True
+                self._has_reconciled, self.is_adding = True, False
                 if not self._stopped.is_set():
                     self._enqueued.wait(None if settled else _RETRY_SECONDS)
 
@@ -138,6 +139,7 @@ class MembershipReconciler:
             self._let_own_ops_finish()
         self._scheduler.pause(_PAUSE_SECONDS)
         one_newcomer_a_job = {task.job: task for task in tasks - self.joined}
+        self.is_adding = bool(one_newcomer_a_job)
         if not self._change_to(tasks, view.client_address):
             return False
         list(pool.map(self._ping, one_newcomer_a_job.values()))  # For their versions.
